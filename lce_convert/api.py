@@ -1,0 +1,143 @@
+"""The functions that `lce_convert` offers. They import TensorFlow only when they need it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from lce_convert import loading, plugins
+from lce_convert.flatbuffer.reader import FileOrContent, content_of
+from lce_convert.pass_list import PassSpec
+from lce_convert.report.data import Report, Verification
+from lce_convert.report.survey import survey
+
+if TYPE_CHECKING:
+    from lce_convert.converter import Converter
+
+
+def convert(
+    model: Any,
+    passes: PassSpec | Iterable[PassSpec] | None = None,
+    *,
+    target: str = "lce",
+    batch_size: int | str | None = None,
+    input_shapes: Mapping[str, Any] | None = None,
+    signature: str | Sequence[str] | None = None,
+    imports: plugins.Importable | Iterable[plugins.Importable] = (),
+    allow_lambda: bool = False,
+    select_tf_ops: bool = False,
+    allow_custom_ops: bool = False,
+    data: Any = None,
+    inference_input_type: Any = "float32",
+    inference_output_type: Any = "float32",
+    experimental_default_int8_range: tuple[float, float] | None = None,
+    verify: bool = False,
+    tolerance: float | None = None,
+    strict: bool = False,
+    dump_dir: str | os.PathLike[str] | None = None,
+) -> bytes:
+    """Convert a path, a Keras model or concrete functions. Each keyword is a flag of `lce-convert`."""
+    converter = configured(
+        model,
+        select_tf_ops=select_tf_ops,
+        passes=passes,
+        target=target,
+        batch_size=batch_size,
+        input_shapes=input_shapes or {},
+        signature_keys=_as_list(signature),
+        imports=imports,
+        allow_lambda=allow_lambda,
+        allow_custom_ops=allow_custom_ops,
+        representative_dataset=data,
+        inference_input_type=inference_input_type,
+        inference_output_type=inference_output_type,
+        experimental_default_int8_range=experimental_default_int8_range,
+        strict=strict,
+        dump_dir=dump_dir,
+    )
+    content = converter.convert()
+    if verify or tolerance is not None:
+        converter.verify(data, tolerance)
+    return content
+
+
+def convert_keras_model(
+    model: Any,
+    *,
+    inference_input_type: Any = "float32",
+    inference_output_type: Any = "float32",
+    target: str = "arm",
+    experimental_default_int8_range: tuple[float, float] | None = None,
+) -> bytes:
+    """As `larq_compute_engine.convert_keras_model`."""
+    return convert(
+        model,
+        target=target,
+        inference_input_type=inference_input_type,
+        inference_output_type=inference_output_type,
+        experimental_default_int8_range=experimental_default_int8_range,
+    )
+
+
+def convert_saved_model(saved_model_dir: str | os.PathLike[str], **options: Any) -> bytes:
+    """As `larq_compute_engine.convert_saved_model`, with the keywords of `convert_keras_model`."""
+    return convert_keras_model(saved_model_dir, **options)
+
+
+def verify(
+    model: Any,
+    tflite: FileOrContent,
+    *,
+    data: Any = None,
+    tolerance: float | None = None,
+    lossy: bool = False,
+    batch_size: int | str | None = None,
+    input_shapes: Mapping[str, Any] | None = None,
+    imports: plugins.Importable | Iterable[plugins.Importable] = (),
+    allow_lambda: bool = False,
+) -> Verification:
+    """Check any .tflite against a source model, and raise `VerificationError` if they differ."""
+    from lce_convert import flatbuffer
+    from lce_convert.runtime.runner import Switches
+    from lce_convert.runtime.trial import refuse_if_unsafe
+    from lce_convert.verification.comparison import compare
+
+    content = content_of(tflite)
+    refuse_if_unsafe(flatbuffer.read(content), content, Switches())
+    options = loading.LoadOptions(
+        batch_size,
+        input_shapes or {},
+        modules=plugins.import_all(imports),
+        allow_lambda=allow_lambda,
+    )
+    return compare(
+        loading.load(model, options), content, samples=data, tolerance=tolerance, lossy=lossy
+    )
+
+
+def inspect(tflite: FileOrContent) -> Report:
+    """Where the bytes of any .tflite go."""
+    return survey(content_of(tflite))
+
+
+def configured(model: Any, *, select_tf_ops: bool, **attributes: Any) -> Converter:
+    if isinstance(model, str | os.PathLike):  # a bad file is refused before TensorFlow loads
+        model = loading.identify(model, allow_lambda=attributes["allow_lambda"])
+
+    import tensorflow as tf
+
+    from lce_convert.converter import Converter
+
+    converter = Converter(model)
+    vars(converter).update(attributes)
+    if select_tf_ops:
+        converter.target_spec.supported_ops = {
+            tf.lite.OpsSet.TFLITE_BUILTINS,
+            tf.lite.OpsSet.SELECT_TF_OPS,
+        }
+    return converter
+
+
+def _as_list(keys: str | Sequence[str] | None) -> list[str]:
+    return [keys] if isinstance(keys, str) else list(keys or ())

@@ -1,0 +1,1 @@
+"""Between the graph library and TensorFlow: freezing, Grappler, sessions and MLIR."""

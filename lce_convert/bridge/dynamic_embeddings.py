@@ -1,0 +1,2 @@
+def freeze_lookups(graph, log):
+    pass

@@ -1,0 +1,129 @@
+"""Turn a source's variables into constants, and give its tables their contents."""
+
+from dataclasses import replace
+
+import numpy as np
+import tensorflow as tf
+
+from lce_convert.arrays import Array, all_finite
+from lce_convert.bridge.graphdef import infer_shapes, to_graph
+from lce_convert.bridge.grappler import inline_calls
+from lce_convert.layers import layers_of
+from lce_convert.bridge.precision import widen_mixed_precision
+from lce_convert.bridge.source import Source
+from lce_convert.bridge.tidying import HANDLES, PASS_THROUGH, tidy
+from lce_convert.bridge.variables import READS, read_from, remove_idle_writes, retire
+from lce_convert.errors import ModelError
+from lce_convert.graph import Graph, Node, Value
+
+_CHANGES_STATE = ("Assign", "ResourceScatter", "ResourceStrided", "LookupTableInsert")
+_TF1_VARIABLES = ("Variable", "VariableV2")
+_TF1_WRITES = ("Assign", "AssignAdd", "AssignSub", "ScatterUpdate", "ScatterAdd")
+
+
+def freeze(source: Source) -> Graph:
+    """Variables that are written, or that a loop reads, stay variables for MLIR to deal with."""
+    inlined = inline_calls(source.serialized)
+    names = [node.name for node in inlined.graph_def.node]
+    graph = to_graph(replace(inlined, layers=layers_of(names, source.layer_names)))
+    inputs = {node for signature in graph.signatures.values() for node in signature.inputs.values()}
+    for node in graph.nodes():
+        graph.layer = node.layer
+        if node.op in _TF1_VARIABLES:
+            _freeze_tf1_variable(graph, node, source)
+        elif node.op == "Placeholder" and node.output.dtype == "resource" or node.op in HANDLES:
+            _freeze_resource(graph, node, source)
+        elif node.op == "Placeholder" and node not in inputs and node.output.users:
+            raise ModelError(
+                f"The graph reads {node.name!r}, which is not an input of its signature. "
+                "Export it again with that tensor among the inputs."
+            )
+    remove_idle_writes(tidy(graph))
+    widen_mixed_precision(graph)
+    infer_shapes(graph)
+    return graph
+
+
+def is_repeatable(source: Source) -> bool:
+    """Whether `source.call` leaves the model as it was, and computes in the precision that we do."""
+    graph_def = inline_calls(source.serialized).graph_def
+    nodes = [*graph_def.node, *(node for f in graph_def.library.function for node in f.node_def)]
+    narrow = {tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum}
+    return not any(
+        node.op.startswith(_CHANGES_STATE)
+        or (node.op == "Cast" and node.attr["DstT"].type in narrow)
+        for node in nodes
+    )
+
+
+def _freeze_resource(graph: Graph, node: Node, source: Source) -> None:
+    uses = _uses(node.output)
+    graph.layer = next((use.layer for use in uses), node.layer)
+    contents = source.state.variable(node.name)
+    if contents is None:
+        _fill_table(graph, node, uses, source)
+    elif all(use.op in READS for use in uses):
+        weight = _weight(graph, contents, node)
+        for use in uses:
+            read_from(graph, use, weight)
+    else:
+        weight = graph.constant(contents)
+        attrs = {"dtype": weight.dtype, "shape": contents.shape, "shared_name": node.name}
+        handle = graph.node("VarHandleOp", [], attrs, [("resource", ())]).output
+        retire(graph, node, handle)
+        _initialize(graph, "AssignVariableOp", handle, weight)
+
+
+def _freeze_tf1_variable(graph: Graph, node: Node, source: Source) -> None:
+    contents = source.state.variable(node.name)
+    if contents is None or any(use.op in _TF1_WRITES for use in _uses(node.output)):
+        raise ModelError(
+            f"The signature writes to {node.name!r}, a TF1 reference variable. Export a graph for "
+            "inference, or call tf.compat.v1.enable_resource_variables() before building it."
+        )
+    retire(graph, node, _weight(graph, contents, node))
+
+
+def _fill_table(graph: Graph, node: Node, uses: list[Node], source: Source) -> None:
+    attrs = dict(node.attrs) if node.op in HANDLES else {}
+    for use in uses:
+        if use.op == "LookupTableFindV2":
+            attrs.update(key_dtype=use.attrs["Tin"], value_dtype=use.attrs["Tout"])
+    if "key_dtype" not in attrs:
+        raise ModelError(
+            f"Layer {graph.layer!r} uses a resource that is neither a variable nor a table that "
+            "it looks up. Export the model as a SavedModel and convert that."
+        )
+    keys, values = source.state.table(node.name, attrs["key_dtype"], attrs["value_dtype"])
+    order = np.argsort(keys, kind="stable")  # a hash table's own order varies from run to run
+    keys, values = keys[order], values[order]
+    attrs.update(shared_name=node.name, use_node_name_sharing=False)
+    kind = node.op if node.op in HANDLES else "HashTableV2"
+    handle = graph.node(kind, [], attrs, [("resource", ())]).output
+    retire(graph, node, handle)
+    _initialize(graph, "LookupTableImportV2", handle, graph.constant(keys), graph.constant(values))
+
+
+def _weight(graph: Graph, contents: Array, node: Node) -> Value:
+    if contents.dtype.kind == "f" and not all_finite(contents) and np.isnan(contents).any():
+        raise ModelError(
+            f"A weight of layer {graph.layer or node.name!r} is NaN, so its training has diverged. "
+            "Convert an earlier checkpoint."
+        )
+    return graph.constant(contents)
+
+
+def _uses(handle: Value) -> list[Node]:
+    uses = []
+    for user in handle.users:
+        if user.op in PASS_THROUGH:
+            uses += _uses(user.outputs[user.inputs.index(handle)])
+        else:
+            uses.append(user)
+    return uses
+
+
+def _initialize(graph: Graph, op: str, *inputs: Value) -> None:
+    node = graph.node(op, inputs, {}, [])
+    node.is_pinned = True
+    graph.initializers.append(node)

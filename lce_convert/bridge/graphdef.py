@@ -1,0 +1,199 @@
+"""A Graph from a GraphDef, and back."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from lce_convert.arrays import Array, is_splat
+from lce_convert.bridge import attributes, private
+from lce_convert.bridge.kernels import TensorFlowKernels
+from lce_convert.bridge.source import Serialized, node_name
+from lce_convert.errors import ModelError
+from lce_convert.graph.ir import Graph, Node, Signature, Type, Value
+from lce_convert.text import gist
+
+SEALED = "_lce_convert_sealed"
+LARGEST_INLINE_INDEX = 1024
+
+
+def to_graph(serialized: Serialized) -> Graph:
+    """Node for node. `tidy` then removes what only TensorFlow's executor needs."""
+    graph = Graph(TensorFlowKernels())
+    graph.library = serialized.graph_def.library
+    definitions = list(reachable(serialized.graph_def, serialized.ends()))
+    types = _infer_types(serialized, definitions)
+    nodes: dict[str, Node] = {}
+
+    def value_of(tensor: str) -> Value:
+        name, _, index = tensor.partition(":")
+        return nodes[name].outputs[int(index or 0)]
+
+    back_edges = []
+    for definition in definitions:
+        tensors = [tensor for tensor in definition.input if not tensor.startswith("^")]
+        # A TF1 loop is a cycle. Its last edge is closed once both ends exist.
+        inputs = [value_of(t) for t in tensors if node_name(t) in nodes]
+        if len(inputs) < len(tensors):
+            back_edges.append((definition, tensors))
+        node = _to_node(graph, definition, inputs, types.get(definition.name, []), serialized)
+        nodes[definition.name] = node
+    for definition, tensors in back_edges:
+        node = nodes[definition.name]
+        node.inputs, node.is_constant = [value_of(tensor) for tensor in tensors], False
+        for value in node.inputs:
+            value.users[node] = None
+    for definition in definitions:
+        nodes[definition.name].after = [nodes[t[1:]] for t in definition.input if t[0] == "^"]
+
+    for key, outputs in serialized.outputs.items():
+        graph.signatures[key] = Signature(
+            {name: nodes[placeholder] for name, placeholder in serialized.inputs[key].items()},
+            {name: _output(graph, value_of(tensor)) for name, tensor in outputs.items()},
+        )
+        for node in graph.signatures[key].inputs.values():
+            node.is_pinned = True
+    graph.initializers = [nodes[name] for name in serialized.initializers]
+    return graph
+
+
+def to_serialized(graph: Graph, *, whole: bool) -> tuple[Serialized, dict[Node, str]]:
+    """The graph, and the name that each node has in it. Unless `whole`, weights stay outside."""
+    nodes = graph.nodes()
+    names = _unique_names(nodes)
+    graph_def = tf.compat.v1.GraphDef(library=graph.library)
+    graph_def.versions.producer = tf.version.GRAPH_DEF_VERSION
+    signatures = graph.signatures.items()
+    serialized = Serialized(
+        graph_def,
+        inputs={key: {n: names[node] for n, node in s.inputs.items()} for key, s in signatures},
+        outputs={key: {n: names[node] for n, node in s.outputs.items()} for key, s in signatures},
+        initializers=[names[node] for node in graph.initializers],
+        layers={names[node]: node.layer for node in nodes},
+    )
+    for node in nodes:
+        definition = graph_def.node.add(name=names[node])
+        definition.input.extend(names[v.node] + f":{v.index}" * bool(v.index) for v in node.inputs)
+        definition.input.extend("^" + names[earlier] for earlier in node.after)
+        op, attrs = node.op, node.attrs
+        if op == "Output":
+            op = "Identity"
+        elif op in ("Const", "Sealed"):
+            op, attrs = (
+                "Const",
+                {"value": attrs["value"], **({SEALED: True} if op == "Sealed" else {})},
+            )
+            if not whole and not _stays_inline(node):
+                serialized.weights[names[node]] = attrs.pop("value")
+                op, attrs["shape"] = "Placeholder", node.output.shape
+        definition.op = op
+        attributes.encode(Node(op, node.inputs, attrs, "", "", node.outputs), definition.attr)
+    return serialized, names
+
+
+def infer_shapes(graph: Graph) -> None:
+    """Fill in the sizes that have become known since the graph was made."""
+    serialized, names = to_serialized(graph, whole=False)
+    types = _infer_types(serialized, list(serialized.graph_def.node))
+    for node, name in names.items():
+        for value, (_, shape) in zip(node.outputs, types.get(name, []), strict=False):
+            if shape is not None and (
+                value.shape is None or shape.count(None) < value.shape.count(None)
+            ):
+                value.shape = shape
+
+
+def reachable(graph_def: Any, ends: list[str]) -> Iterator[Any]:
+    """The NodeDefs that the ends depend on, inputs first."""
+    by_name = {definition.name: definition for definition in graph_def.node}
+    seen = set()
+    stack = [(name, False) for name in reversed(ends)]
+    later = []
+    while stack or later:
+        name, expanded = stack.pop() if stack else (later.pop(), False)
+        if name not in by_name:
+            raise ModelError(f"The graph refers to a node {name!r} that it does not have.")
+        if expanded:
+            yield by_name[name]
+        elif name not in seen:
+            seen.add(name)
+            stack.append((name, True))
+            for source in map(node_name, reversed(by_name[name].input)):
+                if source in by_name and by_name[source].op == "NextIteration":
+                    later.append(source)
+                else:
+                    stack.append((source, False))
+
+
+def _to_node(
+    graph: Graph, definition: Any, inputs: list[Value], types: list[Type], serialized: Serialized
+) -> Node:
+    op, attrs = definition.op, attributes.decode(definition.attr)
+    if definition.name in serialized.weights:
+        op, attrs = "Const", {**attrs, "value": serialized.weights[definition.name]}
+    if op == "Const":
+        op, attrs = "Sealed" if attrs.get(SEALED) else op, {"value": attrs["value"]}
+    inherited = next((value.node.layer for value in inputs), "")
+    graph.layer = serialized.layers.get(definition.name, inherited)
+    node = graph.node(op, inputs, attrs, types)
+    node.name, node.is_pinned = definition.name, node.is_stateful
+    return node
+
+
+def _output(graph: Graph, value: Value) -> Node:
+    graph.layer = value.node.layer
+    node = graph.node("Output", [value], {}, [(value.dtype, value.shape)])
+    node.is_pinned = True
+    return node
+
+
+def _infer_types(serialized: Serialized, definitions: list[Any]) -> dict[str, list[Type]]:
+    source = serialized.graph_def
+    graph_def = tf.compat.v1.GraphDef(
+        node=definitions, library=source.library, versions=source.versions
+    )
+    for definition in graph_def.node:
+        if definition.op == "Bsign":  # it has no shape function, and a cast has the same
+            definition.op = "Cast"
+            definition.attr["SrcT"].type = definition.attr["T"].type
+            definition.attr["DstT"].type = tf.float32.as_datatype_enum
+            del definition.attr["T"]
+        elif private.op_def(definition.op) is None:
+            raise ModelError(
+                f"The op {definition.op!r} is not registered with TensorFlow. "
+                "Pass --import with the module that provides it."
+            )
+    try:
+        properties = private.output_properties(graph_def, serialized.ends())
+    except (tf.errors.OpError, ValueError) as error:
+        raise ModelError(
+            f"The graph's shapes do not fit together: {gist(error)}. "
+            "Check --input-shape and --batch-size, if you gave them."
+        ) from error
+    return {name: list(map(_as_type, outputs)) for name, outputs in properties.items()}
+
+
+def _as_type(output: Any) -> Type:
+    sizes = tuple(dim.size if dim.size >= 0 else None for dim in output.shape.dim)
+    return attributes.dtype_name(output.dtype), None if output.shape.unknown_rank else sizes
+
+
+def _stays_inline(node: Node) -> bool:
+    """Grappler gets the constants that shapes may depend on, and those that take no room."""
+    array: Array = node.attrs["value"]
+    if node.op == "Sealed":
+        return False
+    return is_splat(array) or (array.dtype.kind != "f" and array.size <= LARGEST_INLINE_INDEX)
+
+
+def _unique_names(nodes: list[Node]) -> dict[Node, str]:
+    names: dict[Node, str] = {}
+    taken: set[str] = set()
+    for number, node in enumerate(nodes):
+        name = re.sub(r"[^A-Za-z0-9_./]|^[_/]", ".", node.name)
+        while name in taken:
+            name = f"{name}_{number}"
+        taken.add(name)
+        names[node] = name
+    return names

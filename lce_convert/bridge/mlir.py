@@ -1,0 +1,208 @@
+"""Hand a graph to TensorFlow's MLIR converter, and take back a flatbuffer.
+
+It goes as a SavedModel, which keeps signatures, tables and fused LSTMs. What MLIR does not know
+(Bsign, LCE's ops) or must not touch (sealed constants) crosses it as one opaque op with a number.
+"""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from flatbuffers import flexbuffers
+
+from lce_convert import flatbuffer
+from lce_convert.bridge import private
+from lce_convert.bridge.graphdef import to_serialized
+from lce_convert.errors import ConversionError
+from lce_convert.flatbuffer import Emitter, Model, Subgraph, Tensor, lce
+from lce_convert.flatbuffer.reader import LARGEST_FILE
+from lce_convert.graph import Graph, Node, Value, evaluate, ops
+from lce_convert.text import gist, plain, size
+
+OPAQUE = "LceConvertOpaque"
+FAKE_QUANT = ("FakeQuantWithMinMax", "QuantizeAndDequantize")
+SEALED_TABLE_BYTES = 1 << 20
+_ENSURE_SHAPE = ("EnsureShape", "FlexEnsureShape")
+_NUMBERED = re.compile(r"\bnode(\d+)x")
+
+
+def convert(graph: Graph, flags: dict[str, Any]) -> Model:
+    """The graph is used up."""
+    _fold_constants(graph)
+    _check_size(graph)
+    hidden = _hide_from_mlir(graph)
+    nodes = graph.nodes()
+    for number, node in enumerate(nodes):
+        node.name = f"node{number}x"  # MLIR joins the names of the ops that it fuses
+    with tempfile.TemporaryDirectory(prefix="lce-convert-") as folder:
+        Path(folder, "saved_model.pb").write_bytes(_saved_model(graph).SerializeToString())
+        try:
+            content = private.run_mlir(
+                folder, list(graph.signatures), {**flags, "allow_custom_ops": True}
+            )
+        except private.MlirError as error:
+            raise ConversionError(_explain(error, nodes)) from error
+    model = flatbuffer.read(content)
+    for subgraph in model.subgraphs:
+        for operator in subgraph.operators:
+            operator.layer = _layer_in(";".join(t.name for t in operator.outputs), nodes)
+        _reveal(model, subgraph, hidden)
+    _restore_signatures(model, graph)
+    return model
+
+
+def is_fake_quant(node: Node) -> bool:
+    return node.op.startswith(FAKE_QUANT)
+
+
+def _fold_constants(graph: Graph) -> None:
+    """Only a weight's final value goes into the protobuf, not its latent one."""
+    fake_quantized: set[Node] = set()  # MLIR must see these to learn the weight's scale
+    for node in graph.nodes():
+        if is_fake_quant(node) or any(value.node in fake_quantized for value in node.inputs):
+            fake_quantized.add(node)
+    for node in reversed(graph.nodes()):
+        if not node.is_constant or node.is_removed or node in fake_quantized:
+            continue
+        graph.layer = node.layer
+        for value in [value for value in node.outputs if value.users]:
+            if _is_large_table(value):
+                graph.replace(value, ops.sealed(graph, evaluate(graph, value)))
+            elif node.op != "Const":
+                graph.replace(value, graph.constant(evaluate(graph, value)))
+
+
+def _is_large_table(value: Value) -> bool:
+    """MLIR has nothing to add to a table, and would copy it many times."""
+    only_looked_up = all(u.op == "GatherV2" and u.inputs[0] is value for u in value.users)
+    return (
+        only_looked_up
+        and value.op == "Const"
+        and value.dtype != "string"
+        and (value.node.attrs["value"].nbytes >= SEALED_TABLE_BYTES)
+    )
+
+
+def _check_size(graph: Graph) -> None:
+    weights = [n.attrs["value"] for n in graph.nodes() if n.op in ("Const", "Sealed")]
+    total = sum({id(array): array.nbytes for array in weights}.values())
+    if total >= LARGEST_FILE:
+        raise ConversionError(
+            f"The weights take {size(total)}, and a .tflite holds 2 GiB. Binarize more layers, "
+            "shrink tables with cast_tables, or split the model."
+        )
+
+
+def _hide_from_mlir(graph: Graph) -> list[Node]:
+    hidden: list[Node] = []
+
+    def opaque(node: Node) -> Value:
+        hidden.append(node)
+        attrs = {
+            "id": len(hidden) - 1,
+            "T": node.output.dtype,
+            "Tin": [v.dtype for v in node.inputs],
+        }
+        return graph.node(OPAQUE, node.inputs, attrs, [(node.output.dtype, None)]).output
+
+    for node in graph.nodes():
+        graph.layer = node.layer
+        if node.op == "Output":  # or the last op would lose its name, and so its layer
+            graph.set_input(node, 0, opaque(node))
+        elif node.op in ("Sealed", "Bsign", *lce.OPS):
+            value = node.output
+            # The importer drops `_output_shapes`, but believes this op.
+            attrs = {"shape": value.shape}
+            shaped = graph.node("EnsureShape", [opaque(node)], attrs, [(value.dtype, value.shape)])
+            graph.replace(value, shaped.output)
+    return hidden
+
+
+def _saved_model(graph: Graph) -> Any:
+    if graph.initializers:
+        everything = graph.node("NoOp", [], {}, [])
+        everything.after, everything.name, graph.initializers = (
+            graph.initializers,
+            "init",
+            [everything],
+        )
+    serialized, names = to_serialized(graph, whole=True)
+    saved_model = private.SavedModel(saved_model_schema_version=1)
+    meta_graph = saved_model.meta_graphs.add(graph_def=serialized.graph_def)
+    meta_graph.meta_info_def.tags.append(tf.saved_model.SERVING)
+    for key, signature in graph.signatures.items():
+        definition = meta_graph.signature_def[key]
+        for infos, nodes in (
+            (definition.inputs, signature.inputs),
+            (definition.outputs, signature.outputs),
+        ):
+            for position, node in enumerate(nodes.values()):
+                info = infos[_slot(position)]
+                info.name = f"{names[node]}:0"
+                info.dtype = tf.as_dtype(node.output.dtype).as_datatype_enum
+                info.tensor_shape.CopyFrom(tf.TensorShape(node.output.shape).as_proto())
+    for name in serialized.initializers:
+        meta_graph.signature_def[private.INIT_SIGNATURE].outputs[private.INIT_SIGNATURE].name = name
+    return saved_model
+
+
+def _slot(position: int) -> str:
+    return f"slot{position}"
+
+
+def _reveal(model: Model, subgraph: Subgraph, hidden: list[Node]) -> None:
+    """Put back what `_hide_from_mlir` hid."""
+    aliases: dict[Tensor, Tensor] = {}
+    for operator in subgraph.operators:
+        if operator.code in _ENSURE_SHAPE:
+            unshaped, shaped = operator.input(0), operator.output
+            if not unshaped.is_constant and unshaped not in subgraph.inputs:
+                unshaped.shape, unshaped.resizable = shaped.shape, shaped.resizable
+            aliases[shaped] = unshaped
+    out = Emitter()
+    for operator in subgraph.operators:
+        if operator.code == OPAQUE:
+            node = hidden[flexbuffers.Loads(operator.custom_options)["id"]]
+            out.layer, output = node.layer, operator.output
+            if node.op == "Output":
+                aliases[output] = operator.input(0)
+            elif node.op == "Sealed":
+                output.set_array(node.attrs["value"])
+            elif node.op == "Bsign":
+                out.bsign(operator.input(0))
+                out.finish_in(output)
+            else:
+                out.operators.append(
+                    lce.operator(node.op, operator.inputs, output, node.attrs, node.layer)
+                )
+        elif operator.code not in _ENSURE_SHAPE:
+            out.operators.append(operator)
+    subgraph.operators = out.operators
+    model.substitute(subgraph, aliases)
+
+
+def _restore_signatures(model: Model, graph: Graph) -> None:
+    for key, wanted in graph.signatures.items():
+        signature = model.signatures[key]
+        signature.inputs = {n: signature.inputs[_slot(i)] for i, n in enumerate(wanted.inputs)}
+        signature.outputs = {n: signature.outputs[_slot(i)] for i, n in enumerate(wanted.outputs)}
+    model.arrange({key: (list(s.inputs), list(s.outputs)) for key, s in graph.signatures.items()})
+
+
+def _layer_in(text: str, nodes: list[Node]) -> str:
+    """Of several fused nodes, the one with the weights stands for all."""
+    named = [nodes[int(n)] for n in _NUMBERED.findall(text) if int(n) < len(nodes)]
+    weighted = [node for node in named if node.op in ops.WEIGHTED]
+    return next((node.layer for node in (*weighted, *named) if node.layer), "")
+
+
+def _explain(error: Exception, nodes: list[Node]) -> str:
+    layer = _layer_in(str(error), nodes)
+    where = f" at layer {plain(layer)!r}" if layer else ""
+    cause = re.sub(r".*error: (loc\(.*\): )?", "", gist(error, limit=4000))[:300]
+    return (
+        f"TensorFlow's converter failed{where}: {cause}. "
+        "A fixed --batch-size or --select-tf-ops often helps; --debug shows the whole message."
+    )

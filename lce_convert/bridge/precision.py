@@ -1,0 +1,28 @@
+"""Undo mixed precision in a graph that was exported with it."""
+
+import numpy as np
+
+from lce_convert.graph import Graph, ops
+
+_NARROW = ("float16", "bfloat16")
+
+
+def widen_mixed_precision(graph: Graph) -> None:
+    """Its mark is a layer that computes in 16 bits. A cast that only rounds is left alone."""
+    nodes = graph.nodes()
+    if not any(node.op in ops.WEIGHTED and node.output.dtype in _NARROW for node in nodes):
+        return
+    if graph.library.function:
+        return  # their bodies would still expect 16 bits; MLIR names the ops that it lacks
+    for node in nodes:
+        node.attrs = {
+            k: "float32" if isinstance(v, str) and v in _NARROW else v
+            for k, v in node.attrs.items()
+        }
+        for value in node.outputs:
+            if value.dtype in _NARROW:
+                value.dtype = "float32"
+                if node.op == "Const":
+                    node.attrs["value"] = node.attrs["value"].astype(np.float32)
+        if node.op == "Cast" and node.inputs[0].dtype == node.output.dtype:
+            graph.replace(node.output, node.inputs[0])

@@ -1,0 +1,103 @@
+"""Every private TensorFlow API that we use. They are the same from 2.16 to 2.21."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.lite.python import convert as lite
+from tensorflow.lite.python import schema_py_generated
+from tensorflow.python.framework import op_def_registry
+from tensorflow.python.grappler import item, tf_optimizer
+
+__all__ = ["MlirError", "SavedModel", "schema_py_generated"]
+
+MlirError = lite.ConverterError
+INIT_SIGNATURE = "__saved_model_init_op"
+# Grappler distrusts a Placeholder's shape. This op has the same attributes, and is believed.
+_SHAPED_INPUT = "InfeedDequeue"
+
+# Ops without a kernel must be stateful, or MLIR crashes trying to fold them.
+_OUR_OPS = (
+    """name: 'Bsign' is_stateful: true
+       input_arg {name: 'x' type_attr: 'T'} output_arg {name: 'y' type: DT_FLOAT}
+       attr {name: 'T' type: 'type'}""",
+    """name: 'LceConvertOpaque' is_stateful: true
+       input_arg {name: 'x' type_list_attr: 'Tin'} output_arg {name: 'y' type_attr: 'T'}
+       attr {name: 'Tin' type: 'list(type)'} attr {name: 'T' type: 'type'}
+       attr {name: 'id' type: 'int'}""",
+)
+if op_def_registry.get("LceConvertOpaque") is None:
+    lite.register_custom_opdefs(list(_OUR_OPS))
+
+
+@cache
+def _registered(op: str) -> Any:
+    definition = op_def_registry.get(op)
+    if definition is None:
+        raise KeyError(op)  # and so not cached: the user may yet load it
+    return definition
+
+
+def op_def(op: str) -> Any:
+    """The op's definition, or None if TensorFlow does not know it."""
+    try:
+        return _registered(op)
+    except KeyError:
+        return None
+
+
+def run_grappler(graph_def: Any, keep: Iterable[str], optimizers: Iterable[str]) -> Any:
+    config = tf.compat.v1.ConfigProto()
+    options = config.graph_options.rewrite_options
+    options.optimizers.extend(optimizers)
+    options.min_graph_nodes = -1
+    options.meta_optimizer_iterations = options.ONE
+    result = tf_optimizer.OptimizeGraph(config, _meta_graph(graph_def, keep), verbose=False)
+    _rename_ops(result, _SHAPED_INPUT, "Placeholder")
+    return result
+
+
+def output_properties(graph_def: Any, keep: Iterable[str]) -> dict[str, list[Any]]:
+    """The dtype and shape of each node's outputs."""
+    return dict(item.Item(_meta_graph(graph_def, keep)).GetOpProperties())
+
+
+def converter_flags(converter: tf.lite.TFLiteConverter) -> dict[str, Any]:
+    """The stock converter's settings, as MLIR takes them."""
+    return {
+        **converter._get_base_converter_args(),
+        "enable_tflite_resource_variables": converter.experimental_enable_resource_variables,
+    }
+
+
+def run_mlir(folder: str, signatures: list[str], flags: dict[str, Any]) -> bytes:
+    source = {
+        "saved_model_dir": folder,
+        "saved_model_version": 1,
+        "saved_model_tags": [tf.saved_model.SERVING],
+        "saved_model_exported_names": signatures,
+    }
+    return bytes(lite.convert_saved_model(**{**flags, **source}))
+
+
+def quantize_calibrated(content: bytes) -> bytes:
+    """Make int8 of every op whose tensors carry a range."""
+    # LCE cannot load a FULLY_CONNECTED with a scale a channel.
+    return bytes(lite.mlir_quantize(content, disable_per_channel_for_dense_layers=True))
+
+
+def _meta_graph(graph_def: Any, keep: Iterable[str]) -> Any:
+    meta_graph = tf.compat.v1.MetaGraphDef(graph_def=graph_def)
+    meta_graph.collection_def["train_op"].node_list.value.extend(keep)
+    _rename_ops(meta_graph.graph_def, "Placeholder", _SHAPED_INPUT)
+    return meta_graph
+
+
+def _rename_ops(graph_def: Any, old: str, new: str) -> None:
+    for node in graph_def.node:
+        if node.op == old:
+            node.op = new
+            if "shape" not in node.attr:
+                node.attr["shape"].shape.unknown_rank = True

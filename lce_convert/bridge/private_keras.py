@@ -1,0 +1,79 @@
+"""Every private Keras API that we use, of tf-keras and of Keras 3."""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+
+def major_version(model: Any) -> int | None:
+    """Which Keras a model belongs to, if any. Neither is imported to find out."""
+    for version, package in ((2, "tf_keras"), (3, "keras")):
+        if package in sys.modules and isinstance(model, sys.modules[package].Model):
+            return version
+    return None
+
+
+def all_layers(model: Any) -> list[Any]:
+    """The model and every layer in it, at any depth."""
+    return list(model._flatten_layers())
+
+
+def input_structure(model: Any) -> Any:
+    """The symbolic inputs, nested as the model takes them."""
+    functional = getattr(model, "_functional", None) or model
+    for name in ("_inputs_struct", "_nested_inputs"):
+        if getattr(functional, name, None) is not None:
+            return getattr(functional, name)
+    return None
+
+
+@contextlib.contextmanager
+def computing_in_float32(model: Any) -> Iterator[None]:
+    """Mixed precision keeps its weights in float32, so only the policies have to change."""
+    keras = sys.modules["tf_keras" if major_version(model) == 2 else "keras"]
+    mixed = [x for x in all_layers(model) if x.dtype_policy.name.startswith("mixed_")]
+    policies = [layer.dtype_policy for layer in mixed]
+
+    def set_policy(layer: Any, policy: Any) -> None:
+        if hasattr(layer, "_set_dtype_policy"):
+            layer._set_dtype_policy(policy)
+        else:
+            layer.dtype_policy = policy
+
+    try:
+        for layer in mixed:
+            set_policy(layer, keras.mixed_precision.Policy("float32"))
+        yield
+    finally:
+        for layer, policy in zip(mixed, policies, strict=True):
+            set_policy(layer, policy)
+
+
+def unsafe_lambdas(keras: Any, allowed: bool) -> Any:
+    """A scope in which Lambda layers may, or may not, load their bytecode."""
+    return _module(keras, "saving.serialization_lib").SafeModeScope(not allowed)
+
+
+def model_from_h5_config(keras: Any, config: dict[str, Any], custom_objects: dict[str, Any]) -> Any:
+    legacy = "saving.legacy" if keras.__name__ == "tf_keras" else "legacy.saving"
+    json_utils = _module(
+        keras, legacy + (".saved_model" * (keras.__name__ == "tf_keras")) + ".json_utils"
+    )
+
+    def decode(item: Any) -> Any:  # tuples and shapes are saved as tagged dicts
+        if isinstance(item, dict):
+            return json_utils._decode_helper({key: decode(value) for key, value in item.items()})
+        return [decode(value) for value in item] if isinstance(item, list) else item
+
+    if keras.__name__ == "tf_keras":
+        return keras.layers.deserialize(decode(config), custom_objects, use_legacy_format=True)
+    with _module(keras, f"{legacy}.saving_options").keras_option_scope(use_legacy_config=True):
+        return _module(keras, f"{legacy}.saving_utils").model_from_config(
+            decode(config), custom_objects
+        )
+
+
+def _module(keras: Any, name: str) -> Any:
+    return importlib.import_module(f"{keras.__name__}.src.{name}")

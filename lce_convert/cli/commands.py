@@ -1,0 +1,203 @@
+"""What each command does, in terms of the API. TensorFlow loads only once the input looks right."""
+
+import contextlib
+import os
+import sys
+import threading
+import typing
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from lce_convert import api, data, files, loading, pass_list, plugins
+from lce_convert.cli import terminal
+from lce_convert.errors import UsageError
+from lce_convert.flatbuffer.reader import content_of
+from lce_convert.loading.files import ModelFile, SavedModelFolder
+from lce_convert.netron_server import preview
+from lce_convert.passes import DEFAULT
+from lce_convert.report.data import Report
+from lce_convert.report.rendering import render
+from lce_convert.runtime import timing
+from lce_convert.runtime.interpreter import Interpreter
+from lce_convert.text import counted, plain, size, table
+
+
+def convert(args: Namespace) -> None:
+    model = loading.identify(args.model, allow_lambda=args.allow_lambda)
+    _choose_keras(model)
+    if args.format == "saved_model":
+        _cast_saved_model(model, args)
+        return
+    output = args.output or _beside(model)
+    inputs = [model.path, *filter(None, [args.data]), *map(Path, args.imports)]
+    files.check_writable(output, inputs)
+    if args.json:
+        files.check_writable(args.json, [*inputs, output])
+    samples = data.load_arrays(args.data) if args.data else None
+    with terminal.progress() as show:
+        modules = plugins.import_all(args.imports)
+        steps = pass_list.resolve(args.passes, modules)
+        show("starting TensorFlow")
+        converter = api.configured(
+            model,
+            select_tf_ops=args.select_tf_ops,
+            passes=steps,
+            target=args.target,
+            batch_size=args.batch_size,
+            input_shapes=dict(args.input_shape),
+            signature_keys=args.signature,
+            imports=modules,
+            allow_lambda=args.allow_lambda,
+            allow_custom_ops=args.allow_custom_ops,
+            representative_dataset=samples,
+            inference_input_type=args.inference_input_type,
+            inference_output_type=args.inference_output_type,
+            experimental_default_int8_range=args.default_int8_range,
+            strict=args.strict,
+            dump_dir=args.dump_dir,
+            on_step=show,
+        )
+        content = converter.convert()
+        if args.verify:
+            converter.verify(samples, args.tolerance)
+        report = converter.report
+    files.write_file(output, content)
+    _publish(report, args, explain=args.explain)
+    print(f"Wrote {plain(str(output))}: {len(content):,} bytes ({size(len(content))})")
+    _serve(content, args)
+
+
+def inspect(args: Namespace) -> None:
+    content = content_of(args.file)
+    if args.json:
+        files.check_writable(args.json, [args.file])
+    _publish(api.inspect(content), args)
+    _serve(content, args)
+
+
+def run(args: Namespace) -> None:
+    if args.output:
+        files.check_writable(args.output, [args.file, args.input])
+    samples = data.load_arrays(args.input)
+    interpreter = Interpreter(args.file, args.threads, signature=args.signature)
+    is_single = args.output and args.output.suffix.lower() != ".npz"
+    if is_single and len(interpreter.output_names) > 1:
+        raise UsageError(
+            f"The model has {len(interpreter.output_names)} outputs, and a .npy holds one. Write a .npz."
+        )
+    results = interpreter.predict(samples, verbose=sys.stderr.isatty())
+    listed = results if isinstance(results, list) else [results]
+    outputs = {
+        name: y.astype(bytes) if y.dtype == object else y
+        for name, y in zip(interpreter.output_names, listed, strict=True)
+    }
+    if args.output:
+        files.write_file(
+            args.output, data.as_npy(*outputs.values()) if is_single else data.as_npz(outputs)
+        )
+    for name, y in outputs.items():
+        print(f"{plain(name)}: {y.dtype} {y.shape}" + ("" if args.output else f"\n{y}"))
+    kernel = f", {interpreter.kernel} kernel" if interpreter.kernel else ""
+    print(
+        f"Ran on {interpreter.runtime}{kernel}"
+        + (f"; wrote {plain(str(args.output))}" if args.output else "")
+    )
+
+
+def benchmark(args: Namespace) -> None:
+    with terminal.progress() as show:
+        show("measuring")
+        timings = timing.benchmark(content_of(args.file), args.threads, args.runs)
+    rows = [
+        (
+            t.runtime,
+            t.kernel or "-",
+            "on" if t.xnnpack else "off",
+            str(t.threads),
+            f"{t.milliseconds:.3f}",
+        )
+        for t in timings
+    ]
+    print(table([("runtime", "kernel", "XNNPACK", "threads", "ms"), *rows], "<<<>>"))
+    print(f"The median of {counted(args.runs, 'run')} on {timing.platform_name()}")
+
+
+def passes(args: Namespace) -> None:
+    modules = plugins.import_all(args.imports)
+    for name in plugins.available(modules):
+        try:
+            maker = plugins.find(name, modules)
+        except UsageError as error:
+            terminal.complain("warning", str(error))
+            continue
+        traits = [
+            "lossy" if getattr(maker, "lossy", False) else "lossless",
+            *["default"] * (maker in DEFAULT),
+        ]
+        print(f"{plain(name)} ({', '.join(traits)})")
+        for line in (maker.__doc__ or "").strip().splitlines()[:1]:
+            print(f"    {plain(line)}")
+        for option, kind in pass_list.options_of(maker).items():
+            choices = (
+                " | ".join(map(str, typing.get_args(kind)))
+                if typing.get_origin(kind) is typing.Literal
+                else getattr(kind, "__name__", kind)
+            )
+            default = getattr(maker, option, "")
+            print(
+                plain(
+                    f"    {option}={str(default).lower() if kind is bool else default}  ({choices})"
+                )
+            )
+
+
+BY_NAME: dict[str, Callable[[Namespace], None]] = {
+    command.__name__: command for command in (convert, inspect, run, benchmark, passes)
+}
+
+
+def _choose_keras(model: ModelFile | SavedModelFolder) -> None:
+    """This process is ours, so imported code gets the `tf.keras` that the model was saved with."""
+    if "tensorflow" not in sys.modules:
+        os.environ["TF_USE_LEGACY_KERAS"] = "0" if getattr(model, "keras", 2) == 3 else "1"
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+
+
+def _beside(model: ModelFile | SavedModelFolder) -> Path:
+    if isinstance(model, ModelFile):
+        return model.path.with_suffix(".tflite")
+    folder = model.path if model.path.name not in ("", "..") else model.path.resolve()
+    return folder.with_name(folder.name + ".tflite")
+
+
+def _cast_saved_model(model: ModelFile | SavedModelFolder, args: Namespace) -> None:
+    if not isinstance(model, SavedModelFolder) or not args.output:
+        raise UsageError(
+            "--format saved_model rewrites a SavedModel. Give one, and a new folder with -o."
+        )
+    files.check_writable(args.output, [model.path], folder=True)
+    if args.json:
+        files.check_writable(args.json, [model.path, args.output])
+    steps = pass_list.resolve(args.passes, plugins.import_all(args.imports))
+
+    from lce_convert.saved_model_output import cast_saved_model
+
+    report = cast_saved_model(model.path, args.output, steps)
+    _publish(report, args, explain=args.explain)
+    print(f"Wrote {plain(str(args.output))}: {report.size:,} bytes ({size(report.size)})")
+
+
+def _publish(report: Report, args: Namespace, *, explain: bool = False) -> None:
+    if args.json:
+        files.write_file(args.json, report.to_json().encode())
+    print(render(report, explain=explain), flush=True)
+    for warning in report.warnings:
+        terminal.complain("warning", warning)
+
+
+def _serve(content: bytes, args: Namespace) -> None:
+    if args.netron:
+        with preview(content), contextlib.suppress(KeyboardInterrupt):
+            print("Press Ctrl-C to stop.", flush=True)
+            threading.Event().wait()

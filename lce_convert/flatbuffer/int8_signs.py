@@ -1,0 +1,108 @@
+"""Keep int8 from changing signs: rounded to nearest, a small negative value becomes 0, and so +1."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lce_convert.flatbuffer import lce
+from lce_convert.flatbuffer.model import Operator, Subgraph, Tensor
+from lce_convert.log import Log
+
+_WITH_BIAS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_KEEP_SIGNS = ("RESHAPE", "MAX_POOL_2D", "TRANSPOSE", "DEQUANTIZE")
+
+
+def signs_in(subgraph: Subgraph) -> list[Operator]:
+    """LceQuantize, and the FLOOR with which `Emitter.bsign` starts."""
+    readers = subgraph.readers()
+
+    def starts_a_sign(op: Operator) -> bool:
+        later = readers[op.output] if op.code == "FLOOR" else []
+        return (
+            [r.code for r in later] == ["ADD"]
+            and later[0].input(1).is_constant
+            and later[0].input(1).array.tolist() == 0.5
+        )
+
+    return [op for op in subgraph.operators if op.code == lce.QUANTIZE or starts_a_sign(op)]
+
+
+def only_binarized(subgraph: Subgraph) -> Iterator[tuple[Operator, Operator, list[Tensor]]]:
+    """Each sign, the op that alone decides it, and the tensors between, of which only signs matter."""
+    readers, writers = subgraph.readers(), subgraph.writers()
+    for sign in signs_in(subgraph):
+        tensor, between = sign.input(0), []
+        while tensor in writers and len(readers[tensor]) == 1 and tensor not in subgraph.outputs:
+            between.append(tensor)
+            if writers[tensor].code not in _KEEP_SIGNS:
+                yield sign, writers[tensor], between
+                break
+            tensor = writers[tensor].input(0)
+
+
+def has_own_bias(op: Operator) -> bool:
+    bias = op.inputs[2] if op.code in _WITH_BIAS and len(op.inputs) > 2 else None
+    return bias is not None and bias.is_constant and op.input(1).is_constant
+
+
+def limit_bias(op: Operator, largest_input: float) -> float:
+    """Cut down the huge bias of a channel that never changes sign, and return the layer's reach."""
+    kernel = np.abs(op.input(1).array)
+    rows = (
+        kernel.reshape(-1, kernel.shape[-1]).T
+        if op.code == "DEPTHWISE_CONV_2D"
+        else kernel.reshape(len(kernel), -1)
+    )
+    reach = 2 * largest_input * rows.sum(axis=1) + np.float32(1e-6)
+    op.inputs[2] = Tensor.of(np.clip(op.input(2).array, -reach, reach).astype(np.float32))
+    return float(reach.max())
+
+
+def binarize_before_rounding(subgraph: Subgraph) -> None:
+    """A sign whose input was float before calibration reads that float."""
+    writers = subgraph.writers()
+    for sign in signs_in(subgraph):
+        widened = writers.get(sign.input(0))
+        rounded = (
+            writers.get(widened.input(0)) if widened and widened.code == "DEQUANTIZE" else None
+        )
+        if rounded and rounded.code == "QUANTIZE" and rounded.input(0).dtype == "float32":
+            sign.inputs = [rounded.input(0)]
+    subgraph.drop_unread("QUANTIZE", "DEQUANTIZE")
+
+
+def round_down_before_signs(subgraph: Subgraph, log: Log) -> None:
+    """Half a step off the bias makes a layer round down. Report the signs that this cannot help."""
+    exact, writers = set(), subgraph.writers()
+    for sign, op, _ in only_binarized(subgraph):
+        bias = op.inputs[2] if has_own_bias(op) else None
+        if (
+            bias
+            and bias.quantization
+            and op.output.quantization
+            and not op.options.fusedActivationFunction
+        ):
+            half_step = np.rint(
+                op.output.quantization.scale[0] / 2 / np.array(bias.quantization.scale)
+            )
+            lowered = np.clip(bias.array - half_step, -(2**31) + 1, 2**31 - 1).astype(np.int32)
+            op.inputs[2] = Tensor.of(lowered, bias.quantization)
+            exact.add(sign)
+    rounded = 0
+    for sign in signs_in(subgraph):
+        x = sign.input(0)
+        while (
+            not x.quantization and x in writers and writers[x].code in (*_KEEP_SIGNS, "ADD", "MUL")
+        ):
+            x = writers[x].input(0)
+        if x.quantization and sign not in exact:
+            rounded += 1
+            margin = x.quantization.scale[0] / 2
+            log.declined(
+                sign.layer,
+                f"its input is rounded to int8 before the sign, so values within {margin:.2g} below the threshold count as +1",
+            )
+    if rounded:
+        log.warn(
+            f"Rounding to int8 comes before {rounded} of the signs and may flip some; --explain lists them."
+        )

@@ -1,0 +1,69 @@
+"""Larq Compute Engine's custom ops."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+from flatbuffers import flexbuffers
+
+from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
+
+QUANTIZE, DEQUANTIZE, CONV, POOL = OPS = (
+    "LceQuantize",
+    "LceDequantize",
+    "LceBconv2d",
+    "LceBMaxPool2d",
+)
+SAME, VALID = 0, 1
+NO_ACTIVATION, RELU, RELU_N1_TO_1, RELU6 = range(4)
+# Builtin ops that move packed words around without looking into them.
+CARRIERS = ("RESHAPE", "PAD", "BITWISE_XOR", "SPLIT", "CONCATENATION")
+
+
+def operator(
+    code: str, inputs: Sequence[Tensor | None], output: Tensor, attrs: Mapping[str, int], layer: str
+) -> Operator:
+    """A convolution comes with its multiplier and bias, or else with its thresholds."""
+    if code == CONV:
+        inputs = [*inputs, None] if len(inputs) == 4 else [*inputs[:2], None, None, inputs[2]]
+    encoded = _encode(tuple(attrs.items())) if attrs else b""
+    return Operator(code, list(inputs), [output], custom_options=encoded, layer=layer)
+
+
+def options(operator: Operator) -> dict[str, int]:
+    return dict(flexbuffers.Loads(operator.custom_options))
+
+
+def pads_with_zeros(operator: Operator) -> bool:
+    """Which the optimized kernels can do only for a float output."""
+    given = options(operator) if operator.code == CONV else {}
+    return given.get("padding") == SAME and given["pad_values"] == 0
+
+
+def same_padding(length: int, window: int, stride: int) -> tuple[int, int]:
+    total = max((-(-length // stride) - 1) * stride + window - length, 0)
+    return total // 2, total - total // 2
+
+
+def is_used(model: Model) -> bool:
+    return any(operator.code in OPS for operator in model.operators())
+
+
+def packed_channels(subgraph: Subgraph) -> dict[Tensor, int]:
+    """Each packed activation, with the number of channels that its words hold."""
+    channels: dict[Tensor, int] = {}
+    for op in subgraph.operators:
+        sources = [tensor for tensor in op.operands if tensor in channels]
+        if op.code == QUANTIZE:
+            channels[op.output] = op.input(0).shape[-1]
+        elif op.code == CONV and op.output.dtype == "int32":
+            channels[op.output] = op.input(1).shape[0]
+        elif sources and op.code in (POOL, *CARRIERS):
+            for output in op.outputs:
+                same_words = output.shape[-1] == sources[0].shape[-1]
+                channels[output] = channels[sources[0]] if same_words else 32 * output.shape[-1]
+    return channels
+
+
+@lru_cache(maxsize=256)
+def _encode(attrs: tuple[tuple[str, int], ...]) -> bytes:
+    return bytes(flexbuffers.Dumps({name: int(value) for name, value in attrs}))

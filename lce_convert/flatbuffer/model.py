@@ -1,0 +1,233 @@
+"""A .tflite file as objects that point at each other, where the format has indices."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from lce_convert.arrays import Array, Shape
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """`real = scale * (stored - zero_point)`, with one scale or one for each slice of `axis`."""
+
+    scale: tuple[float, ...]
+    zero_point: tuple[int, ...]
+    axis: int = 0
+
+
+@dataclass(eq=False)
+class Tensor:
+    dtype: str
+    shape: tuple[int, ...]
+    name: str = ""
+    resizable: tuple[int, ...] = ()  # the axes whose size in `shape` is only a start
+    data: Array | None = field(default=None, repr=False)  # bytes
+    quantization: Quantization | None = None
+    range: tuple[float, float] | None = None  # as calibrated
+    is_variable: bool = False
+    extras: dict[str, Any] = field(default_factory=dict)  # schema fields that are only carried
+
+    @classmethod
+    def of(cls, array: Array, quantization: Quantization | None = None) -> Tensor:
+        tensor = cls(array.dtype.name, array.shape, quantization=quantization)
+        tensor.set_array(array)
+        return tensor
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """What it takes in the file."""
+        return 0 if self.data is None else self.data.size
+
+    @property
+    def dims(self) -> Shape:
+        """The shape, with None where it can be resized."""
+        return tuple(None if i in self.resizable else n for i, n in enumerate(self.shape))
+
+    @property
+    def array(self) -> Array:
+        if self.data is None:
+            raise ValueError(f"tensor {self.name!r} is not a constant")
+        return self.data.view(self.dtype).reshape(self.shape)
+
+    def set_array(self, array: Array) -> None:
+        self.dtype, self.shape, self.resizable = array.dtype.name, array.shape, ()
+        self.data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+    def twin(self, dtype: str | None = None, shape: tuple[int, ...] | None = None) -> Tensor:
+        """A new activation like this one."""
+        return Tensor(
+            dtype or self.dtype, self.shape if shape is None else shape, "", self.resizable
+        )
+
+
+@dataclass(eq=False)
+class Operator:
+    code: str  # CONV_2D, say, or a custom op's name
+    inputs: list[Tensor | None]
+    outputs: list[Tensor]
+    options: Any = None  # a table of the schema, such as Conv2DOptionsT
+    version: int = 1
+    custom_options: bytes | None = None  # None for a builtin op
+    intermediates: list[Tensor] = field(default_factory=list)
+    extras: dict[str, Any] = field(default_factory=dict)
+    layer: str = ""
+
+    @property
+    def is_custom(self) -> bool:
+        return self.custom_options is not None
+
+    @property
+    def operands(self) -> list[Tensor]:
+        """The inputs that are present."""
+        return [tensor for tensor in self.inputs if tensor is not None]
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    def input(self, index: int) -> Tensor:
+        tensor = self.inputs[index]
+        if tensor is None:
+            raise ValueError(f"input {index} of {self.code} is absent")
+        return tensor
+
+
+@dataclass(eq=False)
+class Subgraph:
+    name: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    operators: list[Operator]
+
+    def tensors(self) -> list[Tensor]:
+        used = (t for op in self.operators for t in (*op.operands, *op.intermediates, *op.outputs))
+        return list(dict.fromkeys([*self.inputs, *used, *self.outputs]))
+
+    def readers(self) -> dict[Tensor, list[Operator]]:
+        readers = defaultdict(list)
+        for operator in self.operators:
+            for tensor in dict.fromkeys(operator.operands):
+                readers[tensor].append(operator)
+        return readers
+
+    def writers(self) -> dict[Tensor, Operator]:
+        return {tensor: operator for operator in self.operators for tensor in operator.outputs}
+
+    def drop_unread(self, *codes: str) -> None:
+        """Remove the ops of these kinds whose results nothing reads."""
+        read, kept = set(self.outputs), []
+        for operator in reversed(self.operators):
+            if operator.code not in codes or read.intersection(operator.outputs):
+                read.update(operator.operands)
+                kept.append(operator)
+        self.operators = kept[::-1]
+
+
+@dataclass
+class Signature:
+    subgraph: Subgraph
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+
+    def expose(self, tensors: Collection[Tensor]) -> dict[str, Tensor]:
+        """Make outputs of these tensors, and return them by name, in the order they are computed."""
+        taps = {f"tap:{i}": t for i, t in enumerate(self.subgraph.tensors()) if t in tensors}
+        self.outputs.update(taps)
+        self.subgraph.outputs += [t for t in taps.values() if t not in self.subgraph.outputs]
+        return taps
+
+
+@dataclass(eq=False)
+class Model:
+    subgraphs: list[Subgraph]
+    signatures: dict[str, Signature]
+
+    def operators(self) -> Iterator[Operator]:
+        return (operator for subgraph in self.subgraphs for operator in subgraph.operators)
+
+    def copy(self) -> Model:
+        """A model that can be edited on its own. The weights' bytes are shared."""
+        twins = {t: copy.copy(t) for subgraph in self.subgraphs for t in subgraph.tensors()}
+
+        def each(tensors: list[Any]) -> list[Any]:
+            return [tensor and twins[tensor] for tensor in tensors]
+
+        def operator(op: Operator) -> Operator:
+            return replace(
+                op,
+                inputs=each(op.inputs),
+                outputs=each(op.outputs),
+                intermediates=each(op.intermediates),
+                options=copy.copy(op.options),
+            )
+
+        graphs = {
+            g: Subgraph(g.name, each(g.inputs), each(g.outputs), list(map(operator, g.operators)))
+            for g in self.subgraphs
+        }
+        signatures = {
+            key: Signature(
+                graphs[s.subgraph],
+                *({name: twins[t] for name, t in named.items()} for named in (s.inputs, s.outputs)),
+            )
+            for key, s in self.signatures.items()
+        }
+        return Model(list(graphs.values()), signatures)
+
+    def substitute(self, subgraph: Subgraph, successors: Mapping[Tensor, Tensor]) -> None:
+        """Wherever a tensor is read or exposed, use its successor."""
+
+        def latest(tensor: Tensor) -> Tensor:
+            while tensor in successors:
+                tensor = successors[tensor]
+            return tensor
+
+        for operator in subgraph.operators:
+            operator.inputs = [tensor and latest(tensor) for tensor in operator.inputs]
+        subgraph.inputs = list(map(latest, subgraph.inputs))
+        subgraph.outputs = list(map(latest, subgraph.outputs))
+        for signature in self.signatures.values():
+            signature.inputs = {name: latest(t) for name, t in signature.inputs.items()}
+            signature.outputs = {name: latest(t) for name, t in signature.outputs.items()}
+
+    def arrange(self, order: Mapping[str, tuple[list[str], list[str]]]) -> None:
+        """Put signatures, inputs and outputs in this order. MLIR sorts them by name."""
+        self.signatures = {key: self.signatures[key] for key in order}
+        for key, (inputs, outputs) in order.items():
+            signature = self.signatures[key]
+            signature.inputs = {name: signature.inputs[name] for name in inputs}
+            signature.outputs = {name: signature.outputs[name] for name in outputs}
+            signature.subgraph.inputs = list(signature.inputs.values())
+            signature.subgraph.outputs = list(signature.outputs.values())
+        self.move_to_front(next(iter(self.signatures.values())).subgraph)
+
+    def move_to_front(self, subgraph: Subgraph) -> None:
+        """A runtime without signatures runs the first subgraph."""
+        position = self.subgraphs.index(subgraph)
+        self.subgraphs[0], self.subgraphs[position] = subgraph, self.subgraphs[0]
+        swapped = {0: position, position: 0}
+        for operator in self.operators():
+            for name, index in subgraph_references(operator).items():
+                setattr(operator.options, name, swapped.get(index, index))
+
+
+def subgraph_references(operator: Operator) -> dict[str, int]:
+    """The options by which WHILE, IF and CALL_ONCE name their bodies."""
+    options = vars(operator.options) if operator.options is not None else {}
+    return {name: index for name, index in options.items() if name.endswith("SubgraphIndex")}

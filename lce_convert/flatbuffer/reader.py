@@ -1,0 +1,150 @@
+"""Parse a .tflite, and refuse a damaged one before any runtime sees it."""
+
+import os
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lce_convert.arrays import Array
+from lce_convert.errors import ModelError
+from lce_convert.flatbuffer.model import (
+    Model,
+    Operator,
+    Quantization,
+    Signature,
+    Subgraph,
+    Tensor,
+    subgraph_references,
+)
+from lce_convert.flatbuffer.schema import OP_NAMES, TYPE_NAMES, schema
+from lce_convert.text import gist
+
+IDENTIFIER = b"TFL3"
+LARGEST_FILE = 1 << 31
+FileOrContent = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+_TENSOR_EXTRAS = ("sparsity", "variantTensors")
+_OPERATOR_EXTRAS = ("mutatingVariableInputs", "builtinOptions2Type", "builtinOptions2")
+_DAMAGE = (struct.error, ValueError, IndexError, KeyError, TypeError, AttributeError, OverflowError)
+
+
+def content_of(source: FileOrContent) -> bytes:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    path = Path(source)
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise ModelError(
+                f"{str(path)!r} is over 2 GiB, the limit of a .tflite. Check the path."
+            )
+        return path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"Cannot read {str(path)!r}: {error.strerror}. Check the path.") from error
+
+
+def read(content: bytes) -> Model:
+    """Constants are views of `content`, not copies."""
+    if content[4:8] != IDENTIFIER:
+        raise ModelError("This is not a .tflite file. Convert it first: lce-convert MODEL.")
+    try:
+        return _model(schema.ModelT.InitFromPackedBuf(content, 0), content)
+    except _DAMAGE as error:
+        raise ModelError(
+            f"The .tflite file is truncated or damaged ({gist(error, 80)}). Copy or convert it again."
+        ) from error
+
+
+def _model(raw: Any, content: bytes) -> Model:
+    buffers = [_buffer(buffer, content) for buffer in raw.buffers or []]
+    tensors = [[_tensor(t, buffers) for t in graph.tensors or []] for graph in raw.subgraphs]
+    subgraphs = [
+        Subgraph(
+            _text(graph.name),
+            _pick(own, graph.inputs),
+            _pick(own, graph.outputs),
+            [_operator(op, raw.operatorCodes, own) for op in graph.operators or []],
+        )
+        for graph, own in zip(raw.subgraphs, tensors, strict=True)
+    ]
+    signatures = {
+        _text(s.signatureKey): Signature(
+            subgraphs[s.subgraphIndex],
+            *(
+                {_text(m.name): tensors[s.subgraphIndex][m.tensorIndex] for m in maps or []}
+                for maps in (s.inputs, s.outputs)
+            ),
+        )
+        for s in raw.signatureDefs or []
+    }
+    model = Model(subgraphs, signatures)
+    bodies = [i for operator in model.operators() for i in subgraph_references(operator).values()]
+    if not subgraphs or not all(0 <= index < len(subgraphs) for index in bodies):
+        raise ValueError("a subgraph is missing")
+    return model
+
+
+def _buffer(raw: Any, content: bytes) -> Array | None:
+    if raw.offset > 1:
+        return np.frombuffer(content, np.uint8, raw.size, raw.offset)
+    return raw.data if raw.data is not None and len(raw.data) else None
+
+
+def _tensor(raw: Any, buffers: list[Array | None]) -> Tensor:
+    tensor = Tensor(TYPE_NAMES[raw.type], tuple(_list(raw.shape)), _text(raw.name))
+    tensor.resizable = tuple(i for i, n in enumerate(_list(raw.shapeSignature)) if n < 0)
+    tensor.data = buffers[raw.buffer] if raw.buffer else None
+    tensor.is_variable = bool(raw.isVariable)
+    tensor.extras = _extras(raw, _TENSOR_EXTRAS)
+    if raw.hasRank and not tensor.shape:
+        tensor.extras["hasRank"] = True  # a scalar, not a tensor of unknown rank
+    if raw.quantization is not None and _list(raw.quantization.scale):
+        scale, zero_point = _list(raw.quantization.scale), _list(raw.quantization.zeroPoint)
+        axis = raw.quantization.quantizedDimension
+        tensor.quantization = Quantization(tuple(scale), tuple(zero_point), axis)
+    if min(tensor.shape, default=0) < 0:
+        raise ValueError("a tensor has a negative size")
+    if tensor.is_constant and tensor.dtype in np.sctypeDict and "sparsity" not in tensor.extras:
+        if (
+            tensor.dtype != "string"
+            and tensor.nbytes < tensor.size * np.dtype(tensor.dtype).itemsize
+        ):
+            raise ValueError("a weight is shorter than its shape")
+    return tensor
+
+
+def _operator(raw: Any, codes: list[Any], tensors: list[Tensor]) -> Operator:
+    code = codes[raw.opcodeIndex]
+    name = OP_NAMES[max(code.builtinCode, code.deprecatedBuiltinCode)]
+    operator = Operator(
+        _text(code.customCode) if name == "CUSTOM" else name,
+        [None if index == -1 else _pick(tensors, [index])[0] for index in _list(raw.inputs)],
+        _pick(tensors, raw.outputs),
+        raw.builtinOptions,
+        code.version,
+        bytes(_list(raw.customOptions)) if name == "CUSTOM" else None,
+        _pick(tensors, raw.intermediates),
+        _extras(raw, _OPERATOR_EXTRAS),
+    )
+    operator.layer = operator.output.name if operator.outputs else ""
+    return operator
+
+
+def _extras(raw: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    present = {name: getattr(raw, name, None) for name in names}
+    return {n: value for n, value in present.items() if isinstance(value, np.ndarray) or value}
+
+
+def _pick(tensors: list[Tensor], indices: Any) -> list[Tensor]:
+    if min(_list(indices), default=0) < 0:
+        raise ValueError("a tensor is missing")
+    return [tensors[index] for index in _list(indices)]
+
+
+def _list(vector: Any) -> list[Any]:
+    return [] if vector is None else list(np.asarray(vector).tolist())
+
+
+def _text(raw: bytes | str | None) -> str:
+    return raw.decode("utf-8", "replace") if isinstance(raw, bytes) else raw or ""

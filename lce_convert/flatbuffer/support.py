@@ -1,0 +1,97 @@
+"""Which ops a runtime can load."""
+
+from lce_convert.flatbuffer import lce
+from lce_convert.flatbuffer.model import Model, Operator, Subgraph, subgraph_references
+from lce_convert.flatbuffer.schema import schema
+
+# LCE 0.16 is built on TensorFlow Lite 2.16. These are its ops that go past version 1.
+_NEWEST_IN_LCE = {
+    2: """DEPTH_TO_SPACE DIV EXP FAKE_QUANT FLOOR_MOD GELU GREATER L2_NORMALIZATION LEAKY_RELU
+        LESS_EQUAL LOG LOG_SOFTMAX RANGE REDUCE_PROD SELECT_V2 SIGN SPACE_TO_DEPTH SPLIT_V
+        SQUARED_DIFFERENCE SQUEEZE SUM WHERE""",
+    3: """ARG_MAX ARG_MIN AVERAGE_POOL_2D BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN
+        BROADCAST_TO EMBEDDING_LOOKUP FLOOR_DIV GREATER_EQUAL LESS LOGISTIC MAX_POOL_2D MEAN
+        MIRROR_PAD NOT_EQUAL QUANTIZE REDUCE_MAX REDUCE_MIN RELU RELU6 REVERSE_V2 RNN RSQRT SOFTMAX
+        SPARSE_TO_DENSE TANH TILE TOPK_V2 UNIDIRECTIONAL_SEQUENCE_RNN""",
+    4: """BATCH_MATMUL BATCH_TO_SPACE_ND CONCATENATION EQUAL FILL LSTM MAXIMUM MINIMUM PACK PAD
+        PADV2 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SELECT SPACE_TO_BATCH_ND SPLIT SVDF
+        UNIDIRECTIONAL_SEQUENCE_LSTM UNPACK""",
+    5: "ABS ADD DEQUANTIZE GATHER_ND SUB TRANSPOSE_CONV",
+    6: "CAST SLICE TRANSPOSE",
+    7: "DEPTHWISE_CONV_2D GATHER MUL",
+    8: "CONV_2D STRIDED_SLICE",
+    11: "FULLY_CONNECTED",
+}
+_SIZED_WHILE_RUNNING = ("WHILE", "IF", "WHERE", "UNIQUE", "SEGMENT_SUM", "SHAPE", "HASHTABLE_FIND")
+_VERSIONS = {code: version for version, codes in _NEWEST_IN_LCE.items() for code in codes.split()}
+
+
+def newest_in_lce(code: str) -> int:
+    """The newest version of a builtin op that LCE loads, or 0."""
+    if (
+        code.startswith("STABLEHLO")
+        or getattr(schema.BuiltinOperator, code) > schema.BuiltinOperator.REDUCE_WINDOW
+    ):
+        return 0
+    return _VERSIONS.get(code, 1)
+
+
+def too_new_for_lce(model: Model) -> list[Operator]:
+    return [
+        op for op in model.operators() if not op.is_custom and op.version > newest_in_lce(op.code)
+    ]
+
+
+def select_tf_ops(model: Model) -> list[Operator]:
+    return [op for op in model.operators() if op.is_custom and op.code.startswith("Flex")]
+
+
+def unknown_ops(model: Model) -> list[Operator]:
+    """Custom ops that none of our runtimes has."""
+    return [
+        op
+        for op in model.operators()
+        if op.is_custom and op.code not in lce.OPS and not op.code.startswith("Flex")
+    ]
+
+
+def bodies(model: Model) -> list[Subgraph]:
+    """The subgraphs of loops and branches."""
+    called = {
+        i
+        for op in model.operators()
+        if op.code != "CALL_ONCE"
+        for i in subgraph_references(op).values()
+    }
+    return [model.subgraphs[index] for index in sorted(called)]
+
+
+def moves_under_indirect_kernel(model: Model) -> bool:
+    """LCE's indirect kernel keeps the address that its input had in the first call."""
+    if any(op.code == lce.CONV for body in bodies(model) for op in body.operators):
+        return True
+    return any(
+        op.code == lce.CONV and not op.input(0).is_variable
+        for g in model.subgraphs
+        if may_replan(g)
+        for op in g.operators
+    )
+
+
+def may_replan(subgraph: Subgraph) -> bool:
+    """A tensor whose size is known only while running makes the runtime move the others."""
+    is_resizable = any(tensor.resizable for tensor in subgraph.inputs)
+    return any(
+        op.code in _SIZED_WHILE_RUNNING
+        or (not is_resizable and any(t.resizable for t in op.outputs))
+        for op in subgraph.operators
+    )
+
+
+def runtime_needed(model: Model) -> str:
+    needs = ["Larq Compute Engine" if lce.is_used(model) else "LiteRT"]
+    if select_tf_ops(model):
+        needs.append("Select TF ops")
+    if unknown := sorted({op.code for op in unknown_ops(model)}):
+        needs.append(f"custom ops ({', '.join(unknown)})")
+    return " with ".join([needs[0], " and ".join(needs[1:])] if needs[1:] else needs)

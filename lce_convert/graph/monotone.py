@@ -1,0 +1,181 @@
+"""Elementwise ops that never change direction, and where exactly they cross a level.
+
+A chain of such ops is monotone too, rounding included. So bisection over the float32 numbers
+finds its crossing exactly, and two neighbouring numbers prove that it is a single step.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lce_convert.arrays import Array, Shape, as_signs
+from lce_convert.graph.evaluation import ELEMENTWISE, broadcast_constant
+from lce_convert.graph.ir import Graph, Value
+
+Function = Callable[[Array], Array]
+
+# Activations are taken to lie within this. It leaves room to add them without overflow.
+LIMIT = np.float32(1e30)
+LONGEST_CHAIN = 8
+_SMALLEST_NORMAL = 0x00800000
+
+JUMPS = ("Sign", "Round", "Rint", "Floor", "Ceil", "Less", "LessEqual", "Greater", "GreaterEqual")
+BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+AFFINE = ("Add", "AddV2", "Sub", "Mul", "RealDiv", "Neg", "BiasAdd", *BATCH_NORMS)
+MONOTONE = (
+    *(*JUMPS, *AFFINE, "Bsign", "Identity", "Relu", "Relu6", "LeakyRelu", "Minimum", "Maximum"),
+    *("LogicalNot", "Cast", "Select", "SelectV2"),
+)
+
+
+@dataclass(frozen=True)
+class Monotone:
+    """`value == apply(operand)`, with booleans as 0 and 1. Its constants broadcast to `shape`."""
+
+    operand: Value
+    apply: Function
+    shape: tuple[int, ...]
+
+    def after(self, earlier: "Monotone") -> "Monotone":
+        shape = np.broadcast_shapes(self.shape, earlier.shape)
+        return Monotone(earlier.operand, lambda x: self.apply(earlier.apply(x)), shape)
+
+    def at(self, x: Any, dtype: type = np.float32) -> Array:
+        with np.errstate(all="ignore"):
+            # One dimension at least, or NumPy would choose the type by the scalar's value.
+            result = self.apply(np.array(x, dtype, ndmin=1))
+        return result.reshape(np.broadcast_shapes(np.shape(x), self.shape))
+
+
+@dataclass(frozen=True)
+class Step:
+    """`above` where the operand is at least `threshold`, else `below`."""
+
+    operand: Value
+    threshold: float
+    below: float
+    above: float
+
+
+def as_monotone(graph: Graph, value: Value) -> Monotone | None:
+    """The value as a function of one operand, if all its other operands are constants."""
+    node = value.node
+    if node.op not in MONOTONE or value.index or node.attrs.get("is_training"):
+        return None
+    if node.attrs.get("data_format", "NHWC") != "NHWC" or node.attrs.get("alpha", 0) < 0:
+        return None
+    for position in _operand_positions(value):
+        operand = node.inputs[position]
+        if {operand.dtype, value.dtype} - {"float32", "bool"} or operand.shape != value.shape:
+            continue
+        others = [broadcast_constant(graph, v) for i, v in enumerate(node.inputs) if i != position]
+        constants = [np.asarray(c, np.float32) for c in others if c is not None]
+        if len(constants) == len(others) and all(np.isfinite(c).all() for c in constants):
+            shape = np.broadcast_shapes(*(constant.shape for constant in constants))
+            function = _function(value, position, constants)
+            if function and _fits(shape, value.shape):
+                return Monotone(operand, function, shape)
+    return None
+
+
+def scalar_chains(graph: Graph, value: Value) -> Iterator[Monotone]:
+    """Ever longer chains that end in the value and treat all its elements alike."""
+    chain = None
+    for _ in range(LONGEST_CHAIN):
+        link = as_monotone(graph, value)
+        if link is None or link.shape:
+            return
+        chain = chain.after(link) if chain else link
+        yield chain
+        value = link.operand
+
+
+def find_step(graph: Graph, value: Value) -> Step | None:
+    """The nearest operand of which the value is, provably, a two-valued function."""
+    for chain in scalar_chains(graph, value):
+        below, above = chain.at([-LIMIT, LIMIT])
+        if chain.operand.dtype == "float32" and below != above and abs(above - below) < LIMIT:
+            threshold, _ = crossing(chain, np.asarray(max(below, above)))
+            if chain.at([previous(threshold), threshold]).tolist() == [below, above]:
+                return Step(chain.operand, float(threshold), float(below), float(above))
+    return None
+
+
+def crossing(function: Monotone, level: Array) -> tuple[Array, Array]:
+    """Solve `function(x) >= level` for each element, as `(x >= threshold) != falling`."""
+    shape = np.broadcast_shapes(function.shape, level.shape)
+
+    def holds(rank: Array) -> Array:
+        return np.asarray(function.at(_float_at(rank)) >= level)
+
+    end = _rank_of(np.asarray(LIMIT))
+    low, high = np.full(shape, -end), np.full(shape, end)
+    at_low, at_high = holds(low), holds(high)
+    constant = at_low == at_high
+    for guess in (0, -1):  # most crossings are at zero
+        past = holds(np.full(shape, guess)) == at_high
+        high = np.where(past, np.minimum(high, guess), high)
+        low = np.where(past, low, np.maximum(low, guess))
+    while ((high - low > 1) & ~constant).any():
+        middle = (low + high) // 2
+        past = holds(middle) == at_high
+        low, high = np.where(past, low, middle), np.where(past, middle, high)
+    threshold = np.where(constant, np.where(at_low, -np.inf, np.inf), _float_at(high))
+    return threshold.astype(np.float32), at_low & ~at_high
+
+
+def previous(x: Array) -> Array:
+    """The float32 number just below."""
+    return _float_at(_rank_of(x) - 1)
+
+
+def _rank_of(x: Array) -> Array:
+    """Number the floats in order. Denormals are left out: TensorFlow flushes them to zero."""
+    bits = np.abs(x).astype(np.float32).view(np.int32).astype(np.int64)
+    return np.asarray(np.maximum(bits - _SMALLEST_NORMAL + 1, 0) * np.where(x < 0, -1, 1))
+
+
+def _float_at(rank: Array) -> Array:
+    magnitude = np.asarray(np.abs(rank) + _SMALLEST_NORMAL - 1, np.int32).view(np.float32)
+    return np.asarray(magnitude * np.sign(rank), np.float32)
+
+
+def _operand_positions(value: Value) -> list[int]:
+    inputs = value.node.inputs
+    if len(inputs) != 2 or value.op in ("RealDiv", "BiasAdd"):
+        return [0]
+    if value.is_constant:  # a kernel's chain: the operand is the one of full size
+        return [int(inputs[0].shape != value.shape)]
+    return [i for i in (0, 1) if not inputs[i].is_constant]
+
+
+def _fits(constants: tuple[int, ...], shape: Shape | None) -> bool:
+    sizes = (shape or ())[::-1]
+    return len(constants) <= len(sizes) and all(
+        size in (1, wanted) for size, wanted in zip(constants[::-1], sizes, strict=False)
+    )
+
+
+def _function(value: Value, position: int, constants: list[Array]) -> Function | None:
+    op, attrs = value.op, value.node.attrs
+    from_bool = value.node.inputs[0].dtype == "bool"
+    if op in BATCH_NORMS:
+        gamma, beta, mean, variance = constants
+        scale = gamma / np.sqrt(variance + np.float32(attrs.get("epsilon", 1e-4)))
+        return lambda x: (x - mean) * scale + beta
+    if op in ("Select", "SelectV2"):
+        return lambda x: np.where(x > 0, *constants)
+    if op == "LeakyRelu":
+        return lambda x: np.where(x > 0, x, x * np.float32(attrs.get("alpha", 0.2)))
+    if op == "Cast":
+        return (lambda x: (x > 0).astype(x.dtype)) if from_bool else None
+    if op == "LogicalNot":
+        return lambda x: (x <= 0).astype(x.dtype)
+    if op == "Bsign" and from_bool:
+        return lambda x: as_signs(x <= 0)
+    if op == "RealDiv" and not constants[0].all():
+        return None
+    kernel = ELEMENTWISE["AddV2" if op == "BiasAdd" else op]
+    return lambda x: np.asarray(kernel(*constants[:position], x, *constants[position:]), x.dtype)

@@ -1,0 +1,111 @@
+"""Build nodes. Operands may be values, arrays or numbers."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from lce_convert.arrays import Array, Shape
+from lce_convert.graph.evaluation import ELEMENTWISE, evaluate
+from lce_convert.graph.ir import Graph, Value
+
+RESHAPES = ("Reshape", "ExpandDims", "Squeeze")
+LAYOUTS = (*RESHAPES, "Transpose")
+COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual")
+# Ops that multiply their first operand with a kernel, their second.
+WEIGHTED = (
+    *("Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput"),
+    *("MatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"),
+)
+
+
+def build(graph: Graph, op: str, *operands: Any, **attrs: Any) -> Value:
+    """Any TensorFlow op, by its `tf.raw_ops` name. Type attributes and the shape are inferred."""
+    inputs = [x if isinstance(x, Value) else graph.constant(x) for x in operands]
+    if op in ELEMENTWISE:
+        dtype = "bool" if op in COMPARISONS else "float32" if op == "Bsign" else inputs[-1].dtype
+        return graph.node(op, inputs, attrs, [(dtype, _broadcast(inputs))]).output
+    return graph.node(op, inputs, attrs, graph.kernels.infer(op, inputs, attrs)).output
+
+
+def like(graph: Graph, original: Value, *operands: Value) -> Value:
+    """The same op with the same result type, on other leading operands."""
+    node = original.node
+    inputs = [*operands, *node.inputs[len(operands) :]]
+    types = [(value.dtype, value.shape) for value in node.outputs]
+    twin = graph.node(node.op, inputs, node.attrs, types)
+    twin.layer = node.layer
+    return twin.outputs[original.index]
+
+
+def bsign(graph: Graph, x: Value) -> Value:
+    """+1 where x is at least zero (or true), else -1."""
+    return build(graph, "Bsign", x)
+
+
+def affine(graph: Graph, x: Value, scale: Array | float, offset: Array | float) -> Value:
+    if np.any(scale != 1):
+        x = build(graph, "Mul", x, graph.constant(scale, x.dtype))
+    if np.any(offset != 0):
+        x = build(graph, "AddV2", x, graph.constant(offset, x.dtype))
+    return x
+
+
+def cast(graph: Graph, x: Value, dtype: str) -> Value:
+    if x.dtype == dtype:
+        return x
+    return graph.node("Cast", [x], {"DstT": dtype}, [(dtype, x.shape)]).output
+
+
+def reshape(graph: Graph, x: Value, shape: Shape) -> Value:
+    """One size may be None."""
+    while x.shape != shape and x.op in RESHAPES:
+        x = x.node.inputs[0]
+    if x.shape == shape:
+        return x
+    sizes = graph.constant([-1 if size is None else size for size in shape], "int32")
+    return graph.node("Reshape", [x, sizes], {}, [(x.dtype, shape)]).output
+
+
+def transpose(graph: Graph, x: Value, order: Sequence[int]) -> Value:
+    if x.op == "Transpose" and x.node.inputs[1].is_constant:
+        x, inner = x.node.inputs
+        order = evaluate(graph, inner)[list(order)].tolist()
+    if list(order) == sorted(order):
+        return x
+    shape = None if x.shape is None else tuple(x.shape[axis] for axis in order)
+    permutation = graph.constant(order, "int32")
+    return graph.node("Transpose", [x, permutation], {}, [(x.dtype, shape)]).output
+
+
+def concat(graph: Graph, parts: Sequence[Value]) -> Value:
+    """Along the last axis."""
+    if len(parts) == 1:
+        return parts[0]
+    return build(graph, "ConcatV2", *parts, len(parts[0].dims) - 1, N=len(parts))
+
+
+def gather(graph: Graph, table: Value, indices: Any, axis: int = 0) -> Value:
+    return build(graph, "GatherV2", table, indices, axis)
+
+
+def sealed(graph: Graph, array: Array) -> Value:
+    """A constant that reaches the file as it is: MLIR neither folds nor copies it."""
+    return graph.node("Sealed", [], {"value": array}, [(array.dtype.name, array.shape)]).output
+
+
+def operand_and_kernel(layer: Value) -> tuple[Value, Value]:
+    """The activations and the weights of a `WEIGHTED` op."""
+    inputs = layer.node.inputs
+    return inputs[2 if layer.op == "Conv2DBackpropInput" else 0], inputs[min(1, len(inputs) - 1)]
+
+
+def _broadcast(values: Sequence[Value]) -> Shape | None:
+    if any(value.shape is None for value in values):
+        return None
+    shape = []
+    for sizes in zip_longest(*(reversed(value.dims) for value in values), fillvalue=1):
+        fixed = [size for size in sizes if size not in (1, None)]
+        shape.append(fixed[0] if fixed else None if None in sizes else 1)
+    return tuple(reversed(shape))

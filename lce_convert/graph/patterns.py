@@ -1,0 +1,101 @@
+"""Patterns that read as expressions: `op.Sign(op.AddV2(Capture("x"), Scalar("offset")))`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lce_convert.graph.evaluation import broadcast_constant, evaluate
+from lce_convert.graph.ir import Graph, Value
+
+Bindings = dict[str, Any]
+COMMUTATIVE = frozenset(
+    ("Add", "AddV2", "Mul", "Minimum", "Maximum", "Equal", "NotEqual", "LogicalAnd", "LogicalOr")
+)
+
+
+@dataclass(frozen=True)
+class Capture:
+    """Any value. A name that is used twice must be the same value both times."""
+
+    name: str
+
+    def match(self, graph: Graph, value: Value, found: Bindings) -> Iterator[Bindings]:
+        if found.get(self.name, value) is value:
+            yield {**found, self.name: value}
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A value that no input affects, captured as an array."""
+
+    name: str
+
+    def match(self, graph: Graph, value: Value, found: Bindings) -> Iterator[Bindings]:
+        if value.is_constant:
+            yield {**found, self.name: evaluate(graph, value)}
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """One number, however it is broadcast, captured as that number."""
+
+    name: str
+
+    def match(self, graph: Graph, value: Value, found: Bindings) -> Iterator[Bindings]:
+        array = broadcast_constant(graph, value)
+        if array is not None and array.size == 1:
+            yield {**found, self.name: array.item()}
+
+
+@dataclass(frozen=True)
+class Op:
+    """The first output of one of these ops. Operands beyond those given may be anything."""
+
+    names: tuple[str, ...]
+    operands: tuple[Pattern, ...] = ()
+    alias: str | None = None
+
+    def __call__(self, *operands: Pattern) -> Op:
+        return replace(self, operands=operands)
+
+    def named(self, alias: str) -> Op:
+        """Also capture the op's own result."""
+        return replace(self, alias=alias)
+
+    def match(self, graph: Graph, value: Value, found: Bindings) -> Iterator[Bindings]:
+        inputs = value.node.inputs
+        if value.op not in self.names or value.index or len(inputs) < len(self.operands):
+            return
+        if self.alias:
+            found = {**found, self.alias: value}
+        yield from _match_all(graph, self.operands, inputs, found)
+        if value.op in COMMUTATIVE and self.operands:
+            yield from _match_all(graph, self.operands, inputs[::-1], found)
+
+
+Pattern = Capture | Constant | Scalar | Op
+
+
+class _Ops:
+    """`op.Relu` matches one op, and `op("Relu", "Relu6")` any of several."""
+
+    def __getattr__(self, name: str) -> Op:
+        return Op((name,))
+
+    def __call__(self, *names: str) -> Op:
+        return Op(names)
+
+
+op = _Ops()
+
+
+def _match_all(
+    graph: Graph, patterns: Sequence[Pattern], values: Sequence[Value], found: Bindings
+) -> Iterator[Bindings]:
+    if not patterns:
+        yield found
+        return
+    for partial in patterns[0].match(graph, values[0], found):
+        yield from _match_all(graph, patterns[1:], values[1:], partial)

@@ -1,0 +1,152 @@
+"""Passes, their rules, and the driver that applies rules until none fits."""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from lce_convert.graph.ir import Graph, Node, Value
+from lce_convert.graph.patterns import Op
+from lce_convert.log import Log
+
+if TYPE_CHECKING:
+    from lce_convert.flatbuffer import Model
+
+REWRITES_PER_NODE = 50
+Method = TypeVar("Method", bound=Callable[..., Value | None])
+
+
+class Skip(Exception):  # noqa: N818 (a verdict, not a fault)
+    """Raised by a rule that fits but is not sure. The reason goes into the report."""
+
+
+class Pass:
+    """A frozen dataclass whose fields are its options and whose `@rule` methods do the work."""
+
+    name: ClassVar[str]
+    lossy: ClassVar[bool] = False
+    follows: ClassVar[tuple[str, ...]] = ()  # passes that, if listed at all, must come earlier
+
+    def run(self, graph: Graph, log: Log) -> None:
+        """Rewrite the TensorFlow graph."""
+        _Driver(self, graph, log).run()
+
+    def finish(self, model: Model, log: Log) -> None:
+        """Edit the converted file, for what MLIR would undo or cannot express."""
+
+
+def rule(*patterns: Op) -> Callable[[Method], Method]:
+    """Mark a method that returns the replacement for a matched value.
+
+    It takes any of `graph`, `log`, `root` (the matched value) and its captures, by name.
+    It returns None if the match is none of its business, and raises `Skip` to decline.
+    """
+
+    def mark(method: Method) -> Method:
+        method.patterns = patterns  # type: ignore[attr-defined]
+        return method
+
+    return mark
+
+
+@dataclass(frozen=True)
+class _Rule:
+    pattern: Op
+    method: Callable[..., Value | None]
+    parameters: tuple[str, ...]
+
+
+@cache
+def _rules_by_op(kind: type[Pass]) -> dict[str, list[_Rule]]:
+    methods = {name: item for base in reversed(kind.__mro__) for name, item in vars(base).items()}
+    rules = defaultdict(list)
+    for method in filter(inspect.isfunction, methods.values()):
+        for pattern in getattr(method, "patterns", ()):
+            parameters = tuple(inspect.signature(method).parameters)[1:]
+            for name in pattern.names:
+                rules[name].append(_Rule(pattern, method, parameters))
+    return dict(rules)
+
+
+class _Driver:
+    def __init__(self, rewriter: Pass, graph: Graph, log: Log) -> None:
+        self.rewriter = rewriter
+        self.rules = _rules_by_op(type(rewriter))
+        self.graph = graph
+        self.log = log
+        self.reasons: dict[Node, str] = {}
+
+    def run(self) -> None:
+        nodes = self.graph.nodes() if self.rules else []
+        budget = REWRITES_PER_NODE * len(nodes)
+        while nodes:
+            before = budget
+            pending = _outside_tf1_loops(nodes)[::-1]
+            while pending:
+                created = self._rewrite(pending.pop())
+                if created is not None:
+                    pending.extend(reversed(created))
+                    budget -= 1
+                if budget < 0:
+                    raise RuntimeError("its rules keep rewriting their own results")
+            nodes = self.graph.nodes() if budget < before else []
+        for node, reason in self.reasons.items():
+            if not node.is_removed:
+                self.log.declined(node.layer, reason)
+
+    def _rewrite(self, node: Node) -> list[Node] | None:
+        """Apply the first rule that fits, and return the nodes that it made."""
+        if node.op not in self.rules or node.is_removed or not node.output.users:
+            return None
+        graph, root = self.graph, node.output
+        self.reasons.pop(node, None)
+        for candidate in self.rules[node.op]:
+            for captures in candidate.pattern.match(graph, root, {}):
+                graph.layer, graph.created = node.layer, []
+                readers = list(root.users)  # so that a replacement may be built on the root
+                result = self._attempt(candidate, node, captures)
+                if result is not None:
+                    _check_replacement(root, result)
+                    graph.replace(root, result, readers)
+                    self.log.changed(candidate.method.__name__.replace("_", " "))
+                for leftover in reversed(graph.created):
+                    graph.discard(leftover)
+                if result is not None:
+                    return graph.created
+        return None
+
+    def _attempt(self, candidate: _Rule, node: Node, captures: dict[str, Any]) -> Value | None:
+        offered = {"graph": self.graph, "log": self.log, "root": node.output, **captures}
+        try:
+            result = candidate.method(self.rewriter, *(offered[p] for p in candidate.parameters))
+        except Skip as skip:
+            self.reasons.setdefault(node, str(skip))
+            return None
+        return None if result is node.output else result
+
+
+def _check_replacement(old: Value, new: Value) -> None:
+    if not isinstance(new, Value):
+        raise TypeError(f"a rule returned {type(new).__name__}, not a Value")
+    same_shape = None in (old.shape, new.shape) or (
+        len(old.dims) == len(new.dims)
+        and all(None in pair or pair[0] == pair[1] for pair in zip(old.dims, new.dims, strict=True))
+    )
+    if old.dtype != new.dtype or not same_shape:
+        raise TypeError(f"a rule replaced {old} with {new}, which has another type")
+
+
+def _outside_tf1_loops(nodes: list[Node]) -> list[Node]:
+    """A constant that a rule adds would lie outside the loop's frame."""
+    inside: set[Node] = set()
+    pending = [node for node in nodes if node.op == "Enter"]
+    while pending:
+        node = pending.pop()
+        if node not in inside:
+            inside.add(node)
+            pending.extend(user for value in node.outputs for user in value.users)
+    return [node for node in nodes if node not in inside]

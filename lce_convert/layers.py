@@ -1,0 +1,36 @@
+"""Tell from a node's name which of the user's layers made it."""
+
+import re
+from collections.abc import Collection
+from os.path import commonprefix
+
+_WRAPPER = re.compile(r"(Stateful)?PartitionedCall(_\d+)?|Func")
+_REPEAT = re.compile(r"_\d+$")
+
+
+def layers_of(nodes: Collection[str], known: Collection[str]) -> dict[str, str]:
+    """The innermost scope that is a known layer, else the outermost one below the model's."""
+    scopes = {
+        name: [part for part in name.split("/")[:-1] if not _WRAPPER.fullmatch(part)]
+        for name in nodes
+    }
+    deep = [path for path in scopes.values() if len(path) > 1]
+    model = commonprefix([path[:-1] for path in deep]) if deep else []
+    renamed = _keras3_suffixes(scopes.values(), known)
+    layers = {}
+    for name, path in scopes.items():
+        matches = [renamed[part] for part in path if part in renamed]
+        below = path[len(model) :] if path[: len(model)] == model else path
+        if matches or below:
+            layers[name] = matches[-1] if matches else below[0]
+    return layers
+
+
+def _keras3_suffixes(paths: Collection[list[str]], known: Collection[str]) -> dict[str, str]:
+    """Scope -> layer. A second call adds `_1` to the scope, and Keras 3 adds it to every call."""
+    renamed = {}
+    for scope in {part for path in paths for part in path}:
+        stem = _REPEAT.sub("", scope)
+        if scope in known or stem in known:
+            renamed[scope] = scope if scope in known else stem
+    return renamed

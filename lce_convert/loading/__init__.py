@@ -1,0 +1,35 @@
+"""From a file or a Python object to a traced `Source`. Importing this needs no TensorFlow."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from lce_convert.errors import UsageError
+from lce_convert.loading.files import ModelFile, SavedModelFolder, identify
+from lce_convert.loading.options import LoadOptions
+from lce_convert.text import choose_from
+
+if TYPE_CHECKING:
+    from lce_convert.bridge.source import Source
+
+__all__ = ["LoadOptions", "identify", "load"]
+
+
+def load(model: Any, options: LoadOptions) -> "Source":
+    if isinstance(model, str | os.PathLike):
+        model = identify(model, allow_lambda=options.allow_lambda)
+    if isinstance(model, SavedModelFolder):
+        from lce_convert.loading import saved_model
+
+        return saved_model.load(model.path, options)
+
+    from lce_convert.loading import keras_files, tracing
+
+    if isinstance(model, ModelFile):
+        source = keras_files.load(model, options)
+    else:
+        source = tracing.trace(model, options)
+    for key in set(options.signatures) - source.serialized.inputs.keys():
+        raise UsageError(
+            f"There is no signature {key!r}. {choose_from(key, source.serialized.inputs)}"
+        )
+    return source

@@ -1,0 +1,145 @@
+"""Load a .h5 or .keras file with the Keras that saved it."""
+
+import contextlib
+import copy
+import importlib
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import tensorflow as tf
+
+from lce_convert.bridge import private_keras
+from lce_convert.bridge.source import Source
+from lce_convert.errors import Error, ModelError
+from lce_convert.loading import keras_config, tracing
+from lce_convert.loading.files import ModelFile
+from lce_convert.loading.options import LoadOptions
+from lce_convert.text import gist
+
+_UNKNOWN = re.compile(
+    r"(?:Unknown [\w ]+: |Could not locate \w+ |Could not interpret [\w ]+: )'?([\w.>]+)"
+)
+_TFMOT_WRAPPERS = ("ClusterWeights", "PruneLowMagnitude", "QuantizeWrapper", "QuantizeLayer")
+
+
+def load(file: ModelFile, options: LoadOptions) -> Source:
+    kinds = {item["class_name"] for item in keras_config.objects(file.config)}
+    with contextlib.ExitStack() as stack:
+        keras = (
+            stack.enter_context(_keras_2()) if file.keras == 2 else importlib.import_module("keras")
+        )
+        stock = _larq_objects(kinds) if file.keras == 2 else {}
+        if any(kind.startswith(_TFMOT_WRAPPERS) for kind in kinds):
+            _enter_tfmot_scopes(stack)
+        supplied = {
+            n: v for module in options.modules for n, v in vars(module).items() if callable(v)
+        }
+        custom = {**stock, **supplied}
+        try:
+            model = _build(keras, file, custom, stock, options)
+            with _named_for_keras(file) as path:
+                model.load_weights(path)
+            return tracing.trace(model, options)
+        except Exception as error:
+            # A layer whose bytecode did not survive fails only once it is called.
+            if isinstance(error, Error) and not ("Lambda" in kinds and error.__cause__):
+                raise
+            raise _explain(error, file, kinds) from error
+
+
+def _build(
+    keras: Any, file: ModelFile, custom: dict[str, Any], stock: dict[str, Any], options: LoadOptions
+) -> Any:
+    def lookup(name: str) -> Any:
+        return custom.get(name) or keras.utils.get_custom_objects().get(name)
+
+    def is_stock(name: str) -> bool:
+        spaces = (keras.layers, keras.initializers, keras.models)
+        return (
+            name == "Functional" or name in stock or any(hasattr(space, name) for space in spaces)
+        )
+
+    config = copy.deepcopy(file.config)
+    keras_config.mend(config, lookup, is_stock)
+    with (
+        keras.utils.custom_object_scope(custom),
+        private_keras.unsafe_lambdas(keras, options.allow_lambda),
+    ):
+        if file.suffix == ".h5":
+            return private_keras.model_from_h5_config(keras, config, custom)
+        return keras.utils.deserialize_keras_object(
+            config, custom, safe_mode=not options.allow_lambda
+        )
+
+
+@contextlib.contextmanager
+def _keras_2() -> Iterator[Any]:
+    """Larq builds on `tf.keras`. That is Keras 2 while we load, and then what it was before."""
+    import tf_keras
+
+    with mock.patch.object(tf, "keras", tf_keras), mock.patch.dict(os.environ):
+        yield tf_keras
+
+
+def _larq_objects(kinds: set[str]) -> dict[str, Any]:
+    import larq
+
+    if not issubclass(larq.layers.QuantDense, tf.keras.layers.Layer):
+        if any(kind.startswith("Quant") for kind in kinds):
+            raise ModelError(tracing.LARQ_CLASH)
+        return {}
+    modules = (larq.layers, larq.quantizers, larq.activations)
+    return {
+        name: item
+        for module in modules
+        for name, item in vars(module).items()
+        if getattr(item, "__module__", None) == module.__name__
+        and name not in tf.keras.utils.get_custom_objects()
+    } | {name: getattr(larq.layers, name) for name in kinds if hasattr(larq.layers, name)}
+
+
+def _enter_tfmot_scopes(stack: contextlib.ExitStack) -> None:
+    try:
+        import tensorflow_model_optimization as tfmot
+    except ImportError as error:
+        raise ModelError(
+            "The model has clustering, pruning or quantization wrappers. "
+            "Run `pip install tensorflow-model-optimization`, or strip them before saving."
+        ) from error
+    stack.enter_context(tfmot.clustering.keras.cluster_scope())
+    stack.enter_context(tfmot.sparsity.keras.prune_scope())
+    stack.enter_context(tfmot.quantization.keras.quantize_scope())
+
+
+@contextlib.contextmanager
+def _named_for_keras(file: ModelFile) -> Iterator[str]:
+    """Keras goes by the suffix."""
+    if file.path.suffix == file.suffix and not file.path.name.endswith(".weights.h5"):
+        yield str(file.path)
+        return
+    with tempfile.TemporaryDirectory(prefix="lce-convert-") as folder:
+        alias = Path(folder, "model" + file.suffix)
+        (shutil.copyfile if sys.platform == "win32" else os.symlink)(file.path.absolute(), alias)
+        yield str(alias)
+
+
+def _explain(error: Exception, file: ModelFile, kinds: set[str]) -> ModelError:
+    cause: BaseException = error
+    while True:
+        if missing := _UNKNOWN.search(str(cause)):
+            return keras_config.unknown(missing[1].rstrip("."))
+        if (earlier := cause.__cause__ or cause.__context__) is None:
+            break
+        cause = earlier
+    cure = "Export it as a SavedModel where it was trained, and convert that."
+    blame = (
+        "a Lambda layer did not survive saving" if "Lambda" in kinds else "Keras cannot rebuild it"
+    )
+    return ModelError(f"Cannot load {str(file.path)!r}: {blame} ({gist(cause, 160)}). {cure}")

@@ -1,0 +1,266 @@
+"""Load a SavedModel of TF1 or TF2, as a graph in a session. No Python object is rebuilt."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from lce_convert.arrays import Array
+from lce_convert.bridge import private
+from lce_convert.bridge.graphdef import reachable
+from lce_convert.bridge.grappler import CALLS
+from lce_convert.bridge.kernels import shape_of
+from lce_convert.bridge.session import open_session
+from lce_convert.bridge.source import Arrays, Serialized, Source, node_name
+from lce_convert.errors import ModelError, UsageError
+from lce_convert.loading import tfra
+from lce_convert.loading.file_access import refuse_file_access, refuse_foreign_paths
+from lce_convert.loading.options import LoadOptions
+from lce_convert.text import choose_from, gist
+
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+
+
+def load(folder: Path, options: LoadOptions) -> Source:
+    meta_graph = choose_meta_graph(parse(folder), options)
+    graph_def = meta_graph.graph_def
+    keras_config = _keras_config(folder)
+    serialized = Serialized(graph_def, {}, {})
+    for key in _signature_keys(meta_graph, options):
+        signature = meta_graph.signature_def[key]
+        if any(not info.name for info in (*signature.inputs.values(), *signature.outputs.values())):
+            raise ModelError(
+                f"Signature {key!r} has a sparse or ragged tensor. Export it with dense ones."
+            )
+        inputs = _in_call_order(
+            graph_def, {name: info.name for name, info in signature.inputs.items()}
+        )
+        serialized.inputs[key] = {name: node_name(tensor) for name, tensor in inputs.items()}
+        order = _order(signature.outputs, _listed(keras_config, "output_layers"))
+        serialized.outputs[key] = {name: signature.outputs[name].name for name in order}
+    _settle_inputs(meta_graph, serialized, options)
+    table_files = tfra.use_stock_ops(graph_def, folder)
+    refuse_file_access(serialized)
+    state = _restore(meta_graph, serialized, folder)
+    tfra.load_table_files(state.session, table_files)
+
+    def call(key: str, inputs: Arrays) -> Arrays:
+        feeds = {f"{node}:0": inputs[name] for name, node in serialized.inputs[key].items()}
+        return dict(state.session.run(serialized.outputs[key], feeds))
+
+    return Source(serialized, state, call, _layer_names(graph_def, keras_config))
+
+
+def parse(folder: Path) -> Any:
+    try:
+        return private.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    except DecodeError as error:
+        raise ModelError(
+            f"{str(folder)!r} has a truncated or damaged saved_model.pb. Copy it again."
+        ) from error
+
+
+def choose_meta_graph(saved_model: Any, options: LoadOptions) -> Any:
+    graphs = {
+        ",".join(sorted(graph.meta_info_def.tags)): graph for graph in saved_model.meta_graphs
+    }
+    wanted = ",".join(sorted(options.tags))
+    if wanted not in graphs and len(graphs) != 1:
+        raise ModelError(f"The SavedModel has no graph tagged {wanted!r}. Export it for serving.")
+    return graphs.get(wanted) or saved_model.meta_graphs[0]
+
+
+def _signature_keys(meta_graph: Any, options: LoadOptions) -> list[str]:
+    """The default signature comes first, as that is the one a plain interpreter runs."""
+    keys = sorted(
+        (k for k in meta_graph.signature_def if not k.startswith("__")),
+        key=lambda k: (k != "serving_default", k),
+    )
+    if not keys:
+        raise ModelError("The SavedModel has no signature. Export it with signatures={...}.")
+    for key in options.signatures:
+        if key not in keys:
+            raise UsageError(f"There is no signature {key!r}. {choose_from(key, keys)}")
+    return list(dict.fromkeys(options.signatures)) or keys
+
+
+def _settle_inputs(meta_graph: Any, serialized: Serialized, options: LoadOptions) -> None:
+    """Make each input a placeholder of its final shape. TF1 lets any tensor be an input."""
+    infos = {
+        node: (name, meta_graph.signature_def[key].inputs[name])
+        for key, inputs in serialized.inputs.items()
+        for name, node in inputs.items()
+    }
+    declared = {
+        node: shape_of(tf.TensorShape(info.tensor_shape)) for node, (_, info) in infos.items()
+    }
+    shapes = options.settle(declared, {node: name for node, (name, _) in infos.items()})
+    for node in serialized.graph_def.node:
+        if node.name in infos:
+            name, info = infos[node.name]
+            if not info.name.endswith(":0"):
+                raise ModelError(
+                    f"Input {name!r} is one of several outputs of an op. Feed a placeholder."
+                )
+            node.op = "Placeholder"
+            node.ClearField("input")
+            node.ClearField("attr")
+            node.attr["dtype"].type = info.dtype
+            node.attr["shape"].shape.CopyFrom(tf.TensorShape(shapes[node.name]).as_proto())
+
+
+def _restore(meta_graph: Any, serialized: Serialized, folder: Path) -> "_SessionState":
+    feeds = _asset_paths(meta_graph, folder)
+    steps = [
+        node
+        for name in _INIT_COLLECTIONS
+        for node in meta_graph.collection_def[name].node_list.value
+    ]
+    steps += [
+        info.name for info in meta_graph.signature_def[private.INIT_SIGNATURE].outputs.values()
+    ]
+    saver = meta_graph.saver_def
+    if saver.restore_op_name and (folder / "variables/variables.index").exists():
+        steps.insert(0, saver.restore_op_name)
+        feeds[saver.filename_tensor_name] = str(folder / "variables/variables")
+    steps, fed = list(map(node_name, steps)), list(map(node_name, feeds))
+    source = serialized.graph_def
+    nodes = list(reachable(source, [*serialized.ends(), *steps, *fed]))
+    try:
+        refuse_foreign_paths(source, steps, fed)
+        session = open_session(
+            tf.compat.v1.GraphDef(node=nodes, library=source.library, versions=source.versions)
+        )
+        for step in steps:
+            session.run(step, feeds)
+    except tf.errors.OpError as error:
+        is_op = "not registered" in error.message
+        cure = (
+            "Pass --import with the module that provides it."
+            if is_op
+            else "Copy the whole folder again."
+        )
+        raise ModelError(f"Cannot restore {str(folder)!r}: {gist(error)}. {cure}") from error
+    return _SessionState(session)
+
+
+def _asset_paths(meta_graph: Any, folder: Path) -> dict[str, str]:
+    assets = list(meta_graph.asset_file_def)
+    for packed in () if assets else meta_graph.collection_def["saved_model_assets"].any_list.value:
+        assets.append(meta_graph.asset_file_def.add())
+        packed.Unpack(assets[-1])
+    for asset in assets:
+        if Path(asset.filename).is_absolute() or ".." in Path(asset.filename).parts:
+            raise ModelError(
+                f"The asset {asset.filename!r} lies outside the SavedModel. Export it again."
+            )
+    return {asset.tensor_info.name: str(folder / "assets" / asset.filename) for asset in assets}
+
+
+class _SessionState:
+    def __init__(self, session: tf.compat.v1.Session) -> None:
+        self.session = session
+        self._contents: dict[str, Array] | None = None
+
+    def variable(self, node: str) -> Array | None:
+        if self._contents is None:  # all at once: each run of a session has a cost of its own
+            self._contents = self._run(self._reads())
+        return self._contents.get(node)
+
+    def table(self, node: str, key_dtype: str, value_dtype: str) -> tuple[Array, Array]:
+        handle = self.session.graph.get_operation_by_name(node).outputs[0]
+        keys, values = self._run(
+            tf.raw_ops.LookupTableExportV2(
+                table_handle=handle, Tkeys=key_dtype, Tvalues=value_dtype
+            )
+        )
+        return keys, values
+
+    def _reads(self) -> dict[str, tf.Tensor]:
+        handles = [
+            op
+            for op in self.session.graph.get_operations()
+            if op.type in ("VarHandleOp", "VariableV2", "Variable")
+        ]
+        is_set = self._run(
+            [
+                tf.raw_ops.VarIsInitializedOp(resource=op.outputs[0])
+                if op.type == "VarHandleOp"
+                else tf.raw_ops.IsVariableInitialized(ref=op.outputs[0])
+                for op in handles
+            ]
+        )
+        return {
+            op.name: tf.raw_ops.ReadVariableOp(resource=op.outputs[0], dtype=op.get_attr("dtype"))
+            if op.type == "VarHandleOp"
+            else op.outputs[0]
+            for op, ready in zip(handles, is_set, strict=True)
+            if ready
+        }
+
+    def _run(self, fetches: Any) -> Any:
+        try:
+            return (
+                tf.nest.map_structure(np.asarray, self.session.run(fetches))
+                if len(fetches)
+                else fetches
+            )
+        except tf.errors.OpError as error:
+            raise ModelError(
+                f"Cannot read the model's weights: {gist(error)}. Export it again."
+            ) from error
+
+
+def _in_call_order(graph_def: Any, inputs: dict[str, str]) -> dict[str, str]:
+    """A signature forgets the order of its inputs, but hands them to the model in that order."""
+    names = {node_name(tensor): name for name, tensor in inputs.items()}
+    functions = {function.signature.name: function for function in graph_def.library.function}
+    order: list[str] = []
+    for call in graph_def.node:
+        if call.op in CALLS and names.keys() & set(call.input):
+            wrapper = functions[call.attr["f"].func.name]
+            outer = {
+                arg.name: t for arg, t in zip(wrapper.signature.input_arg, call.input, strict=False)
+            }
+            passed = [
+                outer.get(t) for node in wrapper.node_def if node.op in CALLS for t in node.input
+            ]
+            order = [names[tensor] for tensor in passed if tensor in names]
+    return {name: inputs[name] for name in _order(inputs, order)}
+
+
+def _order(names: Any, preferred: list[str]) -> list[str]:
+    """As preferred, and otherwise with output_2 before output_10."""
+    numbered = sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name))
+    return list(dict.fromkeys([*(name for name in preferred if name in names), *numbered]))
+
+
+def _keras_config(folder: Path) -> dict[str, Any]:
+    """The first JSON object in keras_metadata.pb describes the whole model."""
+    try:
+        text = (folder / "keras_metadata.pb").read_bytes().decode("utf-8", "replace")
+        return dict(json.JSONDecoder().raw_decode(text, text.index('{"'))[0]["config"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _listed(config: dict[str, Any], key: str) -> list[str]:
+    return [leaf for leaf in tf.nest.flatten(config.get(key, [])) if isinstance(leaf, str)]
+
+
+def _layer_names(graph_def: Any, keras_config: dict[str, Any]) -> frozenset[str]:
+    owners = [
+        n.attr["shared_name"].s.decode().split("/")[-2:-1]
+        for n in graph_def.node
+        if n.op == "VarHandleOp"
+    ]
+    listed = [
+        layer["config"].get("name")
+        for layer in keras_config.get("layers", [])
+        if "layers" not in layer["config"]
+    ]
+    return frozenset(filter(None, [*listed, *(name for owner in owners for name in owner)]))

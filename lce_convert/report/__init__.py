@@ -1,0 +1,1 @@
+"""What a conversion did, and where each byte of a file goes."""

@@ -1,0 +1,210 @@
+"""Account for every byte of a .tflite, whoever made it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from lce_convert import flatbuffer
+from lce_convert.arrays import Array
+from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor, int8_signs, lce, support
+from lce_convert.flatbuffer.palette import DECODER_BYTES, find_palette
+from lce_convert.flatbuffer.weights import KERNEL_OPS, Weight
+from lce_convert.layers import layers_of
+from lce_convert.log import STAYS_FLOAT, Decline
+from lce_convert.report.data import Layer, Report
+from lce_convert.text import size
+
+WORTH_ADVICE = 4096  # bytes
+_COMPUTES = (
+    lce.CONV,
+    *KERNEL_OPS,
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+    "WHILE",
+    "GATHER",
+    "EMBEDDING_LOOKUP",
+)
+_CARRY_SIGNS = (
+    "RESHAPE",
+    "PAD",
+    "PADV2",
+    "MAX_POOL_2D",
+    "TRANSPOSE",
+    "EXPAND_DIMS",
+    "SQUEEZE",
+    "MUL",
+    "ADD",
+)
+
+
+@dataclass
+class _Row:
+    ops: list[Operator] = field(default_factory=list)
+    constants: list[tuple[Subgraph, Operator, Tensor]] = field(default_factory=list)
+
+
+def survey(content: bytes, declines: Sequence[Decline] = ()) -> Report:
+    model = flatbuffer.read(content)
+    reasons = defaultdict(list)
+    for decline in declines:
+        reasons[decline.layer].append(decline.reason)
+    surveyor = _Surveyor(model)
+    layers = [surveyor.describe(name, row, reasons[name]) for name, row in _rows(model).items()]
+    layers = [
+        layer
+        for layer in layers
+        if layer.bytes or layer.stayed_float or layer.computed.startswith("binary")
+    ]
+    overhead = len(content) - sum(layer.bytes for layer in layers)
+    return Report(len(content), overhead, support.runtime_needed(model), layers)
+
+
+def _rows(model: Model) -> dict[str, _Row]:
+    """A buffer that several layers share counts for the first."""
+    names = {op: _name(op) for op in model.operators()}
+    scopes = layers_of(set(names.values()), ())
+    rows: dict[str, _Row] = defaultdict(_Row)
+    counted = set()
+    for subgraph in model.subgraphs:
+        for op in subgraph.operators:
+            row = rows[scopes.get(names[op]) or names[op] or "(unnamed)"]
+            row.ops.append(op)
+            for tensor in op.operands:
+                if tensor.data is not None and tensor.data.ctypes.data not in counted:
+                    counted.add(tensor.data.ctypes.data)
+                    row.constants.append((subgraph, op, tensor))
+    return rows
+
+
+def _name(op: Operator) -> str:
+    """We name tensors after their layer. Other converters list the TensorFlow ops that were fused."""
+    parts = op.layer.split(";")
+    kernels = [
+        part
+        for part in parts
+        if part.rstrip("0123456789").endswith(("Conv2D", "MatMul", "depthwise", "Conv1D"))
+    ]
+    if len(parts) > 1 or "/" in op.layer:
+        return (kernels or parts)[0]
+    largest = max((t for t in op.operands if t.is_constant), key=lambda t: t.nbytes, default=None)
+    is_named = (
+        largest is not None
+        and largest.name
+        and not largest.name.startswith(("arith.", "tfl.", "std."))
+    )
+    return largest.name.split(";")[0] if largest and is_named else op.layer
+
+
+class _Surveyor:
+    def __init__(self, model: Model) -> None:
+        self.writers = {
+            t: op for subgraph in model.subgraphs for t, op in subgraph.writers().items()
+        }
+        self.signs = {op for subgraph in model.subgraphs for op in int8_signs.signs_in(subgraph)}
+        self.bodies = support.bodies(model)
+
+    def describe(self, name: str, row: _Row, reasons: list[str]) -> Layer:
+        total = sum(tensor.nbytes for _, _, tensor in row.constants)
+        ideal, advice = total, [reason for reason in reasons if reason.startswith(STAYS_FLOAT)]
+        stayed_float = bool(advice)
+        for subgraph, op, tensor in row.constants:
+            if op.code == lce.CONV and tensor is op.inputs[1]:
+                channels = min(lce.options(op)["channels_in"], 32 * tensor.shape[-1])
+                ideal -= tensor.nbytes - math.ceil(math.prod(tensor.shape[:-1]) * channels / 8)
+            elif (
+                tensor.dtype == "float32"
+                and len(tensor.shape) > 1
+                and tensor.size
+                and "sparsity" not in tensor.extras
+            ):
+                rows = Weight([(subgraph, op, tensor)]).by_channel()
+                is_binary = op.code in KERNEL_OPS and _is_binary(rows)
+                palette = find_palette(rows)
+                bits = 1 if is_binary else palette.bits if palette else 32
+                ideal -= tensor.nbytes - math.ceil(tensor.size * bits / 8)
+                if is_binary and not advice:
+                    why, stayed_float = self._why_float(subgraph, op)
+                    advice.append(why)
+                if palette:
+                    advice.append(
+                        f"`palettize` would save {size(tensor.nbytes - palette.nbytes - DECODER_BYTES)}"
+                    )
+                elif tensor.nbytes >= WORTH_ADVICE and not is_binary:
+                    advice.append(_lossy_advice(op, tensor, reasons))
+        if total - ideal >= max(1024, total / 10) and not advice:
+            advice.append("a filter is padded to 32 input channels; use a multiple of 32")
+        advice = [text.removeprefix(STAYS_FLOAT) for text in dict.fromkeys(advice)]
+        return Layer(
+            name, _stored(row), _computed(row), total, ideal, "; ".join(advice), stayed_float
+        )
+
+    def _why_float(self, subgraph: Subgraph, op: Operator) -> tuple[str, bool]:
+        """For a binary kernel that lowering said nothing about, and whether its input is binary too."""
+        earlier = self.writers.get(op.input(0))
+        while (
+            earlier
+            and earlier.code in _CARRY_SIGNS
+            and sum(not t.is_constant for t in earlier.operands) == 1
+        ):
+            earlier = self.writers.get(next(t for t in earlier.operands if not t.is_constant))
+        if earlier in self.signs and earlier and earlier.code == "FLOOR":
+            return "builtin ops have no binary kernel", False
+        if earlier is None or earlier.code not in ("SIGN", lce.DEQUANTIZE):
+            return "input is not binarized", False
+        if subgraph in self.bodies:
+            return "it is inside a loop or branch, where LCE's kernels are not safe", True
+        return "binary, but not packed; lce-convert with fuse_bsign packs such layers", True
+
+
+def _is_binary(rows: Array) -> bool:
+    def holds(part: Array) -> bool:
+        return bool(
+            (
+                (part == part.min(axis=1, keepdims=True))
+                | (part == part.max(axis=1, keepdims=True))
+            ).all()
+        )
+
+    return rows.shape[1] > 2 and holds(rows[:2]) and holds(rows)
+
+
+def _lossy_advice(op: Operator, tensor: Tensor, reasons: list[str]) -> str:
+    if op.code in ("GATHER", "EMBEDDING_LOOKUP"):
+        return (
+            reasons[0]
+            if reasons
+            else f"float table; `cast_tables` would save {size(tensor.nbytes / 2)}"
+        )
+    return f"float weights; `quantize` would save {size(tensor.nbytes * 3 / 4)}"
+
+
+def _stored(row: _Row) -> str:
+    if not row.constants:
+        return "shared"
+    codes = {op.code for op in row.ops}
+    if "ASSIGN_VARIABLE" in codes and "GATHER" in codes:
+        fields = [op.input(1).size for op in row.ops if op.code == "FLOOR_DIV"]
+        return f"{8 // max(fields, default=1)}-bit palette"
+    if lce.CONV in codes:
+        return "1 bit"
+    _, op, tensor = max(row.constants, key=lambda use: use[2].nbytes)
+    if op.code == "GATHER" and "BITCAST" in codes:
+        return "float16"
+    return (
+        "int4"
+        if op.code == "GATHER" and tensor.dtype == "uint8" and "FLOOR" in codes
+        else tensor.dtype
+    )
+
+
+def _computed(row: _Row) -> str:
+    candidates = [op for code in _COMPUTES for op in row.ops if op.code == code] or row.ops
+    op = candidates[0]
+    result = op.output.dtype if op.outputs else ""
+    if op.code == lce.CONV:
+        return "binary -> " + ("bits" if result == "int32" else result)
+    return (
+        "lookup"
+        if op.code in ("GATHER", "EMBEDDING_LOOKUP")
+        else f"{op.code.lower()} {result}".strip()
+    )

@@ -1,0 +1,1 @@
+"""Run a .tflite: on LCE, LiteRT or TensorFlow, whichever can."""

@@ -1,0 +1,177 @@
+"""`lce_convert.Interpreter`"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lce_convert import data, flatbuffer
+from lce_convert.arrays import Array
+from lce_convert.errors import UsageError
+from lce_convert.flatbuffer import Tensor
+from lce_convert.flatbuffer.reader import FileOrContent, content_of
+from lce_convert.runtime.runner import Runner, Switches
+from lce_convert.runtime.trial import refuse_if_unsafe
+from lce_convert.text import choose_from
+
+Scale = float | list[float] | None
+
+
+class Interpreter:
+    """Runs any .tflite on the runtime that can. It takes the place of LCE's `testing.Interpreter`.
+
+    `signature` is the one that `predict` and the properties refer to; by default the first.
+    """
+
+    def __init__(
+        self,
+        flatbuffer_model: FileOrContent,
+        num_threads: int = 1,
+        use_reference_bconv: bool = False,
+        use_indirect_bgemm: bool | None = None,
+        use_xnnpack: bool = True,
+        *,
+        delegates: Sequence[Any] | None = None,
+        signature: str | None = None,
+    ) -> None:
+        if not isinstance(num_threads, int) or not 1 <= num_threads <= 1024:
+            raise UsageError(
+                f"The number of threads is {num_threads!r}. Give a number from 1 to 1024."
+            )
+        kernel = (
+            None if use_indirect_bgemm is None else "indirect" if use_indirect_bgemm else "default"
+        )
+        switches = Switches(
+            num_threads,
+            use_xnnpack,
+            "reference" if use_reference_bconv else kernel,
+            delegates or (),
+        )
+        content = content_of(flatbuffer_model)
+        model = flatbuffer.read(content)
+        refuse_if_unsafe(model, content, switches)
+        self._runner = Runner(model, switches, content)
+        self._key = self._known(signature or next(iter(self._runner.signatures)))
+        self._inputs = self._runner.signatures[self._key].inputs
+        self._outputs = self._runner.signatures[self._key].outputs
+
+    def __repr__(self) -> str:
+        return f"<Interpreter on {self.runtime}" + (
+            f", {self.kernel} kernel>" if self.kernel else ">"
+        )
+
+    def run(self, inputs: Any, signature: str | None = None) -> dict[str, Array]:
+        """One call, with inputs of exactly the file's shapes. Returns the outputs by name."""
+        key = self._known(signature or self._key)
+        arrays = data.by_name(inputs, self._runner.specs(key))
+        data.check_shapes(arrays, self._runner.specs(key))
+        return self._runner.run(key, arrays)
+
+    def predict(self, x: Any, verbose: int = 0, batch_size: int = 32) -> Array | list[Array]:
+        """The outputs for any number of samples: an array, a list or dict of them, or an iterator.
+
+        A file with a dynamic batch takes `batch_size` samples a call; any other its own number.
+        """
+        if batch_size < 1:
+            raise UsageError(f"batch_size is {batch_size}. Give a number from 1.")
+        calls: Any = self._calls(x, batch_size)
+        if verbose:
+            from tqdm import tqdm
+
+            calls = tqdm(calls if isinstance(x, Iterator) else list(calls), unit="call")
+        results = [
+            [np.atleast_1d(y)[:real] for y in self._runner.run(self._key, inputs).values()]
+            for inputs, real in calls
+        ]
+        if not results:
+            raise UsageError("There are no samples. Give at least one.")
+        outputs = [np.concatenate(parts) for parts in zip(*results, strict=True)]
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    @property
+    def runtime(self) -> str:
+        """`lce`, `litert` or `tensorflow`."""
+        return self._runner.runtime
+
+    @property
+    def kernel(self) -> str | None:
+        """What runs the binary ops: `default`, `indirect`, `reference`, or `builtin` ops."""
+        return self._runner.kernel
+
+    @property
+    def signatures(self) -> dict[str, dict[str, list[str]]]:
+        return {
+            key: {"inputs": list(s.inputs), "outputs": list(s.outputs)}
+            for key, s in self._runner.signatures.items()
+        }
+
+    @property
+    def input_names(self) -> list[str]:
+        return list(self._inputs)
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self._outputs)
+
+    @property
+    def input_types(self) -> list[np.dtype[Any]]:
+        return _types(self._inputs)
+
+    @property
+    def output_types(self) -> list[np.dtype[Any]]:
+        return _types(self._outputs)
+
+    @property
+    def input_shapes(self) -> list[tuple[int, ...]]:
+        return [tensor.shape for tensor in self._inputs.values()]
+
+    @property
+    def output_shapes(self) -> list[tuple[int, ...]]:
+        return [tensor.shape for tensor in self._outputs.values()]
+
+    @property
+    def input_scales(self) -> list[Scale]:
+        return _scales(self._inputs)
+
+    @property
+    def output_scales(self) -> list[Scale]:
+        return _scales(self._outputs)
+
+    @property
+    def input_zero_points(self) -> list[int | None]:
+        return _zero_points(self._inputs)
+
+    @property
+    def output_zero_points(self) -> list[int | None]:
+        return _zero_points(self._outputs)
+
+    def _known(self, key: str) -> str:
+        if key not in self._runner.signatures:
+            raise UsageError(
+                f"There is no signature {key!r}. {choose_from(key, self._runner.signatures)}"
+            )
+        return key
+
+    def _calls(self, x: Any, batch_size: int) -> Iterator[tuple[dict[str, Array], int | None]]:
+        specs = self._runner.specs(self._key)
+        for item in x if isinstance(x, Iterator) else [x]:
+            arrays = data.by_name(item, specs)
+            # An iterator yields single samples, as for LCE, or whole batches.
+            if isinstance(x, Iterator) and all(
+                arrays[n].ndim < len(shape) for n, (_, shape) in specs.items()
+            ):
+                arrays = {name: array[None] for name, array in arrays.items()}
+            yield from data.calls(arrays, specs, batch_size)
+
+
+def _types(tensors: Mapping[str, Tensor]) -> list[np.dtype[Any]]:
+    return [np.dtype(bytes if t.dtype == "string" else t.dtype) for t in tensors.values()]
+
+
+def _scales(tensors: Mapping[str, Tensor]) -> list[Scale]:
+    scales = (list(t.quantization.scale) if t.quantization else None for t in tensors.values())
+    return [scale[0] if scale and len(scale) == 1 else scale for scale in scales]
+
+
+def _zero_points(tensors: Mapping[str, Tensor]) -> list[int | None]:
+    return [t.quantization.zero_point[0] if t.quantization else None for t in tensors.values()]

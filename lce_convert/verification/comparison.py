@@ -1,0 +1,280 @@
+"""Run a file beside its source."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from lce_convert import data, flatbuffer
+from lce_convert.arrays import Array
+from lce_convert.bridge.freezing import freeze, is_repeatable
+from lce_convert.bridge.source import Arrays, Source
+from lce_convert.errors import InterpreterError, UsageError, VerificationError
+from lce_convert.flatbuffer import Model, Tensor, lce
+from lce_convert.flatbuffer.expansion import expand_binary_ops
+from lce_convert.report.data import Verification
+from lce_convert.runtime.runner import (
+    MissingKernelError,
+    Runner,
+    Switches,
+    entry_points,
+    runs_on_lce,
+)
+from lce_convert.text import gist, plain
+from lce_convert.verification.inputs import InputMaker, keep_trailing_rows
+from lce_convert.verification.matching import Matcher, stair_tensors
+from lce_convert.verification.reference import Reference
+from lce_convert.verification.sites import find_sites
+
+TOLERANCE = 1e-3  # of the largest output, for a lossless file
+CALLS, CALLS_FOR_SMALL, SMALL = 4, 32, 100_000  # a model with fewer activations gets more calls
+MOST_CALLS_ON_DATA = 256
+
+
+class UnverifiableError(VerificationError):
+    """Nothing is known to be wrong, but the comparison cannot be made here."""
+
+
+def compare(
+    source: Source,
+    content: bytes,
+    *,
+    samples: Any = None,
+    tolerance: float | None = None,
+    lossy: bool = False,
+) -> Verification:
+    try:
+        return _Comparison(source, content, tolerance, lossy).run(samples)
+    except MissingKernelError as error:
+        raise UnverifiableError(str(error)) from error
+    except InterpreterError as error:
+        raise VerificationError(f"The converted file does not run. {error}") from error
+
+
+@dataclass
+class _Tally:
+    calls: int = 0
+    error: float = 0.0
+    flips: int = 0
+    rows: int = 0
+    same_top: int = 0
+
+
+class _Comparison:
+    def __init__(
+        self, source: Source, content: bytes, tolerance: float | None, lossy: bool
+    ) -> None:
+        self.source, self.lossy, self.tally = source, lossy, _Tally()
+        self.tolerance = TOLERANCE if tolerance is None and not lossy else tolerance
+        model = flatbuffer.read(content)
+        self.written = Runner(model, content=content)
+        graph = freeze(source)
+        if any(
+            node.op.startswith(("Random", "Multinomial", "TruncatedNormal"))
+            for node in graph.nodes()
+        ):
+            raise UnverifiableError("The model draws random numbers, so no two runs agree.")
+        self.specs = {
+            k: {n: (x.output.dtype, x.output.dims) for n, x in s.inputs.items()}
+            for k, s in graph.signatures.items()
+        }
+        self.maker = InputMaker(graph)
+        is_folded = not any(op.code in ("WHERE", "FlexWhere") for op in model.operators())
+        is_padded = is_folded and keep_trailing_rows(graph)
+        self.can_call_source = not is_padded and is_repeatable(source)
+        sites = [] if lossy else find_sites(graph)
+        self.reference = Reference(graph, sites)
+        self.taps: dict[str, dict[str, int | None]] = {}
+        self.tapped = self._tap(model) if sites else None
+        activations = sum(t.size for op in model.operators() for t in op.outputs)
+        self.calls = (
+            CALLS_FOR_SMALL if activations < SMALL and len(content) < 100 * SMALL else CALLS
+        )
+
+    def run(self, samples: Any) -> Verification:
+        for key, own_key in self._signatures().items():
+            for inputs in self._inputs(key, samples):
+                self._call(key, own_key, inputs)
+        tally = self.tally
+        if not tally.calls:
+            raise UsageError("There are no samples to verify with. Give at least one.")
+        agreement = tally.same_top / tally.rows if tally.rows else None
+        if self.tolerance is not None and tally.error > self.tolerance:
+            top = "" if agreement is None else f", and top-1 agreement is {agreement:.1%}"
+            raise VerificationError(
+                f"The error is {tally.error:.3g} of the largest output, over the tolerance of {self.tolerance:g}{top}. "
+                "Use a gentler pass, or raise --tolerance."
+            )
+        inputs_from = "seeded" if samples is None else "given"
+        return Verification(
+            tally.calls,
+            inputs_from,
+            self.written.runtime,
+            self.lossy,
+            tally.error,
+            self.tolerance,
+            agreement,
+            tally.flips,
+        )
+
+    def _signatures(self) -> dict[str, str]:
+        """The source's key for each signature of the file."""
+        keys, own = list(self.specs), list(self.written.signatures)
+        if set(own) <= set(keys):
+            return {key: key for key in own}
+        if len(own) == 1:
+            return {keys[0]: own[0]}
+        raise VerificationError(
+            f"The file has the signatures {own}, and the source {keys}. Is it the right file?"
+        )
+
+    def _tap(self, model: Model) -> Runner:
+        model = model.copy()
+        if lce.is_used(model) and not runs_on_lce(model, Switches()):
+            expand_binary_ops(model)
+        model.signatures = entry_points(model)
+        for key, signature in model.signatures.items():
+            channels = stair_tensors(signature.subgraph)
+            self.taps[key] = {name: channels[t] for name, t in signature.expose(channels).items()}
+        return Runner(model)
+
+    def _inputs(self, key: str, samples: Any) -> Iterator[Arrays]:
+        specs = self.specs[key]
+        if samples is not None and (len(self.specs) == 1 or data.suits(samples, specs)):
+            given = itertools.islice(data.samples(samples, specs), MOST_CALLS_ON_DATA)
+            return (self.maker.paired(key, inputs) for inputs in given)
+        rng = np.random.default_rng(0)
+        gentle = self.can_call_source and not self._accepts(
+            key, self.maker.make(key, specs, rng, gentle=False)
+        )
+        return (self.maker.make(key, specs, rng, gentle=gentle) for _ in range(self.calls))
+
+    def _accepts(self, key: str, inputs: Arrays) -> bool:
+        """Only a model without sites is tried: it is quick, and it is those that take logarithms or ids."""
+        if self.reference.sites[key]:
+            return True
+        try:
+            outputs = self.reference.run(key, inputs, lambda site, x, own: own)
+        except tf.errors.OpError:
+            return False
+        return not any(
+            np.isnan(y).any() for y in map(np.asarray, outputs.values()) if y.dtype.kind == "f"
+        )
+
+    def _call(self, key: str, own_key: str, inputs: Arrays) -> None:
+        signature = self.written.signatures[own_key]
+        fed = {
+            name: _stored(x, signature.inputs[name])
+            for name, x in _pair(inputs, signature.inputs).items()
+        }
+        data.check_shapes(fed, self.written.specs(own_key))
+        raw = self.written.run(own_key, fed)
+        got = {name: _real(y, signature.outputs[name]) for name, y in raw.items()}
+        matcher = Matcher()
+        if self.tapped:
+            inside = self.tapped.run(own_key, fed)
+            for name, channels in self.taps[own_key].items():
+                matcher.add(inside[name], channels)
+        try:
+            want = self.reference.run(key, inputs, matcher.decide)
+        except tf.errors.OpError as error:
+            raise UnverifiableError(
+                f"The source model fails on these inputs ({gist(error, 160)}). Pass --data with real ones."
+            ) from error
+        for site, wrong, total in matcher.faults[:1]:
+            raise _mismatch(
+                site.layers,
+                f"{wrong:,} of the {total:,} signs that {site.value.node.layer!r} reads are wrong",
+            )
+        got = _pair(got, want)
+        self._measure(key, got, want)
+        # The reference is the source as we froze it. Away from every edge, the model itself must agree too.
+        if (
+            self.can_call_source
+            and not (self.lossy or matcher.was_close)
+            and self.tally.calls < CALLS
+        ):
+            self._check_original(key, inputs, got)
+        self.tally.calls += 1
+        self.tally.flips += matcher.flipped
+
+    def _check_original(self, key: str, inputs: Arrays, got: Arrays) -> None:
+        try:
+            original = self.source.call(key, inputs)
+        except tf.errors.OpError:
+            return  # channels-first kernels, say, which only the reference can run on a CPU
+        for name, y in original.items():
+            if _error(got[name], np.asarray(y)) > (self.tolerance or 0):
+                raise _mismatch([], f"output {name!r} matches the frozen graph, but not the model")
+
+    def _measure(self, key: str, got: Arrays, want: Arrays) -> None:
+        for name, y in got.items():
+            wanted = np.asarray(want[name])
+            error = _error(y, wanted)
+            self.tally.error = max(self.tally.error, error)
+            if error == np.inf or (not self.lossy and error > (self.tolerance or 0)):
+                how = (
+                    f"is off by {error:.3g} of its largest value"
+                    if y.shape == wanted.shape
+                    else f"has the shape {y.shape}, not {wanted.shape}"
+                )
+                raise _mismatch(self.reference.last_layers[key, name], f"output {name!r} {how}")
+            if y.dtype.kind == "f" and y.size and y.shape[-1:] > (1,):
+                self.tally.rows += y.size // y.shape[-1]
+                chosen = np.take_along_axis(wanted, y.argmax(axis=-1)[..., None], axis=-1)[..., 0]
+                self.tally.same_top += int(np.count_nonzero(chosen == wanted.max(axis=-1)))
+
+
+def _pair(arrays: Arrays, others: dict[str, Any]) -> Arrays:
+    """The arrays under the other side's names: by name if they are the same, else by position."""
+    if len(arrays) != len(others):
+        raise VerificationError(
+            f"The file and the source have different inputs or outputs: {plain(', '.join([*arrays, '/', *others]))}."
+        )
+    return (
+        arrays
+        if arrays.keys() == others.keys()
+        else dict(zip(others, arrays.values(), strict=True))
+    )
+
+
+def _stored(x: Array, tensor: Tensor) -> Array:
+    if not tensor.quantization or x.dtype.kind != "f":
+        return x
+    info = np.iinfo(tensor.dtype)
+    stored = np.rint(x / tensor.quantization.scale[0]) + tensor.quantization.zero_point[0]
+    return np.asarray(np.clip(stored, info.min, info.max), tensor.dtype)
+
+
+def _real(y: Array, tensor: Tensor) -> Array:
+    if not tensor.quantization:
+        return np.asarray(y)
+    return np.asarray(
+        (y.astype(np.float32) - tensor.quantization.zero_point[0]) * tensor.quantization.scale[0]
+    )
+
+
+def _error(got: Array, want: Array) -> float:
+    """The largest difference over the largest value. Whole numbers and strings count as right or wrong."""
+    if got.shape != want.shape:
+        return np.inf
+    if want.dtype.kind not in "fc":
+        return float(not np.array_equal(got.astype(want.dtype), want))
+    finite = np.isfinite(want)
+    if (
+        not np.array_equal(got[~finite], want[~finite], equal_nan=True)
+        or not np.isfinite(got[finite]).all()
+    ):
+        return np.inf
+    largest = np.abs(want[finite]).max(initial=0)
+    return float(
+        np.abs(got[finite] - want[finite]).max(initial=0) / (largest if largest > 1e-30 else 1)
+    )
+
+
+def _mismatch(layers: list[str], detail: str) -> VerificationError:
+    where = f", first at layer {' or '.join(map(repr, layers[:3]))}" if layers else ""
+    return VerificationError(f"The file differs from the source{where}: {detail}.")

@@ -1,0 +1,179 @@
+"""Seeded inputs that suit what the graph does with them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lce_convert.arrays import Array
+from lce_convert.bridge.source import Arrays
+from lce_convert.data import Specs
+from lce_convert.graph import Graph, Node, Value, evaluate, ops
+from lce_convert.graph.ir import upstream
+
+SEGMENT_OPS = ("SegmentSum", "SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
+# The operands whose values an op passes on.
+_PASSES_ON = {
+    **dict.fromkeys(
+        (*ops.LAYOUTS, "Cast", "StridedSlice", "Slice", "Unpack", "SplitV", "Tile", "Pad"), slice(1)
+    ),
+    **dict.fromkeys(
+        ("GatherNd", "GatherV2", "Unique", "TFRA>DynamicPartition", "DynamicPartition"), slice(1)
+    ),
+    **dict.fromkeys(("Split", "SparseFillEmptyRows", "SparseReorder"), slice(1, 2)),
+    **dict.fromkeys(("Select", "SelectV2"), slice(1, 3)),
+    **dict.fromkeys(("ConcatV2", "Pack", "Minimum", "Maximum"), slice(None)),
+}
+
+
+@dataclass
+class _Use:
+    limit: int | None = None  # it holds ids below this
+    keys: list[Array] = field(default_factory=list)  # it is looked up among these
+    is_sparse: bool = False
+
+
+class InputMaker:
+    def __init__(self, graph: Graph) -> None:
+        self.nodes = {key: signature.inputs for key, signature in graph.signatures.items()}
+        self.uses = {node: _Use() for inputs in self.nodes.values() for node in inputs.values()}
+        self.pairs: list[list[Node]] = []  # ids and weights, which must be zero in the same places
+        for node in graph.nodes():
+            self._learn(graph, node)
+
+    def make(self, key: str, specs: Specs, rng: np.random.Generator, *, gentle: bool) -> Arrays:
+        """`gentle` inputs are small and positive, for a source that rejects the others."""
+        batch = int(rng.integers(1, 4))
+        inputs = {}
+        for name, (dtype, shape) in specs.items():
+            use = self.uses[self.nodes[key][name]]
+            values = _draw(rng, dtype, tuple(size or batch for size in shape), use, gentle)
+            inputs[name] = _thin_out(values, rng) if use.is_sparse else values
+        return self.paired(key, inputs)
+
+    def paired(self, key: str, inputs: Arrays) -> Arrays:
+        """An entry counts only if both its id and its weight are there. TensorFlow would mispair them."""
+        inputs = dict(inputs)
+        for pair in self.pairs:
+            names = [name for name, node in self.nodes[key].items() if node in pair]
+            if len(names) > 1 and len({inputs[name].shape for name in names}) == 1:
+                present = np.logical_and.reduce([inputs[name] != 0 for name in names])
+                inputs.update(
+                    {
+                        name: np.where(present, inputs[name], 0).astype(inputs[name].dtype)
+                        for name in names
+                    }
+                )
+        return inputs
+
+    def _learn(self, graph: Graph, node: Node) -> None:
+        limit = _id_limit(graph, node)
+        if limit:
+            for use in self._behind(node.inputs[0 if node.op == "OneHot" else 1]):
+                use.limit = min(use.limit or limit, limit)
+        if node.op.startswith("LookupTableFind"):
+            fills = [user for user in node.inputs[0].users if user.op == "LookupTableImportV2"]
+            for use in self._behind(node.inputs[1]):
+                use.keys += [
+                    keys for fill in fills if (keys := evaluate(graph, fill.inputs[1])).size
+                ]
+        if node.op == "Where" and node.inputs[0].op == "NotEqual":
+            for use in self._behind(node.inputs[0].node.inputs[0]):
+                use.is_sparse = True
+        if node.op == "SegmentSum":
+            self.pairs.append(
+                [n for n in upstream([node]) if n in self.uses and self.uses[n].is_sparse]
+            )
+
+    def _behind(self, value: Value) -> list[_Use]:
+        found, seen, pending = [], set(), [value]
+        while pending:
+            node = pending.pop().node
+            if node not in seen:
+                seen.add(node)
+                found += [self.uses[node]] if node in self.uses else []
+                pending += node.inputs[_PASSES_ON.get(node.op, slice(0))]
+        return found
+
+
+def _id_limit(graph: Graph, node: Node) -> int | None:
+    if node.op == "OneHot" and node.inputs[1].is_constant:
+        return int(evaluate(graph, node.inputs[1]))
+    if node.op == "GatherV2" and node.inputs[2].is_constant and node.inputs[0].dims:
+        return node.inputs[0].dims[int(evaluate(graph, node.inputs[2]))]
+    if (
+        node.op in ("GatherNd", *SEGMENT_OPS[1:])
+        and node.inputs[0].dims
+        and node.inputs[1].op != "Where"
+    ):
+        depth = (
+            (node.inputs[1].dims[-1] or 1) if node.op == "GatherNd" and node.inputs[1].dims else 1
+        )
+        return min(size or 1 for size in node.inputs[0].dims[:depth])
+    return None
+
+
+def _draw(
+    rng: np.random.Generator, dtype: str, shape: tuple[int, ...], use: _Use, gentle: bool
+) -> Array:
+    if use.keys:
+        known = np.asarray(rng.choice(use.keys[int(rng.integers(len(use.keys)))], shape))
+        unknown = np.asarray(b"no such key" if dtype == "string" else 1_000_003, known.dtype)
+        return np.where(rng.random(shape) < 0.1, unknown, known).astype(
+            object if dtype == "string" else dtype
+        )
+    if dtype == "string":
+        return np.asarray(
+            rng.choice(np.array([b"1", b"2"] if gentle else [b"a", b"b c", b"1"], object), shape),
+            object,
+        )
+    if dtype == "bool":
+        return np.asarray(rng.random(shape) < 0.5)
+    if np.dtype(dtype).kind in "iu":
+        info = np.iinfo(dtype)
+        low, high = (
+            (info.min, info.max + 1)
+            if info.bits == 8 and not use.limit
+            else (0, min(use.limit or 10, info.max))
+        )
+        return np.asarray(
+            rng.integers(*((0, min(2, high)) if gentle else (low, high)), shape), dtype
+        )
+    if use.limit:
+        return np.asarray(rng.integers(0, use.limit, shape), dtype)
+    return np.asarray(
+        rng.uniform(0.1, 1, shape) if gentle or use.is_sparse else rng.normal(size=shape), dtype
+    )
+
+
+def _thin_out(values: Array, rng: np.random.Generator) -> Array:
+    """A third of the entries, and a tenth of the rows, become empty."""
+    keep = rng.random(values.shape) < 2 / 3
+    if values.ndim > 1:
+        keep[rng.random(len(values)) < 0.1] = False
+    return np.where(keep, values, np.asarray(b"" if values.dtype == object else 0, values.dtype))
+
+
+def keep_trailing_rows(graph: Graph) -> bool:
+    """Have sparse lookups return zeros for trailing empty rows, which TensorFlow leaves out."""
+    lookups = [
+        (node, _mask_of_rows(node.inputs[-1])) for node in graph.nodes() if node.op in SEGMENT_OPS
+    ]
+    for node, mask in lookups:
+        if mask is not None:
+            readers = list(node.output.users)
+            have, want = (
+                ops.gather(graph, ops.build(graph, "Shape", v), 0) for v in (node.output, mask)
+            )
+            rows = ops.build(graph, "Range", 0, have, 1)
+            graph.replace(
+                node.output,
+                ops.build(graph, "UnsortedSegmentSum", node.output, rows, want),
+                readers,
+            )
+    return any(mask is not None for _, mask in lookups)
+
+
+def _mask_of_rows(rows: Value) -> Value | None:
+    while rows.op in ("Cast", "StridedSlice", "SparseReorder", "GatherV2"):
+        rows = rows.node.inputs[0]
+    return rows.node.inputs[0] if rows.op == "Where" and not rows.is_constant else None

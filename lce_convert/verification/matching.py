@@ -1,0 +1,105 @@
+"""Find each site's value among the tensors of the file, by content alone.
+
+Nothing that the converter noted is trusted, so this works for any converter's file.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lce_convert.arrays import Array, unpack_bits
+from lce_convert.flatbuffer import Subgraph, Tensor, lce
+from lce_convert.verification.sites import Site
+
+_JUMPS = ("FLOOR", "CEIL", "ROUND", "SIGN", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
+_KEEP_STAIRS = (
+    "ADD",
+    "SUB",
+    "MUL",
+    "CAST",
+    "SELECT",
+    "SELECT_V2",
+    "MAX_POOL_2D",
+    "CONCATENATION",
+    "RESHAPE",
+    "TRANSPOSE",
+)
+# A tensor that agrees less than this, or is smaller, may be another site's by chance.
+_SURELY_THE_SAME, _FEWEST_BITS = 0.6, 16
+
+
+def stair_tensors(subgraph: Subgraph) -> dict[Tensor, int | None]:
+    """The tensors that may hold a site's value, with the channel count of those that are packed."""
+    found: dict[Tensor, int | None] = dict(lce.packed_channels(subgraph))
+    for op in subgraph.operators:
+        keeps = op.code in _KEEP_STAIRS and all(t in found or t.is_constant for t in op.operands)
+        if (op.code in _JUMPS or keeps) and op.output.dtype in ("float32", "bool"):
+            found.setdefault(op.output, None)
+    return found
+
+
+@dataclass
+class Matcher:
+    """Decides each site of one call: as the file did, if rounding can explain the difference."""
+
+    by_size: dict[int, list[Array]] = field(default_factory=lambda: defaultdict(list))
+    flipped: int = 0
+    was_close: bool = False  # whether any operand came near an edge
+    faults: list[tuple[Site, int, int]] = field(default_factory=list)  # how many of how many differ
+
+    def add(self, contents: Array, channels: int | None) -> None:
+        values = contents if channels is None else ~unpack_bits(contents, channels)
+        self.by_size[values.size].append(values)
+
+    def decide(self, site: Site, x: Array, own: Array) -> Array:
+        if not own.size:
+            return own
+        x = np.asarray(x)
+        low, high = site.bounds(x)
+        ties = site.ties(x)
+        near = np.count_nonzero((low != high) & ~ties)
+        self.was_close |= bool(near or ties.any())
+        # Many ties and few near misses mean exact arithmetic. Then the ties must agree too.
+        is_exact = np.count_nonzero(ties) >= max(2, 10 * near)
+        spare_ties = int(1e-4 * np.count_nonzero(ties) + 0.05 * near)
+        fewest: tuple[int, int] | None = None
+        for proposal in self._proposals(site, x, own):
+            differs = proposal != own
+            wrong = np.count_nonzero(differs & ((proposal < low) | (proposal > high)))
+            broken_ties = np.count_nonzero(differs & ties) if is_exact else 0
+            wrong += broken_ties if broken_ties > spare_ties else 0
+            if not wrong:
+                self.flipped += int(np.count_nonzero(differs))
+                return proposal
+            fewest = min(fewest or (wrong, own.size), (wrong, own.size))
+        if (
+            site.step
+            and fewest
+            and own.size >= _FEWEST_BITS
+            and fewest[0] <= (1 - _SURELY_THE_SAME) * own.size
+        ):
+            self.faults.append((site, *fewest))
+        return own
+
+    def _proposals(self, site: Site, x: Array, own: Array) -> Iterator[Array]:
+        for values in self.by_size[own.size]:
+            for arranged in _arrangements(values, own.shape):
+                if site.step is None:
+                    yield arranged.astype(own.dtype)
+                if site.step or site.value.op == "Sign":
+                    below, above = (site.step.below, site.step.above) if site.step else (-1, 1)
+                    if arranged.dtype != bool and not np.isin(arranged.flat[:64], (-1, 0, 1)).all():
+                        continue
+                    for flip in site.flips:
+                        proposal = np.where(
+                            (arranged > 0) != flip, np.float32(above), np.float32(below)
+                        )
+                        yield proposal if site.step else np.where(x == 0, own, proposal)
+
+
+def _arrangements(values: Array, shape: tuple[int, ...]) -> Iterator[Array]:
+    yield values.reshape(shape)
+    if len(shape) > 2 and values.shape[-1:] == shape[1:2]:  # the source has its channels first
+        yield np.moveaxis(values.reshape(shape[0], *shape[2:], shape[1]), -1, 1)

@@ -1,0 +1,14 @@
+"""The passes that come with lce-convert. They use only what is open to any other pass."""
+
+from lce_convert.graph import Pass
+from lce_convert.passes.cast_tables import CastTables
+from lce_convert.passes.cluster import Cluster
+from lce_convert.passes.fold_sparse import FoldSparse
+from lce_convert.passes.fuse_bsign import FuseBsign
+from lce_convert.passes.palettize import Palettize
+from lce_convert.passes.quantize import Quantize
+
+__all__ = ["CastTables", "Cluster", "FoldSparse", "FuseBsign", "Palettize", "Quantize"]
+
+DEFAULT: tuple[type[Pass], ...] = (FuseBsign, FoldSparse)
+BUILT_IN: tuple[type[Pass], ...] = (*DEFAULT, CastTables, Cluster, Palettize, Quantize)

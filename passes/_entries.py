@@ -1,0 +1,276 @@
+"""The dense form of the lists that sparse ops work on.
+
+`tf.sparse.from_dense(x)` lists the places where a mask is true, and x's values there. Whatever is
+then done to such a list can be done to the whole grid instead, carrying the mask along.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lce_convert.graph import Graph, Node, Skip, Value, broadcast_constant, evaluate, ops
+
+Shape = tuple[int | None, ...]
+_ELEMENTWISE = (
+    *(
+        "Add",
+        "AddV2",
+        "Sub",
+        "Mul",
+        "RealDiv",
+        "DivNoNan",
+        "Pow",
+        "Minimum",
+        "Maximum",
+        "Select",
+        "SelectV2",
+    ),
+    *("Sqrt", "Rsqrt", "Square", "Neg", "Abs", "Relu", "Tanh", "Sigmoid", "Exp", "Reciprocal"),
+    *("LogicalAnd", "LogicalOr", "LogicalNot", *ops.COMPARISONS),
+)
+_UNKNOWN_SIZE = 10_007  # stands in for a dynamic batch while a shape is worked out
+
+
+@dataclass(frozen=True)
+class Entries:
+    """The list `dense[mask]`."""
+
+    dense: Value
+    mask: Value
+    is_zero_elsewhere: bool = False
+    unique: Node | None = (
+        None  # the Unique op that has shortened the list, until it is gathered back
+    )
+
+    @property
+    def element(self) -> Shape:
+        return self.dense.dims[len(self.mask.dims) :]
+
+
+class Densifier:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._known: dict[Value, Entries] = {}
+
+    def places(self, indices: Value) -> Value:
+        """The mask whose true places these indices list."""
+        node = indices.node
+        if node.op == "Where" and node.inputs[0].dtype == "bool" and node.inputs[0].dims:
+            if None not in node.inputs[0].dims[1:]:
+                return node.inputs[0]
+        if node.op == "SparseReorder":
+            return self.places(node.inputs[0])
+        if (
+            node.op == "SparseReshape"
+            and self.sizes(node.inputs[1]) == self.places(node.inputs[0]).dims
+        ):
+            return ops.reshape(self.graph, self.places(node.inputs[0]), self.sizes(node.inputs[2]))
+        if node.op == "SparseFillEmptyRows":
+            return self._filled(node).mask
+        if keep := self._filter(indices):
+            mask = self.places(node.inputs[0])
+            return self._both(mask, self._kept(keep))
+        raise Skip(f"its indices come from {node.op}, not from tf.sparse.from_dense")
+
+    def entries(self, value: Value) -> Entries:
+        if value not in self._known:
+            self._known[value] = self._densify(value)
+        return self._known[value]
+
+    def at(self, mask: Value, found: Entries) -> Entries:
+        """The entries on the grid of these places, where both masks hold."""
+        if found.unique:
+            raise Skip("it works on the unique ids only")
+        both = self._both(mask, found.mask)
+        dense = ops.reshape(self.graph, found.dense, (*mask.dims, *found.element))
+        return Entries(dense, both, found.is_zero_elsewhere and both is found.mask)
+
+    def filled_with(self, found: Entries, filler: Any = 0) -> Value:
+        """The whole grid. Selecting, unlike multiplying, also hides a NaN under the mask."""
+        if found.is_zero_elsewhere and not isinstance(filler, Value) and filler == 0:
+            return found.dense
+        mask = ops.reshape(self.graph, found.mask, (*found.mask.dims, *(1,) * len(found.element)))
+        value = (
+            filler if isinstance(filler, Value) else self.graph.constant(filler, found.dense.dtype)
+        )
+        return ops.build(self.graph, "SelectV2", mask, found.dense, value)
+
+    def looked_up(self, table: Value, ids: Value) -> Entries:
+        """`table[ids]`, where the ids are a list, or positions in the table's own list."""
+        if ids.op == "Unique" and ids.index == 1 and self._is_list(table):
+            rows = self.entries(table)
+            if rows.unique is ids.node:
+                return replace(rows, unique=None)
+        if self._is_list(table):
+            raise Skip("it picks from a sparse list by position")
+        found = self.entries(ids)
+        return Entries(
+            ops.gather(self.graph, table, self.filled_with(found)), found.mask, unique=found.unique
+        )
+
+    def empty_rows(self, fill: Node) -> Value:
+        mask = self.at(self.places(fill.inputs[0]), self.entries(fill.inputs[1])).mask
+        if len(mask.dims) != 2 or self.sizes(fill.inputs[2]) != mask.dims:
+            raise Skip("its sparse tensor is not the matrix that it was made from")
+        return ops.build(
+            self.graph, "LogicalNot", ops.build(self.graph, "Any", mask, 1, keep_dims=True)
+        )
+
+    def sizes(self, shape: Value) -> Shape:
+        """The contents of a shape tensor."""
+        given: dict[Value, Any] = {}
+        pending = [shape]
+        while pending:
+            value = pending.pop()
+            if value.op == "Shape" and not self._is_list(value.node.inputs[0]):
+                given[value] = np.array(
+                    [n or _UNKNOWN_SIZE for n in value.node.inputs[0].dims], value.dtype
+                )
+            elif value.op == "SparseReshape" and value.index == 1:
+                given[value] = np.array(
+                    [n or _UNKNOWN_SIZE for n in self.sizes(value.node.inputs[2])]
+                )
+            elif value.node.inputs:
+                pending += value.node.inputs
+            elif not value.is_constant:
+                raise Skip("its shape depends on the input")
+        sizes = evaluate(self.graph, shape, given).tolist()
+        return tuple(
+            None if size % _UNKNOWN_SIZE == 0 and self._is_dynamic(given) else size
+            for size in sizes
+        )
+
+    def _is_dynamic(self, given: dict[Value, Any]) -> bool:
+        return any((sizes % _UNKNOWN_SIZE == 0).any() for sizes in given.values())
+
+    def _densify(self, value: Value) -> Entries:
+        node, graph = value.node, self.graph
+        if node.op == "GatherNd":
+            dense, mask = node.inputs[0], self.places(node.inputs[1])
+            if dense.dims[: len(mask.dims)] == mask.dims:
+                return Entries(dense, mask, self._marks_nonzeros(mask, dense))
+        elif node.op == "SparseReorder":
+            return self.entries(node.inputs[1])
+        elif node.op == "SparseFillEmptyRows" and value.index == 1:
+            return self._filled(node)
+        elif node.op == "Unique" and value.index == 0:
+            return replace(self.entries(node.inputs[0]), unique=node)
+        elif keep := self._filter(value):
+            return self.at(self._kept(keep), self.entries(node.inputs[0]))
+        elif self._is_row_gather(value):
+            return self.looked_up(*node.inputs[:2])
+        elif node.op == "Cast":
+            found = self.entries(node.inputs[0])
+            return replace(found, dense=ops.cast(graph, found.dense, value.dtype))
+        elif node.op in ops.RESHAPES and value.dims and None not in value.dims[1:]:
+            found = self.entries(node.inputs[0])
+            if math.prod(filter(None, found.element)) == math.prod(filter(None, value.dims[1:])):
+                return replace(
+                    found, dense=ops.reshape(graph, found.dense, found.mask.dims + value.dims[1:])
+                )
+        elif node.op == "Sum" and node.inputs[1].is_constant:
+            found = self.entries(node.inputs[0])
+            axes = evaluate(graph, node.inputs[1]) % (1 + len(found.element))
+            if axes.all():
+                shifted = np.asarray(axes + len(found.mask.dims) - 1, np.int32)
+                total = ops.build(
+                    graph, "Sum", found.dense, shifted, keep_dims=node.attrs.get("keep_dims", False)
+                )
+                return replace(found, dense=total)
+        elif node.op in _ELEMENTWISE:
+            return self._elementwise(value)
+        raise Skip(f"there is no dense form for its {node.op}")
+
+    def _elementwise(self, value: Value) -> Entries:
+        constants = [broadcast_constant(self.graph, operand) for operand in value.node.inputs]
+        lists = [
+            v
+            for v, c in zip(value.node.inputs, constants, strict=True)
+            if c is None and self._is_list(v)
+        ]
+        found = [self.entries(operand) for operand in lists]
+        others = [
+            v
+            for v, c in zip(value.node.inputs, constants, strict=True)
+            if c is None and v not in lists
+        ]
+        ranks = [len(v.dims) + 1 if v.shape is not None else math.inf for v in others]
+        ranks += [c.ndim + 1 for c in constants if c is not None]
+        if (
+            not found
+            or max(ranks, default=0) > len(value.dims)
+            or len({(len(f.element), f.unique) for f in found}) > 1
+        ):
+            raise Skip(f"its {value.op} pairs a sparse list with something else")
+        mask = found[0].mask
+        for other in found[1:]:
+            mask = self._both(mask, other.mask)
+        operands = [
+            ops.reshape(self.graph, self.entries(v).dense, mask.dims + self.entries(v).element)
+            if v in lists
+            else (v if c is None else self.graph.constant(c, v.dtype))
+            for v, c in zip(value.node.inputs, constants, strict=True)
+        ]
+        dense = ops.build(self.graph, "SelectV2" if value.op == "Select" else value.op, *operands)
+        return Entries(dense, mask, unique=found[0].unique)
+
+    def _filled(self, fill: Node) -> Entries:
+        """An empty row gets the default in its first column."""
+        if fill.outputs[1] not in self._known:
+            found = self.at(self.places(fill.inputs[0]), self.entries(fill.inputs[1]))
+            first = np.arange(found.mask.dims[-1] or 0) == 0
+            added = ops.build(self.graph, "LogicalAnd", self.empty_rows(fill), first)
+            mask = ops.build(self.graph, "LogicalOr", found.mask, added)
+            self._known[fill.outputs[1]] = Entries(self.filled_with(found, fill.inputs[3]), mask)
+        return self._known[fill.outputs[1]]
+
+    def _filter(self, value: Value) -> Value | None:
+        """The list of booleans by which `tf.sparse.retain` has shortened this one."""
+        if (
+            not self._is_row_gather(value)
+            or (positions := value.node.inputs[1]).op not in ops.RESHAPES
+        ):
+            return None
+        where = positions.node.inputs[0]
+        return (
+            where.node.inputs[0]
+            if where.op == "Where" and len(where.node.inputs[0].dims) == 1
+            else None
+        )
+
+    def _kept(self, keep: Value) -> Value:
+        found = self.entries(keep)
+        return self._both(found.mask, self.at(found.mask, found).dense)
+
+    def _both(self, mask: Value, other: Value) -> Value:
+        if mask is other:
+            return mask
+        if math.prod(filter(None, mask.dims)) != math.prod(filter(None, other.dims)):
+            raise Skip("its sparse tensors have different shapes")
+        return ops.build(self.graph, "LogicalAnd", mask, ops.reshape(self.graph, other, mask.dims))
+
+    def _is_row_gather(self, value: Value) -> bool:
+        if value.op != "GatherV2" or value.node.attrs.get("batch_dims"):
+            return False
+        axis = value.node.inputs[2]
+        return axis.is_constant and evaluate(self.graph, axis) == 0
+
+    def _is_list(self, value: Value) -> bool:
+        """Whether its length depends on how many entries there are."""
+        pending, seen = [value], set()
+        while pending:
+            value = pending.pop()
+            if value.op == "Where":
+                return True
+            if value not in seen and (value.shape is None or value.dims[:1] == (None,)):
+                seen.add(value)
+                pending += value.node.inputs
+        return False
+
+    def _marks_nonzeros(self, mask: Value, dense: Value) -> bool:
+        if mask.op != "NotEqual" or mask.node.inputs[0] is not dense:
+            return False
+        zero = broadcast_constant(self.graph, mask.node.inputs[1])
+        return zero is not None and dense.dtype != "string" and not zero.any()

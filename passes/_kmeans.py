@@ -1,0 +1,64 @@
+"""k-means in one dimension. On sorted values, a round costs only a binary search a centroid."""
+
+from typing import Literal
+
+import numpy as np
+
+from lce_convert.graph import Array
+
+Init = Literal["linear", "random", "density", "kmeans++"]
+_ROUNDS = 300
+_SAMPLE = 4096
+
+
+def cluster(values: Array, count: int, init: Init, rng: np.random.Generator) -> Array:
+    """Each value, replaced by the nearest of at most `count` centroids."""
+    ordered = np.sort(values).astype(np.float64)
+    if np.count_nonzero(np.diff(ordered)) < count:
+        return values
+    sums = np.concatenate([[0], np.cumsum(ordered)])
+    centroids = np.unique(_initial(ordered, count, init, rng))
+    for _ in range(_ROUNDS):
+        ends = np.unique([0, *np.searchsorted(ordered, _midpoints(centroids)), len(ordered)])
+        if len(ends) <= count:
+            ends = _split_widest(ordered, ends)
+        moved = np.diff(sums[ends]) / np.diff(ends)
+        if len(moved) == len(centroids) and np.abs(moved - centroids).max() <= 1e-6 * np.ptp(moved):
+            break
+        centroids = moved
+    return np.asarray(
+        centroids.astype(values.dtype)[
+            np.searchsorted(_midpoints(centroids).astype(values.dtype), values)
+        ]
+    )
+
+
+def _midpoints(centroids: Array) -> Array:
+    return np.asarray((centroids[1:] + centroids[:-1]) / 2)
+
+
+def _split_widest(ordered: Array, ends: Array) -> Array:
+    """A cluster that has run empty is put to use where it helps most."""
+    low, high = ordered[ends[:-1]], ordered[ends[1:] - 1]
+    worst = np.argmax((high - low) ** 2 * np.diff(ends))
+    return np.unique([*ends, np.searchsorted(ordered, (low[worst] + high[worst]) / 2, "right")])
+
+
+def _initial(ordered: Array, count: int, init: Init, rng: np.random.Generator) -> Array:
+    if init == "linear":
+        return np.linspace(ordered[0], ordered[-1], count)
+    if init == "random":
+        return np.asarray(rng.uniform(ordered[0], ordered[-1], count))
+    if init == "density":
+        return np.asarray(ordered[((np.arange(count) + 0.5) / count * len(ordered)).astype(int)])
+    sample = ordered[np.linspace(0, len(ordered) - 1, min(_SAMPLE, len(ordered))).astype(int)]
+    centroids = [rng.choice(sample)]
+    distance = (sample - centroids[0]) ** 2
+    while len(centroids) < count and distance.any():
+        centroids.append(
+            sample[
+                np.searchsorted(np.cumsum(distance), rng.random() * distance.sum()) % len(sample)
+            ]
+        )
+        distance = np.minimum(distance, (sample - centroids[-1]) ** 2)
+    return np.array(centroids)

@@ -1,0 +1,233 @@
+"""Compute with dense, builtin ops what was written with sparse tensors.
+
+Before: SparseSegmentMean(table, GatherNd(ids, Where(ids != 0)), rows)
+After:  Sum(Select(ids != 0, Gather(table, ids), 0), axis=1) / count
+
+A constant sparse matrix stays a list of its entries, where that is smaller.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from lce_convert.graph import (
+    Array,
+    Capture,
+    Constant,
+    Graph,
+    Pass,
+    Scalar,
+    Skip,
+    Value,
+    broadcast_constant,
+    evaluate,
+    op,
+    ops,
+    rule,
+)
+from lce_convert.passes._entries import Densifier, Entries
+
+_INDICES, _VALUES, _SHAPE = Capture("indices"), Capture("values"), Capture("shape")
+_LOOKUPS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
+_BYTES_AN_ENTRY = 12  # a row, a column and a value
+
+
+@dataclass(frozen=True)
+class FoldSparse(Pass):
+    """Replace sparse tensors that were made from dense ones by dense, builtin ops."""
+
+    name = "fold_sparse"
+
+    @rule(op("NotEqual", "Equal")(Capture("x"), Capture("zeros")))
+    def drop_zeros(self, graph: Graph, root: Value, x: Value, zeros: Value) -> Value | None:
+        """`from_dense` compares with a tensor of zeros as large as its input."""
+        if x.is_constant or not zeros.dims or x.shape != root.shape:
+            return None
+        scalar = broadcast_constant(graph, zeros)
+        return (
+            None
+            if scalar is None or scalar.ndim
+            else ops.like(graph, root, x, graph.constant(scalar))
+        )
+
+    @rule(op.SparseToDense(_INDICES, _SHAPE, _VALUES, Capture("default")))
+    def fold_round_trip(
+        self, graph: Graph, root: Value, indices: Value, shape: Value, values: Value, default: Value
+    ) -> Value | None:
+        if root.is_constant or indices.is_constant:
+            return None
+        dense = Densifier(graph)
+        is_zero = default.is_constant and default.dtype != "string" and not evaluate(graph, default)
+        return dense.filled_with(
+            _sparse_tensor(dense, indices, values, shape), 0 if is_zero else default
+        )
+
+    @rule(op.SparseReduceSum(_INDICES, _VALUES, _SHAPE, Constant("axes")))
+    def fold_sum(
+        self, graph: Graph, root: Value, indices: Value, values: Value, shape: Value, axes: Array
+    ) -> Value | None:
+        if root.is_constant:
+            return None
+        dense = Densifier(graph)
+        matrix = dense.filled_with(_sparse_tensor(dense, indices, values, shape))
+        return ops.build(
+            graph, "Sum", matrix, axes, keep_dims=root.node.attrs.get("keep_dims", False)
+        )
+
+    @rule(op.SparseTensorDenseMatMul(_INDICES, _VALUES, _SHAPE, Capture("b")))
+    def fold_product(
+        self, graph: Graph, root: Value, indices: Value, values: Value, shape: Value, b: Value
+    ) -> Value | None:
+        if root.is_constant:
+            return None
+        flip_a, flip_b = (root.node.attrs.get(f"adjoint_{side}", False) for side in "ab")
+        if indices.is_constant and shape.is_constant:
+            return _constant_product(
+                graph, evaluate(graph, indices), values, evaluate(graph, shape), b, flip_a, flip_b
+            )
+        dense = Densifier(graph)
+        a = dense.filled_with(_sparse_tensor(dense, indices, values, shape))
+        return ops.build(graph, "MatMul", a, b, transpose_a=flip_a, transpose_b=flip_b)
+
+    @rule(
+        op.MatMul(
+            op.SparseToDense(Constant("indices"), Constant("shape"), _VALUES, Scalar("default")),
+            Capture("b"),
+        )
+    )
+    def keep_sparse(
+        self,
+        graph: Graph,
+        root: Value,
+        indices: Array,
+        shape: Array,
+        values: Value,
+        default: float,
+        b: Value,
+    ) -> Value | None:
+        if (
+            default
+            or b.is_constant
+            or values.dims != (len(indices),)
+            or not _is_worth_listing(indices, shape)
+        ):
+            return None
+        flips = (root.node.attrs.get(f"transpose_{side}", False) for side in "ab")
+        return _constant_product(graph, indices, values, shape, b, *flips)
+
+    @rule(op.SegmentSum(Capture("data"), Capture("rows")))
+    def fold_weighted_lookup(self, graph: Graph, data: Value, rows: Value) -> Value | None:
+        if _indices_behind(graph, rows) is None or rows.is_constant:
+            return None
+        dense = Densifier(graph)
+        return _row_sums(dense, _by_row(dense, rows, dense.entries(data)))
+
+    @rule(op(*_LOOKUPS)(Capture("table"), Capture("ids"), Capture("rows")))
+    def fold_lookup(
+        self, graph: Graph, root: Value, table: Value, ids: Value, rows: Value
+    ) -> Value | None:
+        if root.is_constant:
+            return None
+        if rows.is_constant:
+            counts = np.bincount(evaluate(graph, rows))
+            total = _add_up(
+                graph, ops.gather(graph, table, ids), evaluate(graph, rows), len(counts)
+            )
+            count = graph.constant(counts, table.dtype)
+        else:
+            dense = Densifier(graph)
+            found = _by_row(dense, rows, dense.looked_up(table, ids))
+            total = _row_sums(dense, found)
+            count = ops.build(graph, "Sum", ops.cast(graph, found.mask, table.dtype), 1)
+        if root.op == "SparseSegmentSum":
+            return total
+        count = ops.build(graph, "Maximum", count, graph.constant(1, table.dtype))
+        divisor = count if root.op == "SparseSegmentMean" else ops.build(graph, "Sqrt", count)
+        return ops.build(
+            graph,
+            "RealDiv",
+            total,
+            ops.reshape(graph, divisor, (*count.dims, *(1,) * (len(total.dims) - 1))),
+        )
+
+    @rule(op.Select(op.Tile(op.Reshape(Capture("empty"))), Scalar("filler"), Capture("y")))
+    def fold_empty_rows(self, graph: Graph, empty: Value, filler: float, y: Value) -> Value | None:
+        """How `safe_embedding_lookup_sparse` zeroes the rows that had no ids."""
+        if empty.op != "SparseFillEmptyRows" or empty.index != 2 or len(y.dims) != 2:
+            return None
+        if empty.is_constant:
+            is_empty = graph.constant(evaluate(graph, empty)[:, None])
+        elif y.op in ("SegmentSum", *_LOOKUPS):
+            return None  # the lookup itself was declined
+        else:
+            is_empty = Densifier(graph).empty_rows(empty.node)
+        return ops.build(graph, "SelectV2", is_empty, graph.constant(filler, y.dtype), y)
+
+
+def _sparse_tensor(dense: Densifier, indices: Value, values: Value, shape: Value) -> Entries:
+    mask = dense.places(indices)
+    if dense.sizes(shape) != mask.dims:
+        raise Skip("its shape is not that of the dense tensor it was made from")
+    return dense.at(mask, dense.entries(values))
+
+
+def _indices_behind(graph: Graph, rows: Value) -> Value | None:
+    """The indices of which this is `indices[:, 0]`."""
+    while rows.op == "Cast":
+        rows = rows.node.inputs[0]
+    if rows.op != "StridedSlice" or not all(v.is_constant for v in rows.node.inputs[1:]):
+        return None
+    indices = rows.node.inputs[0]
+    if len(indices.dims) != 2 or not indices.dims[1]:
+        return None
+    trial = np.arange(64 * indices.dims[1], dtype=indices.dtype).reshape(64, -1)
+    is_open = rows.node.attrs.get("end_mask", 0) & 1 or rows.node.attrs.get("ellipsis_mask", 0) & 1
+    return (
+        indices
+        if is_open and np.array_equal(evaluate(graph, rows, {indices: trial}), trial[:, 0])
+        else None
+    )
+
+
+def _by_row(dense: Densifier, rows: Value, found: Entries) -> Entries:
+    indices = _indices_behind(dense.graph, rows)
+    if indices is None:
+        raise Skip("its segments are not the rows of a sparse tensor")
+    mask = dense.places(indices)
+    matrix = ops.reshape(dense.graph, mask, (mask.dims[0], math.prod(filter(None, mask.dims[1:]))))
+    return dense.at(matrix, found)
+
+
+def _row_sums(dense: Densifier, found: Entries) -> Value:
+    return ops.build(dense.graph, "Sum", dense.filled_with(found), 1)
+
+
+def _is_worth_listing(indices: Array, shape: Array) -> bool:
+    return bool(_BYTES_AN_ENTRY * len(indices) < 4 * math.prod(shape.tolist()))
+
+
+def _constant_product(
+    graph: Graph,
+    indices: Array,
+    values: Value,
+    shape: Array,
+    b: Value,
+    flip_a: bool = False,
+    flip_b: bool = False,
+) -> Value:
+    rows, columns = indices.T[::-1] if flip_a else indices.T
+    size = (shape[::-1] if flip_a else shape).tolist()
+    if values.is_constant and not (len(indices) and _is_worth_listing(indices, shape)):
+        matrix = np.zeros(size, values.dtype)
+        np.add.at(matrix, (rows, columns), evaluate(graph, values))
+        return ops.build(graph, "MatMul", matrix, b, transpose_b=flip_b)
+    picked = ops.gather(
+        graph, ops.transpose(graph, b, [1, 0]) if flip_b else b, columns.astype(np.int32)
+    )
+    terms = ops.build(graph, "Mul", picked, ops.reshape(graph, values, (len(indices), 1)))
+    return _add_up(graph, terms, rows, size[0])
+
+
+def _add_up(graph: Graph, terms: Value, rows: Array, count: int) -> Value:
+    return ops.build(graph, "UnsortedSegmentSum", terms, rows.astype(np.int32), int(count))
