@@ -36,7 +36,8 @@ def unpack_bits(packed: Array, channels: int) -> Array:
 
 
 def as_signs(negative: Array) -> Array:
-    signs = np.asarray(negative, np.float32) * np.float32(-2)
+    signs = np.array(negative, np.float32)
+    signs *= -2
     signs += 1
     return signs
 

@@ -21,11 +21,12 @@ from lce_convert.errors import (
     UsageError,
     VerificationError,
 )
+from lce_convert.flatbuffer import repeatability
 from lce_convert.flatbuffer.expansion import expand_binary_ops
 from lce_convert.graph import Log
 from lce_convert.int8 import Int8, quantize_activations
 from lce_convert.loading import LoadOptions, load
-from lce_convert.loading.options import DYNAMIC
+from lce_convert.log import STAYS_FLOAT
 from lce_convert.lowering import lower
 from lce_convert.pass_list import PassSpec, Step, name_of
 from lce_convert.passes import Quantize
@@ -176,7 +177,7 @@ class Converter(tf.lite.TFLiteConverter):
         model = mlir.convert(
             graph,
             stock.mlir_flags(
-                fake_quantized=int8.is_fake_quantized, dynamic_batch=self.batch_size == DYNAMIC
+                fake_quantized=int8.is_fake_quantized
             ),
         )
         finishing.check_custom_ops(
@@ -185,14 +186,15 @@ class Converter(tf.lite.TFLiteConverter):
         if int8.is_wanted:
             self.on_step("calibrating")
             model = quantize_activations(model, int8, int8_log)
-        if not target.binary_ops:
+        if not target.binary_ops or _cannot_stay_packed(model, lowering):
             expand_binary_ops(model)
         for step, log in zip(steps, logs, strict=True):
             pass_runner.finish(step, model, log)
             log.was_requested &= not (isinstance(step, Quantize) and int8_log.changes)
 
         finishing.check_versions(model, target)
-        finishing.pin_binary_inputs(model)
+        repeatability.reset_lstm_states(model)
+        repeatability.pin_binary_inputs(model)
         finishing.name_tensors(model)
         dumps.model("finished", model)
         lossy_steps = any(
@@ -222,16 +224,21 @@ class Converter(tf.lite.TFLiteConverter):
     def _blame(self, source: Source, steps: list[Step], data: Any, tolerance: float | None) -> str:
         """Convert again with ever more of the passes, to find the first that changes the outputs."""
         self.on_step("finding the pass to blame")
+        first_wrong, was_right = len(steps), False
         for count in range(len(steps)):
             try:
                 result = self._build(source, steps[:count], Dumps(None))
-                compare(
-                    source, result.content, samples=data, tolerance=tolerance, lossy=result.is_lossy
-                )
-            except Error as error:  # without the later passes it may also fail to convert or to run
-                if isinstance(error, VerificationError) and error.__cause__ is None:
-                    return _culprit(steps[:count])
-        return _culprit(steps)
+                compare(source, result.content, samples=data, tolerance=tolerance, lossy=result.is_lossy)
+                first_wrong, was_right = len(steps), True
+            except UnverifiableError:
+                continue
+            except VerificationError:
+                first_wrong = min(first_wrong, count)
+                if was_right:
+                    break
+            except Error:
+                continue  # it does not convert without the later passes
+        return _culprit(steps[:first_wrong])
 
     def _refuse_float_binary_layers(self) -> None:
         for layer in self.report.layers:
@@ -248,6 +255,15 @@ class Converter(tf.lite.TFLiteConverter):
         if self._last is None:
             raise UsageError("Nothing has been converted yet. Call convert() first.")
         return self._last
+
+
+def _cannot_stay_packed(model: flatbuffer.Model, log: Log) -> bool:
+    unsafe = repeatability.unpinnable(model)
+    for conv in unsafe:
+        reason = "a dynamic batch beside a loop or a computed shape breaks LCE's indirect kernel; fix the batch size"
+        log.declined(conv.layer, STAYS_FLOAT + reason)
+        log.changes.clear()
+    return bool(unsafe)
 
 
 def _culprit(steps: Sequence[Step]) -> str:

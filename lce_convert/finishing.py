@@ -1,7 +1,7 @@
 """The last steps on the flatbuffer: the check against the target, and names."""
 
 from lce_convert.errors import ConversionError
-from lce_convert.flatbuffer import Model, Operator, lce, support
+from lce_convert.flatbuffer import Model, Operator, support
 from lce_convert.targets import Target
 from lce_convert.text import plain
 
@@ -24,14 +24,6 @@ def check_versions(model: Model, target: Target) -> None:
             f"LCE's runtime is too old for version {too_new[0].version} of {_listing(too_new[:1])}. "
             "Use --target builtin."
         )
-
-
-def pin_binary_inputs(model: Model) -> None:
-    """LCE's indirect kernel needs its input at one address. A variable tensor never moves."""
-    for subgraph in filter(support.may_replan, model.subgraphs):
-        for operator in subgraph.operators:
-            if operator.code == lce.CONV:
-                operator.input(0).is_variable = True
 
 
 def name_tensors(model: Model) -> None:

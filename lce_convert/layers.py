@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from os.path import commonprefix
 
-_WRAPPER = re.compile(r"(Stateful)?PartitionedCall(_\d+)?|Func")
+_WRAPPER = re.compile(r"(Stateful)?PartitionedCall(_\d+)?")
 _REPEAT = re.compile(r"_\d+$")
 
 
@@ -13,6 +13,7 @@ def layers_of(nodes: Collection[str], known: Collection[str]) -> dict[str, str]:
     scopes = {
         name: [part for part in name.split("/")[:-1] if not _WRAPPER.fullmatch(part)]
         for name in nodes
+        if not name.startswith("Func/")  # the glue of an inlined call
     }
     deep = [path for path in scopes.values() if len(path) > 1]
     model = commonprefix([path[:-1] for path in deep]) if deep else []

@@ -26,8 +26,8 @@ class StockSettings:
     output_type: str
     flags: dict[str, Any]
 
-    def mlir_flags(self, *, fake_quantized: bool, dynamic_batch: bool) -> dict[str, Any]:
-        flags = {**self.flags, "default_to_single_batch_in_tensor_list_ops": not dynamic_batch}
+    def mlir_flags(self, *, fake_quantized: bool) -> dict[str, Any]:
+        flags = self.flags
         if fake_quantized:
             return {**flags, "inference_type": tf.int8, "inference_input_type": tf.float32}
         if self.float16:

@@ -51,7 +51,7 @@ def module(path, key_dtype=tf.int64, **options):
         if path.name == "exists":
             found, exists = root.table.lookup(ids, return_exists=True)
             return found + tf.cast(tf.reshape(exists, (-1, 3, 1)), tf.float32)
-        return root.table.lookup(ids)
+        return tf.reshape(root.table.lookup(tf.reshape(ids, [-1])), (-1, 3, DIM))
 
     options = tf.saved_model.SaveOptions(namespace_whitelist=["TFRA"])
     tf.saved_model.save(root, path, serve, options)

@@ -12,7 +12,7 @@ from lce_convert.bridge.kernels import group_inputs
 from lce_convert.graph.ir import Node
 
 AttrValue = tf.compat.v1.AttrValue
-_DROPPED = ("_output_shapes", "_class", "_user_specified_name", "_has_manual_control_dependencies")
+_DROPPED = ("_output_shapes", "_lce_convert_shapes", "_class", "_user_specified_name", "_has_manual_control_dependencies")
 _FIELDS = {bool: "b", int: "i", float: "f", str: "s"}
 
 
@@ -37,7 +37,7 @@ def _implied(node: Node, kinds: Mapping[str, str]) -> dict[str, Any]:
     if not kinds:
         return {}
     if not node.inputs:
-        return {"dtype": node.output.dtype} if "dtype" in kinds else {}
+        return {"dtype": node.output.dtype} if "dtype" in kinds.keys() - node.attrs.keys() else {}
     implied: dict[str, Any] = {}
     for argument, operand in group_inputs(node.op, node.inputs):
         if argument.number_attr:

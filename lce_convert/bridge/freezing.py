@@ -10,13 +10,25 @@ from lce_convert.bridge.graphdef import infer_shapes, to_graph
 from lce_convert.bridge.grappler import inline_calls
 from lce_convert.layers import layers_of
 from lce_convert.bridge.precision import widen_mixed_precision
+from lce_convert.bridge.protos import all_nodes
+from lce_convert.bridge.recurrent import fix_recurrent_batches
 from lce_convert.bridge.source import Source
 from lce_convert.bridge.tidying import HANDLES, PASS_THROUGH, tidy
 from lce_convert.bridge.variables import READS, read_from, remove_idle_writes, retire
 from lce_convert.errors import ModelError
 from lce_convert.graph import Graph, Node, Value
 
-_CHANGES_STATE = ("Assign", "ResourceScatter", "ResourceStrided", "LookupTableInsert")
+_CHANGES_STATE = (
+    "Assign",
+    "ResourceScatter",
+    "ResourceStrided",
+    "LookupTableInsert",
+    "Random",
+    "StatelessRandom",
+    "Truncated",
+    "StatelessTruncated",
+)
+_UNSAVED = "unsaved"
 _TF1_VARIABLES = ("Variable", "VariableV2")
 _TF1_WRITES = ("Assign", "AssignAdd", "AssignSub", "ScatterUpdate", "ScatterAdd")
 
@@ -39,7 +51,13 @@ def freeze(source: Source) -> Graph:
                 "Export it again with that tensor among the inputs."
             )
     remove_idle_writes(tidy(graph))
+    for fill in graph.initializers:
+        if fill.name == _UNSAVED:
+            raise ModelError(
+                f"The variable {fill.inputs[0].node.name!r} has no saved value. Copy the whole folder again, with variables/."
+            )
     widen_mixed_precision(graph)
+    fix_recurrent_batches(graph)
     infer_shapes(graph)
     return graph
 
@@ -47,12 +65,11 @@ def freeze(source: Source) -> Graph:
 def is_repeatable(source: Source) -> bool:
     """Whether `source.call` leaves the model as it was, and computes in the precision that we do."""
     graph_def = inline_calls(source.serialized).graph_def
-    nodes = [*graph_def.node, *(node for f in graph_def.library.function for node in f.node_def)]
     narrow = {tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum}
     return not any(
         node.op.startswith(_CHANGES_STATE)
         or (node.op == "Cast" and node.attr["DstT"].type in narrow)
-        for node in nodes
+        for node in all_nodes(graph_def)
     )
 
 
@@ -60,7 +77,9 @@ def _freeze_resource(graph: Graph, node: Node, source: Source) -> None:
     uses = _uses(node.output)
     graph.layer = next((use.layer for use in uses), node.layer)
     contents = source.state.variable(node.name)
-    if contents is None:
+    if contents is None and node.op == "VarHandleOp":
+        _fill_unsaved_variable(graph, node)
+    elif contents is None:
         _fill_table(graph, node, uses, source)
     elif all(use.op in READS for use in uses):
         weight = _weight(graph, contents, node)
@@ -72,6 +91,13 @@ def _freeze_resource(graph: Graph, node: Node, source: Source) -> None:
         handle = graph.node("VarHandleOp", [], attrs, [("resource", ())]).output
         retire(graph, node, handle)
         _initialize(graph, "AssignVariableOp", handle, weight)
+
+
+def _fill_unsaved_variable(graph: Graph, node: Node) -> None:
+    """It may be written before it is read. `freeze` refuses it otherwise."""
+    blank = graph.constant(0, node.attrs["dtype"])
+    _initialize(graph, "AssignVariableOp", node.output, blank)
+    graph.initializers[-1].name = _UNSAVED
 
 
 def _freeze_tf1_variable(graph: Graph, node: Node, source: Source) -> None:

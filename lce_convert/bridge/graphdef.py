@@ -1,20 +1,21 @@
 """A Graph from a GraphDef, and back."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from lce_convert.arrays import Array, is_splat
+from lce_convert.arrays import Array, Shape, is_splat
 from lce_convert.bridge import attributes, private
 from lce_convert.bridge.kernels import TensorFlowKernels
+from lce_convert.bridge.protos import reachable
 from lce_convert.bridge.source import Serialized, node_name
 from lce_convert.errors import ModelError
 from lce_convert.graph.ir import Graph, Node, Signature, Type, Value
 from lce_convert.text import gist
 
 SEALED = "_lce_convert_sealed"
+SHAPES = "_lce_convert_shapes"  # Grappler overwrites `_output_shapes`
 LARGEST_INLINE_INDEX = 1024
 
 
@@ -89,6 +90,10 @@ def to_serialized(graph: Graph, *, whole: bool) -> tuple[Serialized, dict[Node, 
                 op, attrs["shape"] = "Placeholder", node.output.shape
         definition.op = op
         attributes.encode(Node(op, node.inputs, attrs, "", "", node.outputs), definition.attr)
+        if graph.library.function or any(None in value.dims for value in node.outputs):
+            definition.attr[SHAPES].list.shape.extend(
+                tf.TensorShape(v.shape).as_proto() for v in node.outputs
+            )
     return serialized, names
 
 
@@ -98,32 +103,7 @@ def infer_shapes(graph: Graph) -> None:
     types = _infer_types(serialized, list(serialized.graph_def.node))
     for node, name in names.items():
         for value, (_, shape) in zip(node.outputs, types.get(name, []), strict=False):
-            if shape is not None and (
-                value.shape is None or shape.count(None) < value.shape.count(None)
-            ):
-                value.shape = shape
-
-
-def reachable(graph_def: Any, ends: list[str]) -> Iterator[Any]:
-    """The NodeDefs that the ends depend on, inputs first."""
-    by_name = {definition.name: definition for definition in graph_def.node}
-    seen = set()
-    stack = [(name, False) for name in reversed(ends)]
-    later = []
-    while stack or later:
-        name, expanded = stack.pop() if stack else (later.pop(), False)
-        if name not in by_name:
-            raise ModelError(f"The graph refers to a node {name!r} that it does not have.")
-        if expanded:
-            yield by_name[name]
-        elif name not in seen:
-            seen.add(name)
-            stack.append((name, True))
-            for source in map(node_name, reversed(by_name[name].input)):
-                if source in by_name and by_name[source].op == "NextIteration":
-                    later.append(source)
-                else:
-                    stack.append((source, False))
+            value.shape = shape
 
 
 def _to_node(
@@ -171,12 +151,29 @@ def _infer_types(serialized: Serialized, definitions: list[Any]) -> dict[str, li
             f"The graph's shapes do not fit together: {gist(error)}. "
             "Check --input-shape and --batch-size, if you gave them."
         ) from error
-    return {name: list(map(_as_type, outputs)) for name, outputs in properties.items()}
+    return {node.name: _types_of(node, properties.get(node.name, [])) for node in definitions}
 
 
-def _as_type(output: Any) -> Type:
-    sizes = tuple(dim.size if dim.size >= 0 else None for dim in output.shape.dim)
-    return attributes.dtype_name(output.dtype), None if output.shape.unknown_rank else sizes
+def _types_of(definition: Any, outputs: list[Any]) -> list[Type]:
+    """Keras often knows a size that inference cannot derive, so what was recorded counts too."""
+    shapes = [_as_shape(output.shape) for output in outputs]
+    for name in (SHAPES, "_output_shapes") if any(s is None or None in s for s in shapes) else ():
+        records = definition.attr[name].list.shape if name in definition.attr else []
+        for index, recorded in enumerate(records[: len(shapes)]):
+            inferred, known = shapes[index], _as_shape(recorded)
+            if inferred is None or known is None or len(inferred) != len(known):
+                shapes[index] = known if inferred is None else inferred
+            else:
+                shapes[index] = tuple(
+                    b if a is None else a for a, b in zip(inferred, known, strict=True)
+                )
+    return [
+        (attributes.dtype_name(y.dtype), shape) for y, shape in zip(outputs, shapes, strict=True)
+    ]
+
+
+def _as_shape(proto: Any) -> Shape | None:
+    return None if proto.unknown_rank else tuple(d.size if d.size >= 0 else None for d in proto.dim)
 
 
 def _stays_inline(node: Node) -> bool:

@@ -36,6 +36,8 @@ def convert(graph: Graph, flags: dict[str, Any]) -> Model:
     nodes = graph.nodes()
     for number, node in enumerate(nodes):
         node.name = f"node{number}x"  # MLIR joins the names of the ops that it fuses
+        if "shared_name" in node.attrs:  # MLIR looks for a variable's node by this
+            node.attrs["shared_name"] = node.name
     with tempfile.TemporaryDirectory(prefix="lce-convert-") as folder:
         Path(folder, "saved_model.pb").write_bytes(_saved_model(graph).SerializeToString())
         try:

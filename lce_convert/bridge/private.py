@@ -10,8 +10,9 @@ from tensorflow.lite.python import convert as lite
 from tensorflow.lite.python import schema_py_generated
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.grappler import item, tf_optimizer
+from tensorflow.python.saved_model.fingerprinting_utils import write_fingerprint
 
-__all__ = ["MlirError", "SavedModel", "schema_py_generated"]
+__all__ = ["MlirError", "SavedModel", "schema_py_generated", "write_fingerprint"]
 
 MlirError = lite.ConverterError
 INIT_SIGNATURE = "__saved_model_init_op"

@@ -1,8 +1,13 @@
-"""Run a GraphDef on the CPU."""
+"""Run a GraphDef on the CPU, and read the state that it has restored."""
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+
+from lce_convert.arrays import Array
+from lce_convert.errors import ModelError
+from lce_convert.text import gist
 
 
 def open_session(graph_def: Any) -> tf.compat.v1.Session:
@@ -21,3 +26,48 @@ def open_session(graph_def: Any) -> tf.compat.v1.Session:
     options.min_graph_nodes = -1
     options.remapping = options.arithmetic_optimization = options.OFF  # they round differently
     return tf.compat.v1.Session(graph=graph, config=config)
+
+
+class SessionState:
+    def __init__(self, session: tf.compat.v1.Session) -> None:
+        self.session = session
+        self._contents: dict[str, Array] | None = None
+
+    def variable(self, node: str) -> Array | None:
+        if self._contents is None:  # all at once: each run of a session has a cost of its own
+            with self.session.graph.as_default():
+                found = {op.name: _reader(op) for op in self.session.graph.get_operations()}
+                readers = {name: reader for name, reader in found.items() if reader}
+                is_set = self._run({name: reader[0] for name, reader in readers.items()})
+                self._contents = self._run(
+                    {name: readers[name][1] for name in readers if is_set[name]}
+                )
+        return self._contents.get(node)
+
+    def table(self, node: str, key_dtype: str, value_dtype: str) -> tuple[Array, Array]:
+        with self.session.graph.as_default():
+            handle = self.session.graph.get_operation_by_name(node).outputs[0]
+            export = tf.raw_ops.LookupTableExportV2(
+                table_handle=handle, Tkeys=key_dtype, Tvalues=value_dtype
+            )
+        contents = self._run(export._asdict())
+        return contents["keys"], contents["values"]
+
+    def _run(self, fetches: dict[str, tf.Tensor]) -> dict[str, Array]:
+        try:
+            results = self.session.run(fetches) if fetches else {}
+        except tf.errors.OpError as error:
+            raise ModelError(
+                f"Cannot read the model's weights: {gist(error)}. Export it again."
+            ) from error
+        return {name: np.asarray(result) for name, result in results.items()}
+
+
+def _reader(op: tf.Operation) -> tuple[tf.Tensor, tf.Tensor] | None:
+    """For a variable: whether it has a value, and that value."""
+    if op.type in ("Variable", "VariableV2"):
+        return tf.raw_ops.IsVariableInitialized(ref=op.outputs[0]), op.outputs[0]
+    if op.type == "VarHandleOp":
+        value = tf.raw_ops.ReadVariableOp(resource=op.outputs[0], dtype=op.get_attr("dtype"))
+        return tf.raw_ops.VarIsInitializedOp(resource=op.outputs[0]), value
+    return None

@@ -22,7 +22,6 @@ _NEWEST_IN_LCE = {
     8: "CONV_2D STRIDED_SLICE",
     11: "FULLY_CONNECTED",
 }
-_SIZED_WHILE_RUNNING = ("WHILE", "IF", "WHERE", "UNIQUE", "SEGMENT_SUM", "SHAPE", "HASHTABLE_FIND")
 _VERSIONS = {code: version for version, codes in _NEWEST_IN_LCE.items() for code in codes.split()}
 
 
@@ -64,28 +63,6 @@ def bodies(model: Model) -> list[Subgraph]:
         for i in subgraph_references(op).values()
     }
     return [model.subgraphs[index] for index in sorted(called)]
-
-
-def moves_under_indirect_kernel(model: Model) -> bool:
-    """LCE's indirect kernel keeps the address that its input had in the first call."""
-    if any(op.code == lce.CONV for body in bodies(model) for op in body.operators):
-        return True
-    return any(
-        op.code == lce.CONV and not op.input(0).is_variable
-        for g in model.subgraphs
-        if may_replan(g)
-        for op in g.operators
-    )
-
-
-def may_replan(subgraph: Subgraph) -> bool:
-    """A tensor whose size is known only while running makes the runtime move the others."""
-    is_resizable = any(tensor.resizable for tensor in subgraph.inputs)
-    return any(
-        op.code in _SIZED_WHILE_RUNNING
-        or (not is_resizable and any(t.resizable for t in op.outputs))
-        for op in subgraph.operators
-    )
 
 
 def runtime_needed(model: Model) -> str:

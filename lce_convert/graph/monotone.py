@@ -93,7 +93,24 @@ def scalar_chains(graph: Graph, value: Value) -> Iterator[Monotone]:
 
 
 def find_step(graph: Graph, value: Value) -> Step | None:
-    """The nearest operand of which the value is, provably, a two-valued function."""
+    """The nearest operand of which the value is, provably, a two-valued function.
+
+    None also for the inner `Sign(Relu(x))` of `ste_sign(relu(x))`, which is only part of a step.
+    """
+    step = _prove_step(graph, value)
+    later = [value]
+    while step and len(later) < 3 and len(later[-1].users) == 1:
+        user = next(iter(later[-1].users))
+        if user.op not in MONOTONE:
+            break
+        later.append(user.output)
+        outer = _prove_step(graph, later[-1]) if later[-1].op in JUMPS else None
+        if outer and outer.operand not in later:
+            return None
+    return step
+
+
+def _prove_step(graph: Graph, value: Value) -> Step | None:
     for chain in scalar_chains(graph, value):
         below, above = chain.at([-LIMIT, LIMIT])
         if chain.operand.dtype == "float32" and below != above and abs(above - below) < LIMIT:

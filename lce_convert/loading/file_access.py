@@ -1,11 +1,11 @@
 """A graph is a program. Refuse one that would touch any file but the model's own."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
-from lce_convert.bridge.graphdef import reachable
-from lce_convert.bridge.grappler import callees, inline_calls
+from lce_convert.bridge.grappler import inline_calls
+from lce_convert.bridge.protos import all_nodes, extract
 from lce_convert.bridge.source import Serialized, node_name
 from lce_convert.errors import ModelError
 
@@ -18,7 +18,7 @@ _FORWARDS = ("Identity", "IdentityN", "PlaceholderWithDefault", "ReadVariableOp"
 
 
 def refuse_file_access(serialized: Serialized) -> None:
-    for node in _all_nodes(serialized.graph_def, serialized.ends()):
+    for node in all_nodes(extract(serialized.graph_def, serialized.ends())):
         _check(node)
 
 
@@ -30,8 +30,8 @@ def refuse_foreign_paths(graph_def: Any, steps: list[str], fed: Collection[str])
     for node in inlined.node:
         if node.op == "AssignVariableOp":
             assigned.setdefault(_behind(by_name, node.input[0], fed), []).append(node.input[1])
-    for node in _all_nodes(inlined, steps):
-        if _READS_A_PATH.fullmatch(node.op) and by_name.get(node.name) is node:
+    for node in all_nodes(inlined):
+        if _READS_A_PATH.fullmatch(node.op) and by_name.get(node.name) == node:
             origin = _behind(by_name, node.input[int(node.op.startswith("Init"))], fed)
             sources = [_behind(by_name, tensor, fed) for tensor in assigned.get(origin, [])]
             if origin in fed or any(source in fed for source in sources):
@@ -43,17 +43,6 @@ def _behind(by_name: dict[str, Any], tensor: str, fed: Collection[str]) -> str:
     while (name := node_name(tensor)) not in fed and by_name[name].op in _FORWARDS:
         tensor = by_name[name].input[int(tensor.partition(":")[2] or 0)]
     return name
-
-
-def _all_nodes(graph_def: Any, ends: list[str]) -> Iterator[Any]:
-    functions = {function.signature.name: function for function in graph_def.library.function}
-    pending = list(reachable(graph_def, ends))
-    while pending:
-        node = pending.pop()
-        yield node
-        for name in callees(node) if functions else ():
-            if name in functions:
-                pending += functions.pop(name).node_def
 
 
 def _check(node: Any) -> None:

@@ -48,6 +48,15 @@ def identify(
     return found
 
 
+def inside(folder: Path, path: Path) -> Path:
+    """The path, if it leads to a file of this SavedModel."""
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise ModelError(
+            f"{str(path)!r} lies outside the SavedModel. If it is a link that you trust, copy the folder with `cp -rL`."
+        )
+    return path
+
+
 def _identify(path: Path) -> ModelFile | SavedModelFolder:
     if path.is_dir():
         return _saved_model(path)

@@ -11,14 +11,16 @@ from google.protobuf.message import DecodeError
 
 from lce_convert.arrays import Array
 from lce_convert.bridge import private
-from lce_convert.bridge.graphdef import reachable
+from lce_convert.bridge.dynamic_embeddings import TABLE
 from lce_convert.bridge.grappler import CALLS
 from lce_convert.bridge.kernels import shape_of
-from lce_convert.bridge.session import open_session
+from lce_convert.bridge.protos import extract
+from lce_convert.bridge.session import SessionState, open_session
 from lce_convert.bridge.source import Arrays, Serialized, Source, node_name
 from lce_convert.errors import ModelError, UsageError
 from lce_convert.loading import tfra
 from lce_convert.loading.file_access import refuse_file_access, refuse_foreign_paths
+from lce_convert.loading.files import inside
 from lce_convert.loading.options import LoadOptions
 from lce_convert.text import choose_from, gist
 
@@ -43,10 +45,12 @@ def load(folder: Path, options: LoadOptions) -> Source:
         order = _order(signature.outputs, _listed(keras_config, "output_layers"))
         serialized.outputs[key] = {name: signature.outputs[name].name for name in order}
     _settle_inputs(meta_graph, serialized, options)
-    table_files = tfra.use_stock_ops(graph_def, folder)
+    tfra.refuse_other_tables(graph_def)
+    stems = set(tfra.file_stems(graph_def))
+    tfra.use_stock_ops(graph_def)
     refuse_file_access(serialized)
     state = _restore(meta_graph, serialized, folder)
-    tfra.load_table_files(state.session, table_files)
+    tfra.load_table_files(state.session, folder, stems)
 
     def call(key: str, inputs: Arrays) -> Arrays:
         feeds = {f"{node}:0": inputs[name] for name, node in serialized.inputs[key].items()}
@@ -113,7 +117,7 @@ def _settle_inputs(meta_graph: Any, serialized: Serialized, options: LoadOptions
             node.attr["shape"].shape.CopyFrom(tf.TensorShape(shapes[node.name]).as_proto())
 
 
-def _restore(meta_graph: Any, serialized: Serialized, folder: Path) -> "_SessionState":
+def _restore(meta_graph: Any, serialized: Serialized, folder: Path) -> SessionState:
     feeds = _asset_paths(meta_graph, folder)
     steps = [
         node
@@ -128,13 +132,12 @@ def _restore(meta_graph: Any, serialized: Serialized, folder: Path) -> "_Session
         steps.insert(0, saver.restore_op_name)
         feeds[saver.filename_tensor_name] = str(folder / "variables/variables")
     steps, fed = list(map(node_name, steps)), list(map(node_name, feeds))
-    source = serialized.graph_def
-    nodes = list(reachable(source, [*serialized.ends(), *steps, *fed]))
+    tables = [node.name for node in serialized.graph_def.node if node.op == TABLE]
+    needed = extract(serialized.graph_def, [*serialized.ends(), *steps, *fed, *tables])
+    tfra.refuse_remaining_ops(needed)
     try:
-        refuse_foreign_paths(source, steps, fed)
-        session = open_session(
-            tf.compat.v1.GraphDef(node=nodes, library=source.library, versions=source.versions)
-        )
+        refuse_foreign_paths(needed, steps, fed)
+        session = open_session(needed)
         for step in steps:
             session.run(step, feeds)
     except tf.errors.OpError as error:
@@ -145,7 +148,7 @@ def _restore(meta_graph: Any, serialized: Serialized, folder: Path) -> "_Session
             else "Copy the whole folder again."
         )
         raise ModelError(f"Cannot restore {str(folder)!r}: {gist(error)}. {cure}") from error
-    return _SessionState(session)
+    return SessionState(session)
 
 
 def _asset_paths(meta_graph: Any, folder: Path) -> dict[str, str]:
@@ -153,66 +156,7 @@ def _asset_paths(meta_graph: Any, folder: Path) -> dict[str, str]:
     for packed in () if assets else meta_graph.collection_def["saved_model_assets"].any_list.value:
         assets.append(meta_graph.asset_file_def.add())
         packed.Unpack(assets[-1])
-    for asset in assets:
-        if Path(asset.filename).is_absolute() or ".." in Path(asset.filename).parts:
-            raise ModelError(
-                f"The asset {asset.filename!r} lies outside the SavedModel. Export it again."
-            )
-    return {asset.tensor_info.name: str(folder / "assets" / asset.filename) for asset in assets}
-
-
-class _SessionState:
-    def __init__(self, session: tf.compat.v1.Session) -> None:
-        self.session = session
-        self._contents: dict[str, Array] | None = None
-
-    def variable(self, node: str) -> Array | None:
-        if self._contents is None:  # all at once: each run of a session has a cost of its own
-            self._contents = self._run(self._reads())
-        return self._contents.get(node)
-
-    def table(self, node: str, key_dtype: str, value_dtype: str) -> tuple[Array, Array]:
-        handle = self.session.graph.get_operation_by_name(node).outputs[0]
-        keys, values = self._run(
-            tf.raw_ops.LookupTableExportV2(
-                table_handle=handle, Tkeys=key_dtype, Tvalues=value_dtype
-            )
-        )
-        return keys, values
-
-    def _reads(self) -> dict[str, tf.Tensor]:
-        handles = [
-            op
-            for op in self.session.graph.get_operations()
-            if op.type in ("VarHandleOp", "VariableV2", "Variable")
-        ]
-        is_set = self._run(
-            [
-                tf.raw_ops.VarIsInitializedOp(resource=op.outputs[0])
-                if op.type == "VarHandleOp"
-                else tf.raw_ops.IsVariableInitialized(ref=op.outputs[0])
-                for op in handles
-            ]
-        )
-        return {
-            op.name: tf.raw_ops.ReadVariableOp(resource=op.outputs[0], dtype=op.get_attr("dtype"))
-            if op.type == "VarHandleOp"
-            else op.outputs[0]
-            for op, ready in zip(handles, is_set, strict=True)
-            if ready
-        }
-
-    def _run(self, fetches: Any) -> Any:
-        try:
-            return (
-                tf.nest.map_structure(np.asarray, self.session.run(fetches))
-                if len(fetches)
-                else fetches
-            )
-        except tf.errors.OpError as error:
-            raise ModelError(
-                f"Cannot read the model's weights: {gist(error)}. Export it again."
-            ) from error
+    return {a.tensor_info.name: str(inside(folder, folder / "assets" / a.filename)) for a in assets}
 
 
 def _in_call_order(graph_def: Any, inputs: dict[str, str]) -> dict[str, str]:

@@ -255,7 +255,7 @@ def _merge(
         name = node_name(tensor)
         return tensor.replace(name, shared.get(name, prefix + name), 1)
 
-    graph_def, merged = function.graph.as_graph_def(), serialized.graph_def
+    graph_def, merged = function.graph.as_graph_def(add_shapes=True), serialized.graph_def
     if prefix:
         for node in graph_def.node:
             node.name, node.input[:] = rename(node.name), [rename(tensor) for tensor in node.input]

@@ -14,7 +14,11 @@ class MergesLayouts(Pass):
 
     @rule(op(*ops.RESHAPES)(Capture("x")))
     def merge_reshapes(self, graph: Graph, root: Value, x: Value) -> Value | None:
-        mergeable = is_layout(root) and (x.op in ops.RESHAPES or x.shape == root.shape)
+        # A shape that is computed while running would make every later tensor dynamic.
+        is_computed = not all(operand.is_constant for operand in root.node.inputs[1:])
+        mergeable = is_layout(root) and (
+            x.op in ops.RESHAPES or x.shape == root.shape or is_computed
+        )
         return ops.reshape(graph, x, root.dims) if mergeable else None
 
     @rule(op.Transpose(op.Transpose.named("x"), Constant("order")))

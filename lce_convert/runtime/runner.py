@@ -9,7 +9,7 @@ from lce_convert import flatbuffer
 from lce_convert.arrays import Array, words
 from lce_convert.data import Specs
 from lce_convert.errors import InterpreterError, ModelError
-from lce_convert.flatbuffer import Model, Operator, lce, support
+from lce_convert.flatbuffer import Model, Operator, lce, repeatability, support
 from lce_convert.flatbuffer.expansion import expand_binary_ops
 from lce_convert.flatbuffer.model import Signature
 from lce_convert.runtime.backends import LceBackend, LiteBackend, has_litert, lce_extension
@@ -136,7 +136,7 @@ def runs_on_lce(model: Model, switches: Switches) -> bool:
 
 def _choose_kernel(model: Model, wanted: str | None) -> str:
     convs = [op for op in model.operators() if op.code == lce.CONV]
-    is_safe = not support.moves_under_indirect_kernel(model)
+    is_safe = repeatability.suits_indirect_kernel(model)
     if wanted == "indirect" and not is_safe:
         raise InterpreterError(
             "LCE's indirect kernel gives wrong results where a binary layer is in a loop or beside "

@@ -10,11 +10,13 @@ import tensorflow as tf
 
 from lce_convert import data, flatbuffer
 from lce_convert.arrays import Array
+from lce_convert.bridge.dynamic_embeddings import settle_default_rows
 from lce_convert.bridge.freezing import freeze, is_repeatable
 from lce_convert.bridge.source import Arrays, Source
 from lce_convert.errors import InterpreterError, UsageError, VerificationError
 from lce_convert.flatbuffer import Model, Tensor, lce
 from lce_convert.flatbuffer.expansion import expand_binary_ops
+from lce_convert.log import Log
 from lce_convert.report.data import Verification
 from lce_convert.runtime.runner import (
     MissingKernelError,
@@ -72,6 +74,7 @@ class _Comparison:
         model = flatbuffer.read(content)
         self.written = Runner(model, content=content)
         graph = freeze(source)
+        settle_default_rows(graph, Log(""))
         if any(
             node.op.startswith(("Random", "Multinomial", "TruncatedNormal"))
             for node in graph.nodes()

@@ -1,0 +1,114 @@
+"""Walk and edit GraphDefs and the functions in them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from lce_convert.bridge import private
+from lce_convert.bridge.source import node_name
+from lce_convert.errors import ModelError
+
+
+def reachable(graph_def: Any, ends: list[str]) -> Iterator[Any]:
+    """The NodeDefs that the ends depend on, inputs first."""
+    by_name = {definition.name: definition for definition in graph_def.node}
+    seen = set()
+    stack = [(name, False) for name in reversed(ends)]
+    later = []
+    while stack or later:
+        name, expanded = stack.pop() if stack else (later.pop(), False)
+        if name not in by_name:
+            raise ModelError(f"The graph refers to a node {name!r} that it does not have.")
+        if expanded:
+            yield by_name[name]
+        elif name not in seen:
+            seen.add(name)
+            stack.append((name, True))
+            for source in map(node_name, reversed(by_name[name].input)):
+                if source in by_name and by_name[source].op == "NextIteration":
+                    later.append(source)
+                else:
+                    stack.append((source, False))
+
+
+def callees(node: Any) -> list[str]:
+    """The names under which a NodeDef may refer to functions."""
+    referred = [f.name for attr in node.attr.values() for f in (attr.func, *attr.list.func)]
+    return [node.op, *filter(None, referred)]
+
+
+def functions_called(nodes: Sequence[Any], functions: Sequence[Any]) -> list[Any]:
+    """At any depth. Of two functions with one name, the later counts."""
+    by_name = {function.signature.name: function for function in functions}
+    called, pending = [], list(nodes)
+    while pending and by_name:
+        for name in callees(pending.pop()):
+            if name in by_name:
+                called.append(by_name.pop(name))
+                pending += called[-1].node_def
+    return called
+
+
+def extract(graph_def: Any, ends: list[str]) -> Any:
+    """A copy with only the nodes and functions that the ends need."""
+    part = tf.compat.v1.GraphDef(node=reachable(graph_def, ends), versions=graph_def.versions)
+    part.library.function.extend(functions_called(part.node, graph_def.library.function))
+    return part
+
+
+def all_nodes(graph_def: Any) -> list[Any]:
+    return [*graph_def.node, *(node for f in graph_def.library.function for node in f.node_def)]
+
+
+class Body:
+    """The nodes of a graph or of a function, which spell their tensors' names differently."""
+
+    def __init__(self, nodes: Any, function: Any = None) -> None:
+        self.nodes, self.function = nodes, function
+
+    @staticmethod
+    def each(graph_def: Any) -> list["Body"]:
+        return [Body(graph_def.node), *(Body(f.node_def, f) for f in graph_def.library.function)]
+
+    def tensor(self, node: Any, index: int = 0, argument: str | None = None) -> str:
+        """`argument` names the output in a function, if TensorFlow does not know the op."""
+        if self.function is None:
+            return str(node.name + f":{index}" * bool(index))
+        return f"{node.name}:{argument or private.op_def(node.op).output_arg[index].name}:0"
+
+    def producer(self, tensor: str) -> Any:
+        """None for a function's argument."""
+        return next((node for node in self.nodes if node.name == node_name(tensor)), None)
+
+    def add(self, op: str, near: Any, inputs: Sequence[str], **types: tf.DType) -> Any:
+        node = self.nodes.add(
+            name=f"{near.name}/{op}_{len(self.nodes)}", op=op, input=inputs, device=near.device
+        )
+        for name, dtype in types.items():
+            node.attr[name].type = dtype.as_datatype_enum
+        return node
+
+    def readers(self, tensor: str) -> list[tuple[Any, int]]:
+        spellings = (tensor, f"{tensor}:0")
+        return [
+            (node, i)
+            for node in self.nodes
+            for i, name in enumerate(node.input)
+            if name in spellings
+        ]
+
+    def results(self, tensor: str) -> list[str]:
+        """The names under which a function returns this tensor."""
+        return (
+            [name for name, value in self.function.ret.items() if value == tensor]
+            if self.function
+            else []
+        )
+
+    def reroute(self, old: str, new: str) -> None:
+        for node, index in self.readers(old):
+            if node.name != node_name(new):
+                node.input[index] = new
+        for name in self.results(old):
+            self.function.ret[name] = new

@@ -1,0 +1,65 @@
+"""Helpers for testing a pass. Our own passes are tested with them."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from lce_convert import flatbuffer, pass_list, pass_runner
+from lce_convert.bridge import grappler
+from lce_convert.bridge.freezing import freeze
+from lce_convert.converter import Converter
+from lce_convert.graph import Graph, Log, dump
+from lce_convert.loading import LoadOptions, load
+from lce_convert.pass_list import PassSpec, name_of
+
+__all__ = ["Rewrite", "check_pass", "count_ops", "rewrite", "trace"]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """What passes did to a graph. `before` and `after` are as `lce_convert.graph.dump` writes them."""
+
+    before: str
+    after: str
+    reasons: list[str]
+    graph: Graph
+
+
+def trace(function: Callable[..., Any], *inputs: Sequence[int | None] | tf.TensorSpec) -> Any:
+    """A concrete function. An input is a tf.TensorSpec, or the shape of a float32 one."""
+    specs = [x if isinstance(x, tf.TensorSpec) else tf.TensorSpec(x) for x in inputs]
+    return tf.function(function, autograph=False).get_concrete_function(*specs)
+
+
+def rewrite(model: Any, *passes: PassSpec) -> Rewrite:
+    """Freeze the model and run the passes on its graph, without converting."""
+    graph = grappler.optimize(freeze(load(model, LoadOptions())))
+    before, reasons = dump(graph), []
+    for step in pass_list.resolve(passes):
+        log = Log(name_of(step))
+        graph = pass_runner.rewrite(step, graph, log)
+        reasons += [decline.reason for decline in log.declines]
+    return Rewrite(before, dump(graph), reasons, graph)
+
+
+def check_pass(
+    model: Any, *passes: PassSpec, tolerance: float | None = None, data: Any = None
+) -> Rewrite:
+    """As `rewrite`, and assert that a second run changes nothing and that the converted file verifies."""
+    once, twice = rewrite(model, *passes), rewrite(model, *passes, passes[-1])
+    if once.after != twice.after:
+        raise AssertionError(f"a second run changed\n{once.after}\ninto\n{twice.after}")
+    converter = Converter(model)
+    converter.passes = passes
+    converter.convert()
+    if converter.verify(data, tolerance) is None:
+        raise AssertionError(converter.report.warnings[-1])
+    return once
+
+
+def count_ops(content: bytes) -> Counter[str]:
+    """How often each op occurs in a .tflite, as in `count_ops(content)["LceBconv2d"]`."""
+    return Counter(operator.code for operator in flatbuffer.read(content).operators())

@@ -1,0 +1,106 @@
+"""Small models, and a judge that owes nothing to the product: Keras against LCE's interpreter."""
+
+import subprocess
+import sys
+
+import larq as lq
+import larq_compute_engine as lce
+import numpy as np
+import tensorflow as tf
+
+K = tf.keras.layers
+Q = lq.layers
+WEIGHTS = {"kernel_quantizer": "ste_sign", "use_bias": False}
+BINARY = {**WEIGHTS, "input_quantizer": "ste_sign"}
+KERNELS = ({}, {"use_indirect_bgemm": True, "use_xnnpack": True}, {"use_reference_bconv": True})
+
+
+def chain(shape, *layers, **options):
+    return tf.keras.Sequential([K.Input(shape, **options), *layers])
+
+
+def small_cnn():
+    return trained(
+        chain(
+            (12, 12, 3),
+            *(K.Conv2D(32, 3, name="stem"), K.BatchNormalization()),
+            *(Q.QuantConv2D(64, 3, name="middle", **BINARY), K.MaxPool2D(), K.BatchNormalization()),
+            *(Q.QuantConv2D(32, 3, name="deep", **BINARY), K.BatchNormalization(), K.Flatten()),
+            Q.QuantDense(10, name="head", **BINARY),
+        )
+    )
+
+
+def residual_cnn():
+    x = image = K.Input((12, 12, 3))
+    x = K.BatchNormalization()(K.Conv2D(64, 3, name="stem")(x))
+    for i in range(3):
+        conv = Q.QuantConv2D(64, 3, padding="same", pad_values=1.0, name=f"block{i}", **BINARY)
+        x = K.Add()([x, K.BatchNormalization()(conv(x))])
+    return trained(tf.keras.Model(image, K.Dense(32, name="head")(K.GlobalAvgPool2D()(x))))
+
+
+def run(model, inputs, training=False):
+    """In a graph, where hints work and Grappler can move channels last for the CPU."""
+    function = tf.function(
+        lambda x: model(x if len(x) > 1 else x[0], training=training), autograph=False
+    )
+    return [y.numpy() for y in tf.nest.flatten(function(inputs))]
+
+
+def noise(model, rng, batch=1):
+    return [rng.normal(size=(x.shape[0] or batch, *x.shape[1:])).astype("f") for x in model.inputs]
+
+
+def trained(model, seed=0):
+    """Biases and batch norms as training leaves them, with negative and zero scales."""
+    rng = np.random.default_rng(seed)
+    norms = [layer for layer in model.submodules if isinstance(layer, K.BatchNormalization)]
+    for weight in model.trainable_weights:
+        if "bias" in weight.name or "beta" in weight.name:
+            weight.assign(rng.normal(0, 0.3, weight.shape))
+    for norm in norms:
+        norm.momentum = 0.0
+        if norm.scale:
+            norm.gamma.assign(
+                rng.normal(0.5, 1, norm.gamma.shape) * (np.arange(norm.gamma.shape[0]) != 1)
+            )
+    if norms:
+        run(model, noise(model, rng, 16), training=True)
+    for norm in norms:  # or a constant channel would magnify every rounding error
+        norm.moving_variance.assign_add(tf.fill(norm.moving_variance.shape, 0.3))
+    return model
+
+
+def assert_matches(model, content, make=noise, calls=4, misses=0, tolerance=1e-4):
+    """On each of LCE's kernels, call after call. Rounding may flip a sign in `misses` calls."""
+    rng = np.random.default_rng(1)
+    samples = [make(model, rng) for _ in range(calls)]
+    function = tf.function(
+        lambda x: model(x if len(x) > 1 else x[0], training=False), autograph=False
+    )
+    wanted = [[y.numpy() for y in tf.nest.flatten(function(sample))] for sample in samples]
+    for kernel in KERNELS:
+        interpreter = lce.testing.Interpreter(content, **kernel).interpreter
+        errors = [
+            max(error(*pair) for pair in zip(interpreter.predict(sample), outputs, strict=True))
+            for sample, outputs in zip(samples, wanted, strict=True)
+        ]
+        assert sum(not value <= tolerance for value in errors) <= misses, (kernel, errors)
+
+
+def error(got, want):
+    assert np.shape(got) == np.shape(want)
+    return np.abs(got - want).max() / max(np.abs(want).max(), 1e-2)
+
+
+def python(code, *arguments, **options):
+    """Run code in a fresh process, and return what it printed."""
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        **options,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
