@@ -176,9 +176,7 @@ class Converter(tf.lite.TFLiteConverter):
         int8 = self._int8(stock, steps, any(map(mlir.is_fake_quant, graph.nodes())))
         model = mlir.convert(
             graph,
-            stock.mlir_flags(
-                fake_quantized=int8.is_fake_quantized
-            ),
+            stock.mlir_flags(fake_quantized=int8.is_fake_quantized),
         )
         finishing.check_custom_ops(
             model, allowed=self.allow_custom_ops, select_tf_ops=stock.select_tf_ops
@@ -228,7 +226,9 @@ class Converter(tf.lite.TFLiteConverter):
         for count in range(len(steps)):
             try:
                 result = self._build(source, steps[:count], Dumps(None))
-                compare(source, result.content, samples=data, tolerance=tolerance, lossy=result.is_lossy)
+                compare(
+                    source, result.content, samples=data, tolerance=tolerance, lossy=result.is_lossy
+                )
                 first_wrong, was_right = len(steps), True
             except UnverifiableError:
                 continue

@@ -12,7 +12,13 @@ from lce_convert.bridge.kernels import group_inputs
 from lce_convert.graph.ir import Node
 
 AttrValue = tf.compat.v1.AttrValue
-_DROPPED = ("_output_shapes", "_lce_convert_shapes", "_class", "_user_specified_name", "_has_manual_control_dependencies")
+_DROPPED = (
+    "_output_shapes",
+    "_lce_convert_shapes",
+    "_class",
+    "_user_specified_name",
+    "_has_manual_control_dependencies",
+)
 _FIELDS = {bool: "b", int: "i", float: "f", str: "s"}
 
 

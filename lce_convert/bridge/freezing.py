@@ -11,7 +11,7 @@ from lce_convert.bridge.grappler import inline_calls
 from lce_convert.layers import layers_of
 from lce_convert.bridge.precision import widen_mixed_precision
 from lce_convert.bridge.protos import all_nodes
-from lce_convert.bridge.recurrent import fix_recurrent_batches
+from lce_convert.bridge.recurrent import fix_recurrent_sizes
 from lce_convert.bridge.source import Source
 from lce_convert.bridge.tidying import HANDLES, PASS_THROUGH, tidy
 from lce_convert.bridge.variables import READS, read_from, remove_idle_writes, retire
@@ -57,7 +57,7 @@ def freeze(source: Source) -> Graph:
                 f"The variable {fill.inputs[0].node.name!r} has no saved value. Copy the whole folder again, with variables/."
             )
     widen_mixed_precision(graph)
-    fix_recurrent_batches(graph)
+    fix_recurrent_sizes(graph)
     infer_shapes(graph)
     return graph
 

@@ -1,35 +1,52 @@
-"""Tell a Keras RNN its batch size. It was saved for any, and shape inference does not enter it."""
+"""Tell a Keras RNN its sizes. It was traced for any, and shape inference does not enter it."""
 
 import numpy as np
 import tensorflow as tf
 
+from lce_convert.arrays import Array, Shape
+from lce_convert.bridge.graphdef import infer_shapes
 from lce_convert.bridge.grappler import CALLS
-from lce_convert.graph import Array, Graph, evaluate, ops
+from lce_convert.graph import Graph, Node, Value, evaluate, ops
 
 _KERAS_LIST = "TensorArrayV2"
 
 
-def fix_recurrent_batches(graph: Graph) -> None:
+def fix_recurrent_sizes(graph: Graph) -> None:
     batches = {x.output.dims[:1] for s in graph.signatures.values() for x in s.inputs.values()}
-    if len(batches) != 1 or not (batch := next(iter(batches.pop()), None)):
-        return
-    cells = {f.signature.name: f for f in graph.library.function if "api_implements" in f.attr}
-    for node in graph.nodes():
+    batch = next(iter(batches.pop()), None) if len(batches) == 1 else None
+    layers = {f.signature.name: f for f in graph.library.function if "api_implements" in f.attr}
+    for node in graph.nodes() if graph.library.function else ():
         graph.layer = node.layer
-        is_keras_list = _KERAS_LIST in node.name
-        if is_keras_list and node.op == "TensorListReserve" and node.inputs[0].is_constant:
-            graph.set_input(node, 0, graph.constant(_with_batch(evaluate(graph, node.inputs[0]), batch)))
-        is_stack = is_keras_list and node.op == "TensorListStack"
-        if is_stack or (node.op in CALLS and node.attrs["f"].func.name in cells):
+        if node.op in CALLS and node.attrs["f"].func.name in layers:
+            infer_shapes(graph)  # an earlier RNN may have settled this one's input
+            leading = node.inputs[0].dims[:2]
             for value in node.outputs:
-                # Time comes first in a stack. The reshape also checks our guess while running.
-                if value.users and value.dims.count(None) == 1 and value.dims.index(None) == is_stack:
-                    readers, shape = list(value.users), tuple(size or batch for size in value.dims)
-                    graph.replace(value, ops.reshape(graph, value, shape), readers)
-    for node in (node for function in cells.values() for node in function.node_def):
-        if node.op == "Const" and node.name.startswith(_KERAS_LIST) and node.name.endswith("element_shape"):
+                _settle(graph, value, leading if len(value.dims) == 3 else node.inputs[1].dims[:1])
+        elif batch and _KERAS_LIST in node.name and node.op in ("TensorListReserve", "TensorListStack"):
+            _fix_list(graph, node, batch)
+    for node in (node for function in layers.values() for node in function.node_def):
+        is_shape = node.name.startswith(_KERAS_LIST) and node.name.endswith("element_shape")
+        if batch and is_shape and node.op == "Const":
             tensor = node.attr["value"].tensor
             tensor.CopyFrom(tf.make_tensor_proto(_with_batch(tf.make_ndarray(tensor), batch)))
+
+
+def _fix_list(graph: Graph, node: Node, batch: int) -> None:
+    position = int(node.op == "TensorListStack")
+    if node.inputs[position].is_constant:
+        element_shape = _with_batch(evaluate(graph, node.inputs[position]), batch)
+        graph.set_input(node, position, graph.constant(element_shape))
+    if position:
+        _settle(graph, node.output, (None, batch))
+
+
+def _settle(graph: Graph, value: Value, leading: Shape) -> None:
+    """By a reshape, which also checks the sizes while running."""
+    known = (*leading, *(None,) * len(value.dims))
+    shape = tuple(size or other for size, other in zip(value.dims, known, strict=False))
+    if value.users and shape != value.dims and shape.count(None) <= 1:
+        readers = list(value.users)
+        graph.replace(value, ops.reshape(graph, value, shape), readers)
 
 
 def _with_batch(element_shape: Array, batch: int) -> Array:

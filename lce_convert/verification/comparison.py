@@ -187,12 +187,12 @@ class _Comparison:
             raise UnverifiableError(
                 f"The source model fails on these inputs ({gist(error, 160)}). Pass --data with real ones."
             ) from error
-        for site, wrong, total in matcher.faults[:1]:
-            raise _mismatch(
-                site.layers,
-                f"{wrong:,} of the {total:,} signs that {site.value.node.layer!r} reads are wrong",
-            )
         got = _pair(got, want)
+        is_off = any(_error(got[name], np.asarray(y)) > (self.tolerance or 0) for name, y in want.items())
+        if matcher.faults and (is_off or any(fault.is_certain for fault in matcher.faults)):
+            first = matcher.faults[0]
+            reader = first.site.value.node.layer
+            raise _mismatch(first.site.layers, f"{first.wrong:,} of the {first.total:,} signs that {reader!r} reads are wrong")
         self._measure(key, got, want)
         # The reference is the source as we froze it. Away from every edge, the model itself must agree too.
         if (

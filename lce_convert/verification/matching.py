@@ -26,8 +26,8 @@ _KEEP_STAIRS = (
     "RESHAPE",
     "TRANSPOSE",
 )
-# A tensor that agrees less than this, or is smaller, may be another site's by chance.
-_SURELY_THE_SAME, _FEWEST_BITS = 0.6, 16
+# A tensor that differs more than this, or is smaller, may be another site's by chance.
+_MOST_WRONG, _FEWEST_BITS = 0.4, 16
 
 
 def stair_tensors(subgraph: Subgraph) -> dict[Tensor, int | None]:
@@ -40,6 +40,15 @@ def stair_tensors(subgraph: Subgraph) -> dict[Tensor, int | None]:
     return found
 
 
+@dataclass(frozen=True)
+class Fault:
+    site: Site
+    wrong: int
+    total: int
+    # Whole channels that are negated may be undone by the next layer. Its result tells.
+    is_certain: bool
+
+
 @dataclass
 class Matcher:
     """Decides each site of one call: as the file did, if rounding can explain the difference."""
@@ -47,7 +56,7 @@ class Matcher:
     by_size: dict[int, list[Array]] = field(default_factory=lambda: defaultdict(list))
     flipped: int = 0
     was_close: bool = False  # whether any operand came near an edge
-    faults: list[tuple[Site, int, int]] = field(default_factory=list)  # how many of how many differ
+    faults: list[Fault] = field(default_factory=list)
 
     def add(self, contents: Array, channels: int | None) -> None:
         values = contents if channels is None else ~unpack_bits(contents, channels)
@@ -64,7 +73,7 @@ class Matcher:
         # Many ties and few near misses mean exact arithmetic. Then the ties must agree too.
         is_exact = np.count_nonzero(ties) >= max(2, 10 * near)
         spare_ties = int(1e-4 * np.count_nonzero(ties) + 0.05 * near)
-        fewest: tuple[int, int] | None = None
+        best: tuple[int, Array] | None = None
         for proposal in self._proposals(site, x, own):
             differs = proposal != own
             wrong = np.count_nonzero(differs & ((proposal < low) | (proposal > high)))
@@ -73,14 +82,12 @@ class Matcher:
             if not wrong:
                 self.flipped += int(np.count_nonzero(differs))
                 return proposal
-            fewest = min(fewest or (wrong, own.size), (wrong, own.size))
-        if (
-            site.step
-            and fewest
-            and own.size >= _FEWEST_BITS
-            and fewest[0] <= (1 - _SURELY_THE_SAME) * own.size
-        ):
-            self.faults.append((site, *fewest))
+            if best is None or wrong < best[0]:
+                best = int(wrong), differs
+        if site.step and best and own.size >= _FEWEST_BITS and best[0] <= _MOST_WRONG * own.size:
+            by_channel = best[1].reshape(-1, own.shape[-1])
+            is_certain = bool((by_channel.any(axis=0) != by_channel.all(axis=0)).any())
+            self.faults.append(Fault(site, best[0], own.size, is_certain))
         return own
 
     def _proposals(self, site: Site, x: Array, own: Array) -> Iterator[Array]:

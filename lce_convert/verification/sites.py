@@ -75,7 +75,7 @@ def find_sites(graph: Graph) -> list[Site]:
             sites.append(Site(node.output, link.operand, link))
     seen: set[Node] = set()
     for site in sites:
-        site.flips = _possible_flips(graph, site.operand)
+        site.flips = _possible_flips(graph, site)
         site.layers = fresh_layers(site.value, seen)
     return sites
 
@@ -104,18 +104,19 @@ def _step_at(graph: Graph, value: Value) -> tuple[Site | None, list[Node]]:
     return None, []
 
 
-def _possible_flips(graph: Graph, value: Value) -> list[Array]:
+def _possible_flips(graph: Graph, site: Site) -> list[Array]:
     """A converter may leave it to the next layer to undo a negative scale before the sign."""
-    flips, layouts = [np.asarray(False)], list[Value]()
-    while True:
-        if is_layout(value):
-            layouts.insert(0, value)
-        elif link := monotone.as_monotone(graph, value):
-            falling = link.at(monotone.LIMIT) < link.at(-monotone.LIMIT)
+    flips, layouts, value = [np.asarray(False)], list[Value](), site.operand
+    level: Array | None = np.asarray(site.step.threshold if site.step else 0, np.float32)
+    while level is not None:
+        if link := monotone.as_monotone(graph, value):
+            level, falling = monotone.crossing(link, level)
             if falling.any() and (moved := carry(graph, falling, layouts)) is not None:
                 flips.append(flips[-1] ^ moved)
-            value = link.operand
-            continue
+        elif is_layout(value):
+            level = carry(graph, level, [value], back=True)
+            layouts.insert(0, value)
         elif value.op != "MaxPool":
-            return [*flips, *(~flip for flip in flips)]
-        value = value.node.inputs[0]
+            break
+        value = link.operand if link else value.node.inputs[0]
+    return [*flips, *(~flip for flip in flips)]
