@@ -31,7 +31,9 @@ class Rewrite:
 def trace(function: Callable[..., Any], *inputs: Sequence[int | None] | tf.TensorSpec) -> Any:
     """A concrete function. An input is a tf.TensorSpec, or the shape of a float32 one."""
     specs = [x if isinstance(x, tf.TensorSpec) else tf.TensorSpec(x) for x in inputs]
-    return tf.function(function, autograph=False).get_concrete_function(*specs)
+    concrete = tf.function(function, autograph=False).get_concrete_function(*specs)
+    concrete.traced_from = function  # it holds its variables only weakly
+    return concrete
 
 
 def rewrite(model: Any, *passes: PassSpec) -> Rewrite:

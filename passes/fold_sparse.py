@@ -109,7 +109,7 @@ class FoldSparse(Pass):
         if (
             default
             or b.is_constant
-            or values.dims != (len(indices),)
+            or len(values.dims) != 1
             or not _is_worth_listing(indices, shape)
         ):
             return None

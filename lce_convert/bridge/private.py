@@ -85,8 +85,12 @@ def run_mlir(folder: str, signatures: list[str], flags: dict[str, Any]) -> bytes
 
 def quantize_calibrated(content: bytes) -> bytes:
     """Make int8 of every op whose tensors carry a range."""
-    # LCE cannot load a FULLY_CONNECTED with a scale a channel.
-    return bytes(lite.mlir_quantize(content, disable_per_channel_for_dense_layers=True))
+    quantized = lite.mlir_quantize(
+        content,
+        disable_per_channel_for_dense_layers=True,  # LCE cannot load that version of the op
+        denylisted_ops=["UNIDIRECTIONAL_SEQUENCE_LSTM"],  # its inner ranges cannot be measured
+    )
+    return bytes(quantized)
 
 
 def _meta_graph(graph_def: Any, keep: Iterable[str]) -> Any:

@@ -75,5 +75,11 @@ def model_from_h5_config(keras: Any, config: dict[str, Any], custom_objects: dic
         )
 
 
+def cluster_wrappers() -> dict[str, Any]:
+    """tfmot's own `cluster_scope` leaves out those for RNNs and attention."""
+    module = importlib.import_module("tensorflow_model_optimization.python.core.clustering.keras.cluster_wrapper")
+    return {name: item for name, item in vars(module).items() if name.startswith("ClusterWeights")}
+
+
 def _module(keras: Any, name: str) -> Any:
     return importlib.import_module(f"{keras.__name__}.src.{name}")

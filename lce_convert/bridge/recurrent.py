@@ -22,7 +22,11 @@ def fix_recurrent_sizes(graph: Graph) -> None:
             leading = node.inputs[0].dims[:2]
             for value in node.outputs:
                 _settle(graph, value, leading if len(value.dims) == 3 else node.inputs[1].dims[:1])
-        elif batch and _KERAS_LIST in node.name and node.op in ("TensorListReserve", "TensorListStack"):
+        elif (
+            batch
+            and _KERAS_LIST in node.name
+            and node.op in ("TensorListReserve", "TensorListStack")
+        ):
             _fix_list(graph, node, batch)
     for node in (node for function in layers.values() for node in function.node_def):
         is_shape = node.name.startswith(_KERAS_LIST) and node.name.endswith("element_shape")

@@ -41,8 +41,8 @@ def only_binarized(subgraph: Subgraph) -> Iterator[tuple[Operator, Operator, lis
 
 
 def has_own_bias(op: Operator) -> bool:
-    bias = op.inputs[2] if op.code in _WITH_BIAS and len(op.inputs) > 2 else None
-    return bias is not None and bias.is_constant and op.input(1).is_constant
+    """Or could be given one."""
+    return op.code in _WITH_BIAS and all(tensor.is_constant for tensor in op.operands[1:])
 
 
 def limit_bias(op: Operator, largest_input: float) -> float:
@@ -54,7 +54,8 @@ def limit_bias(op: Operator, largest_input: float) -> float:
         else kernel.reshape(len(kernel), -1)
     )
     reach = 2 * largest_input * rows.sum(axis=1) + np.float32(1e-6)
-    op.inputs[2] = Tensor.of(np.clip(op.input(2).array, -reach, reach).astype(np.float32))
+    bias = op.operands[2].array if op.operands[2:] else np.zeros(len(rows))
+    op.inputs[2:] = [Tensor.of(np.clip(bias, -reach, reach).astype(np.float32))]
     return float(reach.max())
 
 
@@ -75,7 +76,7 @@ def round_down_before_signs(subgraph: Subgraph, log: Log) -> None:
     """Half a step off the bias makes a layer round down. Report the signs that this cannot help."""
     exact, writers = set(), subgraph.writers()
     for sign, op, _ in only_binarized(subgraph):
-        bias = op.inputs[2] if has_own_bias(op) else None
+        bias = op.operands[2] if has_own_bias(op) and op.operands[2:] else None
         if (
             bias
             and bias.quantization

@@ -64,7 +64,7 @@ def as_monotone(graph: Graph, value: Value) -> Monotone | None:
     node = value.node
     if node.op not in MONOTONE or value.index or node.attrs.get("is_training"):
         return None
-    if node.attrs.get("data_format", "NHWC") != "NHWC" or node.attrs.get("alpha", 0) < 0:
+    if node.attrs.get("alpha", 0) < 0:
         return None
     for position in _operand_positions(value):
         operand = node.inputs[position]
@@ -72,6 +72,8 @@ def as_monotone(graph: Graph, value: Value) -> Monotone | None:
             continue
         others = [broadcast_constant(graph, v) for i, v in enumerate(node.inputs) if i != position]
         constants = [np.asarray(c, np.float32) for c in others if c is not None]
+        if node.attrs.get("data_format", "NHWC").startswith("NC"):
+            constants = [c.reshape(c.shape + (1,) * c.ndim * (len(value.dims) - 2)) for c in constants]
         if len(constants) == len(others) and all(np.isfinite(c).all() for c in constants):
             shape = np.broadcast_shapes(*(constant.shape for constant in constants))
             function = _function(value, position, constants)

@@ -62,6 +62,8 @@ def screen(config: Config, *, allow_lambda: bool) -> None:
 
 def mend(config: Config, lookup: Lookup, is_stock: Callable[[str], bool]) -> None:
     """`lookup` finds what the user or Larq supplies by name; `is_stock` says if Keras has a class."""
+    # A clustering wrapper sizes its centroids by its layer's first weights.
+    skips_draws = not any(item["class_name"].startswith("Cluster") for item in objects(config))
     for item in list(objects(config)):
         kind, settings = item["class_name"], _settings(item)
         _forbid_imports(item)
@@ -78,7 +80,7 @@ def mend(config: Config, lookup: Lookup, is_stock: Callable[[str], bool]) -> Non
             elif key.endswith("initializer") and isinstance(value, dict | str):
                 # The file has the weights. But a layer of the user's may keep a fixed draw.
                 used = value.get("class_name", "") if isinstance(value, dict) else value
-                if is_stock(kind) or not (is_stock(used) or lookup(used) or isinstance(value, str)):
+                if (skips_draws and is_stock(kind)) or not (is_stock(used) or lookup(used) or isinstance(value, str)):
                     settings[key] = "zeros"
             elif key.endswith("quantizer") and _is_kind(value, "function"):
                 settings[key] = _function(str(value["config"]), lookup)

@@ -114,6 +114,7 @@ def _enter_tfmot_scopes(stack: contextlib.ExitStack) -> None:
             "Run `pip install tensorflow-model-optimization`, or strip them before saving."
         ) from error
     stack.enter_context(tfmot.clustering.keras.cluster_scope())
+    stack.enter_context(tf.keras.utils.custom_object_scope(private_keras.cluster_wrappers()))
     stack.enter_context(tfmot.sparsity.keras.prune_scope())
     stack.enter_context(tfmot.quantization.keras.quantize_scope())
 

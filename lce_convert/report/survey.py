@@ -182,7 +182,7 @@ def _stored(row: _Row) -> str:
     if not row.constants:
         return "shared"
     codes = {op.code for op in row.ops}
-    if "ASSIGN_VARIABLE" in codes and "GATHER" in codes:
+    if {"READ_VARIABLE", "CAST", "GATHER"} <= codes:
         fields = [op.input(1).size for op in row.ops if op.code == "FLOOR_DIV"]
         return f"{8 // max(fields, default=1)}-bit palette"
     if lce.CONV in codes:

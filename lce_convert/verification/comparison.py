@@ -188,11 +188,16 @@ class _Comparison:
                 f"The source model fails on these inputs ({gist(error, 160)}). Pass --data with real ones."
             ) from error
         got = _pair(got, want)
-        is_off = any(_error(got[name], np.asarray(y)) > (self.tolerance or 0) for name, y in want.items())
+        is_off = any(
+            _error(got[name], np.asarray(y)) > (self.tolerance or 0) for name, y in want.items()
+        )
         if matcher.faults and (is_off or any(fault.is_certain for fault in matcher.faults)):
             first = matcher.faults[0]
             reader = first.site.value.node.layer
-            raise _mismatch(first.site.layers, f"{first.wrong:,} of the {first.total:,} signs that {reader!r} reads are wrong")
+            raise _mismatch(
+                first.site.layers,
+                f"{first.wrong:,} of the {first.total:,} signs that {reader!r} reads are wrong",
+            )
         self._measure(key, got, want)
         # The reference is the source as we froze it. Away from every edge, the model itself must agree too.
         if (

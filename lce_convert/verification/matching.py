@@ -73,21 +73,25 @@ class Matcher:
         # Many ties and few near misses mean exact arithmetic. Then the ties must agree too.
         is_exact = np.count_nonzero(ties) >= max(2, 10 * near)
         spare_ties = int(1e-4 * np.count_nonzero(ties) + 0.05 * near)
-        best: tuple[int, Array] | None = None
+        best: tuple[int, int, Array] | None = None
         for proposal in self._proposals(site, x, own):
             differs = proposal != own
-            wrong = np.count_nonzero(differs & ((proposal < low) | (proposal > high)))
-            broken_ties = np.count_nonzero(differs & ties) if is_exact else 0
+            wrong = int(np.count_nonzero(differs & ((proposal < low) | (proposal > high))))
+            broken_ties = int(np.count_nonzero(differs & ties)) if is_exact else 0
             wrong += broken_ties if broken_ties > spare_ties else 0
-            if not wrong:
-                self.flipped += int(np.count_nonzero(differs))
-                return proposal
-            if best is None or wrong < best[0]:
-                best = int(wrong), differs
-        if site.step and best and own.size >= _FEWEST_BITS and best[0] <= _MOST_WRONG * own.size:
-            by_channel = best[1].reshape(-1, own.shape[-1])
-            is_certain = bool((by_channel.any(axis=0) != by_channel.all(axis=0)).any())
-            self.faults.append(Fault(site, best[0], own.size, is_certain))
+            score = wrong, int(np.count_nonzero(differs))
+            if best is None or score < best[:2]:
+                best = *score, proposal
+            if score == (0, 0):
+                break
+        if best is None:
+            return own
+        wrong, flipped, proposal = best
+        if not wrong:
+            self.flipped += flipped
+            return proposal
+        if site.step and own.size >= _FEWEST_BITS and wrong <= _MOST_WRONG * own.size:
+            self.faults.append(Fault(site, wrong, own.size, not _is_whole_channels(proposal != own)))
         return own
 
     def _proposals(self, site: Site, x: Array, own: Array) -> Iterator[Array]:
@@ -110,3 +114,8 @@ def _arrangements(values: Array, shape: tuple[int, ...]) -> Iterator[Array]:
     yield values.reshape(shape)
     if len(shape) > 2 and values.shape[-1:] == shape[1:2]:  # the source has its channels first
         yield np.moveaxis(values.reshape(shape[0], *shape[2:], shape[1]), -1, 1)
+
+
+def _is_whole_channels(differs: Array) -> bool:
+    by_axis = (np.moveaxis(differs, axis, 0).reshape(differs.shape[axis], -1) for axis in (-1, 1 % differs.ndim))
+    return any((rows.any(axis=1) == rows.all(axis=1)).all() for rows in by_axis)

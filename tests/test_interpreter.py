@@ -1,0 +1,132 @@
+import ai_edge_litert
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter as LiteRT
+from networks import BINARY, K, Q, chain, error, lce, noise, residual_cnn, small_cnn, trained
+
+import lce_convert
+from lce_convert import Interpreter, flatbuffer
+from lce_convert.runtime import runner
+
+PROPERTIES = [f"{end}_{what}" for end in ("input", "output") for what in ("types", "shapes", "scales", "zero_points")]
+
+
+@pytest.mark.oldest
+def test_it_has_what_lces_interpreter_has(rng, capfd):
+    content = lce_convert.convert(model := small_cnn())
+    ours, theirs, (x,) = Interpreter(content, 2), lce.testing.Interpreter(content), noise(model, rng, 3)
+    assert [getattr(ours, name) for name in PROPERTIES] == [getattr(theirs, name) for name in PROPERTIES]
+    for given in (x, [x], iter(x), iter([x[:2], x[2:]]), x.astype(np.float64), {ours.input_names[0]: x}):
+        np.testing.assert_array_equal(ours.predict(given), theirs.predict(x))
+    ours.predict(x, verbose=1)
+    assert "3/3" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("switches", "kernel"),
+    [({"use_indirect_bgemm": True}, "indirect"), ({"use_indirect_bgemm": False, "use_xnnpack": False}, "default"), ({"use_reference_bconv": True}, "reference")],
+)
+def test_kernel_switches(rng, switches, kernel):
+    interpreter = Interpreter(lce_convert.convert(model := small_cnn()), **switches)
+    (x,) = noise(model, rng, 2)
+    assert (interpreter.runtime, interpreter.kernel) == ("lce", kernel)
+    np.testing.assert_array_equal(interpreter.predict(x), model(x))
+
+
+@pytest.mark.parametrize(("machine", "kernel"), [("x86_64", "indirect"), ("arm64", "default")])
+def test_the_default_kernel_suits_the_platform(monkeypatch, machine, kernel):
+    monkeypatch.setattr(runner.platform, "machine", lambda: machine)
+    assert Interpreter(lce_convert.convert(small_cnn())).kernel == kernel
+
+
+def test_a_file_that_breaks_the_indirect_kernel_does_not_get_it():
+    model = flatbuffer.read(lce_convert.convert(chain((6, 32), Q.QuantConv1D(8, 3, **BINARY), K.GRU(4))))
+    for tensor in model.subgraphs[0].tensors():
+        tensor.is_variable = False
+    assert Interpreter(flatbuffer.write(model)).kernel == "default"
+    with pytest.raises(lce_convert.InterpreterError, match="wrong results"):
+        Interpreter(flatbuffer.write(model), use_indirect_bgemm=True)
+
+
+@pytest.mark.parametrize("batch_size", [1, 4, "dynamic"])
+@pytest.mark.parametrize("target", ["lce", "builtin"])
+def test_any_number_of_samples_at_any_batch_size(rng, batch_size, target):
+    interpreter = Interpreter(lce_convert.convert(model := small_cnn(), batch_size=batch_size, target=target))
+    (x,) = noise(model, rng, 7)
+    assert interpreter.runtime == {"lce": "lce", "builtin": "litert"}[target]
+    np.testing.assert_array_equal(interpreter.predict(x, batch_size=5), model(x))
+
+
+@pytest.mark.oldest
+def test_a_builtin_file_runs_on_stock_litert(rng):
+    stock = LiteRT(model_content=lce_convert.convert(model := residual_cnn(), target="builtin"))
+    (x,) = noise(model, rng)
+    assert error(stock.get_signature_runner()(**{model.input_names[0]: x})["head"], model(x).numpy()) < 1e-5
+
+
+def lce_dequantizes():
+    grouped = Q.QuantConv2D(64, 3, groups=2, padding="same", pad_values=1.0, **BINARY)
+    return trained(chain((6, 6, 64), grouped, K.BatchNormalization(), K.Flatten(), Q.QuantDense(4, **BINARY)))
+
+
+@pytest.mark.parametrize("converter", [lce_convert, lce])
+@pytest.mark.parametrize("build", [small_cnn, residual_cnn, lce_dequantizes])
+def test_without_lce_the_binary_ops_are_expanded(monkeypatch, rng, converter, build):
+    content, (x,) = converter.convert_keras_model(model := build()), noise(model, rng, 2)
+    on_lce = Interpreter(content).predict(x)
+    monkeypatch.setattr(runner, "lce_extension", lambda: None)
+    interpreter = Interpreter(content)
+    assert (interpreter.runtime, interpreter.kernel) == ("litert", "builtin")
+    assert error(interpreter.predict(x), on_lce) < 1e-5
+    assert lce_convert.verify(model, content).runtime == "litert"
+
+
+def test_int8_ends_are_expanded_too(monkeypatch, rng):
+    (x,) = noise(model := residual_cnn(), rng, 8)
+    content = lce_convert.convert(model, "default,quantize", data=x)
+    on_lce = Interpreter(content).predict(x)
+    monkeypatch.setattr(runner, "lce_extension", lambda: None)
+    assert error(Interpreter(content).predict(x), on_lce) < 0.1
+
+
+def test_a_delegate_goes_to_litert():
+    with pytest.raises(lce_convert.InterpreterError, match="Cannot load the delegate 'libnothing.so'"):
+        Interpreter(lce_convert.convert(small_cnn()), delegates=["libnothing.so"])
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [(np.zeros((1, 5), int), "takes the shape"), (np.full((1, 2), 0.5), "cannot hold"), ({"a": 1, "b": 2}, "Name each array"), (np.zeros((0, 2), int), "at least one")],
+)
+def test_wrong_input_raises(given, message):
+    with pytest.raises(lce_convert.UsageError, match=message):
+        Interpreter(lce_convert.convert(chain((2,), K.Embedding(5, 2), dtype="int32"))).predict(given)
+
+
+def test_an_id_out_of_range_raises():
+    with pytest.raises(lce_convert.InterpreterError, match="ids are in range"):
+        Interpreter(lce_convert.convert(chain((2,), K.Embedding(5, 2), dtype="int32"))).predict(np.array([[1, 99]]))
+
+
+def test_a_damaged_file_raises_and_never_crashes(rng):
+    content, x = lce_convert.convert(small_cnn()), np.zeros((1, 12, 12, 3), "f")
+    for length in (0, 7, 100, len(content) // 2, len(content) - 100):
+        with pytest.raises(lce_convert.ModelError):
+            Interpreter(content[:length])
+    refused = 0
+    for position in rng.integers(8, 2000, 60):
+        damaged = bytearray(content)
+        damaged[position] ^= int(rng.integers(1, 256))
+        try:
+            Interpreter(damaged).predict(x)
+        except lce_convert.Error:
+            refused += 1
+    assert refused > 20
+
+
+def test_a_file_that_parses_but_crashes_the_runtime():
+    model = flatbuffer.read(lce_convert.convert(small_cnn()))
+    next(op for op in model.operators() if op.code == "LceBconv2d").inputs[4] = None
+    with pytest.raises(lce_convert.ModelError, match="crashes the runtime"):
+        Interpreter(flatbuffer.write(model))

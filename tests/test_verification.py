@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from networks import BINARY, K, Q, chain, lq, noise, residual_cnn, small_cnn, trained
+
+import lce_convert
+from lce_convert import flatbuffer
+from lce_convert.testing import trace
+
+
+def with_fault(model, layer, operand, change, **options):
+    file = flatbuffer.read(lce_convert.convert(model, **options))
+    (op,) = [op for op in file.operators() if op.code in ("LceBconv2d", "CONV_2D") and op.input(1).name == layer]
+    array = op.input(operand).array.copy()
+    array[5] = change(array[5])
+    op.inputs[operand] = flatbuffer.Tensor.of(array)
+    return flatbuffer.write(file)
+
+
+def deep_mlp():
+    layers = [x for i in range(6) for x in (Q.QuantDense(128, name=f"dense{i}", **BINARY), K.BatchNormalization())]
+    return trained(chain((64,), *layers))
+
+
+def bi_real_net():
+    """Its first stages at full resolution: millions of activations, some within rounding of zero."""
+    x = image = K.Input((224, 224, 3))
+    x = K.MaxPool2D(3, 2, "same")(K.BatchNormalization()(K.Conv2D(64, 7, 2, "same")(x)))
+    options = {"input_quantizer": "approx_sign", "kernel_quantizer": "magnitude_aware_sign", "use_bias": False}
+    for i in range(8):
+        x = x + K.BatchNormalization()(Q.QuantConv2D(64, 3, padding="same", name=f"block{i}", **options)(x))
+    return trained(tf.keras.Model(image, K.Dense(10)(K.GlobalAvgPool2D()(x))))
+
+
+def test_sign_flips_raise_no_alarm_but_a_deep_fault_does():
+    model = bi_real_net()
+    result = lce_convert.verify(model, lce_convert.convert(model))
+    assert result.sign_flips > 0
+    assert result.error < 1e-4
+    with pytest.raises(lce_convert.VerificationError, match="first at layer 'block5'"):
+        lce_convert.verify(model, with_fault(model, "block5", 1, lambda row: row ^ 1))
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize(
+    ("build", "layer", "operand", "change", "target"),
+    [
+        (small_cnn, "middle", 4, lambda threshold: threshold + 1, "lce"),
+        (small_cnn, "deep", 4, lambda threshold: threshold - 2, "lce"),
+        (small_cnn, "deep", 1, lambda row: ~row, "lce"),
+        (small_cnn, "head", 1, lambda row: row ^ 1, "lce"),
+        (small_cnn, "stem", 2, lambda bias: bias + 0.05, "lce"),
+        (residual_cnn, "block1", 1, np.flip, "lce"),
+        (residual_cnn, "block1", 1, np.flip, "builtin"),
+        (deep_mlp, "dense3", 4, lambda threshold: threshold + 4, "lce"),
+        (deep_mlp, "dense3", 1, np.flip, "lce"),
+    ],
+)
+def test_one_wrong_threshold_or_row_is_caught_and_named(build, layer, operand, change, target):
+    model = build()
+    with pytest.raises(lce_convert.VerificationError, match=f"first at layer '{layer}'"):
+        lce_convert.verify(model, with_fault(model, layer, operand, change, target=target))
+
+
+def test_a_threshold_that_is_wrong_only_on_ties():
+    model = chain((8, 8, 32), Q.QuantConv2D(32, 1, name="first", **BINARY), K.BatchNormalization(), Q.QuantConv2D(32, 1, **BINARY))
+    with pytest.raises(lce_convert.VerificationError, match="'first'"):
+        lce_convert.verify(model, with_fault(model, "first", 4, lambda threshold: threshold - 1))
+
+
+@pytest.mark.parametrize("quantizer", [lambda: lq.quantizers.DoReFa(2), lambda: lq.quantizers.SteTern(0.5)])
+def test_other_staircases_raise_no_alarm(quantizer):
+    layers = [x for _ in range(4) for x in (Q.QuantConv2D(64, 3, input_quantizer=quantizer()), K.BatchNormalization())]
+    model = trained(chain((96, 96, 8), *layers))
+    assert lce_convert.verify(model, lce_convert.convert(model)).error < 1e-4
+
+
+def test_inputs_suit_their_use():
+    table = tf.constant([1.0, 2.0, 3.0])
+    model = trace(lambda ids, x: tf.gather(table, tf.cast(ids, tf.int32)) + tf.math.log(x), (8,), (8,))
+    assert lce_convert.verify(model, lce_convert.convert(model)).calls > 1
+
+
+def test_given_data_is_used(tmp_path, rng):
+    model = small_cnn()
+    np.save(tmp_path / "x.npy", noise(model, rng, 5)[0])
+    result = lce_convert.verify(model, lce_convert.convert(model), data=tmp_path / "x.npy")
+    assert (result.calls, result.inputs) == (5, "given")
+
+
+def test_the_file_of_another_model_fails():
+    first, second = (chain((4,), K.Dense(2, name="head")) for _ in "12")
+    with pytest.raises(lce_convert.VerificationError, match="first at layer 'head'"):
+        lce_convert.verify(first, lce_convert.convert(second))
+
+
+def test_a_random_model_is_reported_as_unverified():
+    with pytest.warns(lce_convert.ConversionWarning, match="not verified.*random"):
+        lce_convert.convert(trace(lambda x: x + tf.random.uniform([4]), [4]), verify=True)
