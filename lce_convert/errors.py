@@ -1,5 +1,10 @@
 """The exceptions that users see. Each message names a cause and a cure."""
 
+LARQ_CLASH = (
+    "Larq was imported while tf.keras was Keras 3, which it does not support. "
+    "Set TF_USE_LEGACY_KERAS=1 in the environment before TensorFlow is imported."
+)
+
 
 class Error(Exception):
     """The base of everything that lce-convert raises on purpose."""

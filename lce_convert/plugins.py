@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lce_convert.errors import UsageError
+from lce_convert.errors import LARQ_CLASH, UsageError
 from lce_convert.graph import Pass
 from lce_convert.passes import BUILT_IN
 from lce_convert.text import choose_from, gist
@@ -74,6 +74,8 @@ def _import(name: str) -> ModuleType:
             raise FileNotFoundError("there is no such file")
         return _import_from(Path.cwd(), lambda: importlib.import_module(name))
     except (Exception, SystemExit) as error:
+        if "larq.utils" in sys.modules and "larq" not in sys.modules:  # it broke off halfway
+            raise UsageError(LARQ_CLASH) from error
         cause = f"{type(error).__name__}: {gist(error)}"
         raise UsageError(
             f"Cannot import {name!r} ({cause}). Give --import a module or a .py file that runs."

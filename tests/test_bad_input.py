@@ -62,7 +62,9 @@ def damaged(name):
 
 def function(body):
     def make(path):
-        concrete = tf.function(lambda x: body(x, str(path.parent / "outside"))).get_concrete_function(tf.TensorSpec([1]))
+        concrete = tf.function(
+            lambda x: body(x, str(path.parent / "outside"))
+        ).get_concrete_function(tf.TensorSpec([1]))
         tf.saved_model.save(tf.Module(), path, concrete)
 
     return make
@@ -78,7 +80,9 @@ def link_out(layer, file):
 
 
 def calling(name):
-    return lambda layer, _: layer.update(class_name="TFOpLambda", config={"name": "op", "function": name})
+    return lambda layer, _: layer.update(
+        class_name="TFOpLambda", config={"name": "op", "function": name}
+    )
 
 
 QUICK = {
@@ -92,19 +96,43 @@ QUICK = {
     "weights only": ("m.h5", lambda path: tiny().save_weights(path), "no architecture"),
     "folder": ("m", lambda path: path.mkdir(), "without a saved_model.pb"),
     "zip slip": ("m.keras", zipped("../evil", lambda: "x"), "outside its folder"),
-    "zip bomb": ("m.keras", zipped("assets/a", lambda: bytes(80 << 20), compression=zipfile.ZIP_DEFLATED), "past the limit"),
+    "zip bomb": (
+        "m.keras",
+        zipped("assets/a", lambda: bytes(80 << 20), compression=zipfile.ZIP_DEFLATED),
+        "past the limit",
+    ),
     "external link": ("m.h5", edited(link_out), "another file"),
     "op with effects": ("m.h5", edited(calling("io.write_file")), "would call"),
-    "vocabulary path": ("m.h5", edited(lambda layer, _: layer["config"].update(vocabulary="words.txt")), "another file"),
+    "vocabulary path": (
+        "m.h5",
+        edited(lambda layer, _: layer["config"].update(vocabulary="words.txt")),
+        "another file",
+    ),
 }
 SLOW = {
-    "unknown layer": ("m.h5", edited(lambda layer, _: layer.update(class_name="Mine")), "'Mine'.*--import"),
-    "foreign module": ("m.h5", edited(lambda layer, _: layer.update(class_name="Popen", module="subprocess")), "'Popen'.*--import"),
+    "unknown layer": (
+        "m.h5",
+        edited(lambda layer, _: layer.update(class_name="Mine")),
+        "'Mine'.*--import",
+    ),
+    "foreign module": (
+        "m.h5",
+        edited(lambda layer, _: layer.update(class_name="Popen", module="subprocess")),
+        "'Popen'.*--import",
+    ),
     "nan": ("m.h5", with_nan, "'head' is NaN"),
     "unknown size": ("m.h5", lambda path: chain((None, 3), K.Dense(2)).save(path), "--input-shape"),
     "damaged graph": ("m", damaged("saved_model.pb"), "damaged saved_model.pb"),
-    "damaged weights": ("m", damaged("variables/variables.data-00000-of-00001"), "Copy the whole folder"),
-    "no weights": ("m", lambda path: (saved(path) / "variables/variables.index").unlink(), "no saved value"),
+    "damaged weights": (
+        "m",
+        damaged("variables/variables.data-00000-of-00001"),
+        "Copy the whole folder",
+    ),
+    "no weights": (
+        "m",
+        lambda path: (saved(path) / "variables/variables.index").unlink(),
+        "no saved value",
+    ),
     "writes": ("m", function(writes_a_file), "WriteFile"),
     "reads": ("m", function(lambda x, name: tf.io.read_file(name)), "ReadFile"),
 }
@@ -129,7 +157,12 @@ def test_what_can_be_seen_without_tensorflow_is_refused_before_it_loads(tmp_path
     for number, (name, make, _) in enumerate(QUICK.values()):
         make(tmp_path / f"{number}{name}")
         commands.append([str(tmp_path / f"{number}{name}")])
-    commands += [[good, "--passes", "fuse_sign"], [good, "--passes", "cluster:k=3"], [good, "-o", good], [good, "--data", good]]
+    commands += [
+        [good, "--passes", "fuse_sign"],
+        [good, "--passes", "cluster:k=3"],
+        [good, "-o", good],
+        [good, "--data", good],
+    ]
     code = """
 import json, sys
 from lce_convert.cli import main
@@ -167,7 +200,11 @@ def test_a_bad_flag_gets_one_line(tmp_path, monkeypatch, cli, flags, message):
 
 
 def test_debug_shows_the_traceback(tmp_path):
-    done = subprocess.run([sys.executable, "-m", "lce_convert", tmp_path / "m.h5", "--debug"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "lce_convert", tmp_path / "m.h5", "--debug"],
+        capture_output=True,
+        text=True,
+    )
     assert "Traceback" in done.stderr
 
 
@@ -200,7 +237,9 @@ def test_weights_past_2_gib_are_refused():
 
 def test_an_asset_that_links_outside_is_refused(tmp_path):
     (tmp_path / "words.txt").write_text("cat\n")
-    chain((1,), K.StringLookup(vocabulary=str(tmp_path / "words.txt")), dtype="string").save(tmp_path / "m")
+    chain((1,), K.StringLookup(vocabulary=str(tmp_path / "words.txt")), dtype="string").save(
+        tmp_path / "m"
+    )
     (tmp_path / "m/assets/words.txt").unlink()
     (tmp_path / "m/assets/words.txt").symlink_to(tmp_path / "words.txt")
     with pytest.raises(lce_convert.ModelError, match="outside the SavedModel"):

@@ -7,7 +7,19 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import BINARY, WEIGHTS, K, Q, assert_matches, chain, lce, noise, python, small_cnn, trained
+from networks import (
+    BINARY,
+    WEIGHTS,
+    K,
+    Q,
+    assert_matches,
+    chain,
+    lce,
+    noise,
+    python,
+    small_cnn,
+    trained,
+)
 
 import lce_convert
 from lce_convert import flatbuffer
@@ -25,7 +37,12 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.oldest
 def test_the_main_job_in_a_pipe(folder):
     environment = {k: v for k, v in os.environ.items() if not k.startswith("TF_")}
-    done = subprocess.run([*COMMAND, "model.h5", "--passes", "fuse_bsign,fold_sparse"], capture_output=True, text=True, env=environment)
+    done = subprocess.run(
+        [*COMMAND, "model.h5", "--passes", "fuse_bsign,fold_sparse"],
+        capture_output=True,
+        text=True,
+        env=environment,
+    )
     assert done.returncode == 0
     assert done.stderr == "lce-convert: warning: The pass fold_sparse changed nothing.\n"
     assert f"Wrote model.tflite: {os.path.getsize('model.tflite'):,} bytes" in done.stdout
@@ -35,7 +52,13 @@ def test_the_main_job_in_a_pipe(folder):
 
 def test_progress_on_a_terminal(folder):
     terminal, child = pty.openpty()
-    subprocess.run([*COMMAND, "model.h5"], stdout=subprocess.DEVNULL, stderr=child, check=True, env={**os.environ, "TERM": "xterm"})
+    subprocess.run(
+        [*COMMAND, "model.h5"],
+        stdout=subprocess.DEVNULL,
+        stderr=child,
+        check=True,
+        env={**os.environ, "TERM": "xterm"},
+    )
     assert b"verifying..." in os.read(terminal, 65536)
 
 
@@ -58,30 +81,50 @@ print("tensorflow" in sys.modules)
 
 
 def test_the_report_adds_up_and_advises(tmp_path, cli):
-    layers = Q.QuantDense(512, name="first", **WEIGHTS), K.BatchNormalization(), Q.QuantDense(64, name="second", **BINARY), K.Dense(64, name="last")
+    layers = (
+        Q.QuantDense(512, name="first", **WEIGHTS),
+        K.BatchNormalization(),
+        Q.QuantDense(64, name="second", **BINARY),
+        K.Dense(64, name="last"),
+    )
     trained(chain((1024,), *layers)).save(tmp_path / "m.h5")
     code, out, _ = cli(tmp_path / "m.h5", "--json", tmp_path / "r.json")
     report = json.loads((tmp_path / "r.json").read_text())
     rows = {row["name"]: row for row in report["layers"]}
     assert (code, report["format_version"]) == (0, 1)
-    assert sum(row["bytes"] for row in rows.values()) + report["overhead"] == (tmp_path / "m.tflite").stat().st_size
+    assert (
+        sum(row["bytes"] for row in rows.values()) + report["overhead"]
+        == (tmp_path / "m.tflite").stat().st_size
+    )
     assert report["overhead"] < 2048
-    assert (rows["first"]["ideal_bytes"], rows["second"]["stored"]) == (512 * 1024 // 8 + 2048, "1 bit")
+    assert (rows["first"]["ideal_bytes"], rows["second"]["stored"]) == (
+        512 * 1024 // 8 + 2048,
+        "1 bit",
+    )
     assert "input is not binarized; `palettize` would save 2.0 MB" in out
     assert "`quantize` would save" in rows["last"]["advice"]
     saved = report["size"] - len(lce_convert.convert(tmp_path / "m.h5", "default,palettize"))
     assert saved == pytest.approx(2.03e6, rel=0.005)
-    assert json.loads(lce_convert.Report.from_json((tmp_path / "r.json").read_text()).to_json()) == report
+    assert (
+        json.loads(lce_convert.Report.from_json((tmp_path / "r.json").read_text()).to_json())
+        == report
+    )
 
 
-@pytest.mark.parametrize(("text", "message"), [('{"format_version": 2}', "Upgrade"), ("{", "not a whole"), ("[]", "not a whole")])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [('{"format_version": 2}', "Upgrade"), ("{", "not a whole"), ("[]", "not a whole")],
+)
 def test_a_report_that_cannot_be_read(text, message):
     with pytest.raises(lce_convert.ModelError, match=message):
         lce_convert.Report.from_json(text)
 
 
 def test_explain_and_strict(folder, cli):
-    assert "its sign is not fused" in cli("model.h5", "--passes", "fold_sparse", "--explain")[1].partition("declined by")[2]
+    assert (
+        "its sign is not fused"
+        in cli("model.h5", "--passes", "fold_sparse", "--explain")[1].partition("declined by")[2]
+    )
     os.remove("model.tflite")
     code, _, err = cli("model.h5", "--passes", "fold_sparse", "--strict")
     assert (code, os.listdir()) == (1, ["model.h5"])
@@ -90,7 +133,13 @@ def test_explain_and_strict(folder, cli):
 
 def test_dumps(folder, cli):
     assert cli("model.h5", "--dump-dir", "steps", "--no-verify")[0] == 0
-    assert sorted(os.listdir("steps")) == ["00_frozen.pb", "01_fuse_bsign.pb", "02_fold_sparse.pb", "03_lowered.pb", "04_finished.tflite"]
+    assert sorted(os.listdir("steps")) == [
+        "00_frozen.pb",
+        "01_fuse_bsign.pb",
+        "02_fold_sparse.pb",
+        "03_lowered.pb",
+        "04_finished.tflite",
+    ]
     nodes = tf.compat.v1.GraphDef.FromString((folder / "steps/01_fuse_bsign.pb").read_bytes()).node
     assert sum(node.op == "Bsign" for node in nodes) == 6
 
@@ -109,11 +158,17 @@ def test_a_lossy_pass_against_a_tolerance(folder, cli, rng):
 
 
 def test_inspect_explains_a_file_of_lce(folder, cli):
-    (folder / "lce.tflite").write_bytes(lce.convert_keras_model(tf.keras.models.load_model("model.h5")))
+    (folder / "lce.tflite").write_bytes(
+        lce.convert_keras_model(tf.keras.models.load_model("model.h5"))
+    )
     code, out, _ = cli("inspect", "lce.tflite")
     assert code == 0
-    assert "binary, but not packed" in next(line for line in out.splitlines() if line.startswith("head"))
-    assert {"stem", "middle", "deep", "head"} <= {layer.name for layer in lce_convert.inspect("lce.tflite").layers}
+    assert "binary, but not packed" in next(
+        line for line in out.splitlines() if line.startswith("head")
+    )
+    assert {"stem", "middle", "deep", "head"} <= {
+        layer.name for layer in lce_convert.inspect("lce.tflite").layers
+    }
 
 
 def test_run_and_benchmark(folder, cli, rng):

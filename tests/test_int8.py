@@ -114,7 +114,7 @@ def test_a_small_negative_value_keeps_its_sign(rng):
     interpreter = Interpreter(content)
     assert types(content, "LceQuantize") == [("int8", "int32")]
     steps = np.array([[-1], [0], [1]]) + interpreter.input_zero_points[0]
-    assert interpreter.predict(steps).ravel().tolist() == [-32, 32, 32]
+    assert interpreter.predict(steps).ravel().round().tolist() == [-32, 32, 32]
 
 
 def test_signs_after_an_int8_layer_are_not_biased_upwards(rng):

@@ -9,15 +9,32 @@ import lce_convert
 from lce_convert import Interpreter, flatbuffer
 from lce_convert.runtime import runner
 
-PROPERTIES = [f"{end}_{what}" for end in ("input", "output") for what in ("types", "shapes", "scales", "zero_points")]
+PROPERTIES = [
+    f"{end}_{what}"
+    for end in ("input", "output")
+    for what in ("types", "shapes", "scales", "zero_points")
+]
 
 
 @pytest.mark.oldest
 def test_it_has_what_lces_interpreter_has(rng, capfd):
     content = lce_convert.convert(model := small_cnn())
-    ours, theirs, (x,) = Interpreter(content, 2), lce.testing.Interpreter(content), noise(model, rng, 3)
-    assert [getattr(ours, name) for name in PROPERTIES] == [getattr(theirs, name) for name in PROPERTIES]
-    for given in (x, [x], iter(x), iter([x[:2], x[2:]]), x.astype(np.float64), {ours.input_names[0]: x}):
+    ours, theirs, (x,) = (
+        Interpreter(content, 2),
+        lce.testing.Interpreter(content),
+        noise(model, rng, 3),
+    )
+    assert [getattr(ours, name) for name in PROPERTIES] == [
+        getattr(theirs, name) for name in PROPERTIES
+    ]
+    for given in (
+        x,
+        [x],
+        iter(x),
+        iter([x[:2], x[2:]]),
+        x.astype(np.float64),
+        {ours.input_names[0]: x},
+    ):
         np.testing.assert_array_equal(ours.predict(given), theirs.predict(x))
     ours.predict(x, verbose=1)
     assert "3/3" in capfd.readouterr().err
@@ -25,7 +42,11 @@ def test_it_has_what_lces_interpreter_has(rng, capfd):
 
 @pytest.mark.parametrize(
     ("switches", "kernel"),
-    [({"use_indirect_bgemm": True}, "indirect"), ({"use_indirect_bgemm": False, "use_xnnpack": False}, "default"), ({"use_reference_bconv": True}, "reference")],
+    [
+        ({"use_indirect_bgemm": True}, "indirect"),
+        ({"use_indirect_bgemm": False, "use_xnnpack": False}, "default"),
+        ({"use_reference_bconv": True}, "reference"),
+    ],
 )
 def test_kernel_switches(rng, switches, kernel):
     interpreter = Interpreter(lce_convert.convert(model := small_cnn()), **switches)
@@ -41,7 +62,9 @@ def test_the_default_kernel_suits_the_platform(monkeypatch, machine, kernel):
 
 
 def test_a_file_that_breaks_the_indirect_kernel_does_not_get_it():
-    model = flatbuffer.read(lce_convert.convert(chain((6, 32), Q.QuantConv1D(8, 3, **BINARY), K.GRU(4))))
+    model = flatbuffer.read(
+        lce_convert.convert(chain((6, 32), Q.QuantConv1D(8, 3, **BINARY), K.GRU(4)))
+    )
     for tensor in model.subgraphs[0].tensors():
         tensor.is_variable = False
     assert Interpreter(flatbuffer.write(model)).kernel == "default"
@@ -52,7 +75,9 @@ def test_a_file_that_breaks_the_indirect_kernel_does_not_get_it():
 @pytest.mark.parametrize("batch_size", [1, 4, "dynamic"])
 @pytest.mark.parametrize("target", ["lce", "builtin"])
 def test_any_number_of_samples_at_any_batch_size(rng, batch_size, target):
-    interpreter = Interpreter(lce_convert.convert(model := small_cnn(), batch_size=batch_size, target=target))
+    interpreter = Interpreter(
+        lce_convert.convert(model := small_cnn(), batch_size=batch_size, target=target)
+    )
     (x,) = noise(model, rng, 7)
     assert interpreter.runtime == {"lce": "lce", "builtin": "litert"}[target]
     np.testing.assert_array_equal(interpreter.predict(x, batch_size=5), model(x))
@@ -62,12 +87,17 @@ def test_any_number_of_samples_at_any_batch_size(rng, batch_size, target):
 def test_a_builtin_file_runs_on_stock_litert(rng):
     stock = LiteRT(model_content=lce_convert.convert(model := residual_cnn(), target="builtin"))
     (x,) = noise(model, rng)
-    assert error(stock.get_signature_runner()(**{model.input_names[0]: x})["head"], model(x).numpy()) < 1e-5
+    assert (
+        error(stock.get_signature_runner()(**{model.input_names[0]: x})["head"], model(x).numpy())
+        < 1e-5
+    )
 
 
 def lce_dequantizes():
     grouped = Q.QuantConv2D(64, 3, groups=2, padding="same", pad_values=1.0, **BINARY)
-    return trained(chain((6, 6, 64), grouped, K.BatchNormalization(), K.Flatten(), Q.QuantDense(4, **BINARY)))
+    return trained(
+        chain((6, 6, 64), grouped, K.BatchNormalization(), K.Flatten(), Q.QuantDense(4, **BINARY))
+    )
 
 
 @pytest.mark.parametrize("converter", [lce_convert, lce])
@@ -91,22 +121,33 @@ def test_int8_ends_are_expanded_too(monkeypatch, rng):
 
 
 def test_a_delegate_goes_to_litert():
-    with pytest.raises(lce_convert.InterpreterError, match="Cannot load the delegate 'libnothing.so'"):
+    with pytest.raises(
+        lce_convert.InterpreterError, match="Cannot load the delegate 'libnothing.so'"
+    ):
         Interpreter(lce_convert.convert(small_cnn()), delegates=["libnothing.so"])
 
 
 @pytest.mark.parametrize(
     ("given", "message"),
-    [(np.zeros((1, 5), int), "takes the shape"), (np.full((1, 2), 0.5), "cannot hold"), ({"a": 1, "b": 2}, "Name each array"), (np.zeros((0, 2), int), "at least one")],
+    [
+        (np.zeros((1, 5), int), "takes the shape"),
+        (np.full((1, 2), 0.5), "cannot hold"),
+        ({"a": 1, "b": 2}, "Name each array"),
+        (iter([]), "at least one"),
+    ],
 )
 def test_wrong_input_raises(given, message):
     with pytest.raises(lce_convert.UsageError, match=message):
-        Interpreter(lce_convert.convert(chain((2,), K.Embedding(5, 2), dtype="int32"))).predict(given)
+        Interpreter(lce_convert.convert(chain((2,), K.Embedding(5, 2), dtype="int32"))).predict(
+            given
+        )
 
 
 def test_an_id_out_of_range_raises():
     with pytest.raises(lce_convert.InterpreterError, match="ids are in range"):
-        Interpreter(lce_convert.convert(chain((2,), K.Embedding(5, 2), dtype="int32"))).predict(np.array([[1, 99]]))
+        Interpreter(lce_convert.convert(chain((2,), K.Embedding(5, 2), dtype="int32"))).predict(
+            np.array([[1, 99]])
+        )
 
 
 def test_a_damaged_file_raises_and_never_crashes(rng):

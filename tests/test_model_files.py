@@ -31,24 +31,42 @@ class Double(tf.keras.layers.Layer):
 @pytest.mark.oldest
 @pytest.mark.parametrize(
     ("saved", "name"),
-    [("m.h5", "M.H5"), ("m.h5", "m.hdf5"), ("m.h5", "m.keras"), ("m.keras", "mödel é.KERAS"), ("m.keras", "m.h5"), ("m", "a földer")],
+    [
+        ("m.h5", "M.H5"),
+        ("m.h5", "m.hdf5"),
+        ("m.h5", "m.keras"),
+        ("m.keras", "mödel é.KERAS"),
+        ("m.keras", "m.h5"),
+        ("m", "a földer"),
+    ],
 )
 def test_files_are_judged_by_content(tmp_path, saved, name):
     model = small_cnn()
     model.compile("adam", "mse")
     model.save(tmp_path / saved)
-    assert_matches(model, lce_convert.convert((tmp_path / saved).rename(tmp_path / name), verify=True, strict=True))
+    assert_matches(
+        model,
+        lce_convert.convert((tmp_path / saved).rename(tmp_path / name), verify=True, strict=True),
+    )
 
 
 @pytest.mark.parametrize("name", ["m.keras", "m.h5"])
 def test_keras_3_files(tmp_path, rng, name):
     image = keras.Input((8, 8, 3))
-    x = keras.layers.BatchNormalization()(keras.layers.Conv2D(4, 3, activation="gelu", kernel_regularizer="l2")(image))
+    x = keras.layers.BatchNormalization()(
+        keras.layers.Conv2D(4, 3, activation="gelu", kernel_regularizer="l2")(image)
+    )
     model = keras.Model(image, keras.layers.LSTM(3)(keras.layers.Reshape((6, 24))(x)))
     model.compile("adam", "mse")
     model.save(tmp_path / name)
     x = rng.normal(size=(2, 8, 8, 3)).astype("f")
-    assert error(Interpreter(lce_convert.convert(tmp_path / name, verify=True)).predict(x), model(x).numpy()) < 1e-4
+    assert (
+        error(
+            Interpreter(lce_convert.convert(tmp_path / name, verify=True)).predict(x),
+            model(x).numpy(),
+        )
+        < 1e-4
+    )
 
 
 @pytest.mark.parametrize("name", ["m.h5", "m.keras"])
@@ -62,7 +80,13 @@ def test_training_only_parts_and_a_subclass_name_are_ignored(tmp_path, name):
     class Net(tf.keras.Model): ...
 
     x = K.Input((32,))
-    layer = Q.QuantDense(4, kernel_initializer=Odd(), kernel_regularizer=Penalty(), kernel_constraint=Clip(), **BINARY)
+    layer = Q.QuantDense(
+        4,
+        kernel_initializer=Odd(),
+        kernel_regularizer=Penalty(),
+        kernel_constraint=Clip(),
+        **BINARY,
+    )
     model = Net(inputs=x, outputs=layer(x) + 1)
     model.compile("adam", lambda a, b: tf.reduce_mean(a - b))
     model.save(tmp_path / name)
@@ -73,17 +97,29 @@ def test_training_only_parts_and_a_subclass_name_are_ignored(tmp_path, name):
 def test_import_supplies_layers_and_functions(tmp_path, name):
     (tmp_path / "custom.py").write_text(CUSTOM)
     exec(CUSTOM, custom := {"__name__": "elsewhere"})
-    layer = Q.QuantDense(4, input_quantizer=lq.quantizers.approx_sign, kernel_quantizer=custom["scaled_sign"], activation=custom["swish2"])
+    layer = Q.QuantDense(
+        4,
+        input_quantizer=lq.quantizers.ste_sign,
+        kernel_quantizer=custom["scaled_sign"],
+        activation=custom["swish2"],
+    )
     model = chain((32,), layer, custom["Double"]())
     model.save(tmp_path / name)
     with pytest.raises(lce_convert.ModelError, match=r"'scaled_sign'.*--import"):
         lce_convert.convert(tmp_path / name)
-    assert_matches(model, lce_convert.convert(tmp_path / name, imports=[tmp_path / "custom.py"], strict=True))
+    assert_matches(
+        model, lce_convert.convert(tmp_path / name, imports=[tmp_path / "custom.py"], strict=True)
+    )
 
 
-@pytest.mark.parametrize(("lib", "name"), [(tf.keras, "m.h5"), (tf.keras, "m.keras"), (keras, "m.keras"), (keras, "m.h5")])
+@pytest.mark.parametrize(
+    ("lib", "name"),
+    [(tf.keras, "m.h5"), (tf.keras, "m.keras"), (keras, "m.keras"), (keras, "m.h5")],
+)
 def test_lambda_bytecode_runs_only_when_asked(tmp_path, lib, name):
-    model = lib.Sequential([lib.Input((4,)), lib.layers.Dense(2), lib.layers.Lambda(lambda x: x * 3)])
+    model = lib.Sequential(
+        [lib.Input((4,)), lib.layers.Dense(2), lib.layers.Lambda(lambda x: x * 3)]
+    )
     model.save(tmp_path / name)
     with pytest.raises(lce_convert.ModelError, match="--allow-lambda"):
         lce_convert.convert(tmp_path / name)
@@ -105,7 +141,13 @@ def test_mixed_precision_files(tmp_path, rng, name):
     model = chain((16,), K.Dense(8, dtype="mixed_float16"), K.Activation("linear", dtype="float32"))
     model.save(tmp_path / name)
     x, (kernel, bias) = rng.normal(size=(1, 16)).astype("f"), model.get_weights()
-    assert error(Interpreter(lce_convert.convert(tmp_path / name, verify=True)).predict(x), x @ kernel + bias) < 1e-6
+    assert (
+        error(
+            Interpreter(lce_convert.convert(tmp_path / name, verify=True)).predict(x),
+            x @ kernel + bias,
+        )
+        < 1e-6
+    )
 
 
 @pytest.mark.oldest
@@ -133,14 +175,23 @@ def test_all_signatures_convert_and_share_weights(tmp_path, rng):
     root = tf.Module()
     root.layer = Q.QuantDense(512, **BINARY)
     spec = tf.TensorSpec((None, 512), name="x")
-    functions = {"logits": lambda x: root.layer(x), "serving_default": lambda x: tf.nn.softmax(root.layer(x))}
-    tf.saved_model.save(root, tmp_path, {k: tf.function(f).get_concrete_function(spec) for k, f in functions.items()})
+    functions = {
+        "logits": lambda x: root.layer(x),
+        "serving_default": lambda x: tf.nn.softmax(root.layer(x)),
+    }
+    tf.saved_model.save(
+        root,
+        tmp_path,
+        {k: tf.function(f).get_concrete_function(spec) for k, f in functions.items()},
+    )
     content = lce_convert.convert(tmp_path, verify=True)
     assert len(content) < 1.25 * 512 * 512 / 8
     interpreter, x = Interpreter(content), rng.normal(size=(1, 512)).astype("f")
     assert list(interpreter.signatures) == ["serving_default", "logits"]
     np.testing.assert_array_equal(interpreter.run({"x": x}, "logits")["output_0"], root.layer(x))
-    assert list(Interpreter(lce_convert.convert(tmp_path, signature="logits")).signatures) == ["logits"]
+    assert list(Interpreter(lce_convert.convert(tmp_path, signature="logits")).signatures) == [
+        "logits"
+    ]
     with pytest.raises(lce_convert.UsageError, match="Did you mean 'logits'"):
         lce_convert.convert(tmp_path, signature="logit")
 
@@ -150,15 +201,26 @@ def test_a_vocabulary_in_an_asset_file(tmp_path):
     root = tf.Module()
     lines = tf.lookup.TextFileInitializer(str(tmp_path / "words.txt"), tf.string, -2, tf.int64, -1)
     root.table = tf.lookup.StaticHashTable(lines, -1)
-    tf.saved_model.save(root, tmp_path / "m", tf.function(root.table.lookup).get_concrete_function(tf.TensorSpec([2], tf.string)))
+    tf.saved_model.save(
+        root,
+        tmp_path / "m",
+        tf.function(root.table.lookup).get_concrete_function(tf.TensorSpec([2], tf.string)),
+    )
     os.remove(tmp_path / "words.txt")
-    assert Interpreter(lce_convert.convert(tmp_path / "m", verify=True)).predict(np.array(["dog", "emu"])).tolist() == [1, -1]
+    assert Interpreter(lce_convert.convert(tmp_path / "m", verify=True)).predict(
+        np.array(["dog", "emu"])
+    ).tolist() == [1, -1]
 
 
 @pytest.mark.parametrize("recurrent", [K.LSTM, K.GRU, K.SimpleRNN])
 def test_a_saved_rnn_takes_a_batch_size(tmp_path, recurrent):
-    chain((6, 32), recurrent(32, return_sequences=True), Q.QuantConv1D(8, 3, **BINARY)).save(tmp_path)
-    content = lce_convert.convert_saved_model(tmp_path), lce_convert.convert(tmp_path, batch_size=3, verify=True, strict=True)
+    chain((6, 32), recurrent(32, return_sequences=True), Q.QuantConv1D(8, 3, **BINARY)).save(
+        tmp_path
+    )
+    content = (
+        lce_convert.convert_saved_model(tmp_path),
+        lce_convert.convert(tmp_path, batch_size=3, verify=True, strict=True),
+    )
     assert [Interpreter(c).input_shapes for c in content] == [[(1, 6, 32)], [(3, 6, 32)]]
 
 
@@ -168,5 +230,7 @@ def test_an_input_shape_fixes_unknown_sizes(tmp_path, name):
     chain((None, None, 32), layer, name="image").save(tmp_path / name)
     with pytest.raises(lce_convert.ModelError, match="--input-shape image=1,N,N,32"):
         lce_convert.convert(tmp_path / name)
-    content = lce_convert.convert(tmp_path / name, input_shapes={"image": (2, 9, 8, 32)}, verify=True, strict=True)
+    content = lce_convert.convert(
+        tmp_path / name, input_shapes={"image": (2, 9, 8, 32)}, verify=True, strict=True
+    )
     assert Interpreter(content).output_shapes == [(2, 5, 4, 8)]

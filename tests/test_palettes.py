@@ -119,8 +119,7 @@ def same_stripped_or_not(wrapped, strip, tmp_path, rng, passes="palettize", name
     before = wrapped.get_weights()
     wrapped.save(tmp_path / name)
     contents = [
-        lce_convert.convert(model, passes, verify=True)
-        for model in (wrapped, tmp_path / name)
+        lce_convert.convert(model, passes, verify=True) for model in (wrapped, tmp_path / name)
     ]
     assert all(map(np.array_equal, before, wrapped.get_weights()))
     stripped = strip(wrapped)
@@ -137,11 +136,20 @@ def test_tfmot_clustering(tmp_path, rng, name):
     assert same_stripped_or_not(wrapped, clustering.strip_clustering, tmp_path, rng) < 0.27
 
 
-@pytest.mark.parametrize("options", [{"cluster_per_channel": True}, {"preserve_sparsity": True}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cluster_per_channel": True},
+        {"preserve_sparsity": True},
+        {"cluster_per_channel": True, "preserve_sparsity": True},
+    ],
+)
 def test_tfmot_clustering_options(tmp_path, rng, options):
     model = cnn()
     model.set_weights([w * (rng.random(w.shape) < 0.5) for w in model.get_weights()])
     wrapped = experimental.cluster_weights(model, 8, START.LINEAR, **options)
+    wrapped.compile("sgd", "mse")
+    wrapped.fit(noise(model, rng, 4), np.ones((4, 32)), verbose=0)
     assert same_stripped_or_not(wrapped, clustering.strip_clustering, tmp_path, rng) < 0.2
 
 

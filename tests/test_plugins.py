@@ -63,7 +63,11 @@ def test_ways_to_write_a_pass_list(spec):
 
 
 def test_default_is_a_word_for_two_passes():
-    assert pass_list.resolve(None) == pass_list.resolve("default") == pass_list.resolve("fuse_bsign,fold_sparse")
+    assert (
+        pass_list.resolve(None)
+        == pass_list.resolve("default")
+        == pass_list.resolve("fuse_bsign,fold_sparse")
+    )
 
 
 @pytest.mark.oldest
@@ -75,12 +79,18 @@ def test_a_function_sees_a_whole_graph_and_can_change_it():
         with tf.Graph().as_default():
             tf.import_graph_def(graph_def)
         for node in graph_def.node:
-            if node.op == "Const" and (weight := tf.make_ndarray(node.attr["value"].tensor)).shape == (8, 4):
+            if node.op == "Const" and (
+                weight := tf.make_ndarray(node.attr["value"].tensor)
+            ).shape == (8, 4):
                 node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(2 * weight))
         return graph_def
 
     content = lce_convert.convert(model, ["fuse_bsign", double_head], strict=True)
-    assert (seen.count("Placeholder"), seen.count("Bsign"), seen.count("ReadVariableOp")) == (1, 2, 0)
+    assert (seen.count("Placeholder"), seen.count("Bsign"), seen.count("ReadVariableOp")) == (
+        1,
+        2,
+        0,
+    )
     model.layers[-1].kernel.assign(2 * model.layers[-1].kernel)
     assert_matches(model, content)
 
@@ -89,19 +99,34 @@ def test_a_pass_by_name_from_an_imported_file(tmp_path, cli):
     (tmp_path / "mine.py").write_text(PLUGIN)
     relu_net().save(tmp_path / "m.h5")
     flags = "--import", tmp_path / "mine.py"
-    assert "soften (lossless)\n    Replace each ReLU.\n    with_op=Softplus" in cli("passes", *flags)[1]
-    assert cli(tmp_path / "m.h5", *flags, "--passes", "default,keep,soften:with_op=Tanh", "--no-verify")[0] == 0
+    assert (
+        "soften (lossless)\n    Replace each ReLU.\n    with_op=Softplus"
+        in cli("passes", *flags)[1]
+    )
+    assert (
+        cli(
+            tmp_path / "m.h5", *flags, "--passes", "default,keep,soften:with_op=Tanh", "--no-verify"
+        )[0]
+        == 0
+    )
     assert count_ops((tmp_path / "m.tflite").read_bytes())["TANH"] == 1
     os.remove(tmp_path / "m.tflite")
     code, _, err = cli(tmp_path / "m.h5", *flags, "--passes", "fuse_bsign,keep,soften,fold_sparse")
     assert (code, (tmp_path / "m.tflite").exists()) == (1, False)
-    assert "first at layer 'head'" in err
+    assert "output 'head' is off" in err
     assert "first pass that changed the outputs is 'soften'" in err
 
 
 def test_the_list_of_passes(cli):
     out = cli("passes")[1]
-    assert all(line in out for line in ("fuse_bsign (lossless, default)", "cluster (lossy)", "dtype=float16  (float16 | int8 | int4)"))
+    assert all(
+        line in out
+        for line in (
+            "fuse_bsign (lossless, default)",
+            "cluster (lossy)",
+            "dtype=float16  (float16 | int8 | int4)",
+        )
+    )
 
 
 def without_a_node(graph_def):
@@ -128,7 +153,10 @@ class DropsAnOp(Pass):
         (with_rule(lambda graph, x: 1 / 0), "'mine' failed.*ZeroDivisionError"),
         (with_rule(lambda graph, x: ops.build(graph, "Relu", x)), "'mine' failed.*keep rewriting"),
         (with_rule(lambda graph, x: ops.cast(graph, x, "int32")), "'mine' failed.*another type"),
-        (with_rule(lambda graph, x: ops.build(graph, "Mul", np.int32(2), x)), "'mine' left a broken graph"),
+        (
+            with_rule(lambda graph, x: ops.build(graph, "Mul", np.int32(2), x)),
+            "'mine' left a broken graph",
+        ),
         (lambda graph_def: None, "returned NoneType"),
         (without_a_node, "'without_a_node'"),
         (with_a_cycle, "'with_a_cycle'"),

@@ -44,7 +44,13 @@ def test_asking_for_toco_warns_and_uses_mlir():
 @pytest.mark.parametrize("saved", [False, True])
 def test_inputs_and_outputs_keep_order_and_names(lib, saved, tmp_path):
     inputs = [lib.Input((n,), name=name) for n, name in enumerate("zam", 2)]
-    model = lib.Model(inputs, [lib.layers.Dense(n, name=name)(x) for n, name, x in zip((5, 6, 7), "ybn", inputs, strict=True)])
+    model = lib.Model(
+        inputs,
+        [
+            lib.layers.Dense(n, name=name)(x)
+            for n, name, x in zip((5, 6, 7), "ybn", inputs, strict=True)
+        ],
+    )
     if saved:
         model.export(tmp_path) if lib is keras else model.save(tmp_path)
     interpreter = load(tmp_path if saved else model)
@@ -57,8 +63,13 @@ def test_inputs_and_outputs_keep_order_and_names(lib, saved, tmp_path):
 def test_dicts_of_any_type_in_a_nested_model(lib, rng):
     inputs = {"image": lib.Input((4, 4, 3), dtype="uint8"), "ids": lib.Input((3,), dtype="int64")}
     inner = lib.Sequential([lib.layers.Rescaling(1 / 255), lib.layers.Conv2D(2, 3, name="inner")])
-    model = lib.Model(inputs, {"b": inner(inputs["image"]), "a": lib.layers.Embedding(9, 2)(inputs["ids"])})
-    given = {"image": rng.integers(0, 256, (1, 4, 4, 3), np.uint8), "ids": rng.integers(0, 9, (1, 3))}
+    model = lib.Model(
+        inputs, {"b": inner(inputs["image"]), "a": lib.layers.Embedding(9, 2)(inputs["ids"])}
+    )
+    given = {
+        "image": rng.integers(0, 256, (1, 4, 4, 3), np.uint8),
+        "ids": rng.integers(0, 9, (1, 3)),
+    }
     converter = Converter(model)
     got = Interpreter(converter.convert()).run(given)
     assert all(error(got[name], y.numpy()) < 1e-5 for name, y in model(given).items())
@@ -73,7 +84,7 @@ def test_subclassed_models(lib, rng):
             self.dense = lib.layers.Dense(3)
 
         def call(self, x):
-            if tf.reduce_sum(x) > 0:  # needs AutoGraph
+            if lib is keras or tf.reduce_sum(x) > 0:  # only Keras 2 applies AutoGraph
                 return self.dense(x)
             return -self.dense(x)
 
@@ -113,7 +124,11 @@ def test_a_stateful_model_keeps_its_state_and_the_callers_is_untouched(rng):
 def test_metrics_leave_no_state_in_the_file():
     with lq.context.metrics_scope(["flip_ratio"]):
         model = chain((64,), Q.QuantDense(64, **BINARY))
-    assert count_ops(lce_convert.convert(model, verify=True)).keys() == {"LceQuantize", "LceBconv2d", "RESHAPE"}
+    assert count_ops(lce_convert.convert(model, verify=True)).keys() == {
+        "LceQuantize",
+        "LceBconv2d",
+        "RESHAPE",
+    }
 
 
 @pytest.mark.oldest
@@ -133,7 +148,9 @@ def test_binary_layers_in_control_flow_stay_right(flow):
 
     def call(x):
         if flow == "loop":
-            return tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, inner(y) + 0.5), (0, x))[1]
+            return tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, inner(y) + 0.5), (0, x))[
+                1
+            ]
         return tf.cond(tf.reduce_sum(x) > 0, lambda: inner(x), lambda: x)
 
     layer = type("Flow", (K.Layer,), {"call": lambda self, x: call(x)})()
@@ -164,7 +181,14 @@ def test_a_dynamic_batch_resizes(rng):
 
 
 def with_select_op():
-    return trained(chain((32,), Q.QuantDense(8, **BINARY), K.BatchNormalization(), K.Lambda(tf.math.erf, name="odd")))
+    return trained(
+        chain(
+            (32,),
+            Q.QuantDense(8, **BINARY),
+            K.BatchNormalization(),
+            K.Lambda(tf.math.erf, name="odd"),
+        )
+    )
 
 
 def test_an_unsupported_op_names_itself_its_layer_and_the_flag():
@@ -176,7 +200,10 @@ def test_an_unsupported_op_names_itself_its_layer_and_the_flag():
 @pytest.mark.oldest
 def test_select_tf_ops_beside_binary_ops(rng):
     converter = Converter.from_keras_model(model := with_select_op())
-    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
+    converter.target_spec.supported_ops = [
+        tf.lite.OpsSet.TFLITE_BUILTINS,
+        tf.lite.OpsSet.SELECT_TF_OPS,
+    ]
     content, x = converter.convert(), rng.normal(size=(3, 32)).astype("f")
     assert count_ops(content).keys() >= {"FlexErf", "LceBconv2d"}
     if tf.__version__ >= "2.20":
@@ -204,10 +231,21 @@ print(tf.keras.__version__[0], os.environ.get("TF_USE_LEGACY_KERAS"))
 def test_a_clash_of_larq_and_keras_3_gives_the_fix(tmp_path):
     small_cnn().save(tmp_path / "model.h5")
     code = """
-import sys, larq, lce_convert
+import sys, lce_convert
 try:
-    lce_convert.convert(sys.argv[1])
-except lce_convert.ModelError as error:
+    lce_convert.convert(sys.argv[1], imports=["larq"])
+except lce_convert.UsageError as error:
     print(error)
+lce_convert.convert(sys.argv[1], strict=True)
 """
     assert "TF_USE_LEGACY_KERAS=1" in python(code, tmp_path / "model.h5", env=WITHOUT_LEGACY)
+
+
+@pytest.mark.parametrize("batch_size", [1, "dynamic"])
+def test_a_large_float_layer_is_fused_as_by_the_stock_converter(batch_size):
+    model = trained(chain((600,), K.Dense(500), K.BatchNormalization(), K.ReLU(), K.Dense(600)))
+    content = lce_convert.convert(model, batch_size=batch_size, verify=True)
+    assert count_ops(content) == count_ops(
+        tf.lite.TFLiteConverter.from_keras_model(model).convert()
+    )
+    assert_matches(model, content)

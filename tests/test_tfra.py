@@ -25,7 +25,9 @@ string_keys tf1""".split()  # noqa: SIM905
 def with_tfra(*arguments):
     if not OLD_PYTHON.exists() and not os.environ.get("CI"):
         pytest.skip("TFRA needs the environment that `make test` sets up on Python 3.10 or 3.11")
-    done = subprocess.run([OLD_PYTHON, TESTS / "tfra_exports.py", *arguments], capture_output=True, text=True)
+    done = subprocess.run(
+        [OLD_PYTHON, TESTS / "tfra_exports.py", *arguments], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr[-3000:]
 
 
@@ -38,7 +40,11 @@ def exports(tmp_path_factory):
 
 
 def digest(folder):
-    return {path: hashlib.sha256(path.read_bytes()).digest() for path in folder.rglob("*") if path.is_file()}
+    return {
+        path: hashlib.sha256(path.read_bytes()).digest()
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -61,26 +67,54 @@ def test_a_random_default_becomes_zeros_with_a_warning(exports):
 
 @pytest.mark.parametrize("kind", ["keras_shards", "string_keys"])
 def test_cast_tables_applies(exports, kind):
-    plain, cast = (lce_convert.convert(exports / kind, passes, batch_size="dynamic", tolerance=2e-3) for passes in ("default", "cast_tables"))
+    plain, cast = (
+        lce_convert.convert(exports / kind, passes, batch_size="dynamic", tolerance=2e-3)
+        for passes in ("default", "cast_tables")
+    )
     assert len(plain) - len(cast) > 9000
 
 
 def test_float16_saved_models_are_served_by_tfra(exports, tmp_path, cli):
     kinds, before = [kind for kind in KINDS if kind != "int32_keys"], digest(exports)
     for kind in kinds:
-        assert cli(exports / kind, "--passes", "cast_tables", "--format", "saved_model", "-o", tmp_path / kind)[0] == 0
+        assert (
+            cli(
+                exports / kind,
+                "--passes",
+                "cast_tables",
+                "--format",
+                "saved_model",
+                "-o",
+                tmp_path / kind,
+            )[0]
+            == 0
+        )
     assert digest(exports) == before
     with_tfra("serve", *(tmp_path / kind for kind in kinds))
     for kind in kinds:
         want = np.load(exports / f"{kind}.npz")["out"]
         assert 0 < error(np.load(tmp_path / f"{kind}.npz")["out"], want) < 2e-3, kind
-        assert kind == "tf1" or error(np.load(tmp_path / f"{kind}.npy"), want) < 2e-3, kind
-        sizes = [sum(p.stat().st_size for p in (root / kind / "variables").rglob("*")) for root in (exports, tmp_path)]
+        if kind != "tf1":  # and through tf.saved_model.load
+            assert (
+                error(np.load(tmp_path / f"{kind}.npy"), np.load(exports / f"{kind}.npy")) < 2e-3
+            ), kind
+        sizes = [
+            sum(p.stat().st_size for p in (root / kind / "variables").rglob("*"))
+            for root in (exports, tmp_path)
+        ]
         assert sizes[0] - sizes[1] > 9000, kind
 
 
 def test_int32_keys_cannot_be_float16(exports, tmp_path, cli):
-    code, _, err = cli(exports / "int32_keys", "--passes", "cast_tables", "--format", "saved_model", "-o", tmp_path / "out")
+    code, _, err = cli(
+        exports / "int32_keys",
+        "--passes",
+        "cast_tables",
+        "--format",
+        "saved_model",
+        "-o",
+        tmp_path / "out",
+    )
     assert (code, os.listdir(tmp_path)) == (1, [])
     assert "int32 keys" in err
 

@@ -10,15 +10,23 @@ from lce_convert.testing import trace
 
 def with_fault(model, layer, operand, change, **options):
     file = flatbuffer.read(lce_convert.convert(model, **options))
-    (op,) = [op for op in file.operators() if op.code in ("LceBconv2d", "CONV_2D") and op.input(1).name == layer]
+    (op,) = [
+        op
+        for op in file.operators()
+        if op.code in ("LceBconv2d", "CONV_2D") and op.input(1).name == layer
+    ]
     array = op.input(operand).array.copy()
-    array[5] = change(array[5])
+    array[7] = change(array[7])
     op.inputs[operand] = flatbuffer.Tensor.of(array)
     return flatbuffer.write(file)
 
 
 def deep_mlp():
-    layers = [x for i in range(6) for x in (Q.QuantDense(128, name=f"dense{i}", **BINARY), K.BatchNormalization())]
+    layers = [
+        x
+        for i in range(6)
+        for x in (Q.QuantDense(128, name=f"dense{i}", **BINARY), K.BatchNormalization())
+    ]
     return trained(chain((64,), *layers))
 
 
@@ -26,9 +34,15 @@ def bi_real_net():
     """Its first stages at full resolution: millions of activations, some within rounding of zero."""
     x = image = K.Input((224, 224, 3))
     x = K.MaxPool2D(3, 2, "same")(K.BatchNormalization()(K.Conv2D(64, 7, 2, "same")(x)))
-    options = {"input_quantizer": "approx_sign", "kernel_quantizer": "magnitude_aware_sign", "use_bias": False}
+    options = {
+        "input_quantizer": "approx_sign",
+        "kernel_quantizer": "magnitude_aware_sign",
+        "use_bias": False,
+    }
     for i in range(8):
-        x = x + K.BatchNormalization()(Q.QuantConv2D(64, 3, padding="same", name=f"block{i}", **options)(x))
+        x = x + K.BatchNormalization()(
+            Q.QuantConv2D(64, 3, padding="same", name=f"block{i}", **options)(x)
+        )
     return trained(tf.keras.Model(image, K.Dense(10)(K.GlobalAvgPool2D()(x))))
 
 
@@ -63,21 +77,34 @@ def test_one_wrong_threshold_or_row_is_caught_and_named(build, layer, operand, c
 
 
 def test_a_threshold_that_is_wrong_only_on_ties():
-    model = chain((8, 8, 32), Q.QuantConv2D(32, 1, name="first", **BINARY), K.BatchNormalization(), Q.QuantConv2D(32, 1, **BINARY))
+    model = chain(
+        (8, 8, 32),
+        Q.QuantConv2D(32, 1, name="first", **BINARY),
+        K.BatchNormalization(),
+        Q.QuantConv2D(32, 1, **BINARY),
+    )
     with pytest.raises(lce_convert.VerificationError, match="'first'"):
         lce_convert.verify(model, with_fault(model, "first", 4, lambda threshold: threshold - 1))
 
 
-@pytest.mark.parametrize("quantizer", [lambda: lq.quantizers.DoReFa(2), lambda: lq.quantizers.SteTern(0.5)])
+@pytest.mark.parametrize(
+    "quantizer", [lambda: lq.quantizers.DoReFa(2), lambda: lq.quantizers.SteTern(0.5)]
+)
 def test_other_staircases_raise_no_alarm(quantizer):
-    layers = [x for _ in range(4) for x in (Q.QuantConv2D(64, 3, input_quantizer=quantizer()), K.BatchNormalization())]
+    layers = [
+        x
+        for _ in range(4)
+        for x in (Q.QuantConv2D(64, 3, input_quantizer=quantizer()), K.BatchNormalization())
+    ]
     model = trained(chain((96, 96, 8), *layers))
     assert lce_convert.verify(model, lce_convert.convert(model)).error < 1e-4
 
 
 def test_inputs_suit_their_use():
     table = tf.constant([1.0, 2.0, 3.0])
-    model = trace(lambda ids, x: tf.gather(table, tf.cast(ids, tf.int32)) + tf.math.log(x), (8,), (8,))
+    model = trace(
+        lambda ids, x: tf.gather(table, tf.cast(ids, tf.int32)) + tf.math.log(x), (8,), (8,)
+    )
     assert lce_convert.verify(model, lce_convert.convert(model)).calls > 1
 
 

@@ -15,10 +15,11 @@ from flatbuffers import flexbuffers
 from lce_convert import flatbuffer
 from lce_convert.bridge import private
 from lce_convert.bridge.graphdef import to_serialized
+from lce_convert.bridge.large_dense import DENSE, BypassLargeDense
 from lce_convert.errors import ConversionError
 from lce_convert.flatbuffer import Emitter, Model, Subgraph, Tensor, lce
 from lce_convert.flatbuffer.reader import LARGEST_FILE
-from lce_convert.graph import Graph, Node, Value, evaluate, ops
+from lce_convert.graph import Graph, Log, Node, Value, evaluate, ops
 from lce_convert.text import gist, plain, size
 
 OPAQUE = "LceConvertOpaque"
@@ -31,6 +32,8 @@ _NUMBERED = re.compile(r"\bnode(\d+)x")
 def convert(graph: Graph, flags: dict[str, Any]) -> Model:
     """The graph is used up."""
     _fold_constants(graph)
+    if not flags.get("post_training_quantize"):
+        BypassLargeDense().run(graph, Log(""))
     _check_size(graph)
     hidden = _hide_from_mlir(graph)
     nodes = graph.nodes()
@@ -113,7 +116,7 @@ def _hide_from_mlir(graph: Graph) -> list[Node]:
         graph.layer = node.layer
         if node.op == "Output":  # or the last op would lose its name, and so its layer
             graph.set_input(node, 0, opaque(node))
-        elif node.op in ("Sealed", "Bsign", *lce.OPS):
+        elif node.op in ("Sealed", "Bsign", DENSE, *lce.OPS):
             value = node.output
             # The importer drops `_output_shapes`, but believes this op.
             attrs = {"shape": value.shape}
@@ -172,6 +175,18 @@ def _reveal(model: Model, subgraph: Subgraph, hidden: list[Node]) -> None:
                 aliases[output] = operator.input(0)
             elif node.op == "Sealed":
                 output.set_array(node.attrs["value"])
+            elif node.op == DENSE:
+                options = flatbuffer.table(
+                    "FullyConnectedOptions", fusedActivationFunction=node.attrs["activation"]
+                )
+                has_bias = len(operator.inputs) == 3
+                out.op(
+                    DENSE,
+                    operator.inputs + [None] * (not has_bias),
+                    output,
+                    options,
+                    1 if has_bias else 6,
+                )
             elif node.op == "Bsign":
                 out.bsign(operator.input(0))
                 out.finish_in(output)

@@ -11,8 +11,15 @@ from tensorflow.lite.python import schema_py_generated
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.grappler import item, tf_optimizer
 from tensorflow.python.saved_model.fingerprinting_utils import write_fingerprint
+from tensorflow.python.util.deprecation import silence as silence_deprecations
 
-__all__ = ["MlirError", "SavedModel", "schema_py_generated", "write_fingerprint"]
+__all__ = [
+    "MlirError",
+    "SavedModel",
+    "schema_py_generated",
+    "silence_deprecations",
+    "write_fingerprint",
+]
 
 MlirError = lite.ConverterError
 INIT_SIGNATURE = "__saved_model_init_op"

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import tensorflow as tf
+
 
 def major_version(model: Any) -> int | None:
     """Which Keras a model belongs to, if any. Neither is imported to find out."""
@@ -77,8 +79,32 @@ def model_from_h5_config(keras: Any, config: dict[str, Any], custom_objects: dic
 
 def cluster_wrappers() -> dict[str, Any]:
     """tfmot's own `cluster_scope` leaves out those for RNNs and attention."""
-    module = importlib.import_module("tensorflow_model_optimization.python.core.clustering.keras.cluster_wrapper")
+    module = importlib.import_module(
+        "tensorflow_model_optimization.python.core.clustering.keras.cluster_wrapper"
+    )
     return {name: item for name, item in vars(module).items() if name.startswith("ClusterWeights")}
+
+
+def restore_sparsity_masks(model: Any) -> None:
+    """tfmot does not save which weights it holds at zero. Reloaded, it takes them from a random draw."""
+    for layer in all_layers(model):
+        for name in getattr(layer, "sparsity_masks", ()):
+            lookup, latent = (
+                layer.clustering_algorithms[name],
+                layer.original_clusterable_weights[name],
+            )
+            trained = lookup.cluster_centroids
+            count = trained.shape.num_elements()
+            lookup.cluster_centroids = tf.reshape(tf.range(count, dtype=tf.float32), trained.shape)
+            members = tf.cast(
+                lookup.get_clustered_weight(layer.pulling_indices[name], 0 * latent), tf.int32
+            )
+            lookup.cluster_centroids = trained
+            # The zero centroid drifts in training, but its weights get no gradient.
+            smallest = tf.math.unsorted_segment_min(tf.abs(latent), members, count)
+            layer.zero_idx[name] = tf.argmin(tf.reshape(smallest, trained.shape), axis=-1)
+            is_kept = 1 - tf.one_hot(layer.zero_idx[name], trained.shape[-1])
+            layer.sparsity_masks[name] = tf.gather(tf.reshape(is_kept, [-1]), members)
 
 
 def _module(keras: Any, name: str) -> Any:

@@ -6,18 +6,25 @@ Clustering and pruning wrappers, metrics and TFRA's shadow variables all write w
 import numpy as np
 
 from lce_convert.bridge.tidying import tidy
-from lce_convert.graph import Graph, Node, Value, evaluate
+from lce_convert.graph import Array, Graph, Node, Value, evaluate
 from lce_convert.graph.ir import upstream
 
 READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
-_WRITES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
+_WRITES = (
+    "AssignVariableOp",
+    "AssignAddVariableOp",
+    "AssignSubVariableOp",
+    "ResourceStridedSliceAssign",
+)
 
 
 def remove_idle_writes(graph: Graph) -> None:
     fills = [node for node in graph.initializers if node.op == "AssignVariableOp"]
     written = [fill for fill in fills if _writes(fill)]
-    for fill in written:
-        _forward_write(graph, fill)
+    plain = [fill for fill in written if _only_loops_read_besides(graph, fill)]
+    for simplify in (_freeze_steady_state, _forward_writes):
+        for fill in plain:
+            simplify(graph, fill)
     if written:
         _drop_unobserved(graph, fills)
 
@@ -52,42 +59,79 @@ def _writes(fill: Node) -> list[Node]:
     return [use for use in fill.inputs[0].users if use.op in _WRITES and use is not fill]
 
 
-def _forward_write(graph: Graph, fill: Node) -> None:
-    """A read that follows a write gets the written value itself."""
-    handle, writes = fill.inputs[0], _writes(fill)
-    reads = [use for use in handle.users if use.op in READS]
-    loops = [use for use in handle.users if use not in (fill, *writes, *reads)]
-    if any(write.op != "AssignVariableOp" for write in writes) or (
-        loops and _any_body_writes(graph)
+def _only_loops_read_besides(graph: Graph, fill: Node) -> bool:
+    others = [use for use in fill.inputs[0].users if use.op not in (*READS, *_WRITES)]
+    are_loops = all(use.op in ("While", "If", "StatefulPartitionedCall") for use in others)
+    return not others or (are_loops and not _any_body_writes(graph))
+
+
+def _freeze_steady_state(graph: Graph, fill: Node) -> None:
+    """Pruning writes `weight * mask` back. If no input has a say, two calls show where that ends."""
+    if len(graph.signatures) > 1 and not _is_in_one_signature(graph, fill):
+        return
+    uses = [node for node in graph.nodes() if fill.inputs[0] in node.inputs and node is not fill]
+    try:
+        state, first = _simulate(graph, uses, evaluate(graph, fill.inputs[1]))
+        again, second = _simulate(graph, uses, state)
+    except ValueError:
+        return
+    unsettled = [read for read in first if not np.array_equal(first[read], second[read])]
+    if not np.array_equal(state, again) or not all(
+        _only_feeds(read.output, uses) for read in unsettled
     ):
         return
-    if any(use.op not in ("While", "If", "StatefulPartitionedCall") for use in loops):
-        return
-    early = []
-    for read in reads:
-        earlier = [node for node in upstream([read]) if node in writes]
-        if earlier:
-            read_from(graph, read, earlier[-1].inputs[1])
-        else:
-            early.append(read)
-    # Pruning writes `weight * mask` back. Doing so again changes nothing, so once is enough.
-    if early and all(_is_masked_back(graph, read) for read in early) and len(early) == len(writes):
-        for read in early:
-            read_from(graph, read, fill.inputs[1])
-        graph.set_input(fill, 1, writes[0].inputs[1])
-        for write in writes:
-            retire(graph, write)
+    graph.layer = fill.layer
+    graph.set_input(fill, 1, graph.constant(state))
+    for read, contents in second.items():
+        read_from(graph, read, fill.inputs[1] if contents is state else graph.constant(contents))
+    for write in _writes(fill):
+        retire(graph, write)
 
 
-def _is_masked_back(graph: Graph, read: Node) -> bool:
-    if read.op != "ReadVariableOp" or [user.op for user in read.output.users] != ["Mul"]:
-        return False
-    product = next(iter(read.output.users))
-    masks = [value for value in product.inputs if value.is_constant]
-    goes_back = any(
-        u.op == "AssignVariableOp" and u.inputs[0] is read.inputs[0] for u in product.output.users
+def _is_in_one_signature(graph: Graph, fill: Node) -> bool:
+    """Else the order of its uses is up to the caller."""
+    uses = set(fill.inputs[0].users) - {fill}
+    return any(uses.issubset(upstream(s.outputs.values())) for s in graph.signatures.values())
+
+
+def _simulate(graph: Graph, uses: list[Node], state: Array) -> tuple[Array, dict[Node, Array]]:
+    """The contents after one call, and the contents at each read. ValueError if an input has a say."""
+    found: dict[Node, Array] = {}
+    for use in uses:
+        seen = {read.output: found[read] for read in found if read.op == "ReadVariableOp"}
+        if use.op in READS:
+            found[use] = state
+        elif use.op == "AssignVariableOp":
+            state = evaluate(graph, use.inputs[1], seen)
+        elif use.op == "ResourceStridedSliceAssign":
+            inputs = [graph.constant(state), *use.inputs[1:]]
+            update = graph.node(
+                "TensorStridedSliceUpdate", inputs, use.attrs, [(inputs[0].dtype, None)]
+            )
+            try:
+                state = evaluate(graph, update.output, seen)
+            finally:
+                graph.discard(update)
+        elif use.op in _WRITES:
+            raise ValueError(f"{use.op} is not simulated")
+    return state, found
+
+
+def _only_feeds(value: Value, writes: list[Node]) -> bool:
+    return all(
+        user in writes or (not user.is_pinned and all(_only_feeds(y, writes) for y in user.outputs))
+        for user in value.users
     )
-    return goes_back and bool(masks) and bool(np.isin(evaluate(graph, masks[0]), (0, 1)).all())
+
+
+def _forward_writes(graph: Graph, fill: Node) -> None:
+    """A read that follows a write gets the written value itself."""
+    writes = _writes(fill)
+    if writes and all(write.op == "AssignVariableOp" for write in writes):
+        for read in [use for use in fill.inputs[0].users if use.op in READS]:
+            earlier = [node for node in upstream([read]) if node in writes]
+            if earlier:
+                read_from(graph, read, earlier[-1].inputs[1])
 
 
 def _any_body_writes(graph: Graph) -> bool:

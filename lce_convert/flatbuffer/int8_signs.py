@@ -83,9 +83,9 @@ def round_down_before_signs(subgraph: Subgraph, log: Log) -> None:
             and op.output.quantization
             and not op.options.fusedActivationFunction
         ):
-            half_step = np.rint(
-                op.output.quantization.scale[0] / 2 / np.array(bias.quantization.scale)
-            )
+            # Just short of half, so that an exact zero stays +1 however a kernel rounds.
+            steps = op.output.quantization.scale[0] / np.array(bias.quantization.scale)
+            half_step = np.maximum(np.ceil(steps / 2) - 2, 0)
             lowered = np.clip(bias.array - half_step, -(2**31) + 1, 2**31 - 1).astype(np.int32)
             op.inputs[2] = Tensor.of(lowered, bias.quantization)
             exact.add(sign)

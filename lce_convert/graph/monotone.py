@@ -48,6 +48,11 @@ class Monotone:
             result = self.apply(np.array(x, dtype, ndmin=1))
         return result.reshape(np.broadcast_shapes(np.shape(x), self.shape))
 
+    def slope_and_offset(self) -> tuple[Array, Array]:
+        """Of an `AFFINE` op, in float64."""
+        offset = self.at(0, np.float64)
+        return self.at(1, np.float64) - offset, offset
+
 
 @dataclass(frozen=True)
 class Step:
@@ -73,7 +78,9 @@ def as_monotone(graph: Graph, value: Value) -> Monotone | None:
         others = [broadcast_constant(graph, v) for i, v in enumerate(node.inputs) if i != position]
         constants = [np.asarray(c, np.float32) for c in others if c is not None]
         if node.attrs.get("data_format", "NHWC").startswith("NC"):
-            constants = [c.reshape(c.shape + (1,) * c.ndim * (len(value.dims) - 2)) for c in constants]
+            constants = [
+                c.reshape(c.shape + (1,) * c.ndim * (len(value.dims) - 2)) for c in constants
+            ]
         if len(constants) == len(others) and all(np.isfinite(c).all() for c in constants):
             shape = np.broadcast_shapes(*(constant.shape for constant in constants))
             function = _function(value, position, constants)
@@ -133,14 +140,17 @@ def crossing(function: Monotone, level: Array) -> tuple[Array, Array]:
     low, high = np.full(shape, -end), np.full(shape, end)
     at_low, at_high = holds(low), holds(high)
     constant = at_low == at_high
-    for guess in (0, -1):  # most crossings are at zero
-        past = holds(np.full(shape, guess)) == at_high
-        high = np.where(past, np.minimum(high, guess), high)
-        low = np.where(past, low, np.maximum(low, guess))
+    # Many guesses a round, as a round costs about the same up to some thousand numbers.
+    parts = max(2, 2048 // max(1, low.size))
+    fractions = np.arange(1, parts).reshape(-1, *(1,) * len(shape))
+    guesses = np.stack([np.full(shape, -1), np.full(shape, 0)])  # most crossings are at zero
     while ((high - low > 1) & ~constant).any():
-        middle = (low + high) // 2
-        past = holds(middle) == at_high
-        low, high = np.where(past, low, middle), np.where(past, middle, high)
+        past = holds(guesses) == at_high
+        low, high = (
+            np.where(past, low, guesses).max(axis=0),
+            np.where(past, guesses, high).min(axis=0),
+        )
+        guesses = low + (high - low) * fractions // parts
     threshold = np.where(constant, np.where(at_low, -np.inf, np.inf), _float_at(high))
     return threshold.astype(np.float32), at_low & ~at_high
 

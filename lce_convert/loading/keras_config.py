@@ -29,6 +29,7 @@ _NOT_ON_TENSORS = re.compile(
 def screen(config: Config, *, allow_lambda: bool) -> None:
     """Nothing in a model file runs as code unless asked, and nothing reads another file."""
     for item in objects(config):
+        item.pop("compile_config", None)  # losses and metrics are never loaded
         kind, settings = item["class_name"], _settings(item)
         name = settings.get("name", kind)
         has_bytecode = "lambda" in (
@@ -69,18 +70,23 @@ def mend(config: Config, lookup: Lookup, is_stock: Callable[[str], bool]) -> Non
         _forbid_imports(item)
         if "layers" in settings and not is_stock(kind) and lookup(kind) is None:
             item["class_name"] = "Functional" if "input_layers" in settings else "Sequential"
-            item.pop("module", None)
-            item.pop("registered_name", None)
+            if "module" in item:
+                is_functional = item["class_name"] == "Functional"
+                item.update(
+                    module="keras.src.engine.functional" if is_functional else "keras",
+                    registered_name=None,
+                )
         if kind == "Lambda" and settings.get("function_type") == "function":
             settings.pop("module", None)  # Keras would take the function from any loaded module
-        item.pop("compile_config", None)
         for key, value in settings.items():
             if key.endswith(("regularizer", "constraint")) and isinstance(value, dict | str):
                 settings[key] = None
             elif key.endswith("initializer") and isinstance(value, dict | str):
                 # The file has the weights. But a layer of the user's may keep a fixed draw.
                 used = value.get("class_name", "") if isinstance(value, dict) else value
-                if (skips_draws and is_stock(kind)) or not (is_stock(used) or lookup(used) or isinstance(value, str)):
+                if (skips_draws and is_stock(kind)) or not (
+                    is_stock(used) or lookup(used) or isinstance(value, str)
+                ):
                     settings[key] = "zeros"
             elif key.endswith("quantizer") and _is_kind(value, "function"):
                 settings[key] = _function(str(value["config"]), lookup)
@@ -94,7 +100,7 @@ def objects(config: Any) -> Iterator[Config]:
         if isinstance(item, dict):
             if isinstance(item.get("class_name"), str):
                 yield item
-            pending.extend(reversed(item.values()))
+            pending.extend(reversed(item.values()))  # after the caller has edited it
         elif isinstance(item, list):
             pending.extend(reversed(item))
 

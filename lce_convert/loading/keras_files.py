@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import importlib
+import logging
 import os
 import re
 import shutil
@@ -17,19 +18,26 @@ import tensorflow as tf
 
 from lce_convert.bridge import private_keras
 from lce_convert.bridge.source import Source
-from lce_convert.errors import Error, ModelError
+from lce_convert.errors import LARQ_CLASH, Error, ModelError
 from lce_convert.loading import keras_config, tracing
 from lce_convert.loading.files import ModelFile
 from lce_convert.loading.options import LoadOptions
 from lce_convert.text import gist
 
 _UNKNOWN = re.compile(
-    r"(?:Unknown [\w ]+: |Could not locate \w+ |Could not interpret [\w ]+: )'?([\w.>]+)"
+    r"(?:Unknown [\w ]+: |Cannot deserialize object of type `|Could not locate \w+ |Could not interpret [\w ]+: )'?([\w.>]+)"
 )
 _TFMOT_WRAPPERS = ("ClusterWeights", "PruneLowMagnitude", "QuantizeWrapper", "QuantizeLayer")
 
 
 def load(file: ModelFile, options: LoadOptions) -> Source:
+    with opened(file, options) as model:
+        return tracing.trace(model, options)
+
+
+@contextlib.contextmanager
+def opened(file: ModelFile, options: LoadOptions) -> Iterator[Any]:
+    """The Keras model, within the scopes that calling it needs."""
     kinds = {item["class_name"] for item in keras_config.objects(file.config)}
     with contextlib.ExitStack() as stack:
         keras = (
@@ -46,7 +54,8 @@ def load(file: ModelFile, options: LoadOptions) -> Source:
             model = _build(keras, file, custom, stock, options)
             with _named_for_keras(file) as path:
                 model.load_weights(path)
-            return tracing.trace(model, options)
+            private_keras.restore_sparsity_masks(model)
+            yield model
         except Exception as error:
             # A layer whose bytecode did not survive fails only once it is called.
             if isinstance(error, Error) and not ("Lambda" in kinds and error.__cause__):
@@ -84,16 +93,29 @@ def _keras_2() -> Iterator[Any]:
     """Larq builds on `tf.keras`. That is Keras 2 while we load, and then what it was before."""
     import tf_keras
 
-    with mock.patch.object(tf, "keras", tf_keras), mock.patch.dict(os.environ):
+    # Larq would also warn of each constraint that we leave out.
+    quiet = mock.patch.object(logging.getLogger("larq.layers_base"), "disabled", True)
+    with mock.patch.object(tf, "keras", tf_keras), mock.patch.dict(os.environ), quiet:
         yield tf_keras
 
 
 def _larq_objects(kinds: set[str]) -> dict[str, Any]:
-    import larq
+    if "larq" not in sys.modules:  # an import that failed under Keras 3 leaves parts behind
+        for stale in [name for name in sys.modules if name.startswith("larq.")]:
+            del sys.modules[stale]
+    # Larq also imports through `tensorflow.keras.optimizers`, which stays what it was at the start.
+    name = "tensorflow.keras.optimizers.legacy"
+    earlier, sys.modules[name] = sys.modules.get(name), tf.keras.optimizers.legacy
+    try:
+        import larq
+    finally:
+        del sys.modules[name]
+        if earlier:
+            sys.modules[name] = earlier
 
-    if not issubclass(larq.layers.QuantDense, tf.keras.layers.Layer):
+    if not issubclass(importlib.import_module("larq.layers").QuantDense, tf.keras.layers.Layer):
         if any(kind.startswith("Quant") for kind in kinds):
-            raise ModelError(tracing.LARQ_CLASH)
+            raise ModelError(LARQ_CLASH)
         return {}
     modules = (larq.layers, larq.quantizers, larq.activations)
     return {

@@ -12,16 +12,12 @@ from lce_convert.arrays import Array
 from lce_convert.bridge import private_keras
 from lce_convert.bridge.kernels import as_array, shape_of
 from lce_convert.bridge.source import Arrays, Serialized, Source, node_name
-from lce_convert.errors import ModelError, UsageError
+from lce_convert.errors import LARQ_CLASH, ModelError, UsageError
 from lce_convert.loading.file_access import refuse_file_access
 from lce_convert.loading.options import LoadOptions
 from lce_convert.text import gist
 
 DEFAULT_KEY = "serving_default"
-LARQ_CLASH = (
-    "Larq was imported while tf.keras was Keras 3, which it does not support. "
-    "Set TF_USE_LEGACY_KERAS=1 in the environment before TensorFlow is imported."
-)
 _NOT_DENSE = (
     "A .tflite takes no sparse or ragged input. Take a dense one and use tf.sparse.from_dense."
 )

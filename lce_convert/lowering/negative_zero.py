@@ -1,7 +1,5 @@
 """On AArch64 LceQuantize reads the sign bit, so -0.0 is -1 there and +1 everywhere else."""
 
-import numpy as np
-
 from lce_convert.graph import Graph, Value, monotone, ops
 
 _MAKES_IT = ("Mul", "Neg", "RealDiv", "DivNoNan", "Round", "Rint", "Ceil", "Prod", "Reciprocal")
@@ -32,9 +30,9 @@ def may_be_negative_zero(graph: Graph, value: Value) -> bool:
         seen.add(value)
         link = monotone.as_monotone(graph, value) if value.op in monotone.AFFINE else None
         if link is not None:
-            offset = link.at(0, np.float64)
+            slope, offset = link.slope_and_offset()
             if (offset == 0).all():  # else the addition, of +0.0 too, clears the sign
-                if (link.at(1, np.float64) <= 0).any():
+                if (slope <= 0).any():
                     return True
                 pending.append(link.operand)
         elif value.op in _MAKES_IT:

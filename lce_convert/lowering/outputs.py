@@ -24,8 +24,7 @@ class FuseOutputs(MergesLayouts):
         y, layouts = peel(link.operand)
         if y.op != "BinaryConv" or y.is_shared:
             return None
-        at_zero, at_one = (link.at(x, np.float64) for x in (0, 1))
-        scale, offset = (carry(graph, a, layouts, back=True) for a in (at_one - at_zero, at_zero))
+        scale, offset = (carry(graph, a, layouts, back=True) for a in link.slope_and_offset())
         if scale is None or offset is None or max(scale.ndim, offset.ndim) > 1:
             raise Skip("it is not fused into the binary layer, as it differs from place to place")
         conv = conv_of(y)

@@ -1,6 +1,7 @@
 """Account for every byte of a .tflite, whoever made it."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from lce_convert.report.data import Layer, Report
 from lce_convert.text import size
 
 WORTH_ADVICE = 4096  # bytes
+_MADE_UP = re.compile(r"(arith|tfl|std)\.|(Stateful)?PartitionedCall(_\d+)?:|Identity(_\d+)?$")
 _COMPUTES = (
     lce.CONV,
     *KERNEL_OPS,
@@ -61,7 +63,7 @@ def survey(content: bytes, declines: Sequence[Decline] = ()) -> Report:
 
 def _rows(model: Model) -> dict[str, _Row]:
     """A buffer that several layers share counts for the first."""
-    names = {op: _name(op) for op in model.operators()}
+    names = {op: name for graph in model.subgraphs for op, name in _names(graph).items()}
     scopes = layers_of(set(names.values()), ())
     rows: dict[str, _Row] = defaultdict(_Row)
     counted = set()
@@ -76,23 +78,19 @@ def _rows(model: Model) -> dict[str, _Row]:
     return rows
 
 
-def _name(op: Operator) -> str:
-    """We name tensors after their layer. Other converters list the TensorFlow ops that were fused."""
-    parts = op.layer.split(";")
-    kernels = [
-        part
-        for part in parts
-        if part.rstrip("0123456789").endswith(("Conv2D", "MatMul", "depthwise", "Conv1D"))
-    ]
-    if len(parts) > 1 or "/" in op.layer:
-        return (kernels or parts)[0]
-    largest = max((t for t in op.operands if t.is_constant), key=lambda t: t.nbytes, default=None)
-    is_named = (
-        largest is not None
-        and largest.name
-        and not largest.name.startswith(("arith.", "tfl.", "std."))
-    )
-    return largest.name.split(";")[0] if largest and is_named else op.layer
+def _names(subgraph: Subgraph) -> dict[Operator, str]:
+    """We name tensors after their layer. Other converters list TensorFlow's ops, where they can."""
+    names: dict[Operator, str] = {}
+    writers = subgraph.writers()
+    for op in subgraph.operators:
+        earlier = writers.get(op.operands[0]) if op.operands else None
+        constants = sorted((t for t in op.operands if t.is_constant), key=lambda t: -t.nbytes)
+        candidates = [tensor.name.split(";")[0] for tensor in constants[:1]]
+        if op.code == lce.CONV and earlier and earlier.code == lce.QUANTIZE and "/" in op.layer:
+            candidates.append(names.get(earlier, ""))
+        candidates += [op.layer.split(";")[0], names.get(earlier, "") if earlier else ""]
+        names[op] = next((name for name in candidates if name and not _MADE_UP.match(name)), "")
+    return names
 
 
 class _Surveyor:

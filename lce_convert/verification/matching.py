@@ -91,7 +91,9 @@ class Matcher:
             self.flipped += flipped
             return proposal
         if site.step and own.size >= _FEWEST_BITS and wrong <= _MOST_WRONG * own.size:
-            self.faults.append(Fault(site, wrong, own.size, not _is_whole_channels(proposal != own)))
+            self.faults.append(
+                Fault(site, wrong, own.size, not _is_whole_channels(proposal != own))
+            )
         return own
 
     def _proposals(self, site: Site, x: Array, own: Array) -> Iterator[Array]:
@@ -117,5 +119,8 @@ def _arrangements(values: Array, shape: tuple[int, ...]) -> Iterator[Array]:
 
 
 def _is_whole_channels(differs: Array) -> bool:
-    by_axis = (np.moveaxis(differs, axis, 0).reshape(differs.shape[axis], -1) for axis in (-1, 1 % differs.ndim))
+    by_axis = (
+        np.moveaxis(differs, axis, 0).reshape(differs.shape[axis], -1)
+        for axis in (-1, 1 % differs.ndim)
+    )
     return any((rows.any(axis=1) == rows.all(axis=1)).all() for rows in by_axis)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from lce_convert.arrays import Array
+from lce_convert.bridge import private
 from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.session import open_session
 from lce_convert.bridge.source import Arrays
@@ -46,10 +47,15 @@ class Reference:
         if not probes:
             return dict(self.session.run(outputs, feeds))
         fetches = [*outputs.values(), *(tensor for probe in probes for tensor in probe[:2])]
-        handle = self.session.partial_run_setup(fetches, [*feeds, *(probe[2] for probe in probes)])
-        for site, (operand, own, forced) in zip(self.sites[key], probes, strict=True):
-            feeds = {forced: decide(site, *self.session.partial_run(handle, [operand, own], feeds))}
-        return dict(self.session.partial_run(handle, outputs, feeds))
+        with private.silence_deprecations():  # of partial runs, which have no successor
+            handle = self.session.partial_run_setup(
+                fetches, [*feeds, *(probe[2] for probe in probes)]
+            )
+            for site, (operand, own, forced) in zip(self.sites[key], probes, strict=True):
+                feeds = {
+                    forced: decide(site, *self.session.partial_run(handle, [operand, own], feeds))
+                }
+            return dict(self.session.partial_run(handle, outputs, feeds))
 
 
 def _cut(graph: Graph, site: Site) -> list[Node]:

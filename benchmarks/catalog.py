@@ -1,0 +1,13 @@
+"""What is measured."""
+
+from pathlib import Path
+
+ZOO = (
+    *("QuickNetSmall", "QuickNet", "QuickNetLarge", "BiRealNet", "BinaryAlexNet", "XNORNet"),
+    *("BinaryResNetE18", "BinaryDenseNet28", "BinaryDenseNet37Dilated", "DoReFaNet"),
+    *("MeliusNet22", "RealToBinaryNet"),
+)
+FROM_SAVED_MODEL = ("MeliusNet22",)  # its Lambda layers do not survive a .h5
+REPORTED = ("MNIST", "BinaryNet", "MLP", "Conv1D")
+CONVERTERS = ("ours", "lce", "stock")
+WORK = Path(__file__).parent.parent / "build/bench"

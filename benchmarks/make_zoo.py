@@ -1,0 +1,27 @@
+"""Save Larq Zoo's architectures, with random weights. Runs in an environment of its own."""
+
+import sys
+from pathlib import Path
+
+import larq_zoo
+import numpy as np
+import tensorflow as tf
+
+from catalog import FROM_SAVED_MODEL, ZOO
+from models import as_if_trained
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in ZOO:
+        tf.keras.backend.clear_session()
+        family = larq_zoo.sota if hasattr(larq_zoo.sota, name) else larq_zoo.literature
+        tf.keras.utils.set_random_seed(0)
+        model = as_if_trained(getattr(family, name)(weights=None), np.random.default_rng(0))
+        model.save(folder / f"{name}.h5")
+        if name in FROM_SAVED_MODEL:
+            model.save(folder / name)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

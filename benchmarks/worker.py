@@ -1,0 +1,122 @@
+"""One measurement in a fresh process. It prints one line of JSON."""
+
+import gc
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from catalog import FROM_SAVED_MODEL, WORK, ZOO
+
+os.environ.update(TF_USE_LEGACY_KERAS="1", TF_CPP_MIN_LOG_LEVEL="3")
+Figures = dict[str, Any]
+
+
+def memory(field: str) -> int:
+    match = re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
+    return 1024 * int(match[1]) if match else 0
+
+
+def measured(work: Callable[[], Any]) -> tuple[Any, Figures]:
+    """The result, the time, and the peak memory above what was in use before."""
+    gc.collect()
+    Path("/proc/self/clear_refs").write_text("5")  # forget the earlier peak
+    before, start = memory("VmRSS"), time.perf_counter()
+    result = work()
+    return result, {"seconds": time.perf_counter() - start, "peak": memory("VmHWM") - before}
+
+
+def load(name: str) -> Any:
+    import models
+    import tensorflow as tf
+    import zoo_quantizers
+
+    from lce_convert.loading import LoadOptions, identify, keras_files
+
+    tf.keras.utils.set_random_seed(0)
+    if name not in ZOO:
+        return models.BUILDERS[name]()
+    if name in FROM_SAVED_MODEL:
+        return str(WORK / "zoo" / name)
+    file: Any = identify(WORK / f"zoo/{name}.h5", allow_lambda=True)
+    with keras_files.opened(
+        file, LoadOptions(modules=[zoo_quantizers], allow_lambda=True)
+    ) as model:
+        return model
+
+
+def convert(name: str, converter: str, output: str, passes: str = "default") -> Figures:
+    import larq
+    import larq_compute_engine as lce
+    import tensorflow as tf
+
+    from lce_convert import Converter
+
+    model = load(name)
+    is_saved = isinstance(model, str)
+    chosen = Converter(model)
+    chosen.passes = passes
+    if converter.startswith("stock"):
+        stock = tf.lite.TFLiteConverter
+        chosen = (stock.from_saved_model if is_saved else stock.from_keras_model)(model)
+    if converter == "stock float16":
+        chosen.optimizations = [tf.lite.Optimize.DEFAULT]
+        chosen.target_spec.supported_types = [tf.float16]
+    peer = lce.convert_saved_model if is_saved else lce.convert_keras_model
+    content, figures = measured((lambda: peer(model)) if converter == "lce" else chosen.convert)
+    Path(output).write_bytes(content)
+    if converter == "ours" and name in ZOO and passes == "default":
+        figures["verified"] = chosen.verify() is not None
+    if converter == "ours" and not is_saved:
+        figures["summary"] = larq.models.ModelProfile(model).memory / 8
+    return {**figures, "bytes": len(content)}
+
+
+def save(name: str, output: str) -> Figures:
+    load(name).save(output)
+    return {}
+
+
+def command(*arguments: str) -> Figures:
+    """The whole command, above a process that has imported TensorFlow and run an op."""
+    import larq  # noqa: F401
+    import tensorflow as tf
+
+    from lce_convert.cli import main
+
+    tf.add(1, 1)
+    code, figures = measured(lambda: main(arguments))
+    if code:
+        sys.exit(code)
+    return figures
+
+
+def infer(file: str) -> Figures:
+    """Loading and calling on LiteRT, with the file in memory."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    def once() -> None:
+        interpreter = Interpreter(model_content=Path(file).read_bytes())
+        interpreter.allocate_tensors()
+        details = interpreter.get_input_details()[0]
+        interpreter.tensor(details["index"])().fill(1)
+        interpreter.invoke()
+
+    return measured(once)[1]
+
+
+def start_up() -> Figures:
+    """Our own imports: those before TensorFlow, and those after."""
+    _, before = measured(lambda: __import__("lce_convert.cli.commands"))
+    _, tensorflow = measured(lambda: __import__("tensorflow").keras.Model)
+    modules = ("converter", "loading.keras_files", "loading.saved_model")
+    _, after = measured(lambda: [__import__(f"lce_convert.{module}") for module in modules])
+    return {"ours": before["seconds"] + after["seconds"], "tensorflow": tensorflow["seconds"]}
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
