@@ -5,6 +5,7 @@ import importlib.util
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ string_keys tf1""".split()  # noqa: SIM905
 
 
 def with_tfra(*arguments):
-    if not OLD_PYTHON.exists() and not os.environ.get("CI"):
+    if sys.version_info >= (3, 12) or not (OLD_PYTHON.exists() or os.environ.get("CI")):
         pytest.skip("TFRA needs the environment that `make test` sets up on Python 3.10 or 3.11")
     done = subprocess.run(
         [OLD_PYTHON, TESTS / "tfra_exports.py", *arguments], capture_output=True, text=True
