@@ -6,7 +6,6 @@ from pathlib import Path
 import larq_zoo
 import numpy as np
 import tensorflow as tf
-
 from catalog import FROM_SAVED_MODEL, ZOO
 from models import as_if_trained
 

@@ -21,7 +21,7 @@ KERNELS = {"default": ("default", False), "indirect": ("indirect", True)}  # and
 
 def worker(*arguments: object) -> Figures:
     print(*arguments, flush=True)
-    command = [sys.executable, Path(__file__).with_name("worker.py"), *map(str, arguments)]
+    command = [sys.executable, str(Path(__file__).with_name("worker.py")), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(done.stderr[-3000:])

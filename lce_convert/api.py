@@ -37,7 +37,7 @@ def convert(
     strict: bool = False,
     dump_dir: str | os.PathLike[str] | None = None,
 ) -> bytes:
-    """Convert a path, a Keras model or concrete functions. Each keyword is a flag of `lce-convert`."""
+    """Convert a path, a Keras model or concrete functions. Each keyword is also a flag."""
     converter = configured(
         model,
         select_tf_ops=select_tf_ops,
@@ -130,7 +130,8 @@ def configured(model: Any, *, select_tf_ops: bool, **attributes: Any) -> Convert
     from lce_convert.converter import Converter
 
     converter = Converter(model)
-    vars(converter).update(attributes)
+    for name, value in attributes.items():
+        setattr(converter, name, value)
     if select_tf_ops:
         converter.target_spec.supported_ops = {
             tf.lite.OpsSet.TFLITE_BUILTINS,

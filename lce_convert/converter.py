@@ -131,7 +131,7 @@ class Converter(tf.lite.TFLiteConverter):
         return self._report
 
     def verify(self, data: Any = None, tolerance: float | None = None) -> Verification | None:
-        """Compare the last conversion with its source. None, with a warning, if that cannot be done here."""
+        """Compare the last conversion with its source. None, and a warning, if it cannot run."""
         source, steps, result = self._converted()
         self.on_step("verifying")
         try:
@@ -147,7 +147,8 @@ class Converter(tf.lite.TFLiteConverter):
             ) from error
         if verification.tolerance is None and verification.error > LOSSY_WARNING_ABOVE:
             self._warn(
-                f"Lossy steps moved an output by {verification.error:.0%} of its largest value. Check the accuracy, and set --tolerance."
+                f"Lossy steps moved an output by {verification.error:.0%} of its largest value. "
+                "Check the accuracy, and set --tolerance."
             )
         self.report.verification = verification
         return verification
@@ -220,7 +221,7 @@ class Converter(tf.lite.TFLiteConverter):
         )
 
     def _blame(self, source: Source, steps: list[Step], data: Any, tolerance: float | None) -> str:
-        """Convert again with ever more of the passes, to find the first that changes the outputs."""
+        """Convert again with ever more passes, to find the first that changes the outputs."""
         self.on_step("finding the pass to blame")
         first_wrong, was_right = len(steps), False
         for count in range(len(steps)):
@@ -244,7 +245,8 @@ class Converter(tf.lite.TFLiteConverter):
         for layer in self.report.layers:
             if layer.stayed_float:
                 raise ConversionError(
-                    f"The binary layer {layer.name!r} stayed float: {layer.advice}. Fix that, or leave out --strict."
+                    f"The binary layer {layer.name!r} stayed float: {layer.advice}. "
+                    "Fix that, or leave out --strict."
                 )
 
     def _warn(self, message: str) -> None:
@@ -260,13 +262,18 @@ class Converter(tf.lite.TFLiteConverter):
 def _cannot_stay_packed(model: flatbuffer.Model, log: Log) -> bool:
     unsafe = repeatability.unpinnable(model)
     for conv in unsafe:
-        reason = "a dynamic batch beside a loop or a computed shape breaks LCE's indirect kernel; fix the batch size"
-        log.declined(conv.layer, STAYS_FLOAT + reason)
+        log.declined(
+            conv.layer,
+            f"{STAYS_FLOAT}a dynamic batch beside a loop or a computed shape "
+            "breaks LCE's indirect kernel; fix the batch size",
+        )
         log.changes.clear()
     return bool(unsafe)
 
 
 def _culprit(steps: Sequence[Step]) -> str:
     if not steps:
-        return "It differs with no passes too, so the cause lies in TensorFlow's converter or the runtime."
+        return (
+            "It differs with no passes too, so the cause is TensorFlow's converter or the runtime."
+        )
     return f"The first pass that changed the outputs is {name_of(steps[-1])!r}."

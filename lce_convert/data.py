@@ -29,7 +29,8 @@ def load_arrays(path: str | os.PathLike[str]) -> Array | dict[str, Array]:
         ) from error
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise UsageError(
-            f"{os.fspath(path)!r} is not a whole .npy or .npz of numbers. Write it with numpy.save or numpy.savez."
+            f"{os.fspath(path)!r} is not a whole .npy or .npz of numbers. "
+            "Write it with numpy.save or numpy.savez."
         ) from error
 
 
@@ -55,7 +56,8 @@ def by_name(data: Any, specs: Specs) -> dict[str, Array]:
         unnamed = list(data) == [f"arr_{i}" for i in range(len(names))]
         if not data.keys() >= specs.keys() and not unnamed and not len(data) == len(names) == 1:
             raise UsageError(
-                f"The data holds {_names(data)}, but the model's inputs are {_names(names)}. Name each array after its input."
+                f"The data holds {_names(data)}, but the model's inputs are {_names(names)}. "
+                "Name each array after its input."
             )
         data = (
             [data[name] for name in names] if data.keys() >= specs.keys() else list(data.values())
@@ -64,7 +66,8 @@ def by_name(data: Any, specs: Specs) -> dict[str, Array]:
         data = [data]
     if len(data) != len(names):
         raise UsageError(
-            f"The model takes {len(names)} inputs ({_names(names)}), not {len(data)}. Give one array for each."
+            f"The model takes {len(names)} inputs ({_names(names)}), not {len(data)}. "
+            "Give one array for each."
         )
     return {
         name: _as_type(name, array, specs[name][0]) for name, array in zip(names, data, strict=True)
@@ -144,7 +147,8 @@ def _as_type(name: str, given: Any, dtype: str) -> Array:
         if cast is array or cast.dtype.kind in "fc" or (cast == array).all():
             return cast
     raise UsageError(
-        f"Input {name!r} takes {dtype}, which cannot hold these {array.dtype} values. Convert them first."
+        f"Input {name!r} takes {dtype}, which cannot hold these {array.dtype} values. "
+        "Convert them first."
     )
 
 
@@ -165,7 +169,8 @@ def _common_length(arrays: Mapping[str, Array]) -> int:
 
 def _wrong_shape(name: str, array: Array, shape: Shape) -> UsageError:
     return UsageError(
-        f"Input {name!r} takes the shape {shape}, not {array.shape}. The first axis counts the samples."
+        f"Input {name!r} takes the shape {shape}, not {array.shape}. "
+        "The first axis counts the samples."
     )
 
 

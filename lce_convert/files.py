@@ -17,7 +17,7 @@ def check_writable(path: Path, inputs: Iterable[Path] = (), *, folder: bool = Fa
         if target == source or (target.exists() and source.exists() and target.samefile(source)):
             raise OutputError(f"The output {str(path)!r} is also an input. Choose another path.")
         if source in target.parents and (
-            folder or target.exists() and target.suffix not in (".tflite", ".json")
+            folder or (target.exists() and target.suffix not in (".tflite", ".json"))
         ):
             raise OutputError(
                 f"The output {str(path)!r} lies inside the input. Choose another path."

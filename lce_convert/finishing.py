@@ -10,9 +10,10 @@ def check_custom_ops(model: Model, *, allowed: bool, select_tf_ops: bool) -> Non
     unknown = [] if allowed else support.unknown_ops(model)
     if unknown:
         cure = (
-            "Not even Select TF ops have it; set allow_custom_ops (--allow-custom-ops) if you have a kernel."
+            "Not even Select TF ops have it; "
+            "set allow_custom_ops (--allow-custom-ops) if you have a kernel."
             if select_tf_ops
-            else "Pass --select-tf-ops to use TensorFlow's kernel, or --allow-custom-ops for your own."
+            else "Pass --select-tf-ops for TensorFlow's kernel, or --allow-custom-ops for yours."
         )
         raise ConversionError(f"LiteRT has no builtin op for {_listing(unknown)}. {cure}")
 
@@ -21,7 +22,8 @@ def check_versions(model: Model, target: Target) -> None:
     too_new = support.too_new_for_lce(model) if target.binary_ops else []
     if too_new:
         raise ConversionError(
-            f"LCE's runtime is too old for version {too_new[0].version} of {_listing(too_new[:1])}. "
+            f"LCE's runtime is too old for version {too_new[0].version} of "
+            f"{_listing(too_new[:1])}. "
             "Use --target builtin."
         )
 

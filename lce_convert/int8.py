@@ -33,13 +33,15 @@ class Int8:
             ends = np.asarray(self.default_range, np.float64)
             if ends.shape != (2,) or not np.isfinite(ends).all() or ends[0] >= ends[1]:
                 raise UsageError(
-                    f"The default int8 range is {self.default_range}. Give a low and a high, such as -3,3."
+                    f"The default int8 range is {self.default_range}. "
+                    "Give a low and a high, such as -3,3."
                 )
         if not self.is_wanted and (
             self.int8_only or {self.input_type, self.output_type} != {"float32"}
         ):
             raise UsageError(
-                "Integer inputs, outputs and ops need ranges, and this model has no fake-quant nodes. "
+                "Integer inputs, outputs and ops need ranges, and this model has no fake-quant "
+                "nodes. "
                 "Pass quantize with --data (representative_dataset), or --default-int8-range."
             )
 
@@ -77,7 +79,8 @@ def quantize_activations(model: Model, settings: Int8, log: Log) -> Model:
             log.changed("int8 op")
         elif settings.int8_only and _computes_in_float(operator):
             raise ConversionError(
-                f"Only int8 ops were asked for, but {operator.code} in layer {operator.layer!r} stays float. "
+                f"Only int8 ops were asked for, but {operator.code} in layer {operator.layer!r} "
+                "stays float. "
                 "Add TFLITE_BUILTINS to supported_ops."
             )
     if settings.default_range is not None and settings.samples is None:
@@ -142,7 +145,7 @@ def _set_ranges(subgraph: Subgraph, spreads: dict[Tensor, Spread]) -> None:
 
 
 def _through_mlir(model: Model) -> Model:
-    layers = {}
+    layers: dict[str, str] = {}
     for subgraph in model.subgraphs:
         for tensor in subgraph.tensors():
             tensor.name = f"t{len(layers)}x"
@@ -153,7 +156,8 @@ def _through_mlir(model: Model) -> Model:
         result = flatbuffer.read(private.quantize_calibrated(flatbuffer.write(model)))
     except RuntimeError as error:
         raise ConversionError(
-            f"TensorFlow cannot quantize this model's activations: {gist(error)}. Leave out the samples to quantize only its weights."
+            f"TensorFlow cannot quantize this model's activations: {gist(error)}. "
+            "Leave out the samples to quantize only its weights."
         ) from error
     for subgraph in result.subgraphs:
         latest = ""

@@ -16,7 +16,7 @@ def layers_of(nodes: Collection[str], known: Collection[str]) -> dict[str, str]:
         if not name.startswith("Func/")  # the glue of an inlined call
     }
     deep = [path for path in scopes.values() if len(path) > 1]
-    model = commonprefix([path[:-1] for path in deep]) if deep else []
+    model = commonprefix([path[:-1] for path in deep]) if deep else []  # noqa: RUF071 (lists)
     renamed = _keras3_suffixes(scopes.values(), known)
     layers = {}
     for name, path in scopes.items():

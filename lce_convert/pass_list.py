@@ -118,7 +118,8 @@ def _check_order(steps: list[Step]) -> None:
     for position, step in enumerate(steps):
         for late in set(getattr(step, "follows", ())).intersection(names[position + 1 :]):
             raise UsageError(
-                f"{names[position]} cannot come before {late}. Use --passes {','.join(_reordered(steps))}."
+                f"{names[position]} cannot come before {late}. "
+                f"Use --passes {','.join(_reordered(steps))}."
             )
 
 

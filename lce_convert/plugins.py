@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from lce_convert.errors import LARQ_CLASH, UsageError
 from lce_convert.graph import Pass
@@ -18,11 +18,12 @@ from lce_convert.text import choose_from, gist
 
 ENTRY_POINTS = "lce_convert.passes"
 Importable = str | os.PathLike[str] | ModuleType
+Result = TypeVar("Result")
 PassMaker = type[Pass] | Callable[[Any], Any]
 
 
 def import_all(items: Importable | Iterable[Importable]) -> list[ModuleType]:
-    listed = [items] if isinstance(items, str | os.PathLike | ModuleType) else items
+    listed: Any = [items] if isinstance(items, str | os.PathLike | ModuleType) else items
     return [item if isinstance(item, ModuleType) else _import(os.fspath(item)) for item in listed]
 
 
@@ -100,7 +101,7 @@ def _import_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def _import_from(folder: Path, action: Callable[[], Any]) -> Any:
+def _import_from(folder: Path, action: Callable[[], Result]) -> Result:
     sys.path.append(str(folder))
     try:
         return action()

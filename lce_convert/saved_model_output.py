@@ -37,7 +37,8 @@ _STALE = (
 def cast_saved_model(source: Path, output: Path, steps: Sequence[Step]) -> Report:
     if list(steps) != [CastTables()]:
         raise UsageError(
-            "--format saved_model casts every TFRA table to float16. Give --passes cast_tables, alone and without options."
+            "--format saved_model casts every TFRA table to float16. "
+            "Give --passes cast_tables, alone and without options."
         )
     proto, log, entries, stems = (
         saved_model.parse(source),
@@ -104,7 +105,8 @@ class _Caster:
         for node in self.meta_graph.graph_def.node:
             if node.op == f"{tfra.CUCKOO}OfTensors" and node.attr["key_dtype"].type == tf.int32:
                 self.log.warn(
-                    f"The table {node.name!r} stays float32: TFRA has no float16 kernel for int32 keys. Use int64 keys."
+                    f"The table {node.name!r} stays float32: "
+                    "TFRA has no float16 kernel for int32 keys. Use int64 keys."
                 )
         for body in Body.each(self.meta_graph.graph_def):
             for node in [node for node in body.nodes if _is_cast(node)]:
@@ -209,7 +211,8 @@ def _rewrite_checkpoint(source: Path, folder: Path, entries: set[str], log: Log)
         ]
     except (tf.errors.OpError, ValueError) as error:
         raise ModelError(
-            f"Cannot read the checkpoint in {str(source)!r}: {gist(error)}. Copy the whole folder again."
+            f"Cannot read the checkpoint in {str(source)!r}: {gist(error)}. "
+            "Copy the whole folder again."
         ) from error
     prefix = str(folder / "variables/variables")
     tf.raw_ops.SaveV2(
@@ -227,7 +230,8 @@ def _table_name(entry: str) -> str:
 def _halved(table: str, rows: Array, log: Log) -> Array:
     if np.abs(rows).max(initial=0) > np.finfo(np.float16).max:
         raise ConversionError(
-            f"The table {table!r} has values beyond float16. Convert to a .tflite, which scales such rows."
+            f"The table {table!r} has values beyond float16. "
+            "Convert to a .tflite, which scales such rows."
         )
     halves = rows.astype(np.float16)
     log.changed("cast table")

@@ -53,7 +53,8 @@ def read(converter: tf.lite.TFLiteConverter) -> StockSettings:
     ]
     if unsupported:
         raise UsageError(
-            f"{unsupported[0]} is not supported beside binary ops. Leave it out, or use the stock converter."
+            f"{unsupported[0]} is not supported beside binary ops. "
+            "Leave it out, or use the stock converter."
         )
     int8_only = (
         _OPS.TFLITE_BUILTINS_INT8 in ops and _OPS.TFLITE_BUILTINS not in ops

@@ -20,7 +20,7 @@ __all__ = ["Rewrite", "check_pass", "count_ops", "rewrite", "trace"]
 
 @dataclass(frozen=True)
 class Rewrite:
-    """What passes did to a graph. `before` and `after` are as `lce_convert.graph.dump` writes them."""
+    """What passes did to a graph. `before` and `after` are as `graph.dump` writes them."""
 
     before: str
     after: str
@@ -50,7 +50,7 @@ def rewrite(model: Any, *passes: PassSpec) -> Rewrite:
 def check_pass(
     model: Any, *passes: PassSpec, tolerance: float | None = None, data: Any = None
 ) -> Rewrite:
-    """As `rewrite`, and assert that a second run changes nothing and that the converted file verifies."""
+    """As `rewrite`, and assert that a second run changes nothing and that the file verifies."""
     once, twice = rewrite(model, *passes), rewrite(model, *passes, passes[-1])
     if once.after != twice.after:
         raise AssertionError(f"a second run changed\n{once.after}\ninto\n{twice.after}")

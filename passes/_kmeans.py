@@ -41,12 +41,13 @@ def _split_widest(ordered: Array, ends: Array) -> Array:
     """A cluster that has run empty is put to use where it helps most."""
     low, high = ordered[ends[:-1]], ordered[ends[1:] - 1]
     worst = np.argmax((high - low) ** 2 * np.diff(ends))
-    return np.unique([*ends, np.searchsorted(ordered, (low[worst] + high[worst]) / 2, "right")])
+    middle = np.searchsorted(ordered, (low[worst] + high[worst]) / 2, "right")
+    return np.union1d(ends, [middle])
 
 
 def _initial(ordered: Array, count: int, init: Init, rng: np.random.Generator) -> Array:
     if init == "linear":
-        return np.linspace(ordered[0], ordered[-1], count)
+        return np.linspace(float(ordered[0]), float(ordered[-1]), count)
     if init == "random":
         return np.asarray(rng.uniform(ordered[0], ordered[-1], count))
     if init == "density":

@@ -71,7 +71,8 @@ from lce_convert.cli import main
 for command in ("--help", "--version"):
     with contextlib.suppress(SystemExit):
         main([command])
-for command in ("inspect model.tflite", "run model.tflite x.npy", "benchmark model.tflite --runs 1", "passes"):
+commands = "inspect model.tflite", "run model.tflite x.npy", "benchmark model.tflite --runs 1"
+for command in (*commands, "passes"):
     assert main(command.split()) == 0
 print("tensorflow" in sys.modules)
 """

@@ -59,7 +59,8 @@ def exact(function):
         ),
         (
             lq.quantizers.DoReFa(1),
-            "%0 = Greater(x, 0.5)\n%1 = Bsign(%0)\n%2 = Mul(%1, 0.5)\n%3 = AddV2(%2, 0.5)\nreturn %3",
+            "%0 = Greater(x, 0.5)\n%1 = Bsign(%0)\n%2 = Mul(%1, 0.5)\n%3 = AddV2(%2, 0.5)\nreturn "
+            "%3",
         ),
         (lambda x: lq.math.sign(tf.nn.relu(x)), "%0 = Relu(x)\n%1 = Bsign(%0)\nreturn %1"),
     ],

@@ -1,7 +1,5 @@
-import ai_edge_litert
 import numpy as np
 import pytest
-import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter as LiteRT
 from networks import BINARY, K, Q, chain, error, lce, noise, residual_cnn, small_cnn, trained
 
@@ -122,7 +120,7 @@ def test_int8_ends_are_expanded_too(monkeypatch, rng):
 
 def test_a_delegate_goes_to_litert():
     with pytest.raises(
-        lce_convert.InterpreterError, match="Cannot load the delegate 'libnothing.so'"
+        lce_convert.InterpreterError, match=r"Cannot load the delegate 'libnothing\.so'"
     ):
         Interpreter(lce_convert.convert(small_cnn()), delegates=["libnothing.so"])
 

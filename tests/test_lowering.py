@@ -254,3 +254,10 @@ def test_an_op_too_new_for_lce_is_refused():
         lce_convert.ConversionError, match=r"version 12 of FULLY_CONNECTED.*--target builtin"
     ):
         lce_convert.convert(chain((4,), K.Dense(2)), [Newer()])
+
+
+def test_a_dynamic_batch_stays_packed_where_keras_lost_the_sizes():
+    grouped = Q.QuantConv2D(32, 3, groups=2, padding="same", **BINARY)
+    model = chain((3, 9, 32), grouped, *(Q.QuantDense(32, **BINARY) for _ in range(2)))
+    ops = count_ops(lce_convert.convert(model, batch_size="dynamic", strict=True, verify=True))
+    assert (ops["LceBconv2d"], ops["SHAPE"]) == (4, 0)

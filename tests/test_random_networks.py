@@ -43,7 +43,7 @@ def binary_options(draw):
             draw(st.sampled_from(["ste_sign"] * 3 + list(ACTIVATIONS)))
         ](),
         "kernel_quantizer": KERNELS[kernel](),
-        # Keras adds up scaled weights with rounding, so its own ties are noise unless a bias hides them.
+        # Keras rounds sums of scaled weights, so its ties are noise unless a bias hides them.
         "use_bias": kernel == "magnitude_aware_sign" or draw(st.booleans()),
         "activation": None
         if kernel == "magnitude_aware_sign"

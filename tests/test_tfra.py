@@ -1,4 +1,4 @@
-"""Exports by real TFRA, which lives in the TensorFlow 2.16 environment, converted here without it."""
+"""Exports by real TFRA, from the TensorFlow 2.16 environment, converted here without it."""
 
 import hashlib
 import importlib.util

@@ -31,7 +31,7 @@ def deep_mlp():
 
 
 def bi_real_net():
-    """Its first stages at full resolution: millions of activations, some within rounding of zero."""
+    """Its first stages at full resolution: millions of activations, some all but zero."""
     x = image = K.Input((224, 224, 3))
     x = K.MaxPool2D(3, 2, "same")(K.BatchNormalization()(K.Conv2D(64, 7, 2, "same")(x)))
     options = {

@@ -20,8 +20,8 @@ QUERY = np.concatenate([KEYS[:10], [5, 2**62]]).reshape(4, 3)  # the last two ar
 ZEROS = tf.keras.initializers.Zeros()
 
 
-def rows(count=len(KEYS)):
-    return np.random.default_rng(1).normal(size=(count, DIM)).astype(np.float32)
+def rows(count=None):
+    return np.random.default_rng(1).normal(size=(count or len(KEYS), DIM)).astype(np.float32)
 
 
 def keras_model(path, *, inference=False, key_dtype=tf.int64, initializer=ZEROS, **options):

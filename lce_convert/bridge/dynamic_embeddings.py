@@ -62,7 +62,8 @@ def freeze_lookups(graph: Graph, log: Log) -> None:
         for user in handle.users:
             if user.op != "LookupTableFindV2" and user not in graph.initializers:
                 raise ModelError(
-                    f"Layer {user.layer!r} uses its table for {user.op}, which cannot be frozen. Export a signature that only looks rows up."
+                    f"Layer {user.layer!r} uses its table for {user.op}, which cannot be frozen. "
+                    "Export a signature that only looks rows up."
                 )
         lookup = _Lookup((_fill_of(handle),), evaluate(graph, default))
         graph.layer = find.layer
@@ -196,7 +197,8 @@ def _default_row(graph: Graph, find: Node, log: Log) -> Array:
         return np.broadcast_to(compact(evaluate(graph, default, sizes)), rows.shape[1:]).copy()
     except ValueError as error:
         raise ModelError(
-            f"The default row of layer {find.layer!r} depends on the input. Use a constant initializer."
+            f"The default row of layer {find.layer!r} depends on the input. "
+            "Use a constant initializer."
         ) from error
 
 

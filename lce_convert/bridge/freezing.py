@@ -6,17 +6,18 @@ import numpy as np
 import tensorflow as tf
 
 from lce_convert.arrays import Array, all_finite
-from lce_convert.bridge.graphdef import infer_shapes, to_graph
+from lce_convert.bridge.graphdef import to_graph
 from lce_convert.bridge.grappler import inline_calls
-from lce_convert.layers import layers_of
 from lce_convert.bridge.precision import widen_mixed_precision
 from lce_convert.bridge.protos import all_nodes
 from lce_convert.bridge.recurrent import fix_recurrent_sizes
+from lce_convert.bridge.reshapes import settle_shapes
 from lce_convert.bridge.source import Source
 from lce_convert.bridge.tidying import HANDLES, PASS_THROUGH, tidy
 from lce_convert.bridge.variables import READS, read_from, remove_idle_writes, retire
 from lce_convert.errors import ModelError
 from lce_convert.graph import Graph, Node, Value
+from lce_convert.layers import layers_of
 
 _CHANGES_STATE = (
     "Assign",
@@ -43,7 +44,7 @@ def freeze(source: Source) -> Graph:
         graph.layer = node.layer
         if node.op in _TF1_VARIABLES:
             _freeze_tf1_variable(graph, node, source)
-        elif node.op == "Placeholder" and node.output.dtype == "resource" or node.op in HANDLES:
+        elif (node.op == "Placeholder" and node.output.dtype == "resource") or node.op in HANDLES:
             _freeze_resource(graph, node, source)
         elif node.op == "Placeholder" and node not in inputs and node.output.users:
             raise ModelError(
@@ -54,16 +55,17 @@ def freeze(source: Source) -> Graph:
     for fill in graph.initializers:
         if fill.name == _UNSAVED:
             raise ModelError(
-                f"The variable {fill.inputs[0].node.name!r} has no saved value. Copy the whole folder again, with variables/."
+                f"The variable {fill.inputs[0].node.name!r} has no saved value. "
+                "Copy the whole folder again, with variables/."
             )
     widen_mixed_precision(graph)
     fix_recurrent_sizes(graph)
-    infer_shapes(graph)
+    settle_shapes(graph)
     return graph
 
 
 def is_repeatable(source: Source) -> bool:
-    """Whether `source.call` leaves the model as it was, and computes in the precision that we do."""
+    """Whether `source.call` leaves the model as it was, and computes in our precision."""
     graph_def = inline_calls(source.serialized).graph_def
     narrow = {tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum}
     return not any(

@@ -1,5 +1,6 @@
 """Every private TensorFlow API that we use. They are the same from 2.16 to 2.21."""
 
+import inspect
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -25,6 +26,7 @@ MlirError = lite.ConverterError
 INIT_SIGNATURE = "__saved_model_init_op"
 # Grappler distrusts a Placeholder's shape. This op has the same attributes, and is believed.
 _SHAPED_INPUT = "InfeedDequeue"
+_PER_TENSOR_DENSE = "disable_per_channel_for_dense_layers"
 
 # Ops without a kernel must be stateful, or MLIR crashes trying to fold them.
 _OUR_OPS = (
@@ -92,12 +94,12 @@ def run_mlir(folder: str, signatures: list[str], flags: dict[str, Any]) -> bytes
 
 def quantize_calibrated(content: bytes) -> bytes:
     """Make int8 of every op whose tensors carry a range."""
-    quantized = lite.mlir_quantize(
-        content,
-        disable_per_channel_for_dense_layers=True,  # LCE cannot load that version of the op
-        denylisted_ops=["UNIDIRECTIONAL_SEQUENCE_LSTM"],  # its inner ranges cannot be measured
-    )
-    return bytes(quantized)
+    # The ranges inside an LSTM cannot be measured.
+    options: dict[str, Any] = {"denylisted_ops": ["UNIDIRECTIONAL_SEQUENCE_LSTM"]}
+    # LCE cannot load a Dense layer with a scale a channel. TensorFlow 2.16 makes none.
+    if _PER_TENSOR_DENSE in inspect.signature(lite.mlir_quantize).parameters:
+        options[_PER_TENSOR_DENSE] = True
+    return bytes(lite.mlir_quantize(content, **options))
 
 
 def _meta_graph(graph_def: Any, keep: Iterable[str]) -> Any:

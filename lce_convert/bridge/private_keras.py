@@ -86,7 +86,7 @@ def cluster_wrappers() -> dict[str, Any]:
 
 
 def restore_sparsity_masks(model: Any) -> None:
-    """tfmot does not save which weights it holds at zero. Reloaded, it takes them from a random draw."""
+    """tfmot does not save which weights it holds at zero. Reloaded, it draws them at random."""
     for layer in all_layers(model):
         for name in getattr(layer, "sparsity_masks", ()):
             lookup, latent = (

@@ -15,7 +15,7 @@ def reachable(graph_def: Any, ends: list[str]) -> Iterator[Any]:
     by_name = {definition.name: definition for definition in graph_def.node}
     seen = set()
     stack = [(name, False) for name in reversed(ends)]
-    later = []
+    later: list[str] = []
     while stack or later:
         name, expanded = stack.pop() if stack else (later.pop(), False)
         if name not in by_name:

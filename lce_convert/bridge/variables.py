@@ -66,7 +66,7 @@ def _only_loops_read_besides(graph: Graph, fill: Node) -> bool:
 
 
 def _freeze_steady_state(graph: Graph, fill: Node) -> None:
-    """Pruning writes `weight * mask` back. If no input has a say, two calls show where that ends."""
+    """Pruning writes `weight * mask` back. If no input has a say, two calls settle it."""
     if len(graph.signatures) > 1 and not _is_in_one_signature(graph, fill):
         return
     uses = [node for node in graph.nodes() if fill.inputs[0] in node.inputs and node is not fill]
@@ -95,7 +95,7 @@ def _is_in_one_signature(graph: Graph, fill: Node) -> bool:
 
 
 def _simulate(graph: Graph, uses: list[Node], state: Array) -> tuple[Array, dict[Node, Array]]:
-    """The contents after one call, and the contents at each read. ValueError if an input has a say."""
+    """The contents after one call, and at each read. ValueError if an input has a say."""
     found: dict[Node, Array] = {}
     for use in uses:
         seen = {read.output: found[read] for read in found if read.op == "ReadVariableOp"}

@@ -25,7 +25,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if args.debug:
             raise
-        unexpected = f"{type(error).__name__}: {gist(error)}. This was not foreseen; --debug shows where it happened."
+        unexpected = (
+            f"{type(error).__name__}: {gist(error)}. "
+            "This was not foreseen; --debug shows where it happened."
+        )
         terminal.complain("error", str(error) if isinstance(error, Error) else unexpected)
         return 2 if isinstance(error, UsageError) else 1
     return 0

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from absl.flags import argparse_flags
 
 from lce_convert import __version__
-from lce_convert.text import plain
+from lce_convert.cli import terminal
 
 _OTHER_COMMANDS = """other commands, each with its own --help:
   lce-convert inspect FILE     where the bytes of a .tflite go
@@ -20,7 +20,8 @@ _OTHER_COMMANDS = """other commands, each with its own --help:
 
 class _Parser(argparse_flags.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"lce-convert: error: {plain(message)}. See `{self.prog} --help`.\n")
+        terminal.complain("error", f"{message}. See `{self.prog} --help`.")
+        raise SystemExit(2)
 
 
 def parse(argv: list[str]) -> tuple[str, argparse.Namespace]:

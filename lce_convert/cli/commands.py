@@ -84,7 +84,8 @@ def run(args: Namespace) -> None:
     is_single = args.output and args.output.suffix.lower() != ".npz"
     if is_single and len(interpreter.output_names) > 1:
         raise UsageError(
-            f"The model has {len(interpreter.output_names)} outputs, and a .npy holds one. Write a .npz."
+            f"The model has {len(interpreter.output_names)} outputs, and a .npy holds one. "
+            "Write a .npz."
         )
     results = interpreter.predict(samples, verbose=sys.stderr.isatty())
     listed = results if isinstance(results, list) else [results]

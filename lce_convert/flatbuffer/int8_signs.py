@@ -1,4 +1,4 @@
-"""Keep int8 from changing signs: rounded to nearest, a small negative value becomes 0, and so +1."""
+"""Keep int8 from changing signs: a small negative value rounds to 0, which counts as +1."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,7 @@ def signs_in(subgraph: Subgraph) -> list[Operator]:
 
 
 def only_binarized(subgraph: Subgraph) -> Iterator[tuple[Operator, Operator, list[Tensor]]]:
-    """Each sign, the op that alone decides it, and the tensors between, of which only signs matter."""
+    """Each sign, the op that alone decides it, and the tensors between, whose signs suffice."""
     readers, writers = subgraph.readers(), subgraph.writers()
     for sign in signs_in(subgraph):
         tensor, between = sign.input(0), []
@@ -101,9 +101,11 @@ def round_down_before_signs(subgraph: Subgraph, log: Log) -> None:
             margin = x.quantization.scale[0] / 2
             log.declined(
                 sign.layer,
-                f"its input is rounded to int8 before the sign, so values within {margin:.2g} below the threshold count as +1",
+                f"its input is rounded to int8 before the sign, so values within {margin:.2g} "
+                "below the threshold count as +1",
             )
     if rounded:
         log.warn(
-            f"Rounding to int8 comes before {rounded} of the signs and may flip some; --explain lists them."
+            f"Rounding to int8 comes before {rounded} of the signs and may flip some; "
+            "--explain lists them."
         )

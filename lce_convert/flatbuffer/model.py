@@ -146,7 +146,7 @@ class Signature:
     outputs: dict[str, Tensor]
 
     def expose(self, tensors: Collection[Tensor]) -> dict[str, Tensor]:
-        """Make outputs of these tensors, and return them by name, in the order they are computed."""
+        """Make outputs of these tensors, and return them by name, in order of computation."""
         taps = {f"tap:{i}": t for i, t in enumerate(self.subgraph.tensors()) if t in tensors}
         self.outputs.update(taps)
         self.subgraph.outputs += [t for t in taps.values() if t not in self.subgraph.outputs]

@@ -52,7 +52,8 @@ def read(content: bytes) -> Model:
         return _model(schema.ModelT.InitFromPackedBuf(content, 0), content)
     except _DAMAGE as error:
         raise ModelError(
-            f"The .tflite file is truncated or damaged ({gist(error, 80)}). Copy or convert it again."
+            f"The .tflite file is truncated or damaged ({gist(error, 80)}). "
+            "Copy or convert it again."
         ) from error
 
 

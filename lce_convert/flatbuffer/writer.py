@@ -33,7 +33,8 @@ def write(model: Model) -> bytes:
         if end + gap + blob.data.size >= LARGEST_FILE - 2 * ALIGNMENT:
             total = size(sum(blob.data.size for blob in packer.blobs))
             raise ConversionError(
-                f"The file would take {total}, and a .tflite holds 2 GiB. Shrink or split the model."
+                f"The file would take {total}, and a .tflite holds 2 GiB. "
+                "Shrink or split the model."
             )
         struct.pack_into("<I", head, field, end + gap - field)
         parts += [bytes(gap), struct.pack("<I", blob.data.size), blob.data.data]

@@ -12,8 +12,10 @@ from lce_convert.arrays import Array, Shape
 
 Type = tuple[str, Shape | None]
 _NEVER_CONSTANT = frozenset(
-    ("Output", "Switch", "Merge", "Enter", "PartitionedCall", "StatelessWhile", "StatelessIf")
-    + ("StatelessCase", "TensorListReserve", "TensorListFromTensor", "EmptyTensorList")
+    (
+        *("Output", "Switch", "Merge", "Enter", "PartitionedCall", "StatelessWhile", "StatelessIf"),
+        *("StatelessCase", "TensorListReserve", "TensorListFromTensor", "EmptyTensorList"),
+    )
 )
 
 

@@ -195,7 +195,7 @@ def _function(value: Value, position: int, constants: list[Array]) -> Function |
         scale = gamma / np.sqrt(variance + np.float32(attrs.get("epsilon", 1e-4)))
         return lambda x: (x - mean) * scale + beta
     if op in ("Select", "SelectV2"):
-        return lambda x: np.where(x > 0, *constants)
+        return lambda x: np.where(x > 0, constants[0], constants[1])
     if op == "LeakyRelu":
         return lambda x: np.where(x > 0, x, x * np.float32(attrs.get("alpha", 0.2)))
     if op == "Cast":

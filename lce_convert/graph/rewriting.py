@@ -6,7 +6,6 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from lce_convert.graph.ir import Graph, Node, Value
@@ -60,7 +59,6 @@ class _Rule:
     parameters: tuple[str, ...]
 
 
-@cache
 def _rules_by_op(kind: type[Pass]) -> dict[str, list[_Rule]]:
     methods = {name: item for base in reversed(kind.__mro__) for name, item in vars(base).items()}
     rules = defaultdict(list)

@@ -52,7 +52,8 @@ def inside(folder: Path, path: Path) -> Path:
     """The path, if it leads to a file of this SavedModel."""
     if not path.resolve().is_relative_to(folder.resolve()):
         raise ModelError(
-            f"{str(path)!r} lies outside the SavedModel. If it is a link that you trust, copy the folder with `cp -rL`."
+            f"{str(path)!r} lies outside the SavedModel. "
+            "If it is a link that you trust, copy the folder with `cp -rL`."
         )
     return path
 

@@ -62,7 +62,7 @@ def screen(config: Config, *, allow_lambda: bool) -> None:
 
 
 def mend(config: Config, lookup: Lookup, is_stock: Callable[[str], bool]) -> None:
-    """`lookup` finds what the user or Larq supplies by name; `is_stock` says if Keras has a class."""
+    """`lookup` finds what the user or Larq supplies by name; `is_stock` says if Keras has it."""
     # A clustering wrapper sizes its centroids by its layer's first weights.
     skips_draws = not any(item["class_name"].startswith("Cluster") for item in objects(config))
     for item in list(objects(config)):
@@ -107,7 +107,8 @@ def objects(config: Any) -> Iterator[Config]:
 
 def unknown(name: str) -> ModelError:
     return ModelError(
-        f"The model uses {name!r}, which is not known here. Pass --import with the file that defines it."
+        f"The model uses {name!r}, which is not known here. "
+        "Pass --import with the file that defines it."
     )
 
 

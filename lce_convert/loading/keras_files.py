@@ -25,7 +25,8 @@ from lce_convert.loading.options import LoadOptions
 from lce_convert.text import gist
 
 _UNKNOWN = re.compile(
-    r"(?:Unknown [\w ]+: |Cannot deserialize object of type `|Could not locate \w+ |Could not interpret [\w ]+: )'?([\w.>]+)"
+    r"(?:Unknown [\w ]+: |Cannot deserialize object of type `|Could not locate \w+ "
+    r"|Could not interpret [\w ]+: )'?([\w.>]+)"
 )
 _TFMOT_WRAPPERS = ("ClusterWeights", "PruneLowMagnitude", "QuantizeWrapper", "QuantizeLayer")
 

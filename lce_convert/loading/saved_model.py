@@ -5,11 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from lce_convert.arrays import Array
 from lce_convert.bridge import private
 from lce_convert.bridge.dynamic_embeddings import TABLE
 from lce_convert.bridge.grappler import CALLS

@@ -43,7 +43,7 @@ def refuse_other_tables(graph_def: Any) -> None:
 
 
 def file_stems(graph_def: Any) -> dict[str, Any]:
-    """The tables that FileSystemSaver wrote to raw files: the name of each, and the op that loads it."""
+    """The tables that FileSystemSaver wrote to raw files: each name, and the op that loads it."""
     stems = {}
     for body in Body.each(graph_def):
         for node in body.nodes:
@@ -70,7 +70,8 @@ def use_stock_ops(graph_def: Any) -> None:
         for node in [node for node in body.nodes if node.op in _STOCK]:
             if node.op.endswith("OfTensors") and node.attr["value_dtype"].type == tf.float16:
                 raise ModelError(
-                    f"The table {node.name!r} is float16. Convert the float32 export, with cast_tables."
+                    f"The table {node.name!r} is float16. "
+                    "Convert the float32 export, with cast_tables."
                 )
             exists = body.tensor(node, 1, "exists") if node.op.endswith("WithExists") else None
             node.op = _STOCK[node.op]
@@ -87,7 +88,8 @@ def refuse_remaining_ops(graph_def: Any) -> None:
     for node in all_nodes(graph_def):
         if node.op.startswith("TFRA>"):
             raise ModelError(
-                f"The model uses {node.op} ({node.name!r}), which cannot be frozen. Export a signature that only looks rows up."
+                f"The model uses {node.op} ({node.name!r}), which cannot be frozen. "
+                "Export a signature that only looks rows up."
             )
 
 
@@ -104,7 +106,8 @@ def load_table_files(session: tf.compat.v1.Session, folder: Path, stems: set[str
         files = table_files(folder, stem)
         if table is None or not files:
             raise ModelError(
-                f"The files of table {stem!r} are missing from {FILES}. Copy the whole folder again."
+                f"The files of table {stem!r} are missing from {FILES}. "
+                "Copy the whole folder again."
             )
         for pair in files:
             arrays = read_table(
@@ -126,12 +129,13 @@ def read_table(
         return keys, np.fromfile(values_file, np.float32).reshape(len(keys), width)
     except (OSError, ValueError) as error:
         raise ModelError(
-            f"{values_file.name!r} is missing, truncated or not float32. Copy the whole folder again."
+            f"{values_file.name!r} is missing, truncated or not float32. "
+            "Copy the whole folder again."
         ) from error
 
 
 def _skip_file_loading(graph_def: Any) -> None:
-    """TFRA lists its files, and branches on whether it must shard them anew. We read them ourselves."""
+    """TFRA lists its files, and branches on whether to shard them anew. We read them instead."""
     for body in Body.each(graph_def):
         branches = [
             node for node in body.nodes if node.op == "If" and _loads_files(node, graph_def)

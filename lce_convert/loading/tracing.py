@@ -199,7 +199,8 @@ def _trace(entries: dict[str, _Entry], options: LoadOptions, layer_names: frozen
         tensors = tf.nest.flatten(function.structured_outputs)
         if not tensors or not all(isinstance(y, tf.Tensor) for y in tensors):
             raise ModelError(
-                "A .tflite returns dense tensors only. Return tf.sparse.to_dense(y), or y.to_tensor()."
+                "A .tflite returns dense tensors only. "
+                "Return tf.sparse.to_dense(y), or y.to_tensor()."
             )
         serialized.inputs[key] = {
             n: rename(x.op.name) for n, x in zip(entry.specs, function.inputs, strict=False)

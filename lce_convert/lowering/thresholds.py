@@ -90,7 +90,7 @@ class PushThresholds(MergesLayouts):
 def is_spatial_pool(pool: Value) -> bool:
     attrs = pool.node.attrs
     is_plain = attrs.get("data_format", "NHWC") == "NHWC" and attrs["padding"] != "EXPLICIT"
-    return is_plain and attrs["ksize"][::3] == attrs["strides"][::3] == [1, 1]
+    return is_plain and bool(attrs["ksize"][::3] == attrs["strides"][::3] == [1, 1])
 
 
 def joins_whole_words(graph: Graph, joined: Value) -> bool:

@@ -36,6 +36,7 @@ def warnings_in(logs: Sequence[Log]) -> list[str]:
     if unpacked:
         layer, reason = next(iter(unpacked.items()))
         warnings.append(
-            f"{counted(len(unpacked), 'binary layer')} stayed unpacked. For {layer!r}: {reason.removeprefix(STAYS_FLOAT)}."
+            f"{counted(len(unpacked), 'binary layer')} stayed unpacked. For {layer!r}: "
+            f"{reason.removeprefix(STAYS_FLOAT)}."
         )
     return warnings

@@ -124,9 +124,8 @@ class _Surveyor:
                     why, stayed_float = self._why_float(subgraph, op)
                     advice.append(why)
                 if palette:
-                    advice.append(
-                        f"`palettize` would save {size(tensor.nbytes - palette.nbytes - DECODER_BYTES)}"
-                    )
+                    saving = tensor.nbytes - palette.nbytes - DECODER_BYTES
+                    advice.append(f"`palettize` would save {size(saving)}")
                 elif tensor.nbytes >= WORTH_ADVICE and not is_binary:
                     advice.append(_lossy_advice(op, tensor, reasons))
         if total - ideal >= max(1024, total / 10) and not advice:
@@ -137,7 +136,7 @@ class _Surveyor:
         )
 
     def _why_float(self, subgraph: Subgraph, op: Operator) -> tuple[str, bool]:
-        """For a binary kernel that lowering said nothing about, and whether its input is binary too."""
+        """For a binary kernel that lowering was silent on, and whether its input is binary."""
         earlier = self.writers.get(op.input(0))
         while (
             earlier

@@ -82,9 +82,9 @@ class LiteBackend:
 
             make, api = tf.lite.Interpreter, tf.lite.experimental
         else:
-            from ai_edge_litert import interpreter as api
+            from ai_edge_litert import interpreter as litert
 
-            make = api.Interpreter
+            make, api = litert.Interpreter, litert
         resolvers = api.OpResolverType
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # tf.lite.Interpreter announces its own removal

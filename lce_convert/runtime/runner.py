@@ -38,7 +38,8 @@ class Runner:
         switches = switches or Switches()
         if unknown := support.unknown_ops(model):
             raise MissingKernelError(
-                f"The file has the custom op {plain(unknown[0].code)}. Run it in a build of LiteRT that registers it."
+                f"The file has the custom op {plain(unknown[0].code)}. "
+                "Run it in a build of LiteRT that registers it."
             )
         self.signatures = entry_points(model)
         self.kernel: str | None = None
@@ -83,7 +84,8 @@ class Runner:
             )
         cause = "it refused the file or its inputs" if self.runtime == "lce" else gist(error)
         return InterpreterError(
-            f"The {self.runtime} runtime failed: {cause}. Check that ids are in range and the file is whole."
+            f"The {self.runtime} runtime failed: {cause}. "
+            "Check that ids are in range and the file is whole."
         )
 
 

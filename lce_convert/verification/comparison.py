@@ -108,7 +108,8 @@ class _Comparison:
         if self.tolerance is not None and tally.error > self.tolerance:
             top = "" if agreement is None else f", and top-1 agreement is {agreement:.1%}"
             raise VerificationError(
-                f"The error is {tally.error:.3g} of the largest output, over the tolerance of {self.tolerance:g}{top}. "
+                f"The error is {tally.error:.3g} of the largest output, over the tolerance of "
+                f"{self.tolerance:g}{top}. "
                 "Use a gentler pass, or raise --tolerance."
             )
         inputs_from = "seeded" if samples is None else "given"
@@ -156,7 +157,7 @@ class _Comparison:
         return (self.maker.make(key, specs, rng, gentle=gentle) for _ in range(self.calls))
 
     def _accepts(self, key: str, inputs: Arrays) -> bool:
-        """Only a model without sites is tried: it is quick, and it is those that take logarithms or ids."""
+        """Only a model without sites is tried: those are quick, and take logarithms or ids."""
         if self.reference.sites[key]:
             return True
         try:
@@ -185,7 +186,8 @@ class _Comparison:
             want = self.reference.run(key, inputs, matcher.decide)
         except tf.errors.OpError as error:
             raise UnverifiableError(
-                f"The source model fails on these inputs ({gist(error, 160)}). Pass --data with real ones."
+                f"The source model fails on these inputs ({gist(error, 160)}). "
+                "Pass --data with real ones."
             ) from error
         got = _pair(got, want)
         is_off = any(
@@ -199,7 +201,7 @@ class _Comparison:
                 f"{first.wrong:,} of the {first.total:,} signs that {reader!r} reads are wrong",
             )
         self._measure(key, got, want)
-        # The reference is the source as we froze it. Away from every edge, the model itself must agree too.
+        # The reference is the source as we froze it. Away from edges, the model must agree too.
         if (
             self.can_call_source
             and not (self.lossy or matcher.was_close)
@@ -240,7 +242,8 @@ def _pair(arrays: Arrays, others: dict[str, Any]) -> Arrays:
     """The arrays under the other side's names: by name if they are the same, else by position."""
     if len(arrays) != len(others):
         raise VerificationError(
-            f"The file and the source have different inputs or outputs: {plain(', '.join([*arrays, '/', *others]))}."
+            "The file and the source have different inputs or outputs: "
+            f"{plain(', '.join([*arrays, '/', *others]))}."
         )
     return (
         arrays
@@ -266,7 +269,7 @@ def _real(y: Array, tensor: Tensor) -> Array:
 
 
 def _error(got: Array, want: Array) -> float:
-    """The largest difference over the largest value. Whole numbers and strings count as right or wrong."""
+    """The largest difference over the largest value. Integers and strings are right or wrong."""
     if got.shape != want.shape:
         return np.inf
     if want.dtype.kind not in "fc":

@@ -51,7 +51,7 @@ class InputMaker:
         return self.paired(key, inputs)
 
     def paired(self, key: str, inputs: Arrays) -> Arrays:
-        """An entry counts only if both its id and its weight are there. TensorFlow would mispair them."""
+        """An entry counts only if it has an id and a weight. TensorFlow would mispair the rest."""
         inputs = dict(inputs)
         for pair in self.pairs:
             names = [name for name, node in self.nodes[key].items() if node in pair]

@@ -81,7 +81,7 @@ def find_sites(graph: Graph) -> list[Site]:
 
 
 def fresh_layers(value: Value, seen: set[Node]) -> list[str]:
-    """The layers that the value depends on and that have not been seen, those with weights if any."""
+    """The unseen layers that the value depends on; those with weights, if there are any."""
     nodes, pending = [], [value.node]
     while pending:
         node = pending.pop()

@@ -1,0 +1,43 @@
+"""Work out the reshapes whose target is computed from a shape, as in `tf.tensordot`.
+
+If one size of that shape is unknown, TensorFlow's inference forgets all the others too.
+"""
+
+import numpy as np
+
+from lce_convert.arrays import Array
+from lce_convert.bridge.graphdef import infer_shapes
+from lce_convert.graph import Graph, Node, Value, evaluate
+
+_UNKNOWN = -1
+
+
+def settle_shapes(graph: Graph) -> None:
+    infer_shapes(graph)
+    while [node for node in graph.nodes() if node.op == "Reshape" and _settle(graph, node)]:
+        infer_shapes(graph)
+
+
+def _settle(graph: Graph, reshape: Node) -> bool:
+    if reshape.inputs[1].is_constant or reshape.output.dims.count(None) < 2:
+        return False
+    sizes = _sizes(graph, reshape.inputs[1])
+    if sizes is None or np.count_nonzero(sizes == _UNKNOWN) > 1 or not sizes.all():
+        return False
+    graph.layer = reshape.layer
+    graph.set_input(reshape, 1, graph.constant(sizes))
+    return True
+
+
+def _sizes(graph: Graph, value: Value) -> Array | None:
+    """Followed only through ops that move sizes around, so that an unknown one stays marked."""
+    node = value.node
+    if value.is_constant:
+        return evaluate(graph, value)
+    if node.op == "Shape" and (shape := node.inputs[0].shape) is not None:
+        return np.array([_UNKNOWN if size is None else size for size in shape], value.dtype)
+    moved = {"GatherV2": 1, "StridedSlice": 1, "ConcatV2": -1, "Pack": len(node.inputs)}
+    if node.op not in moved or not all(v.is_constant for v in node.inputs[moved[node.op] :]):
+        return None
+    operands = [sizes for v in node.inputs if (sizes := _sizes(graph, v)) is not None]
+    return graph.kernels.run(node, operands)[0] if len(operands) == len(node.inputs) else None
