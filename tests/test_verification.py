@@ -124,3 +124,10 @@ def test_the_file_of_another_model_fails():
 def test_a_random_model_is_reported_as_unverified():
     with pytest.warns(lce_convert.ConversionWarning, match="not verified.*random"):
         lce_convert.convert(trace(lambda x: x + tf.random.uniform([4]), [4]), verify=True)
+
+
+def test_one_call_near_zero_is_no_false_alarm(rng):
+    model = chain((64,), K.Dense(1, use_bias=False))
+    kernel, samples = model.get_weights()[0][:, 0], rng.normal(size=(8, 64)).astype("f")
+    samples[0] -= kernel * (samples[0] @ kernel) / (kernel @ kernel)
+    assert lce_convert.verify(model, lce_convert.convert(model), data=samples).error < 1e-5

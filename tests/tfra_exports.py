@@ -107,6 +107,7 @@ if __name__ == "__main__":
     de.get_variable("registers_the_ops").size()
     if sys.argv[1] == "make":
         for name, make in EXPORTS.items():
+            tf.keras.utils.set_random_seed(0)
             make(Path(sys.argv[2], name))
             serve(Path(sys.argv[2], name))
     else:

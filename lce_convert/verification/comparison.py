@@ -1,6 +1,7 @@
 """Run a file beside its source."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,7 @@ from lce_convert.runtime.runner import (
     runs_on_lce,
 )
 from lce_convert.text import gist, plain
+from lce_convert.verification.gaps import Gap, gap, largest_error
 from lce_convert.verification.inputs import InputMaker, keep_trailing_rows
 from lce_convert.verification.matching import Matcher, stair_tensors
 from lce_convert.verification.reference import Reference
@@ -59,7 +61,6 @@ def compare(
 @dataclass
 class _Tally:
     calls: int = 0
-    error: float = 0.0
     flips: int = 0
     rows: int = 0
     same_top: int = 0
@@ -70,6 +71,8 @@ class _Comparison:
         self, source: Source, content: bytes, tolerance: float | None, lossy: bool
     ) -> None:
         self.source, self.lossy, self.tally = source, lossy, _Tally()
+        self.gaps: dict[tuple[str, str], list[Gap]] = defaultdict(list)
+        self.gaps_to_model: dict[str, list[Gap]] = defaultdict(list)
         self.tolerance = TOLERANCE if tolerance is None and not lossy else tolerance
         model = flatbuffer.read(content)
         self.written = Runner(model, content=content)
@@ -105,10 +108,11 @@ class _Comparison:
         if not tally.calls:
             raise UsageError("There are no samples to verify with. Give at least one.")
         agreement = tally.same_top / tally.rows if tally.rows else None
-        if self.tolerance is not None and tally.error > self.tolerance:
+        error = self._largest_error()
+        if self.tolerance is not None and error > self.tolerance:
             top = "" if agreement is None else f", and top-1 agreement is {agreement:.1%}"
             raise VerificationError(
-                f"The error is {tally.error:.3g} of the largest output, over the tolerance of "
+                f"The error is {error:.3g} of the largest output, over the tolerance of "
                 f"{self.tolerance:g}{top}. "
                 "Use a gentler pass, or raise --tolerance."
             )
@@ -118,11 +122,22 @@ class _Comparison:
             inputs_from,
             self.written.runtime,
             self.lossy,
-            tally.error,
+            error,
             self.tolerance,
             agreement,
             tally.flips,
         )
+
+    def _largest_error(self) -> float:
+        errors = {output: largest_error(gaps) for output, gaps in self.gaps.items()}
+        for (key, name), error in errors.items():
+            if error == np.inf or (not self.lossy and error > (self.tolerance or 0)):
+                how = f"output {name!r} is off by {error:.3g} of its largest value"
+                raise _mismatch(self.reference.last_layers[key, name], how)
+        for name, gaps in self.gaps_to_model.items():
+            if largest_error(gaps) > (self.tolerance or 0):
+                raise _mismatch([], f"output {name!r} matches the frozen graph, but not the model")
+        return max(errors.values(), default=0.0)
 
     def _signatures(self) -> dict[str, str]:
         """The source's key for each signature of the file."""
@@ -190,9 +205,8 @@ class _Comparison:
                 "Pass --data with real ones."
             ) from error
         got = _pair(got, want)
-        is_off = any(
-            _error(got[name], np.asarray(y)) > (self.tolerance or 0) for name, y in want.items()
-        )
+        gaps = (gap(got[name], np.asarray(y)) for name, y in want.items())
+        is_off = any(largest_error([each]) > (self.tolerance or 0) for each in gaps)
         if matcher.faults and (is_off or any(fault.is_certain for fault in matcher.faults)):
             first = matcher.faults[0]
             reader = first.site.value.node.layer
@@ -207,31 +221,25 @@ class _Comparison:
             and not (self.lossy or matcher.was_close)
             and self.tally.calls < CALLS
         ):
-            self._check_original(key, inputs, got)
+            self._measure_model(key, inputs, got)
         self.tally.calls += 1
         self.tally.flips += matcher.flipped
 
-    def _check_original(self, key: str, inputs: Arrays, got: Arrays) -> None:
+    def _measure_model(self, key: str, inputs: Arrays, got: Arrays) -> None:
         try:
             original = self.source.call(key, inputs)
         except tf.errors.OpError:
             return  # channels-first kernels, say, which only the reference can run on a CPU
         for name, y in original.items():
-            if _error(got[name], np.asarray(y)) > (self.tolerance or 0):
-                raise _mismatch([], f"output {name!r} matches the frozen graph, but not the model")
+            self.gaps_to_model[name].append(gap(got[name], np.asarray(y)))
 
     def _measure(self, key: str, got: Arrays, want: Arrays) -> None:
         for name, y in got.items():
             wanted = np.asarray(want[name])
-            error = _error(y, wanted)
-            self.tally.error = max(self.tally.error, error)
-            if error == np.inf or (not self.lossy and error > (self.tolerance or 0)):
-                how = (
-                    f"is off by {error:.3g} of its largest value"
-                    if y.shape == wanted.shape
-                    else f"has the shape {y.shape}, not {wanted.shape}"
-                )
-                raise _mismatch(self.reference.last_layers[key, name], f"output {name!r} {how}")
+            if y.shape != wanted.shape:
+                how = f"output {name!r} has the shape {y.shape}, not {wanted.shape}"
+                raise _mismatch(self.reference.last_layers[key, name], how)
+            self.gaps[key, name].append(gap(y, wanted))
             if y.dtype.kind == "f" and y.size and y.shape[-1:] > (1,):
                 self.tally.rows += y.size // y.shape[-1]
                 chosen = np.take_along_axis(wanted, y.argmax(axis=-1)[..., None], axis=-1)[..., 0]
@@ -265,24 +273,6 @@ def _real(y: Array, tensor: Tensor) -> Array:
         return np.asarray(y)
     return np.asarray(
         (y.astype(np.float32) - tensor.quantization.zero_point[0]) * tensor.quantization.scale[0]
-    )
-
-
-def _error(got: Array, want: Array) -> float:
-    """The largest difference over the largest value. Integers and strings are right or wrong."""
-    if got.shape != want.shape:
-        return np.inf
-    if want.dtype.kind not in "fc":
-        return float(not np.array_equal(got.astype(want.dtype), want))
-    finite = np.isfinite(want)
-    if (
-        not np.array_equal(got[~finite], want[~finite], equal_nan=True)
-        or not np.isfinite(got[finite]).all()
-    ):
-        return np.inf
-    largest = np.abs(want[finite]).max(initial=0)
-    return float(
-        np.abs(got[finite] - want[finite]).max(initial=0) / (largest if largest > 1e-30 else 1)
     )
 
 
