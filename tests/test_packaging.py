@@ -1,0 +1,66 @@
+"""The sdist, and the wheel that is built from it, away from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+from networks import assert_matches, python, small_cnn
+
+import lce_convert
+
+pytestmark = pytest.mark.xdist_group("packaging")
+ROOT = Path(__file__).parent.parent
+BUILD = "import sys, setuptools.build_meta as backend; backend.build_{}(sys.argv[1])"
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("packaging")
+    clutter = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
+    checkout = shutil.copytree(ROOT, folder / "checkout", symlinks=True, ignore=clutter)
+    python(BUILD.format("sdist"), folder, cwd=checkout)
+    shutil.unpack_archive(next(folder.glob("*.tar.gz")), folder / "sdist")
+    python(BUILD.format("wheel"), folder, cwd=next((folder / "sdist").iterdir()))
+    return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_holds_every_module_and_nothing_else(wheel):
+    names = set(zipfile.ZipFile(wheel).namelist())
+    info = f"lce_convert-{lce_convert.__version__}.dist-info"
+    own = (path for path in ROOT.glob("lce_convert/**/*.py") if path.parent.name != "passes")
+    modules = {path.relative_to(ROOT).as_posix() for path in own}
+    modules |= {f"lce_convert/passes/{path.name}" for path in ROOT.glob("passes/*.py")}
+    assert {n for n in names if not n.startswith(info)} == {*modules, "lce_convert/py.typed"}
+    assert f"{info}/licenses/LICENSE" in names
+
+
+@pytest.mark.parametrize("has_lce", [True, False])
+def test_the_wheel_installs_converts_and_verifies(wheel, tmp_path, has_lce):
+    """The dependencies are lent by this environment, which saves downloading TensorFlow."""
+    lent, environment = tmp_path / "lent", tmp_path / "environment"
+    withheld = ("lce_convert", "__editable__", *["larq_compute_engine"] * (not has_lce))
+    lent.mkdir()
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if not package.name.startswith(withheld):
+            (lent / package.name).symlink_to(package)
+    subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+    subprocess.run([environment / "bin/pip", "install", "-q", "--no-deps", wheel], check=True)
+    (next(environment.glob("lib/*/site-packages")) / "lent.pth").write_text(str(lent))
+
+    def command(*arguments):
+        clean = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+        line = [environment / "bin/lce-convert", *arguments]
+        return subprocess.check_output(line, cwd=tmp_path, env=clean, text=True)
+
+    model = small_cnn()
+    model.save(tmp_path / "model.h5")
+    assert command("--version") == f"lce-convert {lce_convert.__version__}\n"
+    assert "Verified" in command("model.h5", "--json", "report.json")
+    report = lce_convert.Report.from_json((tmp_path / "report.json").read_text())
+    assert report.verification.runtime == ("lce" if has_lce else "litert")
+    assert_matches(model, (tmp_path / "model.tflite").read_bytes())
