@@ -6,6 +6,7 @@ python examples/digits.py FOLDER
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 os.environ["TF_USE_LEGACY_KERAS"] = "1"  # Larq needs Keras 2
@@ -77,6 +78,7 @@ def main(folder: Path) -> None:
     )
     folder.mkdir(parents=True, exist_ok=True)
     source, converted = folder / "model.h5", folder / "model.tflite"
+    warnings.filterwarnings("ignore", "You are saving your model as an HDF5 file")
     model.save(source, include_optimizer=False)
 
     arguments = [source.name, "--passes", "fuse_bsign,fold_sparse"]

@@ -35,7 +35,7 @@ def main() -> None:
         "default,cluster:clusters=16": {},
         "default,quantize": {},
         "default,quantize --data": {"data": train_images[:200]},
-        "default,cluster:clusters=4,quantize": {},
+        "default,cluster:clusters=4": {},
     }
     print(f"{'--passes':<36} {'bytes':>8} {'latency':>10} {'accuracy':>9}")
     print(f"{'(Keras)':<36} {'':>8} {'':>10} {accuracy(model(images), labels):>9.2%}")

@@ -1,5 +1,6 @@
 """Show a .tflite in Netron, served on loopback."""
 
+import os
 from dataclasses import dataclass
 
 from lce_convert import flatbuffer
@@ -7,6 +8,8 @@ from lce_convert.errors import UsageError
 from lce_convert.flatbuffer.reader import FileOrContent, content_of
 
 LOOPBACK = "127.0.0.1"
+# Netron puts the name into its page as it is, and also serves every file beside it.
+_NAME = f"{os.devnull}/model.tflite"
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,14 @@ class Preview:
 
 
 def preview(tflite: FileOrContent, *, port: int | None = None, browse: bool = False) -> Preview:
-    """Serve the file until `stop()` or the end of the process, and print the address."""
+    """Serve the file until `stop()` or the next preview, and print the address."""
     import netron
 
     content = content_of(tflite)
     flatbuffer.read(content)
+    netron.stop()  # its servers share one model, so an earlier address would show this one
     try:
-        # Netron puts the name into its page as it is, so it gets a fixed one.
-        _, port = netron.serve(
-            "model.tflite", bytearray(content), address=(LOOPBACK, port), browse=browse
-        )
+        _, port = netron.serve(_NAME, bytearray(content), address=(LOOPBACK, port), browse=browse)
     except (OSError, ValueError, OverflowError) as error:
         raise UsageError(
             f"Cannot serve on port {port}: {error}. Choose another, or none."
