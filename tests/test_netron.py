@@ -78,9 +78,9 @@ def test_a_preview_serves_the_model_alone(content, tmp_path, monkeypatch, capsys
 
 def test_an_earlier_address_never_shows_a_later_model(content):
     first = lce_convert.preview(content, port=0)
-    with lce_convert.preview(lce_convert.convert(chain((4,), K.Dense(2))), port=0):
-        with pytest.raises((URLError, ConnectionError)):
-            urlopen(f"{first.url}/data/model.tflite")
+    other = lce_convert.convert(chain((4,), K.Dense(2)))
+    with lce_convert.preview(other, port=0), pytest.raises((URLError, ConnectionError)):
+        urlopen(f"{first.url}/data/model.tflite")
 
 
 def test_a_port_in_use_is_named(content):
