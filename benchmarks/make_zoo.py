@@ -7,7 +7,7 @@ import larq_zoo
 import numpy as np
 import tensorflow as tf
 from catalog import FROM_SAVED_MODEL, ZOO
-from models import as_if_trained
+from models import as_if_trained, summary_bytes
 
 
 def main(folder: Path) -> None:
@@ -18,6 +18,7 @@ def main(folder: Path) -> None:
         tf.keras.utils.set_random_seed(0)
         model = as_if_trained(getattr(family, name)(weights=None), np.random.default_rng(0))
         model.save(folder / f"{name}.h5")
+        (folder / f"{name}.summary").write_text(str(summary_bytes(model)))
         if name in FROM_SAVED_MODEL:
             model.save(folder / name)
 

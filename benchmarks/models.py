@@ -24,6 +24,11 @@ def as_if_trained(model: Any, rng: np.random.Generator) -> Any:
     return model
 
 
+def summary_bytes(model: Any) -> int:
+    """The size that `larq.models.summary` promises."""
+    return int(larq.models.ModelProfile(model).memory // 8)
+
+
 def stack(shape: Sequence[int], *groups: Sequence[Any]) -> Any:
     return tf.keras.Sequential([layers.Input(shape), *(x for group in groups for x in group)])
 

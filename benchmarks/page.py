@@ -1,1 +1,133 @@
+"""Write docs/benchmarks.md, whose prose is in page.md, and the README's headline."""
 
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import chart
+from catalog import CONVERTERS, REPORTED, ZOO
+
+Figures = dict[str, Any]
+Ratios = dict[str, float]
+MODELS = (*ZOO, *REPORTED)
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def write(results: Figures, hardware: str) -> None:
+    conversions, latency = results["conversions"], results["latency"]
+    ratios = {
+        "File size": _shares(conversions, "bytes"),
+        "Latency": {
+            name: geometric_mean(ms["ours"] / ms["lce"] for ms in latency[name].values())
+            for name in MODELS
+        },
+        "Conversion time": _shares(conversions, "seconds"),
+        "Conversion memory": _shares(conversions, "peak"),
+    }
+    chart.draw(ratios, DOCS / "benchmarks.svg")
+    headline, readme = _headline(ratios), DOCS.parent / "README.md"
+    readme.write_text(re.sub(r"\| Share of LCE's.*(\n\|.*)*", headline, readme.read_text()))
+    start_up = results["start_up"]
+    text = Path(__file__).with_name("page.md").read_text()
+    (DOCS / "benchmarks.md").write_text(
+        text.format(
+            hardware=hardware,
+            headline=headline,
+            sizes=_sizes(conversions),
+            latency=_latency(latency),
+            costs=_costs(conversions),
+            scaling=_runs("Model", results["scaling"]),
+            start_up=f"{start_up['ours']:.2f} s to TensorFlow's {start_up['tensorflow']:.1f} s",
+            **_tables(results["tables"]),
+            **_shrinking(results["shrinking"], conversions["QuickNet"]["lce"]["bytes"]),
+        )
+    )
+
+
+def _shares(conversions: Figures, key: str) -> Ratios:
+    return {name: conversions[name]["ours"][key] / conversions[name]["lce"][key] for name in MODELS}
+
+
+def _headline(ratios: dict[str, Ratios]) -> str:
+    groups = {"Larq Zoo, 12 models": ZOO, "Dense and Conv1D, 4 models": REPORTED}
+    rows = (
+        [label, *(f"{geometric_mean(r[name] for name in group):.2f}" for r in ratios.values())]
+        for label, group in groups.items()
+    )
+    return _table(["Share of LCE's", *ratios], rows)
+
+
+def _sizes(conversions: Figures) -> str:
+    def cells(figures: Figures) -> list[str]:
+        sizes = (figures[converter]["bytes"] for converter in CONVERTERS)
+        return [f"{size:,}" for size in (figures["ours"]["summary"], *sizes)]
+
+    return _by_model(["Larq's summary", "Ours", "LCE", "Stock"], conversions, cells)
+
+
+def _latency(latency: Figures) -> str:
+    def cells(figures: Figures) -> list[str]:
+        return [" / ".join(map(_digits, ms.values())) for ms in figures.values()]
+
+    return _by_model([key.title() for key in latency[MODELS[0]]], latency, cells)
+
+
+def _costs(conversions: Figures) -> str:
+    def cells(figures: Figures) -> list[str]:
+        return [
+            *(f"{figures[converter]['seconds']:.2f}" for converter in CONVERTERS),
+            *(_megabytes(figures[converter]["peak"]) for converter in CONVERTERS),
+        ]
+
+    titles = [f"{who}, {unit}" for unit in ("s", "MB") for who in ("Ours", "LCE", "Stock")]
+    return _by_model(titles, conversions, cells)
+
+
+def _runs(title: str, runs: Figures) -> str:
+    rows = ([name, f"{run['seconds']:.2f}", _megabytes(run["peak"])] for name, run in runs.items())
+    return _table([title, "Seconds", "Peak MB"], rows)
+
+
+def _tables(tables: Figures) -> dict[str, str]:
+    encodings = (
+        [name, _megabytes(run["bytes"]), _megabytes(run["running"])]
+        for name, run in tables.items()
+        if "running" in run
+    )
+    return {
+        "encodings": _table(["Encoding", "File MB", "Peak MB when run"], encodings),
+        "casting": _runs("Table", {n: run for n, run in tables.items() if "running" not in run}),
+    }
+
+
+def _shrinking(shrinking: Figures, quicknet_by_lce: int) -> dict[str, str]:
+    palettes = (
+        [f"`{passes}`", f"{run['bytes']:,}", _digits(run["ms"]), _megabytes(run["running"])]
+        for passes, run in shrinking.items()
+        if "ms" in run
+    )
+    int8 = shrinking["quantize"]["bytes"]
+    return {
+        "palettes": _table(["Passes", "Bytes", "ms", "Peak MB when run"], palettes),
+        "clustering": f"{shrinking['cluster']['seconds']:.1f} s",
+        "int8": f"{int8:,} bytes, {int8 / quicknet_by_lce:.2f} of LCE's file",
+    }
+
+
+def _by_model(titles: list[str], figures: Figures, cells: Callable[[Figures], list[str]]) -> str:
+    return _table(["Model", *titles], ([name, *cells(figures[name])] for name in MODELS))
+
+
+def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    rule = ["---", *["---:"] * (len(titles) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (titles, rule, *rows))
+
+
+def _digits(number: float) -> str:
+    return f"{number:.3g}" if number < 100 else f"{number:.0f}"
+
+
+def _megabytes(count: int) -> str:
+    return f"{count / 1e6:,.0f}"

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from catalog import FROM_SAVED_MODEL, WORK, ZOO
+from catalog import FROM_SAVED_MODEL, REPORTED, WORK, ZOO
 
 os.environ.update(TF_USE_LEGACY_KERAS="1", TF_CPP_MIN_LOG_LEVEL="3")
 Figures = dict[str, Any]
@@ -50,8 +50,8 @@ def load(name: str) -> Any:
 
 
 def convert(name: str, converter: str, output: str, passes: str = "default") -> Figures:
-    import larq
     import larq_compute_engine as lce
+    import models
     import tensorflow as tf
 
     from lce_convert import Converter
@@ -71,8 +71,9 @@ def convert(name: str, converter: str, output: str, passes: str = "default") -> 
     Path(output).write_bytes(content)
     if converter == "ours" and name in ZOO and passes == "default":
         figures["verified"] = chosen.verify() is not None
-    if converter == "ours" and not is_saved:
-        figures["summary"] = larq.models.ModelProfile(model).memory / 8
+        figures["summary"] = int((WORK / f"zoo/{name}.summary").read_text())
+    if name in REPORTED:
+        figures["summary"] = models.summary_bytes(model)
     return {**figures, "bytes": len(content)}
 
 
