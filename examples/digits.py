@@ -21,7 +21,8 @@ from sklearn.model_selection import train_test_split
 
 import lce_convert
 
-Images, Labels = NDArray[np.float32], NDArray[np.int64]
+Images = NDArray[np.float32]
+Labels = NDArray[np.int64]
 layers = tf.keras.layers
 BINARY = {
     "input_quantizer": "ste_sign",

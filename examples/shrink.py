@@ -3,11 +3,17 @@
 The network has binary convolutions, a ternary Dense layer and a float one.
 """
 
+import os
 import statistics
 import timeit
 from typing import Any
 
-from digits import Images, accuracy, digits, larq, layers, tf, trained
+os.environ["TF_USE_LEGACY_KERAS"] = "1"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import larq
+import tensorflow as tf
+from digits import Images, accuracy, digits, layers, trained
 
 import lce_convert
 

@@ -23,8 +23,7 @@ def check_versions(model: Model, target: Target) -> None:
     if too_new:
         raise ConversionError(
             f"LCE's runtime is too old for version {too_new[0].version} of "
-            f"{_listing(too_new[:1])}. "
-            "Use --target builtin."
+            f"{_listing(too_new[:1])}. Use --target builtin."
         )
 
 

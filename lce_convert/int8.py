@@ -41,8 +41,8 @@ class Int8:
         ):
             raise UsageError(
                 "Integer inputs, outputs and ops need ranges, and this model has no fake-quant "
-                "nodes. "
-                "Pass quantize with --data (representative_dataset), or --default-int8-range."
+                "nodes. Pass quantize with --data (representative_dataset), or "
+                "--default-int8-range."
             )
 
     @property
@@ -80,8 +80,7 @@ def quantize_activations(model: Model, settings: Int8, log: Log) -> Model:
         elif settings.int8_only and _computes_in_float(operator):
             raise ConversionError(
                 f"Only int8 ops were asked for, but {operator.code} in layer {operator.layer!r} "
-                "stays float. "
-                "Add TFLITE_BUILTINS to supported_ops."
+                "stays float. Add TFLITE_BUILTINS to supported_ops."
             )
     if settings.default_range is not None and settings.samples is None:
         log.warn("The default int8 range is a guess. Use this file to measure latency only.")

@@ -50,6 +50,5 @@ def _check(node: Any) -> None:
     if prints_to_file or (_REACHES_OUT.search(node.op) and not node.op.startswith("__")):
         raise ModelError(
             f"The model's op {node.op!r} ({node.name!r}) would reach outside the model, to a file "
-            "or "
-            "to Python. A .tflite cannot do that; export the model without it."
+            "or to Python. A .tflite cannot do that; export the model without it."
         )

@@ -113,8 +113,7 @@ class _Comparison:
             top = "" if agreement is None else f", and top-1 agreement is {agreement:.1%}"
             raise VerificationError(
                 f"The error is {error:.3g} of the largest output, over the tolerance of "
-                f"{self.tolerance:g}{top}. "
-                "Use a gentler pass, or raise --tolerance."
+                f"{self.tolerance:g}{top}. Use a gentler pass, or raise --tolerance."
             )
         inputs_from = "seeded" if samples is None else "given"
         return Verification(
