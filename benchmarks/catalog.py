@@ -8,6 +8,11 @@ ZOO = (
     *("MeliusNet22", "RealToBinaryNet"),
 )
 FROM_SAVED_MODEL = ("MeliusNet22",)  # its Lambda layers do not survive a .h5
+BEYOND_LCE = ("DoReFaNet",)  # its converter fails: "cannot create std::vector larger than max_size"
 REPORTED = ("MNIST", "BinaryNet", "MLP", "Conv1D")
 CONVERTERS = ("ours", "lce", "stock")
 WORK = Path(__file__).parent.parent / "build/bench"
+
+
+def converters_of(name: str) -> list[str]:
+    return [converter for converter in CONVERTERS if converter != "lce" or name not in BEYOND_LCE]

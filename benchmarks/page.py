@@ -7,11 +7,12 @@ from statistics import geometric_mean
 from typing import Any
 
 import chart
-from catalog import CONVERTERS, REPORTED, ZOO
+from catalog import BEYOND_LCE, CONVERTERS, REPORTED, ZOO
 
 Figures = dict[str, Any]
 Ratios = dict[str, float]
 MODELS = (*ZOO, *REPORTED)
+COMPARED = [name for name in MODELS if name not in BEYOND_LCE]
 DOCS = Path(__file__).parent.parent / "docs"
 
 
@@ -21,7 +22,7 @@ def write(results: Figures, hardware: str) -> None:
         "File size": _shares(conversions, "bytes"),
         "Latency": {
             name: geometric_mean(ms["ours"] / ms["lce"] for ms in latency[name].values())
-            for name in MODELS
+            for name in COMPARED
         },
         "Conversion time": _shares(conversions, "seconds"),
         "Conversion memory": _shares(conversions, "peak"),
@@ -47,11 +48,12 @@ def write(results: Figures, hardware: str) -> None:
 
 
 def _shares(conversions: Figures, key: str) -> Ratios:
-    return {name: conversions[name]["ours"][key] / conversions[name]["lce"][key] for name in MODELS}
+    return {n: conversions[n]["ours"][key] / conversions[n]["lce"][key] for n in COMPARED}
 
 
 def _headline(ratios: dict[str, Ratios]) -> str:
-    groups = {"Larq Zoo, 12 models": ZOO, "Dense and Conv1D, 4 models": REPORTED}
+    zoo = [name for name in ZOO if name in COMPARED]
+    groups = {f"{len(zoo)} Larq Zoo models": zoo, "4 with Dense or Conv1D layers": REPORTED}
     rows = (
         [label, *(f"{geometric_mean(r[name] for name in group):.2f}" for r in ratios.values())]
         for label, group in groups.items()
@@ -61,25 +63,22 @@ def _headline(ratios: dict[str, Ratios]) -> str:
 
 def _sizes(conversions: Figures) -> str:
     def cells(figures: Figures) -> list[str]:
-        sizes = (figures[converter]["bytes"] for converter in CONVERTERS)
-        return [f"{size:,}" for size in (figures["ours"]["summary"], *sizes)]
+        return [f"{figures['ours']['summary']:,}", *_each(figures, lambda run: f"{run['bytes']:,}")]
 
     return _by_model(["Larq's summary", "Ours", "LCE", "Stock"], conversions, cells)
 
 
 def _latency(latency: Figures) -> str:
     def cells(figures: Figures) -> list[str]:
-        return [" / ".join(map(_digits, ms.values())) for ms in figures.values()]
+        return [" / ".join(_each(ms, _digits)) for ms in figures.values()]
 
     return _by_model([key.title() for key in latency[MODELS[0]]], latency, cells)
 
 
 def _costs(conversions: Figures) -> str:
     def cells(figures: Figures) -> list[str]:
-        return [
-            *(f"{figures[converter]['seconds']:.2f}" for converter in CONVERTERS),
-            *(_megabytes(figures[converter]["peak"]) for converter in CONVERTERS),
-        ]
+        seconds = _each(figures, lambda run: f"{run['seconds']:.2f}")
+        return [*seconds, *_each(figures, lambda run: _megabytes(run["peak"]))]
 
     titles = [f"{who}, {unit}" for unit in ("s", "MB") for who in ("Ours", "LCE", "Stock")]
     return _by_model(titles, conversions, cells)
@@ -114,6 +113,10 @@ def _shrinking(shrinking: Figures, quicknet_by_lce: int) -> dict[str, str]:
         "clustering": f"{shrinking['cluster']['seconds']:.1f} s",
         "int8": f"{int8:,} bytes, {int8 / quicknet_by_lce:.2f} of LCE's file",
     }
+
+
+def _each(figures: Figures, cell: Callable[[Any], str]) -> list[str]:
+    return [cell(figures[converter]) if converter in figures else "-" for converter in CONVERTERS]
 
 
 def _by_model(titles: list[str], figures: Figures, cells: Callable[[Figures], list[str]]) -> str:

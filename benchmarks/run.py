@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import page
-from catalog import CONVERTERS, REPORTED, WORK, ZOO
+from catalog import REPORTED, WORK, ZOO, converters_of
 
 from lce_convert import flatbuffer
 from lce_convert.runtime import timing
@@ -40,7 +40,7 @@ def milliseconds(files: dict[str, Path], switches: Switches, runs: int) -> dict[
 
 def conversions() -> Figures:
     return {
-        name: {c: worker("convert", name, c, file_of(name, c)) for c in CONVERTERS}
+        name: {c: worker("convert", name, c, file_of(name, c)) for c in converters_of(name)}
         for name in (*ZOO, *REPORTED)
     }
 
@@ -49,7 +49,7 @@ def latency() -> Figures:
     results: Figures = {}
     for name in (*ZOO, *REPORTED):
         for kernel, (choice, xnnpack) in KERNELS.items():
-            files = {c: file_of(name, c) for c in CONVERTERS if xnnpack or c != "stock"}
+            files = {c: file_of(name, c) for c in converters_of(name) if xnnpack or c != "stock"}
             runs = 50 if name not in ZOO else 9 if xnnpack else 3
             for threads in (1, 2):
                 figures = milliseconds(files, Switches(threads, xnnpack, choice), runs)
