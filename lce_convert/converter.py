@@ -22,11 +22,9 @@ from lce_convert.errors import (
     VerificationError,
 )
 from lce_convert.flatbuffer import repeatability
-from lce_convert.flatbuffer.expansion import expand_binary_ops
 from lce_convert.graph import Log
 from lce_convert.int8 import Int8, quantize_activations
 from lce_convert.loading import LoadOptions, load
-from lce_convert.log import STAYS_FLOAT
 from lce_convert.lowering import lower
 from lce_convert.pass_list import PassSpec, Step, name_of
 from lce_convert.passes import Quantize
@@ -36,6 +34,7 @@ from lce_convert.targets import target_named
 from lce_convert.verification.comparison import UnverifiableError, compare
 
 LOSSY_WARNING_ABOVE = 0.1
+_SELECT_TF_OPS = tf.lite.OpsSet.SELECT_TF_OPS
 
 
 @dataclass
@@ -146,12 +145,27 @@ class Converter(tf.lite.TFLiteConverter):
                 f"{error} {self._blame(source, steps, data, tolerance)}"
             ) from error
         if verification.tolerance is None and verification.error > LOSSY_WARNING_ABOVE:
+            self._verify_without_lossy_steps(source, steps, data)
             self._warn(
                 f"Lossy steps moved an output by {verification.error:.0%} of its largest value. "
                 "Check the accuracy, and set --tolerance."
             )
         self.report.verification = verification
         return verification
+
+    def _verify_without_lossy_steps(self, source: Source, steps: list[Step], data: Any) -> None:
+        """So that a fault cannot pass for a loss."""
+        exact = Converter(self._model)
+        exact.target, exact.allow_custom_ops = self.target, self.allow_custom_ops
+        exact.target_spec.supported_ops |= {_SELECT_TF_OPS} & {*self.target_spec.supported_ops}
+        lossless = [step for step in steps if not getattr(step, "lossy", False)]
+        try:
+            result = exact._build(source, lossless, Dumps(None))
+        except ConversionError:
+            return  # it needs those steps, to fit in 2 GiB for instance
+        if not result.is_lossy:
+            exact._last = source, lossless, result
+            exact.verify(data)
 
     def _build(self, source: Source, steps: Sequence[Step], dumps: Dumps) -> _Result:
         target, stock = target_named(self.target), stock_settings.read(self)
@@ -185,8 +199,7 @@ class Converter(tf.lite.TFLiteConverter):
         if int8.is_wanted:
             self.on_step("calibrating")
             model = quantize_activations(model, int8, int8_log)
-        if not target.binary_ops or _cannot_stay_packed(model, lowering):
-            expand_binary_ops(model)
+        finishing.settle_binary_layers(model, target, lowering)
         for step, log in zip(steps, logs, strict=True):
             pass_runner.finish(step, model, log)
             log.was_requested &= not (isinstance(step, Quantize) and int8_log.changes)
@@ -257,18 +270,6 @@ class Converter(tf.lite.TFLiteConverter):
         if self._last is None:
             raise UsageError("Nothing has been converted yet. Call convert() first.")
         return self._last
-
-
-def _cannot_stay_packed(model: flatbuffer.Model, log: Log) -> bool:
-    unsafe = repeatability.unpinnable(model)
-    for conv in unsafe:
-        log.declined(
-            conv.layer,
-            f"{STAYS_FLOAT}a dynamic batch beside a loop or a computed shape "
-            "breaks LCE's indirect kernel; fix the batch size",
-        )
-        log.changes.clear()
-    return bool(unsafe)
 
 
 def _culprit(steps: Sequence[Step]) -> str:

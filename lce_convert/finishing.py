@@ -1,9 +1,17 @@
-"""The last steps on the flatbuffer: the check against the target, and names."""
+"""The last steps on the flatbuffer: what the target can run, and names."""
 
 from lce_convert.errors import ConversionError
-from lce_convert.flatbuffer import Model, Operator, support
+from lce_convert.flatbuffer import Model, Operator, lce, repeatability, support
+from lce_convert.flatbuffer.expansion import expand_binary_ops
+from lce_convert.log import STAYS_FLOAT, Log
+from lce_convert.report.survey import IN_A_LOOP, layers_in
 from lce_convert.targets import Target
 from lce_convert.text import plain
+
+_VARYING_SIZE = (
+    "an input of varying size beside a loop or a computed shape breaks LCE's indirect kernel; "
+    "give every binary layer a fixed size"
+)
 
 
 def check_custom_ops(model: Model, *, allowed: bool, select_tf_ops: bool) -> None:
@@ -16,6 +24,23 @@ def check_custom_ops(model: Model, *, allowed: bool, select_tf_ops: bool) -> Non
             else "Pass --select-tf-ops for TensorFlow's kernel, or --allow-custom-ops for yours."
         )
         raise ConversionError(f"LiteRT has no builtin op for {_listing(unknown)}. {cure}")
+
+
+def settle_binary_layers(model: Model, target: Target, log: Log) -> None:
+    """Expand LCE's ops where they cannot be used, and log the layers that loops keep in float."""
+    if not target.binary_ops:
+        expand_binary_ops(model)
+        return
+    if support.bodies(model):  # now, as a palette would hide their kernels from the report
+        name_tensors(named := model.copy())
+        for layer in layers_in(named):
+            if layer.advice.startswith(IN_A_LOOP):
+                log.declined(layer.name, STAYS_FLOAT + IN_A_LOOP)
+    if repeatability.unpinnable(model):
+        for conv in (op for op in model.operators() if op.code == lce.CONV):
+            log.declined(conv.layer, STAYS_FLOAT + _VARYING_SIZE)
+        log.changes.clear()
+        expand_binary_ops(model)
 
 
 def check_versions(model: Model, target: Target) -> None:

@@ -1,5 +1,6 @@
 """Compute in int8 beside the binary layers."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,8 @@ from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor, int8_edges
 from lce_convert.flatbuffer.int8_edges import Range
 from lce_convert.graph import Log
 from lce_convert.runtime.calibration import Spread, calibrate
-from lce_convert.text import gist
+
+_NEED_ONE_SCALE = ("CONCATENATION", "PACK", "MAXIMUM", "MINIMUM", "SELECT", "SELECT_V2", "PADV2")
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,10 @@ def quantize_activations(model: Model, settings: Int8, log: Log) -> Model:
     for key, signature in model.signatures.items():
         subgraph = signature.subgraph
         if not settings.is_fake_quantized:  # there the rounding is part of what was trained
-            int8_signs.binarize_before_rounding(subgraph)
+            int8_edges.skip_round_trips(model, subgraph)
+        if not (settings.is_fake_quantized or settings.int8_only):
+            kept = subgraph.outputs if settings.output_type != "float32" else []
+            int8_edges.move_in_float(subgraph, kept)
         if settings.input_type != "float32":
             int8_edges.retype_inputs(signature, settings.input_type, ranges[key][0])
         if settings.output_type != "float32":
@@ -143,6 +148,20 @@ def _set_ranges(subgraph: Subgraph, spreads: dict[Tensor, Spread]) -> None:
             tensor.range = reach
 
 
+def _quantized(model: Model) -> bytes:
+    """MLIR cannot always bring an op's inputs to one scale. Such ops then stay float."""
+    content = flatbuffer.write(model)
+    unranged = [t.name for op in model.operators() for t in op.outputs if t.range is None]
+    joined = [op.output.name for op in model.operators() if op.code in _NEED_ONE_SCALE]
+    for kept_float in (unranged, unranged + joined):
+        with contextlib.suppress(RuntimeError):
+            return private.quantize_calibrated(content, kept_float)
+    raise ConversionError(
+        "TensorFlow cannot quantize this model's activations; --debug shows why. "
+        "Leave out the samples to quantize only its weights."
+    )
+
+
 def _through_mlir(model: Model) -> Model:
     layers: dict[str, str] = {}
     for subgraph in model.subgraphs:
@@ -151,13 +170,7 @@ def _through_mlir(model: Model) -> Model:
             layers[tensor.name] = ""
         for operator in subgraph.operators:
             layers.update({tensor.name: operator.layer for tensor in operator.outputs})
-    try:
-        result = flatbuffer.read(private.quantize_calibrated(flatbuffer.write(model)))
-    except RuntimeError as error:
-        raise ConversionError(
-            f"TensorFlow cannot quantize this model's activations: {gist(error)}. "
-            "Leave out the samples to quantize only its weights."
-        ) from error
+    result = flatbuffer.read(_quantized(model))
     for subgraph in result.subgraphs:
         latest = ""
         for operator in subgraph.operators:

@@ -15,7 +15,8 @@ class SteSign:
     __name__ = "SteSign"
 
     def __call__(self, x: Any) -> Any:
-        if tf.executing_eagerly() or not isinstance(x := tf.convert_to_tensor(x), tf.Tensor):
+        x = tf.convert_to_tensor(x)  # a custom gradient must not read a variable itself
+        if tf.executing_eagerly() or not isinstance(x, tf.Tensor):
             return _straight_through_sign(x)
         hint = tf.compat.v1.lite.OpHint("larq.bsign")
         return hint.add_output(_straight_through_sign(hint.add_input(x)))

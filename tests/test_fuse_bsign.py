@@ -152,3 +152,10 @@ def test_our_quantizer_trains_and_survives_saving(tmp_path, rng, name):
     model.save(tmp_path / name)
     np.testing.assert_allclose(tf.keras.models.load_model(tmp_path / name)(x), model(x), atol=1e-5)
     assert_matches(model, lce_convert.convert(tmp_path / name, strict=True))
+
+
+def test_ste_sign_takes_a_keras_3_variable_eagerly():
+    import keras
+
+    weight = keras.Variable(np.float32([-0.5, 0, 2]))
+    assert lce_convert.ste_sign(weight).numpy().tolist() == [-1, 1, 1]

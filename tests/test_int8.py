@@ -17,7 +17,7 @@ from networks import (
 
 import lce_convert
 from lce_convert import Converter, Interpreter, flatbuffer
-from lce_convert.testing import count_ops
+from lce_convert.testing import count_ops, trace
 
 
 def fake_quant(limit=4.0):
@@ -244,3 +244,42 @@ def test_int8_only_refuses_an_op_that_stays_float(rng):
     converter.representative_dataset = rng.normal(size=(4, 4))
     with pytest.raises(lce_convert.ConversionError, match="SIN in layer 'wave'"):
         converter.convert()
+
+
+def calibrated(model, rng):
+    content = lce_convert.convert(model, "default,quantize", data=noise(model, rng, 64))
+    assert_no_needless_pairs(content)
+    return content
+
+
+def test_floats_that_are_only_moved_are_not_rounded(rng):
+    x = K.Input((32,))
+    joined = K.Concatenate()([x, K.BatchNormalization()(Q.QuantDense(32, **BINARY)(x))])
+    model = trained(tf.keras.Model(x, Q.QuantDense(32, **BINARY)(joined)))
+    assert_matches(model, calibrated(model, rng))
+
+
+def test_rounding_that_reaches_a_sign_through_a_concatenation_is_reported(rng):
+    x = K.Input((32,))
+    joined = K.Concatenate()([x, K.Dense(32)(x)])
+    with pytest.warns(lce_convert.ConversionWarning, match="before 1 of the signs"):
+        calibrated(tf.keras.Model(x, Q.QuantDense(32, **BINARY)(joined)), rng)
+
+
+def test_inputs_that_cannot_share_a_scale_are_joined_in_float(rng):
+    x = K.Input((32,))
+    y = K.Dense(32, "tanh")(x)
+    joined = K.Concatenate()([y, K.Dense(8, "softmax")(y), x])
+    model = tf.keras.Model(x, [joined, K.Maximum()([y, x])])
+    content = calibrated(model, rng)
+    assert set(types(content, "FULLY_CONNECTED")) == {("int8", "int8")}
+    assert_matches(model, content, tolerance=0.05)
+
+
+def test_a_table_that_is_also_a_kernel_is_stored_once_as_int8(rng):
+    table = tf.constant(rng.normal(size=(500, 64)).astype("f"))
+    tied = trace(
+        lambda ids: tf.matmul(tf.gather(table, ids), table, transpose_b=True),
+        tf.TensorSpec([4], tf.int32),
+    )
+    assert len(lce_convert.convert(tied, "quantize", tolerance=0.02)) < 0.35 * 500 * 64 * 4

@@ -17,10 +17,11 @@ from networks import (
 
 import lce_convert
 from lce_convert import flatbuffer
+from lce_convert.arrays import as_signs
 from lce_convert.flatbuffer import lce as lce_ops
 from lce_convert.flatbuffer import support
 from lce_convert.flatbuffer.schema import OP_NAMES
-from lce_convert.testing import count_ops
+from lce_convert.testing import count_ops, trace
 
 ONES = {"padding": "same", "pad_values": 1.0}
 
@@ -182,6 +183,58 @@ def test_binary_layers_around_a_recurrent_one_are_right_call_after_call(recurren
     ops = convert(trained(chain((20, 32), *layers)))
     assert ops["LceBconv2d"] == 2
     assert ops["UNIDIRECTIONAL_SEQUENCE_LSTM"] == (recurrent is K.LSTM)
+
+
+@pytest.mark.parametrize("other", [K.LSTM, K.GRU, K.SimpleRNN])
+def test_an_lstm_leaves_the_initial_state_of_another_layer_alone(other):
+    model = chain((4, 32), K.LSTM(32, return_sequences=True), other(32))
+    assert lce_convert.verify(model, lce_convert.convert(model)).error < 1e-5
+
+
+def test_a_scalar_variable_does_not_upset_the_indirect_kernel(rng):
+    kernel, calls = as_signs(rng.normal(size=(32, 32)) < 0), tf.Variable(0.0)
+    model = trace(lambda x: lq.math.sign(x) @ kernel + calls.assign_add(1), (1, 32))
+    content = lce_convert.convert(model, strict=True)
+    interpreter = lce.testing.Interpreter(content, use_indirect_bgemm=True)
+    for call, x in enumerate(rng.normal(size=(4, 1, 32)).astype("f"), start=1):
+        np.testing.assert_array_equal(interpreter.predict(x), np.sign(x) @ kernel + call)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel_shape", "product"),
+    [
+        ((64,), (8, 64), lambda x, w: tf.einsum("bi,oi->bo", x, w)),
+        ((5, 64), (64, 4, 8), lambda x, w: tf.einsum("abc,cde->adbe", x, w)),
+        ((5, 4, 8), (3, 8, 4), lambda x, w: tf.einsum("oji,...ij->...o", w, x)),
+        ((64,), (8, 64), lambda x, w: tf.transpose(tf.matmul(w, x, transpose_b=True))),
+        ((64,), (8, 64), lambda x, w: tf.linalg.matvec(w, x)),
+        ((64, 5), (64, 8), lambda x, w: tf.matmul(x, w, transpose_a=True)),
+    ],
+)
+def test_other_spellings_of_a_dense_layer_are_packed(shape, kernel_shape, product, rng):
+    kernel = as_signs(rng.normal(size=kernel_shape) < 0)
+    model = chain(shape, K.Lambda(lambda x: product(lq.math.sign(x), kernel)))
+    assert convert(model)["LceBconv2d"] == 1
+
+
+def test_a_binary_layer_that_reads_a_constant_is_folded(rng):
+    positions, dense = rng.normal(size=(6, 32)).astype("f"), Q.QuantDense(32, **BINARY)
+    dense.build(positions.shape)
+    model = trace(lambda x: x + dense(tf.constant(positions)), (6, 32))
+    assert count_ops(lce_convert.convert(model, strict=True, verify=True)) == {"ADD": 1}
+
+
+@pytest.mark.parametrize("passes", ["default", "default,palettize"])
+def test_a_binary_layer_in_a_loop_is_reported_however_it_is_stored(passes, rng):
+    kernel = as_signs(rng.normal(size=(64, 64)) < 0)
+
+    def loop(x):
+        return tf.while_loop(
+            lambda i, y: i < 3, lambda i, y: (i + 1, lq.math.sign(y) @ kernel), (0, x)
+        )
+
+    with pytest.raises(lce_convert.ConversionError, match="inside a loop"):
+        lce_convert.convert(trace(loop, (1, 64)), passes, strict=True)
 
 
 def test_xcore_gets_no_zero_padding_and_no_binary_pool():

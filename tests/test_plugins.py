@@ -176,3 +176,10 @@ def test_check_pass_catches_a_wrong_rewrite():
 def test_a_requested_pass_that_does_nothing_gets_a_warning():
     with pytest.warns(lce_convert.ConversionWarning, match="cast_tables changed nothing"):
         lce_convert.convert(small_cnn(), "default,cast_tables")
+
+
+def test_a_wrong_pass_cannot_hide_behind_a_lossy_one():
+    wrong = with_rule(lambda graph, x: ops.build(graph, "Neg", x))
+    model = chain((64,), K.Dense(64, "relu"))
+    with pytest.raises(lce_convert.VerificationError, match="outputs is 'mine'"):
+        lce_convert.convert(model, [wrong, "quantize"], verify=True)

@@ -249,3 +249,8 @@ def test_a_large_float_layer_is_fused_as_by_the_stock_converter(batch_size):
         tf.lite.TFLiteConverter.from_keras_model(model).convert()
     )
     assert_matches(model, content)
+
+
+def test_a_stateful_simple_rnn_keeps_its_state():
+    model = chain((3, 32), K.SimpleRNN(32, stateful=True), batch_size=1)
+    assert lce_convert.verify(model, lce_convert.convert(model)).error < 1e-5

@@ -221,5 +221,6 @@ def _explain(error: Exception, nodes: list[Node]) -> str:
     cause = re.sub(r".*error: (loc\(.*\): )?", "", gist(error, limit=4000))[:300]
     return (
         f"TensorFlow's converter failed{where}: {cause}. "
-        "A fixed --batch-size or --select-tf-ops often helps; --debug shows the whole message."
+        "Try a fixed --batch-size, --select-tf-ops, or the Keras file in place of a SavedModel. "
+        "--debug shows the whole message."
     )

@@ -92,14 +92,14 @@ def run_mlir(folder: str, signatures: list[str], flags: dict[str, Any]) -> bytes
     return bytes(lite.convert_saved_model(**{**flags, **source}))
 
 
-def quantize_calibrated(content: bytes) -> bytes:
-    """Make int8 of every op whose tensors carry a range."""
+def quantize_calibrated(content: bytes, kept_float: list[str]) -> bytes:
+    """Make int8 of every op whose tensors carry a range, but for those that write these tensors."""
     # The ranges inside an LSTM cannot be measured.
     options: dict[str, Any] = {"denylisted_ops": ["UNIDIRECTIONAL_SEQUENCE_LSTM"]}
     # LCE cannot load a Dense layer with a scale a channel. TensorFlow 2.16 makes none.
     if _PER_TENSOR_DENSE in inspect.signature(lite.mlir_quantize).parameters:
         options[_PER_TENSOR_DENSE] = True
-    return bytes(lite.mlir_quantize(content, **options))
+    return bytes(lite.mlir_quantize(content, denylisted_nodes=kept_float, **options))
 
 
 def _meta_graph(graph_def: Any, keep: Iterable[str]) -> Any:

@@ -1,6 +1,6 @@
 """Where int8 meets LCE's ops and the outside: fuse the QUANTIZE and DEQUANTIZE ops there."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,38 @@ from lce_convert.flatbuffer import lce
 from lce_convert.flatbuffer.model import Model, Operator, Quantization, Signature, Subgraph, Tensor
 
 Range = tuple[float, float]
+MOVES = ("RESHAPE", "MAX_POOL_2D", "TRANSPOSE")
+
+
+def skip_round_trips(model: Model, subgraph: Subgraph) -> None:
+    """An op that needs a float, such as a sign, reads it from before it was rounded."""
+    writers, unrounded = subgraph.writers(), {}
+    for op in subgraph.operators:
+        rounding = writers.get(op.input(0)) if op.code == "DEQUANTIZE" else None
+        if rounding and rounding.code == "QUANTIZE" and rounding.input(0).dtype == "float32":
+            if op.output not in subgraph.outputs:
+                unrounded[op.output] = rounding.input(0)
+    model.substitute(subgraph, unrounded)
+    subgraph.drop_unread("QUANTIZE", "DEQUANTIZE")
+
+
+def move_in_float(subgraph: Subgraph, kept: Collection[Tensor]) -> None:
+    """Floats that are only moved or pooled, and then widened again, need not be rounded."""
+    writers, readers = subgraph.writers(), subgraph.readers()
+    for widen in [op for op in subgraph.operators if op.code == "DEQUANTIZE"]:
+        tensor, moves = widen.input(0), []
+        while tensor in writers and writers[tensor].code in MOVES and len(readers[tensor]) == 1:
+            moves.append(writers[tensor])
+            tensor = writers[tensor].input(0)
+        rounding = writers.get(tensor)
+        if not moves or not rounding or rounding.code != "QUANTIZE" or widen.output in kept:
+            continue
+        if rounding.input(0).dtype == "float32":
+            for move in moves:
+                move.output.dtype, move.output.quantization = "float32", None
+            moves[-1].inputs[0], moves[0].outputs = rounding.input(0), widen.outputs
+            subgraph.operators.remove(widen)
+    subgraph.drop_unread("QUANTIZE")
 
 
 def fuse_conversions(model: Model, subgraph: Subgraph) -> None:

@@ -1,15 +1,17 @@
 """Keep int8 from changing signs: a small negative value rounds to 0, which counts as +1."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from lce_convert.flatbuffer import lce
+from lce_convert.flatbuffer.int8_edges import MOVES
 from lce_convert.flatbuffer.model import Operator, Subgraph, Tensor
 from lce_convert.log import Log
 
 _WITH_BIAS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-_KEEP_SIGNS = ("RESHAPE", "MAX_POOL_2D", "TRANSPOSE", "DEQUANTIZE")
+_KEEP_SIGNS = (*MOVES, "DEQUANTIZE")
+_PASS_VALUES_ON = (*_KEEP_SIGNS, "ADD", "MUL", "CONCATENATION")
 
 
 def signs_in(subgraph: Subgraph) -> list[Operator]:
@@ -59,19 +61,6 @@ def limit_bias(op: Operator, largest_input: float) -> float:
     return float(reach.max())
 
 
-def binarize_before_rounding(subgraph: Subgraph) -> None:
-    """A sign whose input was float before calibration reads that float."""
-    writers = subgraph.writers()
-    for sign in signs_in(subgraph):
-        widened = writers.get(sign.input(0))
-        rounded = (
-            writers.get(widened.input(0)) if widened and widened.code == "DEQUANTIZE" else None
-        )
-        if rounded and rounded.code == "QUANTIZE" and rounded.input(0).dtype == "float32":
-            sign.inputs = [rounded.input(0)]
-    subgraph.drop_unread("QUANTIZE", "DEQUANTIZE")
-
-
 def round_down_before_signs(subgraph: Subgraph, log: Log) -> None:
     """Half a step off the bias makes a layer round down. Report the signs that this cannot help."""
     exact, writers = set(), subgraph.writers()
@@ -91,14 +80,9 @@ def round_down_before_signs(subgraph: Subgraph, log: Log) -> None:
             exact.add(sign)
     rounded = 0
     for sign in signs_in(subgraph):
-        x = sign.input(0)
-        while (
-            not x.quantization and x in writers and writers[x].code in (*_KEEP_SIGNS, "ADD", "MUL")
-        ):
-            x = writers[x].input(0)
-        if x.quantization and sign not in exact:
+        margin = _coarsest_step(sign.input(0), writers) / 2
+        if margin and sign not in exact:
             rounded += 1
-            margin = x.quantization.scale[0] / 2
             log.declined(
                 sign.layer,
                 f"its input is rounded to int8 before the sign, so values within {margin:.2g} "
@@ -109,3 +93,16 @@ def round_down_before_signs(subgraph: Subgraph, log: Log) -> None:
             f"Rounding to int8 comes before {rounded} of the signs and may flip some; "
             "--explain lists them."
         )
+
+
+def _coarsest_step(tensor: Tensor, writers: Mapping[Tensor, Operator]) -> float:
+    """Of the int8 tensors whose values reach this one, or 0."""
+    step, pending, seen = 0.0, [tensor], set()
+    while pending:
+        tensor = pending.pop()
+        if tensor.quantization:
+            step = max(step, tensor.quantization.scale[0])
+        elif tensor in writers and tensor not in seen and writers[tensor].code in _PASS_VALUES_ON:
+            seen.add(tensor)
+            pending += [t for t in writers[tensor].operands if not t.is_constant]
+    return step

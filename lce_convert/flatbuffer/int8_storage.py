@@ -19,7 +19,10 @@ def store_as_int8(
 ) -> None:
     makers = {}
     for weight in find_weights(model):
-        if not wanted(weight.layer) or not all(op.code in _READERS for _, op, _ in weight.uses):
+        readers = {op.code for _, op, _ in weight.uses}
+        # A table that is also a kernel is widened whole in any case.
+        readers = readers - {"GATHER"} or readers
+        if not wanted(weight.layer) or not readers.issubset(_READERS):
             continue
         rows, like = weight.by_channel(), weight.tensor
         size = like.size + _BYTES_A_CHANNEL * len(rows)

@@ -9,41 +9,8 @@ import numpy as np
 from lce_convert.flatbuffer import lce, support
 from lce_convert.flatbuffer.emitter import Emitter
 from lce_convert.flatbuffer.model import Model, Operator, Subgraph
+from lce_convert.flatbuffer.sizing import is_sized_late
 
-_SIZED_BY_DATA = (
-    "WHILE",
-    "IF",
-    "WHERE",
-    "UNIQUE",
-    "SEGMENT_SUM",
-    "RANGE",
-    "NON_MAX_SUPPRESSION_V5",
-    "NON_MAX_SUPPRESSION_V4",
-)
-# Ops whose other operands decide the size of their result.
-_SIZED_BY_OPERANDS = (
-    *(
-        "RESHAPE",
-        "SLICE",
-        "STRIDED_SLICE",
-        "PAD",
-        "PADV2",
-        "MIRROR_PAD",
-        "TILE",
-        "BROADCAST_TO",
-        "TRANSPOSE",
-    ),
-    *(
-        "EXPAND_DIMS",
-        "RESIZE_BILINEAR",
-        "RESIZE_NEAREST_NEIGHBOR",
-        "TOPK_V2",
-        "SUM",
-        "MEAN",
-        "REDUCE_MAX",
-        "ONE_HOT",
-    ),
-)
 _LSTM_STATES = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": (18, 19),
     "BIDIRECTIONAL_SEQUENCE_LSTM": (35, 36, 37, 38),
@@ -82,32 +49,31 @@ def pin_binary_inputs(model: Model) -> None:
 
 
 def reset_lstm_states(model: Model) -> None:
-    """A fused LSTM would start each call where the last ended. The Keras layer starts from zero."""
+    """A fused LSTM overwrites its initial state, which the next call or another op may read."""
     for subgraph in model.subgraphs:
         out, written = Emitter(), {*subgraph.writers(), *subgraph.inputs}
+        zeros = set()
         for operator in subgraph.operators:
             out.layer = operator.layer
-            for state in map(operator.input, _LSTM_STATES.get(operator.code, ())):
-                if state not in written and state.dtype == "float32":
-                    written.add(state)
-                    out.op("ZEROS_LIKE", [np.zeros(state.shape, np.float32)], state)
+            for position in _LSTM_STATES.get(operator.code, ()):
+                initial = operator.input(position)
+                if initial.dtype == "float32":
+                    state = operator.inputs[position] = initial.twin()
+                    state.is_variable = True
+                    out.op("PAD", [initial, np.zeros((len(initial.shape), 2), np.int32)], state)
+                    if initial not in written and not initial.is_constant:
+                        zeros.add(initial)
             out.operators.append(operator)
         subgraph.operators = out.operators
+        for tensor in zeros:
+            tensor.is_variable = False
+            tensor.set_array(np.zeros(tensor.shape, np.float32))
 
 
 def _at_risk(model: Model) -> list[tuple[Subgraph, Operator]]:
     moving = [
-        subgraph for subgraph in model.subgraphs if any(map(_is_sized_late, subgraph.operators))
+        subgraph for subgraph in model.subgraphs if any(map(is_sized_late, subgraph.operators))
     ]
     return [
         (subgraph, op) for subgraph in moving for op in subgraph.operators if op.code == lce.CONV
     ]
-
-
-def _is_sized_late(op: Operator) -> bool:
-    if op.code in _SIZED_BY_DATA or (op.is_custom and op.code not in lce.OPS):
-        return True
-    if op.code in ("FILL", "TRANSPOSE_CONV"):
-        return not op.input(0).is_constant
-    is_computed = op.code in _SIZED_BY_OPERANDS and not all(t.is_constant for t in op.operands[1:])
-    return is_computed or any(tensor.dtype == "string" for tensor in op.outputs)

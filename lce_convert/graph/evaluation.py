@@ -84,7 +84,7 @@ def broadcast_constant(graph: Graph, value: Value) -> Array | None:
 def _run(graph: Graph, node: Node, inputs: list[Array]) -> list[Array]:
     if node.op == "Const":
         return [node.attrs["value"]]
-    if not inputs or node.is_stateful:
+    if not inputs or node.is_stateful or any(y.dtype == "variant" for y in node.outputs):
         raise ValueError(f"{node.name!r} ({node.op}) is not a constant")
     if node.op in ELEMENTWISE and node.output.dtype != "string":
         with np.errstate(all="ignore"):

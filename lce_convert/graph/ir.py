@@ -196,7 +196,7 @@ def _is_constant(node: Node) -> bool:
     if node.op == "Const":
         return True
     computable = node.inputs and not (node.is_stateful or node.after or node.op in _NEVER_CONSTANT)
-    return bool(computable) and all(value.is_constant for value in node.inputs)
+    return bool(computable) and all(v.is_constant and v.dtype != "variant" for v in node.inputs)
 
 
 def _refresh_constants(node: Node) -> None:

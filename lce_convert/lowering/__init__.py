@@ -12,6 +12,7 @@ from lce_convert.lowering.kernels import EmitKernels
 from lce_convert.lowering.nodes import Filters
 from lce_convert.lowering.outputs import FuseOutputs
 from lce_convert.lowering.packing import KeepPacked, MaterializeFlips
+from lce_convert.lowering.products import CanonicalizeProducts
 from lce_convert.lowering.thresholds import PushThresholds
 from lce_convert.targets import Target
 
@@ -20,6 +21,7 @@ def lower(graph: Graph, target: Target, log: Log) -> None:
     filters = Filters()
     stages: list[Pass] = [
         Canonicalize(),
+        CanonicalizeProducts(),
         FindBinaryLayers(filters),
         PushThresholds(),
         FuseOutputs(),

@@ -31,7 +31,7 @@ class FindBinaryLayers(MergesLayouts):
 
     @rule(op("MatMul", "BatchMatMulV2", "BatchMatMulV3")(Capture("x"), Capture("w")))
     def pack_dense(self, graph: Graph, root: Value, x: Value, w: Value) -> Value | None:
-        attrs, known = root.node.attrs, levels(graph, x)
+        attrs, known = root.node.attrs, _input_levels(graph, x)
         if known is None or attrs.get("transpose_a") or attrs.get("adj_x") or len(w.dims) != 2:
             return None
         kernel = _kernel(graph, w, transposed=bool(attrs.get("transpose_b") or attrs.get("adj_y")))
@@ -48,7 +48,7 @@ class FindBinaryLayers(MergesLayouts):
     @rule(op.Conv2D(Capture("x"), Capture("w")))
     def pack_convolution(self, graph: Graph, root: Value, x: Value, w: Value) -> Value | None:
         x, pads, fill = _peel_padding(graph, root, x)
-        known = levels(graph, x)
+        known = _input_levels(graph, x)
         if known is None or root.node.attrs.get("data_format") == "NCHW":
             return None
         kernel, attrs = _kernel(graph, w), root.node.attrs
@@ -72,7 +72,7 @@ class FindBinaryLayers(MergesLayouts):
             if levels(graph, x)
             else why_not_levels(graph, x)
         )
-        if reason and binary_kernel(graph, w):
+        if reason and not x.is_constant and binary_kernel(graph, w):
             raise Skip(STAYS_FLOAT + reason)
 
     def _convolve(
@@ -101,6 +101,11 @@ class FindBinaryLayers(MergesLayouts):
                 graph, "AddV2", y, ops.build(graph, "Mul", total, kernel.offset.astype(np.float32))
             )
         return y
+
+
+def _input_levels(graph: Graph, x: Value) -> Levels | None:
+    """A layer that reads a constant, such as a position embedding, is folded away instead."""
+    return None if x.is_constant else levels(graph, x)
 
 
 def _kernel(graph: Graph, w: Value, *, transposed: bool = False) -> BinaryKernel:

@@ -16,6 +16,7 @@ from lce_convert.log import STAYS_FLOAT, Decline
 from lce_convert.report.data import Layer, Report
 from lce_convert.text import size
 
+IN_A_LOOP = "it is inside a loop or branch, where LCE's kernels are not safe"
 WORTH_ADVICE = 4096  # bytes
 _MADE_UP = re.compile(r"(arith|tfl|std)\.|(Stateful)?PartitionedCall(_\d+)?:|Identity(_\d+)?$")
 _COMPUTES = (
@@ -47,18 +48,22 @@ class _Row:
 
 def survey(content: bytes, declines: Sequence[Decline] = ()) -> Report:
     model = flatbuffer.read(content)
+    layers = layers_in(model, declines)
+    overhead = len(content) - sum(layer.bytes for layer in layers)
+    return Report(len(content), overhead, support.runtime_needed(model), layers)
+
+
+def layers_in(model: Model, declines: Sequence[Decline] = ()) -> list[Layer]:
     reasons = defaultdict(list)
     for decline in declines:
         reasons[decline.layer].append(decline.reason)
     surveyor = _Surveyor(model)
     layers = [surveyor.describe(name, row, reasons[name]) for name, row in _rows(model).items()]
-    layers = [
+    return [
         layer
         for layer in layers
         if layer.bytes or layer.stayed_float or layer.computed.startswith("binary")
     ]
-    overhead = len(content) - sum(layer.bytes for layer in layers)
-    return Report(len(content), overhead, support.runtime_needed(model), layers)
 
 
 def _rows(model: Model) -> dict[str, _Row]:
@@ -149,7 +154,7 @@ class _Surveyor:
         if earlier is None or earlier.code not in ("SIGN", lce.DEQUANTIZE):
             return "input is not binarized", False
         if subgraph in self.bodies:
-            return "it is inside a loop or branch, where LCE's kernels are not safe", True
+            return IN_A_LOOP, True
         return "binary, but not packed; lce-convert with fuse_bsign packs such layers", True
 
 
