@@ -20,10 +20,8 @@ def write(results: Figures, hardware: str) -> None:
     conversions, latency = results["conversions"], results["latency"]
     ratios = {
         "File size": _shares(conversions, "bytes"),
-        "Latency": {
-            name: geometric_mean(ms["ours"] / ms["lce"] for ms in latency[name].values())
-            for name in COMPARED
-        },
+        "Latency, indirect kernel": _latency_shares(latency, "indirect"),
+        "Latency, default kernel": _latency_shares(latency, "default"),
         "Conversion time": _shares(conversions, "seconds"),
         "Conversion memory": _shares(conversions, "peak"),
     }
@@ -49,6 +47,11 @@ def write(results: Figures, hardware: str) -> None:
 
 def _shares(conversions: Figures, key: str) -> Ratios:
     return {n: conversions[n]["ours"][key] / conversions[n]["lce"][key] for n in COMPARED}
+
+
+def _latency_shares(latency: Figures, kernel: str) -> Ratios:
+    runs = {name: [latency[name][f"{kernel} {threads}"] for threads in (1, 2)] for name in COMPARED}
+    return {name: geometric_mean(ms["ours"] / ms["lce"] for ms in runs[name]) for name in runs}
 
 
 def _headline(ratios: dict[str, Ratios]) -> str:

@@ -237,6 +237,15 @@ def test_a_binary_layer_in_a_loop_is_reported_however_it_is_stored(passes, rng):
         lce_convert.convert(trace(loop, (1, 64)), passes, strict=True)
 
 
+def test_a_batch_norm_that_is_also_averaged_is_only_a_shift_on_the_full_tensor():
+    image = K.Input((8, 8, 32))
+    x = K.BatchNormalization()(image)
+    model = trained(tf.keras.Model(image, [conv()(x), K.GlobalAvgPool2D()(x)]))
+    convert(model)
+    file = flatbuffer.read(lce_convert.convert(model))
+    assert [op.output.size for op in file.operators() if op.code == "MUL"] == [32]
+
+
 def test_xcore_gets_no_zero_padding_and_no_binary_pool():
     model = trained(
         chain((8, 8, 32), conv(padding="same"), K.MaxPool2D(), K.BatchNormalization(), conv(**ONES))

@@ -34,6 +34,7 @@ KERNELS = {
     "dorefa": lambda: lq.quantizers.DoReFa(k_bit=1, mode="weights"),
 }
 WIDTHS = st.sampled_from([32, 64, 3, 8, 34, 33])
+BLOCKS = ["conv", "conv", "conv", "dense", "flatten", "shortcut", "branches", "gated"]
 
 
 def binary_options(draw):
@@ -102,19 +103,30 @@ def networks(draw):
         x = after_layer(draw, (K.Conv1D if len(sizes) == 1 else K.Conv2D)(draw(WIDTHS), 1)(x))
     count = draw(st.integers(1, 4))
     for _ in range(count):
-        kind = draw(
-            st.sampled_from(["conv", "conv", "conv", "dense", "flatten", "shortcut", "branches"])
-        )
+        kind = draw(st.sampled_from(BLOCKS))
         if kind == "conv" and len(x.shape) > 2:
             x = after_layer(draw, convolution(draw, x))
         elif kind == "shortcut":
             x = x + K.BatchNormalization()(Q.QuantDense(x.shape[-1], **binary_options(draw))(x))
+        elif kind == "gated" and len(x.shape) > 2:
+            x = gated(draw, x)
         elif kind == "branches":
             x = K.Concatenate()([branch(draw, x) for _ in range(2)])
         else:
             x = K.Flatten()(x) if kind == "flatten" else x
             x = after_layer(draw, Q.QuantDense(draw(WIDTHS), **binary_options(draw))(x))
     return trained(tf.keras.Model(image, x), draw(st.integers(0, 99))), count
+
+
+def gated(draw, x):
+    """As in RealToBinaryNet, a batch norm feeds both a sign and an average."""
+    x = K.BatchNormalization()(x)
+    y = branch(draw, x)
+    if len(x.shape) == 4 and draw(st.booleans()):
+        average = K.AvgPool2D(x.shape[1:3])(x)
+    else:
+        average = tf.reduce_mean(x, list(range(1, len(x.shape) - 1)), keepdims=True)
+    return y * K.Dense(y.shape[-1], "sigmoid")(average)
 
 
 def branch(draw, x):

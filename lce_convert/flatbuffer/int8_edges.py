@@ -16,11 +16,14 @@ MOVES = ("RESHAPE", "MAX_POOL_2D", "TRANSPOSE")
 def skip_round_trips(model: Model, subgraph: Subgraph) -> None:
     """An op that needs a float, such as a sign, reads it from before it was rounded."""
     writers, unrounded = subgraph.writers(), {}
-    for op in subgraph.operators:
-        rounding = writers.get(op.input(0)) if op.code == "DEQUANTIZE" else None
-        if rounding and rounding.code == "QUANTIZE" and rounding.input(0).dtype == "float32":
-            if op.output not in subgraph.outputs:
-                unrounded[op.output] = rounding.input(0)
+    for widen in [op for op in subgraph.operators if op.code == "DEQUANTIZE"]:
+        source = widen.input(0)
+        while source in writers and writers[source].code == "QUANTIZE":
+            source = writers[source].input(0)
+        if source.dtype != "float32":
+            widen.inputs = [source]
+        elif widen.output not in subgraph.outputs:
+            unrounded[widen.output] = source
     model.substitute(subgraph, unrounded)
     subgraph.drop_unread("QUANTIZE", "DEQUANTIZE")
 

@@ -9,7 +9,7 @@ A channel that the batch norm scales by a negative number comes out flipped, aft
 import numpy as np
 
 from lce_convert.arrays import WORD, Array
-from lce_convert.graph import Capture, Graph, Skip, Value, evaluate, monotone, op, ops, rule
+from lce_convert.graph import Capture, Graph, Node, Skip, Value, evaluate, monotone, op, ops, rule
 from lce_convert.lowering.layouts import MergesLayouts, carry, is_layout, rearrange
 from lce_convert.lowering.levels import levels
 from lce_convert.lowering.nodes import channels_of, contents, conv_of, flip, step, with_conv
@@ -39,6 +39,18 @@ class PushThresholds(MergesLayouts):
             return None  # it has to be computed anyway
         threshold, falling = monotone.crossing(link, _threshold(root))
         return flip(graph, step(graph, link.operand, threshold), falling)
+
+    @rule(op("AvgPool", "Mean")(op(*monotone.AFFINE).named("y")))
+    def average_before_affine(self, graph: Graph, root: Value, y: Value) -> Value | None:
+        """So that a batch norm that a sign also reads is computed on the small tensor alone."""
+        others = [user for user in y.users if user is not root.node]
+        link = monotone.as_monotone(graph, y)
+        if link is None or len(link.shape) > 1 or not _averages_pixels(graph, root):
+            return None
+        if not others or not all(_is_sign_of_a_binary_layer(user) for user in others):
+            return None
+        scale, offset = link.slope_and_offset()
+        return ops.affine(graph, ops.like(graph, root, link.operand), scale, offset)
 
     @rule(op.Step(op(*ops.LAYOUTS)(Capture("x")).named("y")))
     def binarize_before_layout(self, graph: Graph, root: Value, y: Value, x: Value) -> Value | None:
@@ -97,6 +109,18 @@ def joins_whole_words(graph: Graph, joined: Value) -> bool:
     *parts, axis = joined.node.inputs
     is_last = axis.is_constant and evaluate(graph, axis).item() in (-1, len(joined.dims) - 1)
     return is_last and all(channels_of(part) and channels_of(part) % WORD == 0 for part in parts)
+
+
+def _averages_pixels(graph: Graph, average: Value) -> bool:
+    if average.op == "AvgPool":
+        return is_spatial_pool(average)
+    x, axes = average.node.inputs
+    return axes.is_constant and not np.isin(evaluate(graph, axes), (-1, len(x.dims) - 1)).any()
+
+
+def _is_sign_of_a_binary_layer(node: Node) -> bool:
+    readers = node.output.users if node.op == "Bsign" else ()
+    return node.op == "Step" or (bool(readers) and all(user.op == "Step" for user in readers))
 
 
 def _threshold(value: Value) -> Array:
