@@ -14,21 +14,9 @@ from lce_convert.graph import Graph, Node, Skip, Value, broadcast_constant, eval
 
 Shape = tuple[int | None, ...]
 _ELEMENTWISE = (
-    *(
-        "Add",
-        "AddV2",
-        "Sub",
-        "Mul",
-        "RealDiv",
-        "DivNoNan",
-        "Pow",
-        "Minimum",
-        "Maximum",
-        "Select",
-        "SelectV2",
-    ),
-    *("Sqrt", "Rsqrt", "Square", "Neg", "Abs", "Relu", "Tanh", "Sigmoid", "Exp", "Reciprocal"),
-    *("LogicalAnd", "LogicalOr", "LogicalNot", *ops.COMPARISONS),
+    *("Add", "AddV2", "Sub", "Mul", "RealDiv", "DivNoNan", "Pow", "Minimum", "Maximum", "Select"),
+    *("SelectV2", "Sqrt", "Rsqrt", "Square", "Neg", "Abs", "Relu", "Tanh", "Sigmoid", "Exp"),
+    *("Reciprocal", "LogicalAnd", "LogicalOr", "LogicalNot", *ops.COMPARISONS),
 )
 _UNKNOWN_SIZE = 10_007  # stands in for a dynamic batch while a shape is worked out
 

@@ -20,14 +20,8 @@ from lce_convert.graph import Graph, Node, Value
 from lce_convert.layers import layers_of
 
 _CHANGES_STATE = (
-    "Assign",
-    "ResourceScatter",
-    "ResourceStrided",
-    "LookupTableInsert",
-    "Random",
-    "StatelessRandom",
-    "Truncated",
-    "StatelessTruncated",
+    *("Assign", "ResourceScatter", "ResourceStrided", "LookupTableInsert", "Random"),
+    *("StatelessRandom", "Truncated", "StatelessTruncated"),
 )
 _UNSAVED = "unsaved"
 _TF1_VARIABLES = ("Variable", "VariableV2")

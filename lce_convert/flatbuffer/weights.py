@@ -8,13 +8,8 @@ from lce_convert.arrays import Array
 from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor, subgraph_references
 
 KERNEL_OPS = (
-    "CONV_2D",
-    "DEPTHWISE_CONV_2D",
-    "TRANSPOSE_CONV",
-    "CONV_3D",
-    "CONV_3D_TRANSPOSE",
-    "FULLY_CONNECTED",
-    "BATCH_MATMUL",
+    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE"),
+    *("FULLY_CONNECTED", "BATCH_MATMUL"),
 )
 _CHANNELS_LAST = ("DEPTHWISE_CONV_2D", "CONV_3D", "BATCH_MATMUL")
 

@@ -4,13 +4,7 @@ from lce_convert.graph import Graph, Value, broadcast_constant, monotone, ops
 
 Levels = tuple[float, float]
 _SELECTING = (
-    *ops.LAYOUTS,
-    "MaxPool",
-    "StridedSlice",
-    "Slice",
-    "Tile",
-    "SpaceToDepth",
-    "DepthToSpace",
+    *(*ops.LAYOUTS, "MaxPool", "StridedSlice", "Slice", "Tile", "SpaceToDepth", "DepthToSpace"),
 )
 
 

@@ -5,18 +5,8 @@ from lce_convert.graph import Graph, Value, monotone, ops
 _MAKES_IT = ("Mul", "Neg", "RealDiv", "DivNoNan", "Round", "Rint", "Ceil", "Prod", "Reciprocal")
 _KEEPS_IT = (
     *(*ops.LAYOUTS, "MaxPool", "ConcatV2", "StridedSlice", "Slice", "Split", "Pad", "PadV2", "Max"),
-    *(
-        "Relu",
-        "Relu6",
-        "LeakyRelu",
-        "Elu",
-        "Tanh",
-        "Floor",
-        "Minimum",
-        "Maximum",
-        "Select",
-        "SelectV2",
-    ),
+    *("Relu", "Relu6", "LeakyRelu", "Elu", "Tanh", "Floor", "Minimum", "Maximum"),
+    *("Select", "SelectV2"),
 )
 
 

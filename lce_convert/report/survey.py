@@ -28,15 +28,8 @@ _COMPUTES = (
     "EMBEDDING_LOOKUP",
 )
 _CARRY_SIGNS = (
-    "RESHAPE",
-    "PAD",
-    "PADV2",
-    "MAX_POOL_2D",
-    "TRANSPOSE",
-    "EXPAND_DIMS",
-    "SQUEEZE",
-    "MUL",
-    "ADD",
+    *("RESHAPE", "PAD", "PADV2", "MAX_POOL_2D", "TRANSPOSE", "EXPAND_DIMS", "SQUEEZE"),
+    *("MUL", "ADD"),
 )
 
 

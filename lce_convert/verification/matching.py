@@ -15,16 +15,8 @@ from lce_convert.verification.sites import Site
 
 _JUMPS = ("FLOOR", "CEIL", "ROUND", "SIGN", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 _KEEP_STAIRS = (
-    "ADD",
-    "SUB",
-    "MUL",
-    "CAST",
-    "SELECT",
-    "SELECT_V2",
-    "MAX_POOL_2D",
-    "CONCATENATION",
-    "RESHAPE",
-    "TRANSPOSE",
+    *("ADD", "SUB", "MUL", "CAST", "SELECT", "SELECT_V2", "MAX_POOL_2D", "CONCATENATION"),
+    *("RESHAPE", "TRANSPOSE"),
 )
 # A tensor that differs more than this, or is smaller, may be another site's by chance.
 _MOST_WRONG, _FEWEST_BITS = 0.4, 16

@@ -10,16 +10,7 @@ from lce_convert.lowering.layouts import carry, is_layout
 
 ROUNDING = 2e-4  # of a tensor's typical magnitude: how far two correct programs may differ
 _ENDS_A_STEP = (
-    "Sign",
-    "Round",
-    "Rint",
-    "Floor",
-    "Ceil",
-    "Select",
-    "SelectV2",
-    "Cast",
-    "Minimum",
-    "Maximum",
+    *("Sign", "Round", "Rint", "Floor", "Ceil", "Select", "SelectV2", "Cast", "Minimum", "Maximum"),
 )
 
 
