@@ -43,9 +43,8 @@ def load(name: str) -> Any:
     if name in FROM_SAVED_MODEL:
         return str(WORK / "zoo" / name)
     file: Any = identify(WORK / f"zoo/{name}.h5", allow_lambda=True)
-    with keras_files.opened(
-        file, LoadOptions(modules=[zoo_quantizers], allow_lambda=True)
-    ) as model:
+    options = LoadOptions(modules=[zoo_quantizers], allow_lambda=True)
+    with keras_files.opened(file, options, doubts=[]) as model:
         return model
 
 

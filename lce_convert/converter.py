@@ -172,11 +172,12 @@ class Converter(tf.lite.TFLiteConverter):
         logs = [
             Log(name_of(step), was_requested=not pass_list.is_from_default(step)) for step in steps
         ]
-        tables, lowering, int8_log = Log("freeze"), Log(f"target {target.name}"), Log("int8")
+        freezing, lowering, int8_log = Log("freeze"), Log(f"target {target.name}"), Log("int8")
+        freezing.warnings += source.doubts
 
         self.on_step("freezing")
         graph = freeze(source)
-        freeze_lookups(graph, tables)
+        freeze_lookups(graph, freezing)
         graph = grappler.optimize(graph)
         dumps.graph("frozen", graph)
         for step, log in zip(steps, logs, strict=True):
@@ -214,7 +215,7 @@ class Converter(tf.lite.TFLiteConverter):
             for step, log in zip(steps, logs, strict=True)
         )
         is_lossy = lossy_steps or int8.is_wanted or stock.float16
-        return _Result(flatbuffer.write(model), [tables, *logs, lowering, int8_log], is_lossy)
+        return _Result(flatbuffer.write(model), [freezing, *logs, lowering, int8_log], is_lossy)
 
     def _int8(
         self, stock: stock_settings.StockSettings, steps: Sequence[Step], is_fake_quantized: bool

@@ -47,7 +47,7 @@ def finish(step: Step, model: flatbuffer.Model, log: Log) -> None:
 def _blaming(step: Step, what: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise PassError(
             f"The pass {name_of(step)!r} {what} ({type(error).__name__}: {gist(error)}). "
             "Leave it out of --passes, or see where with --debug."

@@ -14,7 +14,7 @@ import tensorflow as tf
 from lce_convert import files
 from lce_convert.arrays import Array, relative_error
 from lce_convert.bridge import private
-from lce_convert.bridge.protos import Body
+from lce_convert.bridge.protos import Body, constants_behind
 from lce_convert.errors import ConversionError, ModelError, UsageError
 from lce_convert.loading import saved_model, tfra
 from lce_convert.log import Log
@@ -25,6 +25,8 @@ from lce_convert.text import gist
 
 _HALF = tf.float16.as_datatype_enum
 _TAKE_ROWS = ("Find", "FindWithExists", "Insert", "Accum")  # as their third input
+_UNDERFLOW = 0.01  # a relative error far above float16's rounding
+_CURE = "Convert to a .tflite, which keeps such values."
 _STALE = (
     "saved_model.pb",
     "fingerprint.pb",
@@ -116,6 +118,10 @@ class _Caster:
     def _cast(self, body: Body, node: Any, kind: str) -> None:
         for name in set(node.attr) & {"value_dtype", "Tout", "Tvalues"}:
             node.attr[name].type = _HALF
+        if kind.startswith("Find"):
+            for default in constants_behind(self.meta_graph.graph_def, body, node.input[2]):
+                if default.dtype == np.float32:
+                    _refuse_overflow(f"The default row of {node.name!r}", default)
         if kind in _TAKE_ROWS or (
             kind == "Import" and not self._restore_halves(body, node.input[2])
         ):
@@ -228,12 +234,16 @@ def _table_name(entry: str) -> str:
 
 
 def _halved(table: str, rows: Array, log: Log) -> Array:
-    if np.abs(rows).max(initial=0) > np.finfo(np.float16).max:
-        raise ConversionError(
-            f"The table {table!r} has values beyond float16. "
-            "Convert to a .tflite, which scales such rows."
-        )
+    _refuse_overflow(f"The table {table!r}", rows)
     halves = rows.astype(np.float16)
+    error = relative_error(halves, rows)
+    if error > _UNDERFLOW:
+        log.warn(f"The table {table!r} underflows float16, with an error of {error:.0%}. {_CURE}")
     log.changed("cast table")
-    log.approximated(table, rows.nbytes, halves.nbytes, relative_error(halves, rows))
+    log.approximated(table, rows.nbytes, halves.nbytes, error)
     return halves
+
+
+def _refuse_overflow(what: str, values: Array) -> None:
+    if np.abs(values).max(initial=0) > np.finfo(np.float16).max:
+        raise ConversionError(f"{what} has values beyond float16. {_CURE}")

@@ -10,14 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from lce_convert.graph import Graph, Node, Skip, Value, broadcast_constant, evaluate, ops
+from lce_convert.graph import Array, Graph, Node, Skip, Value, broadcast_constant, evaluate, ops
 
 Shape = tuple[int | None, ...]
 _ELEMENTWISE = (
     *("Add", "AddV2", "Sub", "Mul", "RealDiv", "DivNoNan", "Pow", "Minimum", "Maximum", "Select"),
     *("SelectV2", "Sqrt", "Rsqrt", "Square", "Neg", "Abs", "Relu", "Tanh", "Sigmoid", "Exp"),
-    *("Reciprocal", "LogicalAnd", "LogicalOr", "LogicalNot", *ops.COMPARISONS),
+    *("Reciprocal", "Log", "Log1p", "Floor", "Sign", "LogicalAnd", "LogicalOr", "LogicalNot"),
+    *ops.COMPARISONS,
 )
+_WITH_A_DENSE_TENSOR = {
+    "SparseDenseCwiseAdd": "AddV2",
+    "SparseDenseCwiseMul": "Mul",
+    "SparseDenseCwiseDiv": "RealDiv",
+}
 _UNKNOWN_SIZE = 10_007  # stands in for a dynamic batch while a shape is worked out
 
 
@@ -49,12 +55,14 @@ class Densifier:
             if None not in node.inputs[0].dims[1:]:
                 return node.inputs[0]
         if node.op == "SparseReorder":
-            return self.places(node.inputs[0])
+            earlier, order = self._before_transposing(node.inputs[0])
+            mask = self.places(earlier)
+            return ops.transpose(self.graph, mask, order) if order else mask
         if (
             node.op == "SparseReshape"
             and self.sizes(node.inputs[1]) == self.places(node.inputs[0]).dims
         ):
-            return ops.reshape(self.graph, self.places(node.inputs[0]), self.sizes(node.inputs[2]))
+            return ops.reshape(self.graph, self.places(node.inputs[0]), self._reshaped(node))
         if node.op == "SparseFillEmptyRows":
             return self._filled(node).mask
         if keep := self._filter(indices):
@@ -117,9 +125,7 @@ class Densifier:
                     [n or _UNKNOWN_SIZE for n in value.node.inputs[0].dims], value.dtype
                 )
             elif value.op == "SparseReshape" and value.index == 1:
-                given[value] = np.array(
-                    [n or _UNKNOWN_SIZE for n in self.sizes(value.node.inputs[2])]
-                )
+                given[value] = np.array([n or _UNKNOWN_SIZE for n in self._reshaped(value.node)])
             elif value.node.inputs:
                 pending += value.node.inputs
             elif not value.is_constant:
@@ -129,6 +135,42 @@ class Densifier:
             None if size % _UNKNOWN_SIZE == 0 and self._is_dynamic(given) else size
             for size in sizes
         )
+
+    def column(self, indices: Value) -> tuple[Value, int] | None:
+        """If this is `matrix[:, k]`, the matrix and k."""
+        picked = indices
+        while picked.op == "Cast":
+            picked = picked.node.inputs[0]
+        if picked.op != "StridedSlice" or not all(v.is_constant for v in picked.node.inputs[1:]):
+            return None
+        matrix, attrs = picked.node.inputs[0], picked.node.attrs
+        is_open = (attrs.get("end_mask", 0) | attrs.get("ellipsis_mask", 0)) & 1
+        if len(matrix.dims) != 2 or not matrix.dims[1] or not is_open:
+            return None
+        trial = np.arange(64 * matrix.dims[1], dtype=matrix.dtype).reshape(64, -1)
+        result = evaluate(self.graph, picked, {matrix: trial})
+        matches = (k for k, column in enumerate(trial.T) if np.array_equal(result, column))
+        return next(((matrix, k) for k in matches), None)
+
+    def _reshaped(self, reshape: Node) -> Shape:
+        """The new shape of a SparseReshape, with its -1 worked out."""
+        old, new = (self.sizes(shape) for shape in reshape.inputs[1:])
+        rest = math.prod(filter(None, old)) // max(1, abs(math.prod(filter(None, new))))
+        is_open = None in old and None not in new
+        return tuple((None if is_open else rest) if size == -1 else size for size in new)
+
+    def _before_transposing(self, indices: Value) -> tuple[Value, list[int]]:
+        """`tf.sparse.transpose` permutes the columns of the indices, and then sorts them."""
+        node = indices.node
+        if node.op == "Transpose" and self._is_row_gather(node.inputs[0]):
+            columns, order = node.inputs[0].node.inputs[:2]
+            if columns.op == "Transpose" and order.is_constant:
+                flips = (v.node.inputs[1] for v in (indices, columns))
+                axes = evaluate(self.graph, order).tolist()
+                if all(v.is_constant and evaluate(self.graph, v)[0] for v in flips):
+                    if sorted(axes) == list(range(columns.dims[0] or 0)):
+                        return columns.node.inputs[0], axes
+        return indices, []
 
     def _is_dynamic(self, given: dict[Value, Any]) -> bool:
         return any((sizes % _UNKNOWN_SIZE == 0).any() for sizes in given.values())
@@ -140,12 +182,34 @@ class Densifier:
             if dense.dims[: len(mask.dims)] == mask.dims:
                 return Entries(dense, mask, self._marks_nonzeros(mask, dense))
         elif node.op == "SparseReorder":
-            return self.entries(node.inputs[1])
+            earlier, order = self._before_transposing(node.inputs[0])
+            if not order:
+                return self.entries(node.inputs[1])
+            found = self.at(self.places(earlier), self.entries(node.inputs[1]))
+            dense, mask = (ops.transpose(graph, v, order) for v in (found.dense, found.mask))
+            return Entries(dense, mask)
+        elif node.op in _WITH_A_DENSE_TENSOR and value.dtype == "float32":
+            found = self.at(self.places(node.inputs[0]), self.entries(node.inputs[1]))
+            dense = ops.build(graph, _WITH_A_DENSE_TENSOR[node.op], found.dense, node.inputs[3])
+            if dense.dims == found.mask.dims == self.sizes(node.inputs[2]):
+                return Entries(dense, found.mask)
+        elif node.op in ("OnesLike", "Fill") and len(value.dims) == 1:
+            like = node.inputs[0].node.inputs[0] if node.inputs[0].op == "Shape" else node.inputs[0]
+            if (filler := broadcast_constant(graph, value)) is not None and self._is_list(like):
+                found = self.entries(like)
+                return replace(self._spread(found.mask, filler), unique=found.unique)
+        elif node.op == "StridedSlice" and (column := self.column(value)):
+            mask, axis = self.places(column[0]), column[1]
+            if size := mask.dims[axis]:
+                positions = np.arange(size, dtype=value.dtype)
+                return self._spread(mask, positions.reshape(-1, *(1,) * len(mask.dims[axis + 1 :])))
         elif node.op == "SparseFillEmptyRows" and value.index == 1:
             return self._filled(node)
         elif node.op == "Unique" and value.index == 0:
             return replace(self.entries(node.inputs[0]), unique=node)
         elif keep := self._filter(value):
+            if not self._is_list(keep):  # tf.boolean_mask
+                return Entries(node.inputs[0], keep)
             return self.at(self._kept(keep), self.entries(node.inputs[0]))
         elif self._is_row_gather(value):
             return self.looked_up(*node.inputs[:2])
@@ -167,9 +231,15 @@ class Densifier:
                     graph, "Sum", found.dense, shifted, keep_dims=node.attrs.get("keep_dims", False)
                 )
                 return replace(found, dense=total)
-        elif node.op in _ELEMENTWISE:
+        elif node.op in _ELEMENTWISE or (
+            node.op in ("FloorMod", "FloorDiv") and node.inputs[1].is_constant  # never a masked 0
+        ):
             return self._elementwise(value)
         raise Skip(f"there is no dense form for its {node.op}")
+
+    def _spread(self, mask: Value, values: Array) -> Entries:
+        dense = ops.build(self.graph, "SelectV2", mask, values, np.zeros((), values.dtype))
+        return Entries(dense, mask, is_zero_elsewhere=True)
 
     def _elementwise(self, value: Value) -> Entries:
         constants = [broadcast_constant(self.graph, operand) for operand in value.node.inputs]
@@ -235,7 +305,7 @@ class Densifier:
     def _both(self, mask: Value, other: Value) -> Value:
         if mask is other:
             return mask
-        if math.prod(filter(None, mask.dims)) != math.prod(filter(None, other.dims)):
+        if not _possible_sizes(mask) & _possible_sizes(other):
             raise Skip("its sparse tensors have different shapes")
         return ops.build(self.graph, "LogicalAnd", mask, ops.reshape(self.graph, other, mask.dims))
 
@@ -255,6 +325,8 @@ class Densifier:
             if value not in seen and (value.shape is None or value.dims[:1] == (None,)):
                 seen.add(value)
                 pending += value.node.inputs
+                if value.op == "Fill" and value.node.inputs[0].op == "Shape":  # ones_like
+                    pending += value.node.inputs[0].node.inputs
         return False
 
     def _marks_nonzeros(self, mask: Value, dense: Value) -> bool:
@@ -262,3 +334,10 @@ class Densifier:
             return False
         zero = broadcast_constant(self.graph, mask.node.inputs[1])
         return zero is not None and dense.dtype != "string" and not zero.any()
+
+
+def _possible_sizes(value: Value) -> set[int]:
+    """Apart from a dynamic batch, which a reshape may have merged with other axes."""
+    is_derived = value.op in (*ops.RESHAPES, "LogicalAnd") and None in value.dims
+    earlier = _possible_sizes(value.node.inputs[0]) if is_derived else set()
+    return {math.prod(filter(None, value.dims)), *earlier}

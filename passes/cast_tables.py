@@ -15,6 +15,7 @@ from lce_convert.passes._selection import is_selected, require_one_of
 
 Dtype = Literal["float16", "int8", "int4"]
 _LARGEST = {"float16": 65504.0, "int8": 127.0, "int4": 7.0}
+_FLOAT32 = np.finfo(np.float32)
 _CHUNK = 1 << 18  # elements at a time, so that a large table is never copied whole
 _BYTES_A_LOOKUP = 1024  # for the ops that widen the rows
 
@@ -95,13 +96,14 @@ def encode(table: Array, dtype: Dtype) -> tuple[Array, Array | None, float]:
     shape = (len(table), -(-width // 2)) if dtype == "int4" else table.shape
     codes = np.empty(shape, {"float16": np.int16, "int8": np.int8, "int4": np.uint8}[dtype])
     scales = np.ones((len(table),) + (1,) * (table.ndim - 1), np.float32) if is_scaled else None
+    coarsest = np.nextafter(_FLOAT32.max / np.float32(_LARGEST[dtype]), np.float32(0))  # or inf
     squared_error = squared = 0.0
     step = max(1, _CHUNK // table[0].size)
     for part in (slice(start, start + step) for start in range(0, len(table), step)):
         rows, scale = table[part], np.ones(1, np.float32)
         if scales is not None:
             reach = np.abs(rows).max(axis=tuple(range(1, rows.ndim)), keepdims=True)
-            scale = scales[part] = np.maximum(reach / _LARGEST[dtype], np.finfo(np.float32).tiny)
+            scale = scales[part] = np.clip(reach / _LARGEST[dtype], _FLOAT32.tiny, coarsest)
         if dtype == "float16":
             rounded = (rows / scale).astype(np.float16)
             codes[part] = rounded.view(np.int16)

@@ -16,6 +16,7 @@ from lce_convert.graph import (
     Capture,
     Constant,
     Graph,
+    Log,
     Pass,
     Scalar,
     Skip,
@@ -30,6 +31,10 @@ from lce_convert.passes._entries import Densifier, Entries
 
 _INDICES, _VALUES, _SHAPE = Capture("indices"), Capture("values"), Capture("shape")
 _LOOKUPS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
+_PRODUCT = op("MatMul", "BatchMatMulV2")
+_MADE_DENSE = op.SparseToDense(
+    Constant("indices"), Constant("shape"), _VALUES, Scalar("default")
+).named("matrix")
 _BYTES_AN_ENTRY = 12  # a row, a column and a value
 
 
@@ -38,6 +43,16 @@ class FoldSparse(Pass):
     """Replace sparse tensors that were made from dense ones by dense, builtin ops."""
 
     name = "fold_sparse"
+
+    def run(self, graph: Graph, log: Log) -> None:
+        super().run(graph, log)
+        for node in graph.nodes():
+            rows = node.inputs[1] if node.op == "SegmentSum" else None
+            if rows and not rows.is_constant and _indices_behind(graph, rows):
+                log.warn(
+                    f"The sparse lookup in {node.layer!r} was not folded, so the file fails on an "
+                    "empty row. --explain says why."
+                )
 
     @rule(op("NotEqual", "Equal")(Capture("x"), Capture("zeros")))
     def drop_zeros(self, graph: Graph, root: Value, x: Value, zeros: Value) -> Value | None:
@@ -90,31 +105,28 @@ class FoldSparse(Pass):
         a = dense.filled_with(_sparse_tensor(dense, indices, values, shape))
         return ops.build(graph, "MatMul", a, b, transpose_a=flip_a, transpose_b=flip_b)
 
-    @rule(
-        op.MatMul(
-            op.SparseToDense(Constant("indices"), Constant("shape"), _VALUES, Scalar("default")),
-            Capture("b"),
-        )
-    )
+    @rule(_PRODUCT(_MADE_DENSE, Capture("x")), _PRODUCT(Capture("x"), _MADE_DENSE))
     def keep_sparse(
-        self,
-        graph: Graph,
-        root: Value,
-        indices: Array,
-        shape: Array,
-        values: Value,
-        default: float,
-        b: Value,
+        self, graph: Graph, root: Value, matrix: Value, indices: Array, shape: Array, x: Value
     ) -> Value | None:
-        if (
-            default
-            or b.is_constant
-            or len(values.dims) != 1
-            or not _is_worth_listing(indices, shape)
-        ):
+        """`to_dense(a) @ x` and `x @ to_dense(a)`, for a constant a."""
+        attrs, (_, _, values, default) = root.node.attrs, matrix.node.inputs
+        is_listed = len(values.dims) == 1 and len(shape) == 2 and _is_worth_listing(indices, shape)
+        is_sized = len(x.dims) >= 2 and x.dims.count(None) <= 1 and None not in x.dims[1:]
+        if x.is_constant or not is_listed or not is_sized or evaluate(graph, default):
             return None
-        flips = (root.node.attrs.get(f"transpose_{side}", False) for side in "ab")
-        return _constant_product(graph, indices, values, shape, b, *flips)
+        flips = [attrs.get(f"transpose_{a}") or attrs.get(f"adj_{b}") for a, b in ("ax", "by")]
+        side = root.node.inputs.index(matrix)
+        # Bring the axis that is summed to the front, and every other one into the columns.
+        rank = len(x.dims)
+        summed, result = rank - 2 + (side != bool(flips[1 - side])), rank - 2 + side
+        moved = ops.transpose(graph, x, [summed, *(a for a in range(rank) if a != summed)])
+        others = moved.dims[1:]
+        width = None if None in others else math.prod(filter(None, others))
+        columns = ops.reshape(graph, moved, (moved.dims[0], width))
+        y = _constant_product(graph, indices, values, shape, columns, side != bool(flips[side]))
+        y = ops.reshape(graph, y, (y.dims[0], *others))
+        return ops.transpose(graph, y, [*range(1, result + 1), 0, *range(result + 1, rank)])
 
     @rule(op.SegmentSum(Capture("data"), Capture("rows")))
     def fold_weighted_lookup(self, graph: Graph, data: Value, rows: Value) -> Value | None:
@@ -174,20 +186,8 @@ def _sparse_tensor(dense: Densifier, indices: Value, values: Value, shape: Value
 
 def _indices_behind(graph: Graph, rows: Value) -> Value | None:
     """The indices of which this is `indices[:, 0]`."""
-    while rows.op == "Cast":
-        rows = rows.node.inputs[0]
-    if rows.op != "StridedSlice" or not all(v.is_constant for v in rows.node.inputs[1:]):
-        return None
-    indices = rows.node.inputs[0]
-    if len(indices.dims) != 2 or not indices.dims[1]:
-        return None
-    trial = np.arange(64 * indices.dims[1], dtype=indices.dtype).reshape(64, -1)
-    is_open = rows.node.attrs.get("end_mask", 0) & 1 or rows.node.attrs.get("ellipsis_mask", 0) & 1
-    return (
-        indices
-        if is_open and np.array_equal(evaluate(graph, rows, {indices: trial}), trial[:, 0])
-        else None
-    )
+    indices, column = Densifier(graph).column(rows) or (None, 0)
+    return None if column else indices
 
 
 def _by_row(dense: Densifier, rows: Value, found: Entries) -> Entries:

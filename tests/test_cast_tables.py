@@ -106,3 +106,21 @@ def test_with_a_dynamic_batch():
     assert count_ops(
         lce_convert.convert(model, "cast_tables:dtype=int4", batch_size="dynamic", tolerance=0.1)
     )["FLOOR"]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8", "int4"])
+def test_the_largest_float_stays_finite(dtype, rng):
+    table = rng.normal(size=(300, 16)).astype("f")
+    table[177] = np.finfo("f").min
+    model = trace(lambda ids: tf.gather(table, ids), tf.TensorSpec([1], tf.int32))
+    content = lce_convert.convert(model, f"cast_tables:dtype={dtype}")
+    row = lce_convert.Interpreter(content).predict(np.int32([177]))
+    np.testing.assert_allclose(row, table[177:178], rtol=1e-3)
+
+
+@pytest.mark.oldest
+def test_a_gather_may_follow_a_float16_lookup(rng):
+    table = rng.normal(size=(300, 16)).astype("f")
+    spec = tf.TensorSpec([1, 5], tf.int32)
+    model = trace(lambda ids: tf.gather(tf.gather(table, ids), [0, 2], axis=1), spec)
+    assert len(lce_convert.convert(model, "cast_tables", tolerance=1e-3)) < 0.6 * table.nbytes

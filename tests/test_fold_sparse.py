@@ -164,7 +164,7 @@ def test_verification_allows_for_the_documented_differences(rng):
     ("function", "reason"),
     [
         (
-            lambda x: tf.sparse.to_dense(tf.sparse.transpose(sparse(x))),
+            lambda x: tf.sparse.to_dense(tf.sparse.slice(sparse(x), [1, 1], [2, 2])),
             "not from tf.sparse.from_dense",
         ),
         (lambda x: tf.sparse.to_dense(tf.sparse.reset_shape(sparse(x), [9, 9])), "shape"),
@@ -187,3 +187,62 @@ def test_verification_allows_for_the_documented_differences(rng):
 def test_declines_say_why(function, reason):
     result = rewrite(trace(function, (4, 3)), "fold_sparse")
     assert any(part in result.reasons[0] for part in reason.split("|"))
+
+
+product, lookup = tf.sparse.sparse_dense_matmul, tf.nn.embedding_lookup_sparse
+
+
+def masked(x):
+    return tf.SparseTensor(tf.where(x > 0.5), tf.boolean_mask(x, x > 0.5), x.shape)
+
+
+def ids_of(x):
+    return tf.cast(sparse(tf.minimum(tf.math.ceil(tf.abs(x) * 15), 19)), tf.int32)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: product(sparse(x) * 2.0, TABLE[:6]),
+        lambda x: product(sparse(x) / tf.reduce_sum(x, 1, keepdims=True), TABLE[:6]),
+        lambda x: product(tf.sparse.reshape(sparse(x), [-1, 12]), TABLE[:12]),
+        lambda x: product(tf.sparse.transpose(sparse(x)), x),
+        lambda x: product(masked(x), TABLE[:6]),
+        lambda x: lookup(TABLE, tf.sparse.map_values(lambda v: v % 7, ids_of(x)), None, "sum"),
+        lambda x: lookup(TABLE, (s := sparse(x)).with_values(s.indices[:, 1]), s, "sum"),
+        lambda x: lookup(TABLE, s := ids_of(x), s.with_values(tf.ones_like(s.values, tf.float32))),
+    ],
+)
+def test_other_ways_to_make_and_edit_a_sparse_tensor(function, rng):
+    folds(trace(function, (200, 6)), entries(rng)[1], limit=5000)
+
+
+def test_a_dynamic_batch_that_is_merged_with_another_axis(rng):
+    spec = tf.TensorSpec((None, 4, 6), tf.int32)
+    model = trace(lambda x: tf.nn.safe_embedding_lookup_sparse(TABLE, sparse(x)), spec)
+    folds(model, entries(rng)[0].reshape(50, 4, 6), limit=8000, batch_size="dynamic")
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize("flips", [(False, False), (False, True), (True, False), (True, True)])
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_constant_matrix_that_was_made_dense_stays_sparse(side, flips, rank, rng):
+    shapes = [(70, 90), (90, 80)]
+    shapes = [shape[::-1] if flip else shape for shape, flip in zip(shapes, flips, strict=True)]
+    matrix = sparse(np.float32(rng.normal(size=shapes[side]) * (rng.random(shapes[side]) < 0.02)))
+    x = rng.normal(size=(3,) * (rank - 2) + shapes[1 - side]).astype("f")
+
+    def function(x):
+        return tf.matmul(*(tf.sparse.to_dense(matrix), x)[:: -1 if side else 1], *flips)
+
+    folds(trace(function, x.shape), x, limit=5000)
+
+
+def test_a_lookup_that_is_not_folded_warns_of_empty_rows():
+    def function(x):
+        weights = sparse(x)
+        ids = weights.with_values(tf.argsort(weights.values) % 20)
+        return lookup(TABLE, ids, weights, "sum")
+
+    with pytest.warns(lce_convert.ConversionWarning, match="fails on an empty row"):
+        lce_convert.convert(trace(function, (4, 6)), select_tf_ops=True)

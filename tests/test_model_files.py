@@ -234,3 +234,23 @@ def test_an_input_shape_fixes_unknown_sizes(tmp_path, name):
         tmp_path / name, input_shapes={"image": (2, 9, 8, 32)}, verify=True, strict=True
     )
     assert Interpreter(content).output_shapes == [(2, 5, 4, 8)]
+
+
+@pytest.mark.parametrize(
+    ("code", "is_doubtful"),
+    [("def relu(x):\n    return -x", True), ("from keras.layers import Dense", False)],
+)
+def test_an_imported_name_that_keras_also_has(code, is_doubtful, tmp_path, cli):
+    chain((4,), K.Dense(2, "relu")).save(tmp_path / "m.h5")
+    (module := tmp_path / f"mine{is_doubtful}.py").write_text(code)
+    status, _, errors = cli(tmp_path / "m.h5", "--import", module)
+    assert (status, "in place of the one in Keras" in errors) == (0, is_doubtful)
+
+
+def test_an_unknown_activation_is_named(tmp_path):
+    def wobble(x):
+        return tf.sin(x)
+
+    chain((4,), K.Dense(2, wobble)).save(tmp_path / "m.h5")
+    with pytest.raises(lce_convert.ModelError, match=r"'wobble'.*--import"):
+        lce_convert.convert(tmp_path / "m.h5")

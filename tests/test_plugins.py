@@ -1,4 +1,5 @@
 import os
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -183,3 +184,8 @@ def test_a_wrong_pass_cannot_hide_behind_a_lossy_one():
     model = chain((64,), K.Dense(64, "relu"))
     with pytest.raises(lce_convert.VerificationError, match="outputs is 'mine'"):
         lce_convert.convert(model, [wrong, "quantize"], verify=True)
+
+
+def test_a_pass_that_exits_is_named():
+    with pytest.raises(lce_convert.PassError, match="'mine' failed"):
+        lce_convert.convert(relu_net(), [with_rule(lambda graph, x: sys.exit(0))])

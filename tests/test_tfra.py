@@ -20,7 +20,7 @@ pytestmark = pytest.mark.xdist_group("tfra")
 TESTS = Path(__file__).parent
 OLD_PYTHON = TESTS.parent / ".venv-tf216/bin/python"
 KINDS = """training inference keras_shards bp_v2 files file_shards int32_keys variable shards exists
-string_keys tf1""".split()  # noqa: SIM905
+string_keys tf1 not_unique""".split()  # noqa: SIM905
 
 
 def with_tfra(*arguments):
@@ -135,3 +135,10 @@ def test_missing_table_files_are_refused(exports, tmp_path):
     shutil.rmtree(folder / "variables/TFRADynamicEmbedding")
     with pytest.raises(lce_convert.ModelError, match="missing"):
         lce_convert.convert(folder)
+
+
+def test_a_default_row_beyond_float16_is_refused(exports, tmp_path, cli):
+    flags = "--passes", "cast_tables", "--format", "saved_model", "-o", tmp_path / "half"
+    status, _, errors = cli(exports / "huge_default", *flags)
+    assert (status, list(tmp_path.iterdir())) == (1, [])
+    assert "default row" in errors

@@ -66,7 +66,7 @@ def test_sign_flips_raise_no_alarm_but_a_deep_fault_does():
         (small_cnn, "stem", 2, lambda bias: bias + 0.05, "lce"),
         (residual_cnn, "block1", 1, np.flip, "lce"),
         (residual_cnn, "block1", 1, np.flip, "builtin"),
-        (deep_mlp, "dense3", 4, lambda threshold: threshold + 4, "lce"),
+        (deep_mlp, "dense3", 4, lambda threshold: threshold + 1, "lce"),
         (deep_mlp, "dense3", 1, np.flip, "lce"),
     ],
 )
@@ -131,3 +131,8 @@ def test_one_call_near_zero_is_no_false_alarm(rng):
     kernel, samples = model.get_weights()[0][:, 0], rng.normal(size=(8, 64)).astype("f")
     samples[0] -= kernel * (samples[0] @ kernel) / (kernel @ kernel)
     assert lce_convert.verify(model, lce_convert.convert(model), data=samples).error < 1e-5
+
+
+def test_samples_with_nan_are_refused():
+    with pytest.raises(lce_convert.UsageError, match="holds NaN"):
+        lce_convert.convert(chain((2,), K.Dense(2)), data=np.float32([[1, np.nan]]), verify=True)

@@ -40,9 +40,9 @@ def keras_model(path, *, inference=False, key_dtype=tf.int64, initializer=ZEROS,
     de.enable_train_mode()
 
 
-def module(path, key_dtype=tf.int64, **options):
+def module(path, key_dtype=tf.int64, initializer=0.25, **options):
     root = tf.Module()
-    root.table = de.get_variable(path.name, key_dtype, dim=DIM, initializer=0.25, **options)
+    root.table = de.get_variable(path.name, key_dtype, dim=DIM, initializer=initializer, **options)
     keys = tf.as_string(KEYS) if key_dtype == tf.string else KEYS
     root.table.upsert(keys, rows())
 
@@ -80,6 +80,8 @@ EXPORTS = {
     "bp_v2": lambda path: keras_model(path, bp_v2=True),
     "files": lambda path: keras_model(path, kv_creator=to_files()),
     "file_shards": lambda path: keras_model(path, kv_creator=to_files(), devices=SHARDS),
+    "not_unique": lambda path: keras_model(path, with_unique=False),
+    "huge_default": lambda path: module(path, initializer=-1e9),
     "int32_keys": lambda path: keras_model(path, key_dtype=tf.int32),
     "variable": module,
     "shards": lambda path: module(path, devices=SHARDS),

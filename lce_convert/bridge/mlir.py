@@ -116,13 +116,19 @@ def _hide_from_mlir(graph: Graph) -> list[Node]:
         graph.layer = node.layer
         if node.op == "Output":  # or the last op would lose its name, and so its layer
             graph.set_input(node, 0, opaque(node))
-        elif node.op in ("Sealed", "Bsign", DENSE, *lce.OPS):
+        elif node.op in ("Sealed", "Bsign", DENSE, *lce.OPS) or _widens_halves(node):
             value = node.output
             # The importer drops `_output_shapes`, but believes this op.
             attrs = {"shape": value.shape}
             shaped = graph.node("EnsureShape", [opaque(node)], attrs, [(value.dtype, value.shape)])
             graph.replace(value, shaped.output)
     return hidden
+
+
+def _widens_halves(node: Node) -> bool:
+    """MLIR would move a later gather in front of this cast, and then refuse to gather float16."""
+    source = node.inputs[0] if node.op == "Cast" else None
+    return source is not None and (source.op, source.dtype) == ("Bitcast", "float16")
 
 
 def _saved_model(graph: Graph) -> Any:
@@ -187,6 +193,8 @@ def _reveal(model: Model, subgraph: Subgraph, hidden: list[Node]) -> None:
                     options,
                     1 if has_bias else 6,
                 )
+            elif node.op == "Cast":
+                out.op("CAST", operator.inputs, output)
             elif node.op == "Bsign":
                 out.bsign(operator.input(0))
                 out.finish_in(output)

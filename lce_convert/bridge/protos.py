@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from lce_convert.arrays import Array
 from lce_convert.bridge import private
 from lce_convert.bridge.source import node_name
 from lce_convert.errors import ModelError
@@ -59,6 +60,27 @@ def extract(graph_def: Any, ends: list[str]) -> Any:
 
 def all_nodes(graph_def: Any) -> list[Any]:
     return [*graph_def.node, *(node for f in graph_def.library.function for node in f.node_def)]
+
+
+def constants_behind(graph_def: Any, body: "Body", tensor: str) -> Iterator[Array]:
+    """Those whose values reach the tensor, also as arguments of its function."""
+    pending, seen = [tensor], set()
+    while pending:
+        name = node_name(pending.pop())
+        if name in seen:
+            continue
+        seen.add(name)
+        if (node := body.producer(name)) is None:
+            signature = body.function.signature
+            position = [argument.name for argument in signature.input_arg].index(name)
+            for outer in Body.each(graph_def):
+                for call in outer.nodes:
+                    if "f" in call.attr and call.attr["f"].func.name == signature.name:
+                        yield from constants_behind(graph_def, outer, call.input[position])
+        elif node.op == "Const":
+            yield tf.make_ndarray(node.attr["value"].tensor)
+        elif node.op not in ("Shape", "Size"):
+            pending += [source for source in node.input if not source.startswith("^")]
 
 
 class Body:

@@ -44,6 +44,7 @@ class Source:
     state: State
     call: Callable[[str, Arrays], Arrays]  # runs a signature in TensorFlow, untouched by us
     layer_names: frozenset[str] = frozenset()
+    doubts: list[str] = field(default_factory=list)  # guesses that verification cannot check
 
 
 def node_name(tensor: str) -> str:

@@ -24,6 +24,8 @@ from lce_convert.text import counted, plain, size, table
 
 
 def convert(args: Namespace) -> None:
+    if args.tolerance is not None and not args.verify:
+        raise UsageError("--tolerance is for verification. Leave out either it or --no-verify.")
     model = loading.identify(args.model, allow_lambda=args.allow_lambda)
     _choose_keras(model)
     if args.format == "saved_model":

@@ -11,6 +11,7 @@ from lce_convert.log import Log
 
 SMALLEST = 1024  # weights, as with the stock converter
 _BYTES_A_CHANNEL = 12
+_COARSEST = np.finfo(np.float32).max / np.float32(127.001)  # so that no code widens to infinity
 _READERS = (*KERNEL_OPS, "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM", "WHILE")
 
 
@@ -60,6 +61,6 @@ def _quantize(rows: Array) -> tuple[Array, Array]:
     magnitude = np.abs(rows)
     reach = magnitude.max(axis=1, keepdims=True)
     is_ternary = ((magnitude == reach) | (rows == 0)).all(axis=1, keepdims=True)
-    scale = np.where(is_ternary, reach, reach / np.float32(127))
+    scale = np.where(is_ternary, reach, np.minimum(reach / np.float32(127), _COARSEST))
     scale = np.where(scale >= np.finfo(np.float32).tiny, scale, np.float32(1))
     return np.rint(rows / scale).astype(np.int8), scale

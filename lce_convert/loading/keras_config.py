@@ -61,14 +61,19 @@ def screen(config: Config, *, allow_lambda: bool) -> None:
             )
 
 
-def mend(config: Config, lookup: Lookup, is_stock: Callable[[str], bool]) -> None:
-    """`lookup` finds what the user or Larq supplies by name; `is_stock` says if Keras has it."""
+def mend(config: Config, lookup: Lookup, is_stock: Callable[[str], bool]) -> list[str]:
+    """`lookup` finds what the user or Larq supplies by name; `is_stock` says if Keras has it.
+
+    Returns the unknown model classes that are now plain ones.
+    """
+    replaced = []
     # A clustering wrapper sizes its centroids by its layer's first weights.
     skips_draws = not any(item["class_name"].startswith("Cluster") for item in objects(config))
     for item in list(objects(config)):
         kind, settings = item["class_name"], _settings(item)
         _forbid_imports(item)
         if "layers" in settings and not is_stock(kind) and lookup(kind) is None:
+            replaced.append(kind)
             item["class_name"] = "Functional" if "input_layers" in settings else "Sequential"
             if "module" in item:
                 is_functional = item["class_name"] == "Functional"
@@ -90,6 +95,19 @@ def mend(config: Config, lookup: Lookup, is_stock: Callable[[str], bool]) -> Non
                     settings[key] = "zeros"
             elif key.endswith("quantizer") and _is_kind(value, "function"):
                 settings[key] = _function(str(value["config"]), lookup)
+    return replaced
+
+
+def names_used(config: Config) -> set[str]:
+    """Of classes, activations and quantizers."""
+    names = set()
+    for item in objects(config):
+        functions = [
+            v for k, v in _settings(item).items() if k.endswith(("activation", "quantizer"))
+        ]
+        candidates = (item["class_name"], item.get("config"), *functions)
+        names |= {name for name in candidates if isinstance(name, str)}
+    return names
 
 
 def objects(config: Any) -> Iterator[Config]:

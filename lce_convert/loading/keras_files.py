@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -25,20 +26,21 @@ from lce_convert.loading.options import LoadOptions
 from lce_convert.text import gist
 
 _UNKNOWN = re.compile(
-    r"(?:Unknown [\w ]+: |Cannot deserialize object of type `|Could not locate \w+ "
-    r"|Could not interpret [\w ]+: )'?([\w.>]+)"
+    r"(?:Unknown [\w ]+: |Unknown activation function .*'config': |Could not locate \w+ "
+    r"|Cannot deserialize object of type `|Could not interpret [\w ]+: )'?([\w.>]+)"
 )
 _TFMOT_WRAPPERS = ("ClusterWeights", "PruneLowMagnitude", "QuantizeWrapper", "QuantizeLayer")
 
 
 def load(file: ModelFile, options: LoadOptions) -> Source:
-    with opened(file, options) as model:
-        return tracing.trace(model, options)
+    doubts: list[str] = []
+    with opened(file, options, doubts) as model:
+        return replace(tracing.trace(model, options), doubts=doubts)
 
 
 @contextlib.contextmanager
-def opened(file: ModelFile, options: LoadOptions) -> Iterator[Any]:
-    """The Keras model, within the scopes that calling it needs."""
+def opened(file: ModelFile, options: LoadOptions, doubts: list[str]) -> Iterator[Any]:
+    """The Keras model, within the scopes that calling it needs. Guesses are added to `doubts`."""
     kinds = {item["class_name"] for item in keras_config.objects(file.config)}
     with contextlib.ExitStack() as stack:
         keras = (
@@ -47,12 +49,9 @@ def opened(file: ModelFile, options: LoadOptions) -> Iterator[Any]:
         stock = _larq_objects(kinds) if file.keras == 2 else {}
         if any(kind.startswith(_TFMOT_WRAPPERS) for kind in kinds):
             _enter_tfmot_scopes(stack)
-        supplied = {
-            n: v for module in options.modules for n, v in vars(module).items() if callable(v)
-        }
-        custom = {**stock, **supplied}
+        custom = {**stock, **_supplied(keras, stock, file, options, doubts)}
         try:
-            model = _build(keras, file, custom, stock, options)
+            model = _build(keras, file, custom, stock, options, doubts)
             with _named_for_keras(file) as path:
                 model.load_weights(path)
             private_keras.restore_sparsity_masks(model)
@@ -64,8 +63,38 @@ def opened(file: ModelFile, options: LoadOptions) -> Iterator[Any]:
             raise _explain(error, file, kinds) from error
 
 
+def _supplied(
+    keras: Any, stock: dict[str, Any], file: ModelFile, options: LoadOptions, doubts: list[str]
+) -> dict[str, Any]:
+    """A file does not say whose `relu` it means, so a name that both sides have is a guess."""
+    supplied = {n: v for module in options.modules for n, v in vars(module).items() if callable(v)}
+    registered = keras.utils.get_custom_objects()
+    for name in sorted(supplied.keys() & keras_config.names_used(file.config)):
+        own = getattr(keras.layers, name, None) or getattr(keras.activations, name, None)
+        if not (own or name in stock or _is_from_a_library(registered.get(name))):
+            continue
+        if _is_from_a_library(supplied[name]):
+            del supplied[name]
+        else:
+            doubts.append(
+                f"The imported {name!r} was used in place of the one in Keras or Larq. "
+                "If the model was built with theirs, the file is wrong: rename yours."
+            )
+    return supplied
+
+
+def _is_from_a_library(item: Any) -> bool:
+    package = str(getattr(item, "__module__", "")).partition(".")[0]
+    return package in ("keras", "tf_keras", "tensorflow", "larq")
+
+
 def _build(
-    keras: Any, file: ModelFile, custom: dict[str, Any], stock: dict[str, Any], options: LoadOptions
+    keras: Any,
+    file: ModelFile,
+    custom: dict[str, Any],
+    stock: dict[str, Any],
+    options: LoadOptions,
+    doubts: list[str],
 ) -> Any:
     def lookup(name: str) -> Any:
         return custom.get(name) or keras.utils.get_custom_objects().get(name)
@@ -77,7 +106,11 @@ def _build(
         )
 
     config = copy.deepcopy(file.config)
-    keras_config.mend(config, lookup, is_stock)
+    for kind in keras_config.mend(config, lookup, is_stock):
+        doubts.append(
+            f"The model's class {kind!r} is not known, so it was loaded as a plain Keras model. "
+            "If that class overrides call(), pass --import with the file that defines it."
+        )
     with (
         keras.utils.custom_object_scope(custom),
         private_keras.unsafe_lambdas(keras, options.allow_lambda),

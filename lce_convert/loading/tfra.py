@@ -66,6 +66,10 @@ def table_files(folder: Path, stem: str) -> list[tuple[Path, Path]]:
 
 def use_stock_ops(graph_def: Any) -> None:
     _skip_file_loading(graph_def)
+    for node in graph_def.node:
+        sizes = node.attr["shape"].shape.dim if node.op == "VarHandleOp" else ()
+        if sizes and not sizes[0].size:  # a shadow variable is saved empty, and grows in each call
+            node.attr["shape"].shape.CopyFrom(tf.TensorShape(None).as_proto())
     for body in Body.each(graph_def):
         for node in [node for node in body.nodes if node.op in _STOCK]:
             if node.op.endswith("OfTensors") and node.attr["value_dtype"].type == tf.float16:

@@ -34,8 +34,9 @@ from lce_convert.verification.reference import Reference
 from lce_convert.verification.sites import find_sites
 
 TOLERANCE = 1e-3  # of the largest output, for a lossless file
-CALLS, CALLS_FOR_SMALL, SMALL = 4, 32, 100_000  # a model with fewer activations gets more calls
-MOST_CALLS_ON_DATA = 256
+CALLS, MOST_CALLS = 4, 256
+CALLS_WITHOUT_SITES = 32
+WORK = 4_000_000  # activations to compare in all, where a hundred bytes of weights count as one
 
 
 class UnverifiableError(VerificationError):
@@ -96,9 +97,9 @@ class _Comparison:
         self.taps: dict[str, dict[str, int | None]] = {}
         self.tapped = self._tap(model) if sites else None
         activations = sum(t.size for op in model.operators() for t in op.outputs)
-        self.calls = (
-            CALLS_FOR_SMALL if activations < SMALL and len(content) < 100 * SMALL else CALLS
-        )
+        # A threshold that is off by one shows only when a sum hits it, which a Dense seldom does.
+        most = MOST_CALLS if sites else CALLS_WITHOUT_SITES
+        self.calls = max(CALLS, min(most, WORK // (1 + activations + len(content) // 100)))
 
     def run(self, samples: Any) -> Verification:
         for key, own_key in self._signatures().items():
@@ -162,8 +163,8 @@ class _Comparison:
     def _inputs(self, key: str, samples: Any) -> Iterator[Arrays]:
         specs = self.specs[key]
         if samples is not None and (len(self.specs) == 1 or data.suits(samples, specs)):
-            given = itertools.islice(data.samples(samples, specs), MOST_CALLS_ON_DATA)
-            return (self.maker.paired(key, inputs) for inputs in given)
+            given = itertools.islice(data.samples(samples, specs), MOST_CALLS)
+            return (self.maker.paired(key, _without_nan(inputs)) for inputs in given)
         rng = np.random.default_rng(0)
         gentle = self.can_call_source and not self._accepts(
             key, self.maker.make(key, specs, rng, gentle=False)
@@ -243,6 +244,13 @@ class _Comparison:
                 self.tally.rows += y.size // y.shape[-1]
                 chosen = np.take_along_axis(wanted, y.argmax(axis=-1)[..., None], axis=-1)[..., 0]
                 self.tally.same_top += int(np.count_nonzero(chosen == wanted.max(axis=-1)))
+
+
+def _without_nan(inputs: Arrays) -> Arrays:
+    for name, x in inputs.items():
+        if x.dtype.kind == "f" and np.isnan(x).any():
+            raise UsageError(f"A sample for {name!r} holds NaN, which has no sign. Leave it out.")
+    return inputs
 
 
 def _pair(arrays: Arrays, others: dict[str, Any]) -> Arrays:
