@@ -65,9 +65,10 @@ def scaling() -> Figures:
 def tables() -> Figures:
     results = {}
     for name in ("100,000 rows", "1,000,000 rows"):
-        worker("save", name, WORK / "table.h5")
-        flags = "--passes", "cast_tables", "-o", file_of(name, "command")
-        results[name] = worker("command", WORK / "table.h5", *flags)
+        for form, source in ((".h5", WORK / "table.h5"), ("SavedModel", WORK / "table")):
+            worker("save", name, source)
+            flags = "--passes", "cast_tables", "-o", file_of(name, "command")
+            results[f"{name}, {form}"] = worker("command", source, *flags)
     variants = {"float32": ("ours", "default"), "stock float16": ("stock float16", "default")}
     variants |= {
         f"cast_tables:dtype={t}": ("ours", f"cast_tables:dtype={t}")

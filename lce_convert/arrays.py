@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Shape = tuple[int | None, ...]
 
+LARGE_WEIGHT = 1 << 22  # elements, from which a copy is worth avoiding
 WORD = 32
 
 

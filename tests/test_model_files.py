@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 
@@ -10,6 +11,7 @@ from networks import BINARY, K, Q, assert_matches, chain, error, lq, small_cnn
 
 import lce_convert
 from lce_convert import Interpreter
+from lce_convert.arrays import LARGE_WEIGHT
 from lce_convert.testing import count_ops
 
 v1 = tf.compat.v1
@@ -254,3 +256,15 @@ def test_an_unknown_activation_is_named(tmp_path):
     chain((4,), K.Dense(2, wobble)).save(tmp_path / "m.h5")
     with pytest.raises(lce_convert.ModelError, match=r"'wobble'.*--import"):
         lce_convert.convert(tmp_path / "m.h5")
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize("name", ["m.h5", "m.keras", "saved", "keras3.keras"])
+def test_a_large_weight_is_read_whole(name, tmp_path):
+    keras = importlib.import_module("keras" if "3" in name else "tf_keras")
+    rows = LARGE_WEIGHT // 64
+    model = keras.Sequential([keras.Input((3,), dtype="int32"), keras.layers.Embedding(rows, 64)])
+    model.save(tmp_path / name)
+    ids = np.int32([[0, 5, rows - 1]])
+    interpreter = lce_convert.Interpreter(lce_convert.convert(tmp_path / name, verify=True))
+    np.testing.assert_array_equal(interpreter.predict(ids), model(ids))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lce_convert.arrays import Array
+from lce_convert.arrays import LARGE_WEIGHT, Array
 from lce_convert.errors import ModelError
 from lce_convert.text import gist
 
@@ -39,9 +39,11 @@ class SessionState:
                 found = {op.name: _reader(op) for op in self.session.graph.get_operations()}
                 readers = {name: reader for name, reader in found.items() if reader}
                 is_set = self._run({name: reader[0] for name, reader in readers.items()})
-                self._contents = self._run(
-                    {name: readers[name][1] for name in readers if is_set[name]}
-                )
+                values = {name: readers[name][1] for name in readers if is_set[name]}
+                large = {
+                    n: self._share(values.pop(n)) for n in list(values) if _is_large(values[n])
+                }
+                self._contents = large | self._run(values)
         return self._contents.get(node)
 
     def table(self, node: str, key_dtype: str, value_dtype: str) -> tuple[Array, Array]:
@@ -53,6 +55,16 @@ class SessionState:
         contents = self._run(export._asdict())
         return contents["keys"], contents["values"]
 
+    def _share(self, read: tf.Tensor) -> Array:
+        """A fetch is a copy unless nothing else holds the buffer. So take it, and lend it back."""
+        handle = read.op.inputs[0]
+        with tf.control_dependencies([read]):
+            emptied = tf.raw_ops.DestroyResourceOp(resource=handle)
+        array = self._run({"value": read, "emptied": emptied})["value"]
+        lent = tf.compat.v1.placeholder(read.dtype)
+        self.session.run(tf.raw_ops.AssignVariableOp(resource=handle, value=lent), {lent: array})
+        return array
+
     def _run(self, fetches: dict[str, tf.Tensor]) -> dict[str, Array]:
         try:
             results = self.session.run(fetches) if fetches else {}
@@ -61,6 +73,11 @@ class SessionState:
                 f"Cannot read the model's weights: {gist(error)}. Export it again."
             ) from error
         return {name: np.asarray(result) for name, result in results.items()}
+
+
+def _is_large(read: tf.Tensor) -> bool:
+    is_float = read.op.type == "ReadVariableOp" and read.dtype == tf.float32
+    return bool(is_float and (read.shape.num_elements() or 0) >= LARGE_WEIGHT)
 
 
 def _reader(op: tf.Operation) -> tuple[tf.Tensor, tf.Tensor] | None:

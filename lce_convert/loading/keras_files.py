@@ -22,6 +22,7 @@ from lce_convert.bridge.source import Source
 from lce_convert.errors import LARQ_CLASH, Error, ModelError
 from lce_convert.loading import keras_config, tracing
 from lce_convert.loading.files import ModelFile
+from lce_convert.loading.large_weights import assigning_frugally
 from lce_convert.loading.options import LoadOptions
 from lce_convert.text import gist
 
@@ -52,7 +53,7 @@ def opened(file: ModelFile, options: LoadOptions, doubts: list[str]) -> Iterator
         custom = {**stock, **_supplied(keras, stock, file, options, doubts)}
         try:
             model = _build(keras, file, custom, stock, options, doubts)
-            with _named_for_keras(file) as path:
+            with _named_for_keras(file) as path, assigning_frugally(model):
                 model.load_weights(path)
             private_keras.restore_sparsity_masks(model)
             yield model

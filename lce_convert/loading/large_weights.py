@@ -1,0 +1,40 @@
+"""Keras holds a weight up to four times while it loads it. Two is enough."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import tensorflow as tf
+
+from lce_convert.arrays import LARGE_WEIGHT, Array
+
+_PARTS = 32
+
+
+@contextlib.contextmanager
+def assigning_frugally(model: Any) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for weight in model.weights if model.built else ():
+            if weight.dtype == "float32" and math.prod(weight.shape) >= LARGE_WEIGHT:
+                frugal = functools.partial(_assign, weight.assign, weight.shape)
+                stack.enter_context(mock.patch.object(weight, "assign", frugal))
+        yield
+
+
+def _assign(assign: Callable[[Any], Any], shape: Any, value: Any) -> Any:
+    array = np.asarray(value, np.float32) if isinstance(value, np.ndarray) else _in_parts(value)
+    assign(tf.raw_ops.Empty(shape=shape, dtype=tf.float32))  # frees the initial value
+    return assign(tf.raw_ops.Identity(input=array))  # one copy, where `tf.constant` makes two
+
+
+def _in_parts(dataset: Any) -> Array:
+    """Read whole, it would also be buffered whole on its way out of a .keras archive."""
+    array = np.empty(dataset.shape, np.float32)
+    step = max(1, len(array) // _PARTS)
+    for start in range(0, len(array), step):
+        array[start : start + step] = dataset[start : start + step]
+    return array
