@@ -7,7 +7,6 @@ ZOO = (
     *("BinaryResNetE18", "BinaryDenseNet28", "BinaryDenseNet37Dilated", "DoReFaNet"),
     *("MeliusNet22", "RealToBinaryNet"),
 )
-FROM_SAVED_MODEL = ("MeliusNet22",)  # its Lambda layers do not survive a .h5
 BEYOND_LCE = ("DoReFaNet",)  # its converter fails: "cannot create std::vector larger than max_size"
 REPORTED = ("MNIST", "BinaryNet", "MLP", "Conv1D")
 CONVERTERS = ("ours", "lce", "stock")

@@ -35,7 +35,7 @@ def file_of(name: str, variant: str) -> Path:
 def milliseconds(files: dict[str, Path], switches: Switches, runs: int) -> dict[str, float]:
     runners = [Runner(flatbuffer.read(path.read_bytes()), switches) for path in files.values()]
     seconds = timing.interleaved([timing.one_call(runner) for runner in runners], runs)
-    return {name: 1e3 * statistics.median(s) for name, s in zip(files, seconds, strict=True)}
+    return {name: 1e3 * min(s) for name, s in zip(files, seconds, strict=True)}
 
 
 def conversions() -> Figures:
@@ -50,7 +50,7 @@ def latency() -> Figures:
     for name in (*ZOO, *REPORTED):
         for kernel, (choice, xnnpack) in KERNELS.items():
             files = {c: file_of(name, c) for c in converters_of(name) if xnnpack or c != "stock"}
-            runs = 50 if name not in ZOO else 9 if xnnpack else 3
+            runs = 50 if name not in ZOO else 10 if xnnpack else 4
             for threads in (1, 2):
                 figures = milliseconds(files, Switches(threads, xnnpack, choice), runs)
                 results.setdefault(name, {})[f"{kernel} {threads}"] = figures

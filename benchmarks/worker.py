@@ -1,5 +1,6 @@
 """One measurement in a fresh process. It prints one line of JSON."""
 
+import functools
 import gc
 import json
 import os
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from catalog import FROM_SAVED_MODEL, REPORTED, WORK, ZOO
+from catalog import REPORTED, WORK, ZOO
 
 os.environ.update(TF_USE_LEGACY_KERAS="1", TF_CPP_MIN_LOG_LEVEL="3")
 Figures = dict[str, Any]
@@ -40,8 +41,6 @@ def load(name: str) -> Any:
     tf.keras.utils.set_random_seed(0)
     if name not in ZOO:
         return models.BUILDERS[name]()
-    if name in FROM_SAVED_MODEL:
-        return str(WORK / "zoo" / name)
     file: Any = identify(WORK / f"zoo/{name}.h5", allow_lambda=True)
     options = LoadOptions(modules=[zoo_quantizers], allow_lambda=True)
     with keras_files.opened(file, options, doubts=[]) as model:
@@ -56,17 +55,15 @@ def convert(name: str, converter: str, output: str, passes: str = "default") -> 
     from lce_convert import Converter
 
     model = load(name)
-    is_saved = isinstance(model, str)
     chosen = Converter(model)
     chosen.passes = passes
     if converter.startswith("stock"):
-        stock = tf.lite.TFLiteConverter
-        chosen = (stock.from_saved_model if is_saved else stock.from_keras_model)(model)
+        chosen = tf.lite.TFLiteConverter.from_keras_model(model)
     if converter == "stock float16":
         chosen.optimizations = [tf.lite.Optimize.DEFAULT]
         chosen.target_spec.supported_types = [tf.float16]
-    peer = lce.convert_saved_model if is_saved else lce.convert_keras_model
-    content, figures = measured((lambda: peer(model)) if converter == "lce" else chosen.convert)
+    peer = functools.partial(lce.convert_keras_model, model)
+    content, figures = measured(peer if converter == "lce" else chosen.convert)
     Path(output).write_bytes(content)
     if converter == "ours" and name in ZOO and passes == "default":
         figures["verified"] = chosen.verify() is not None

@@ -57,8 +57,8 @@ class FuseBsign(Pass):
     @rule(op(*monotone.AFFINE, "Minimum", "Maximum"))
     def cancel_rescaling(self, graph: Graph, root: Value) -> Value | None:
         """`2 * heaviside(x) - 1` has become `2 * (Bsign * 0.5 + 0.5) - 1`."""
-        if not _follows(root, ("Bsign",)):
-            return None
+        if root.is_constant or not _follows(root, ("Bsign",)):
+            return None  # a kernel is judged by its values
         for chain in monotone.scalar_chains(graph, root):
             if chain.operand.op == "Bsign":
                 return chain.operand if chain.at([-1, 1]).tolist() == [-1, 1] else None

@@ -25,8 +25,9 @@ class TensorFlowKernels:
         return [(y.dtype.name, shape_of(y.shape)) for y in outputs]
 
     def run(self, node: Node, inputs: Sequence[Array]) -> list[Array]:
-        tensors = [
-            tf.constant(x, value.dtype) for x, value in zip(inputs, node.inputs, strict=True)
+        tensors = [  # `tf.constant` would copy a weight once more
+            tf.raw_ops.Identity(input=x) if x.dtype == np.float32 else tf.constant(x, value.dtype)
+            for x, value in zip(map(np.asarray, inputs), node.inputs, strict=True)
         ]
         return [as_array(y) for y in _call(node.op, tensors, node.attrs)]
 
