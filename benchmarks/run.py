@@ -50,7 +50,7 @@ def latency() -> Figures:
     for name in (*ZOO, *REPORTED):
         for kernel, (choice, xnnpack) in KERNELS.items():
             files = {c: file_of(name, c) for c in converters_of(name) if xnnpack or c != "stock"}
-            runs = 50 if name not in ZOO else 10 if xnnpack else 4
+            runs = 200 if name not in ZOO else 40 if xnnpack else 15
             for threads in (1, 2):
                 figures = milliseconds(files, Switches(threads, xnnpack, choice), runs)
                 results.setdefault(name, {})[f"{kernel} {threads}"] = figures
