@@ -21,6 +21,14 @@ def with_fault(model, layer, operand, change, **options):
     return flatbuffer.write(file)
 
 
+def rounded_otherwise(model):
+    """Real rounding flips so few signs that some processors see none."""
+    file = flatbuffer.read(lce_convert.convert(model))
+    stem = next(op for op in file.operators() if op.code == "CONV_2D")
+    stem.inputs[2] = flatbuffer.Tensor.of(stem.input(2).array + np.float32(1e-5))
+    return flatbuffer.write(file)
+
+
 def deep_mlp():
     layers = [
         x
@@ -48,7 +56,8 @@ def bi_real_net():
 
 def test_sign_flips_raise_no_alarm_but_a_deep_fault_does():
     model = bi_real_net()
-    result = lce_convert.verify(model, lce_convert.convert(model))
+    assert lce_convert.verify(model, lce_convert.convert(model)).error < 1e-4
+    result = lce_convert.verify(model, rounded_otherwise(model))
     assert result.sign_flips > 0
     assert result.error < 1e-4
     with pytest.raises(lce_convert.VerificationError, match="first at layer 'block5'"):
