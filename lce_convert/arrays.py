@@ -1,5 +1,6 @@
 """NumPy helpers that the graph and the flatbuffer share."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,10 @@ WORD = 32
 
 def words(channels: int) -> int:
     return -(-channels // WORD)
+
+
+def element_count(shape: Shape) -> int | None:
+    return None if None in shape else math.prod(filter(None, shape))
 
 
 def pack_bits(negative: Array) -> Array:

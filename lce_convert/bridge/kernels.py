@@ -25,15 +25,20 @@ class TensorFlowKernels:
         return [(y.dtype.name, shape_of(y.shape)) for y in outputs]
 
     def run(self, node: Node, inputs: Sequence[Array]) -> list[Array]:
-        tensors = [  # `tf.constant` would copy a weight once more
-            tf.raw_ops.Identity(input=x) if x.dtype == np.float32 else tf.constant(x, value.dtype)
-            for x, value in zip(map(np.asarray, inputs), node.inputs, strict=True)
-        ]
+        tensors = [as_tensor(x, value.dtype) for x, value in zip(inputs, node.inputs, strict=True)]
         return [as_array(y) for y in _call(node.op, tensors, node.attrs)]
 
 
 def shape_of(shape: tf.TensorShape) -> tuple[int | None, ...] | None:
     return None if shape.rank is None else tuple(shape.as_list())
+
+
+def as_tensor(values: Array, dtype: str) -> tf.Tensor:
+    """A weight is copied once, where `tf.constant` would copy it twice."""
+    array = np.asarray(values)
+    if array.dtype == np.float32:
+        return tf.raw_ops.Identity(input=array)
+    return tf.constant(array, dtype)
 
 
 def as_array(tensor: tf.Tensor) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from lce_convert.arrays import LARGE_WEIGHT, Array
+from lce_convert.bridge.kernels import as_tensor
 
 _PARTS = 32
 
@@ -28,7 +29,7 @@ def assigning_frugally(model: Any) -> Iterator[None]:
 def _assign(assign: Callable[[Any], Any], shape: Any, value: Any) -> Any:
     array = np.asarray(value, np.float32) if isinstance(value, np.ndarray) else _in_parts(value)
     assign(tf.raw_ops.Empty(shape=shape, dtype=tf.float32))  # frees the initial value
-    return assign(tf.raw_ops.Identity(input=array))  # one copy, where `tf.constant` makes two
+    return assign(as_tensor(array, "float32"))
 
 
 def _in_parts(dataset: Any) -> Array:

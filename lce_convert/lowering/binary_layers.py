@@ -4,13 +4,12 @@ Before: MatMul(x, w) or Conv2D(Pad(x), w), where x and w each take two values
 After:  BinaryConv(Step(x), packed w) * scale + offset
 """
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from lce_convert.arrays import WORD, Array, Shape, words
+from lce_convert.arrays import WORD, Array, Shape, element_count, words
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Capture, Graph, Skip, Value, evaluate, monotone, op, ops, rule
 from lce_convert.log import STAYS_FLOAT
@@ -38,7 +37,7 @@ class FindBinaryLayers(MergesLayouts):
         if not is_sized(root):
             raise Skip(STAYS_FLOAT + "more than one of its sizes is unknown")
         depth, units = kernel.negative.shape
-        rows = None if None in root.dims[:-1] else math.prod(filter(None, root.dims[:-1]))
+        rows = element_count(root.dims[:-1])
         window = _flattened_window(graph, x, depth, units) or (1, 1, depth)
         kernel = replace(kernel, negative=kernel.negative.reshape(*window, units))
         image = ops.reshape(graph, x, (rows, *window))

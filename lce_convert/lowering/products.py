@@ -4,10 +4,9 @@ Before: MatMul(w, x)                                    Einsum("abc,dec->abde", 
 After:  Transpose(MatMul(Transpose(x), Transpose(w)))   Reshape(MatMul(Reshape(x), w as a matrix))
 """
 
-import math
 import string
 
-from lce_convert.arrays import Shape
+from lce_convert.arrays import element_count
 from lce_convert.graph import Capture, Graph, Pass, Value, op, ops, rule
 from lce_convert.lowering.levels import levels
 from lce_convert.lowering.weights import binary_kernel
@@ -55,7 +54,7 @@ def _contract(graph: Graph, root: Value, equation: str) -> Value | None:
 
     def matrix(value: Value, term: str, *groups: list[str]) -> Value:
         arranged = ops.transpose(graph, value, [term.index(a) for group in groups for a in group])
-        shape = tuple(_product(tuple(sizes[axis] for axis in group)) for group in groups)
+        shape = tuple(element_count(tuple(sizes[axis] for axis in group)) for group in groups)
         return ops.reshape(graph, arranged, shape)
 
     kernel = matrix(w, of_w, summed, units)
@@ -69,7 +68,3 @@ def _contract(graph: Graph, root: Value, equation: str) -> Value | None:
 def _lettered(term: str, rank: int, spare: str) -> str:
     """With a letter for each axis that an ellipsis stands for."""
     return term.replace("...", spare[: max(0, rank - len(term) + 3)][::-1])
-
-
-def _product(sizes: Shape) -> int | None:
-    return None if None in sizes else math.prod(filter(None, sizes))
