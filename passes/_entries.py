@@ -136,41 +136,26 @@ class Densifier:
             for size in sizes
         )
 
-    def column(self, indices: Value) -> tuple[Value, int] | None:
-        """If this is `matrix[:, k]`, the matrix and k."""
-        picked = indices
-        while picked.op == "Cast":
-            picked = picked.node.inputs[0]
-        if picked.op != "StridedSlice" or not all(v.is_constant for v in picked.node.inputs[1:]):
-            return None
-        matrix, attrs = picked.node.inputs[0], picked.node.attrs
-        is_open = (attrs.get("end_mask", 0) | attrs.get("ellipsis_mask", 0)) & 1
-        if len(matrix.dims) != 2 or not matrix.dims[1] or not is_open:
-            return None
-        trial = np.arange(64 * matrix.dims[1], dtype=matrix.dtype).reshape(64, -1)
-        result = evaluate(self.graph, picked, {matrix: trial})
-        matches = (k for k, column in enumerate(trial.T) if np.array_equal(result, column))
-        return next(((matrix, k) for k in matches), None)
-
     def _reshaped(self, reshape: Node) -> Shape:
         """The new shape of a SparseReshape, with its -1 worked out."""
         old, new = (self.sizes(shape) for shape in reshape.inputs[1:])
-        rest = math.prod(filter(None, old)) // max(1, abs(math.prod(filter(None, new))))
+        rest = fixed_size(old) // max(1, abs(fixed_size(new)))
         is_open = None in old and None not in new
         return tuple((None if is_open else rest) if size == -1 else size for size in new)
 
     def _before_transposing(self, indices: Value) -> tuple[Value, list[int]]:
         """`tf.sparse.transpose` permutes the columns of the indices, and then sorts them."""
-        node = indices.node
-        if node.op == "Transpose" and self._is_row_gather(node.inputs[0]):
-            columns, order = node.inputs[0].node.inputs[:2]
-            if columns.op == "Transpose" and order.is_constant:
-                flips = (v.node.inputs[1] for v in (indices, columns))
-                axes = evaluate(self.graph, order).tolist()
-                if all(v.is_constant and evaluate(self.graph, v)[0] for v in flips):
-                    if sorted(axes) == list(range(columns.dims[0] or 0)):
-                        return columns.node.inputs[0], axes
-        return indices, []
+        if indices.op != "Transpose" or not self._is_row_gather(indices.node.inputs[0]):
+            return indices, []
+        columns, order = indices.node.inputs[0].node.inputs[:2]
+        if columns.op != "Transpose" or not order.is_constant:
+            return indices, []
+        flips = (v.node.inputs[1] for v in (indices, columns))
+        are_flipped = all(v.is_constant and evaluate(self.graph, v)[0] for v in flips)
+        axes = evaluate(self.graph, order).tolist()
+        if not are_flipped or sorted(axes) != list(range(columns.dims[0] or 0)):
+            return indices, []
+        return columns.node.inputs[0], axes
 
     def _is_dynamic(self, given: dict[Value, Any]) -> bool:
         return any((sizes % _UNKNOWN_SIZE == 0).any() for sizes in given.values())
@@ -198,7 +183,7 @@ class Densifier:
             if (filler := broadcast_constant(graph, value)) is not None and self._is_list(like):
                 found = self.entries(like)
                 return replace(self._spread(found.mask, filler), unique=found.unique)
-        elif node.op == "StridedSlice" and (column := self.column(value)):
+        elif node.op == "StridedSlice" and (column := column_of(graph, value)):
             mask, axis = self.places(column[0]), column[1]
             if size := mask.dims[axis]:
                 positions = np.arange(size, dtype=value.dtype)
@@ -218,7 +203,7 @@ class Densifier:
             return replace(found, dense=ops.cast(graph, found.dense, value.dtype))
         elif node.op in ops.RESHAPES and value.dims and None not in value.dims[1:]:
             found = self.entries(node.inputs[0])
-            if math.prod(filter(None, found.element)) == math.prod(filter(None, value.dims[1:])):
+            if fixed_size(found.element) == fixed_size(value.dims[1:]):
                 return replace(
                     found, dense=ops.reshape(graph, found.dense, found.mask.dims + value.dims[1:])
                 )
@@ -336,8 +321,30 @@ class Densifier:
         return zero is not None and dense.dtype != "string" and not zero.any()
 
 
+def column_of(graph: Graph, indices: Value) -> tuple[Value, int] | None:
+    """If this is `matrix[:, k]`, the matrix and k."""
+    picked = indices
+    while picked.op == "Cast":
+        picked = picked.node.inputs[0]
+    if picked.op != "StridedSlice" or not all(v.is_constant for v in picked.node.inputs[1:]):
+        return None
+    matrix, attrs = picked.node.inputs[0], picked.node.attrs
+    is_open = (attrs.get("end_mask", 0) | attrs.get("ellipsis_mask", 0)) & 1
+    if len(matrix.dims) != 2 or not matrix.dims[1] or not is_open:
+        return None
+    trial = np.arange(64 * matrix.dims[1], dtype=matrix.dtype).reshape(64, -1)
+    result = evaluate(graph, picked, {matrix: trial})
+    matches = (k for k, column in enumerate(trial.T) if np.array_equal(result, column))
+    return next(((matrix, k) for k in matches), None)
+
+
+def fixed_size(shape: Shape) -> int:
+    """The number of elements, leaving out a dynamic batch."""
+    return math.prod(filter(None, shape))
+
+
 def _possible_sizes(value: Value) -> set[int]:
     """Apart from a dynamic batch, which a reshape may have merged with other axes."""
     is_derived = value.op in (*ops.RESHAPES, "LogicalAnd") and None in value.dims
     earlier = _possible_sizes(value.node.inputs[0]) if is_derived else set()
-    return {math.prod(filter(None, value.dims)), *earlier}
+    return {fixed_size(value.dims), *earlier}

@@ -27,7 +27,7 @@ from lce_convert.graph import (
     ops,
     rule,
 )
-from lce_convert.passes._entries import Densifier, Entries
+from lce_convert.passes._entries import Densifier, Entries, column_of, fixed_size
 
 _INDICES, _VALUES, _SHAPE = Capture("indices"), Capture("values"), Capture("shape")
 _LOOKUPS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
@@ -122,7 +122,7 @@ class FoldSparse(Pass):
         summed, result = rank - 2 + (side != bool(flips[1 - side])), rank - 2 + side
         moved = ops.transpose(graph, x, [summed, *(a for a in range(rank) if a != summed)])
         others = moved.dims[1:]
-        width = None if None in others else math.prod(filter(None, others))
+        width = None if None in others else fixed_size(others)
         columns = ops.reshape(graph, moved, (moved.dims[0], width))
         y = _constant_product(graph, indices, values, shape, columns, side != bool(flips[side]))
         y = ops.reshape(graph, y, (y.dims[0], *others))
@@ -186,7 +186,7 @@ def _sparse_tensor(dense: Densifier, indices: Value, values: Value, shape: Value
 
 def _indices_behind(graph: Graph, rows: Value) -> Value | None:
     """The indices of which this is `indices[:, 0]`."""
-    indices, column = Densifier(graph).column(rows) or (None, 0)
+    indices, column = column_of(graph, rows) or (None, 0)
     return None if column else indices
 
 
@@ -195,7 +195,7 @@ def _by_row(dense: Densifier, rows: Value, found: Entries) -> Entries:
     if indices is None:
         raise Skip("its segments are not the rows of a sparse tensor")
     mask = dense.places(indices)
-    matrix = ops.reshape(dense.graph, mask, (mask.dims[0], math.prod(filter(None, mask.dims[1:]))))
+    matrix = ops.reshape(dense.graph, mask, (mask.dims[0], fixed_size(mask.dims[1:])))
     return dense.at(matrix, found)
 
 
