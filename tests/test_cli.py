@@ -158,6 +158,13 @@ def test_a_lossy_pass_against_a_tolerance(folder, cli, rng):
     assert "Lossy steps moved an output" in err
 
 
+def test_a_tolerance_needs_verification(folder, cli):
+    code, _, err = cli("model.h5", "--tolerance", "0.01", "--no-verify")
+    assert code != 0
+    assert "--tolerance is for verification" in err
+    assert not os.path.exists("model.tflite")
+
+
 def test_inspect_explains_a_file_of_lce(folder, cli):
     (folder / "lce.tflite").write_bytes(
         lce.convert_keras_model(tf.keras.models.load_model("model.h5"))

@@ -283,3 +283,12 @@ def test_a_table_that_is_also_a_kernel_is_stored_once_as_int8(rng):
         tf.TensorSpec([4], tf.int32),
     )
     assert len(lce_convert.convert(tied, "quantize", tolerance=0.02)) < 0.35 * 500 * 64 * 4
+
+
+def test_the_largest_weight_stays_finite(rng):
+    kernel = rng.normal(size=(64, 64)).astype("f")
+    kernel[0, 0] = np.finfo("f").max
+    content = lce_convert.convert(trace(lambda x: x @ kernel, (1, 64)), "quantize")
+    assert len(content) < kernel.nbytes / 2
+    y = Interpreter(content).predict(np.eye(1, 64, dtype="f"))
+    np.testing.assert_allclose(y[0, 0], kernel[0, 0], rtol=1e-3)

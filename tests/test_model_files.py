@@ -249,6 +249,15 @@ def test_an_imported_name_that_keras_also_has(code, is_doubtful, tmp_path, cli):
     assert (status, "in place of the one in Keras" in errors) == (0, is_doubtful)
 
 
+def test_an_unknown_model_class_is_named(tmp_path):
+    class Net(tf.keras.Model): ...
+
+    x = K.Input((4,))
+    Net(inputs=x, outputs=K.Dense(2)(x)).save(tmp_path / "m.h5")
+    with pytest.warns(lce_convert.ConversionWarning, match="'Net' is not known"):
+        lce_convert.convert(tmp_path / "m.h5")
+
+
 def test_an_unknown_activation_is_named(tmp_path):
     def wobble(x):
         return tf.sin(x)

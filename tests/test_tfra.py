@@ -142,3 +142,10 @@ def test_a_default_row_beyond_float16_is_refused(exports, tmp_path, cli):
     status, _, errors = cli(exports / "huge_default", *flags)
     assert (status, list(tmp_path.iterdir())) == (1, [])
     assert "default row" in errors
+
+
+def test_a_table_that_underflows_float16_warns(exports, tmp_path, cli):
+    flags = "--passes", "cast_tables", "--format", "saved_model", "-o", tmp_path / "half"
+    status, _, errors = cli(exports / "tiny_rows", *flags)
+    assert status == 0
+    assert "underflows float16" in errors

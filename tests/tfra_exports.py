@@ -40,11 +40,11 @@ def keras_model(path, *, inference=False, key_dtype=tf.int64, initializer=ZEROS,
     de.enable_train_mode()
 
 
-def module(path, key_dtype=tf.int64, initializer=0.25, **options):
+def module(path, key_dtype=tf.int64, initializer=0.25, scale=1, **options):
     root = tf.Module()
     root.table = de.get_variable(path.name, key_dtype, dim=DIM, initializer=initializer, **options)
     keys = tf.as_string(KEYS) if key_dtype == tf.string else KEYS
-    root.table.upsert(keys, rows())
+    root.table.upsert(keys, scale * rows())
 
     @tf.function(input_signature=[tf.TensorSpec((None, 3), key_dtype, "ids")])
     def serve(ids):
@@ -82,6 +82,7 @@ EXPORTS = {
     "file_shards": lambda path: keras_model(path, kv_creator=to_files(), devices=SHARDS),
     "not_unique": lambda path: keras_model(path, with_unique=False),
     "huge_default": lambda path: module(path, initializer=-1e9),
+    "tiny_rows": lambda path: module(path, scale=1e-8),
     "int32_keys": lambda path: keras_model(path, key_dtype=tf.int32),
     "variable": module,
     "shards": lambda path: module(path, devices=SHARDS),
