@@ -8,25 +8,24 @@ from lce_convert import flatbuffer
 from lce_convert.testing import trace
 
 
-def with_fault(model, layer, operand, change, **options):
-    file = flatbuffer.read(lce_convert.convert(model, **options))
+def with_operand(content, layer, operand, change):
+    file = flatbuffer.read(content)
     (op,) = [
         op
         for op in file.operators()
         if op.code in ("LceBconv2d", "CONV_2D") and op.input(1).name == layer
     ]
-    array = op.input(operand).array.copy()
-    array[7] = change(array[7])
-    op.inputs[operand] = flatbuffer.Tensor.of(array)
+    op.inputs[operand] = flatbuffer.Tensor.of(change(op.input(operand).array))
     return flatbuffer.write(file)
 
 
-def rounded_otherwise(model):
-    """Real rounding flips so few signs that some processors see none."""
-    file = flatbuffer.read(lce_convert.convert(model))
-    stem = next(op for op in file.operators() if op.code == "CONV_2D")
-    stem.inputs[2] = flatbuffer.Tensor.of(stem.input(2).array + np.float32(1e-5))
-    return flatbuffer.write(file)
+def with_fault(content, layer, operand, change):
+    def in_one_channel(array):
+        array = array.copy()
+        array[7] = change(array[7])
+        return array
+
+    return with_operand(content, layer, operand, in_one_channel)
 
 
 def deep_mlp():
@@ -41,7 +40,8 @@ def deep_mlp():
 def bi_real_net():
     """Its first stages at full resolution: millions of activations, some all but zero."""
     x = image = K.Input((224, 224, 3))
-    x = K.MaxPool2D(3, 2, "same")(K.BatchNormalization()(K.Conv2D(64, 7, 2, "same")(x)))
+    x = K.Conv2D(64, 7, 2, "same", name="stem")(x)
+    x = K.MaxPool2D(3, 2, "same")(K.BatchNormalization()(x))
     options = {
         "input_quantizer": "approx_sign",
         "kernel_quantizer": "magnitude_aware_sign",
@@ -56,12 +56,14 @@ def bi_real_net():
 
 def test_sign_flips_raise_no_alarm_but_a_deep_fault_does():
     model = bi_real_net()
-    assert lce_convert.verify(model, lce_convert.convert(model)).error < 1e-4
-    result = lce_convert.verify(model, rounded_otherwise(model))
+    content = lce_convert.convert(model)
+    assert lce_convert.verify(model, content).error < 1e-4
+    # Real rounding flips so few signs that some processors see none.
+    result = lce_convert.verify(model, with_operand(content, "stem", 2, lambda bias: bias + 1e-5))
     assert result.sign_flips > 0
     assert result.error < 1e-4
     with pytest.raises(lce_convert.VerificationError, match="first at layer 'block5'"):
-        lce_convert.verify(model, with_fault(model, "block5", 1, lambda row: row ^ 1))
+        lce_convert.verify(model, with_fault(content, "block5", 1, lambda row: row ^ 1))
 
 
 @pytest.mark.oldest
@@ -81,8 +83,9 @@ def test_sign_flips_raise_no_alarm_but_a_deep_fault_does():
 )
 def test_one_wrong_threshold_or_row_is_caught_and_named(build, layer, operand, change, target):
     model = build()
+    content = lce_convert.convert(model, target=target)
     with pytest.raises(lce_convert.VerificationError, match=f"first at layer '{layer}'"):
-        lce_convert.verify(model, with_fault(model, layer, operand, change, target=target))
+        lce_convert.verify(model, with_fault(content, layer, operand, change))
 
 
 def test_a_threshold_that_is_wrong_only_on_ties():
@@ -92,8 +95,9 @@ def test_a_threshold_that_is_wrong_only_on_ties():
         K.BatchNormalization(),
         Q.QuantConv2D(32, 1, **BINARY),
     )
+    content = lce_convert.convert(model)
     with pytest.raises(lce_convert.VerificationError, match="'first'"):
-        lce_convert.verify(model, with_fault(model, "first", 4, lambda threshold: threshold - 1))
+        lce_convert.verify(model, with_fault(content, "first", 4, lambda threshold: threshold - 1))
 
 
 @pytest.mark.parametrize(
