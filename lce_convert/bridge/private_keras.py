@@ -3,8 +3,9 @@
 import contextlib
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import tensorflow as tf
 
@@ -75,6 +76,21 @@ def model_from_h5_config(keras: Any, config: dict[str, Any], custom_objects: dic
         return _module(keras, f"{legacy}.saving_utils").model_from_config(
             decode(config), custom_objects
         )
+
+
+def reading_with(keras: Any, read: Callable[[Any], Any], at_least: int) -> Any:
+    """A scope in which `read` turns the large float32 datasets of a .keras file into arrays."""
+    store = _module(keras, "saving.saving_lib").H5IOStore
+    stock = getattr(store, "__getitem__", None)
+    if stock is None:  # this Keras hands the datasets to its weights unread
+        return contextlib.nullcontext()
+
+    def get(self: Any, key: str) -> Any:
+        dataset = self._h5_entry_group[key]
+        is_large = dataset.dtype == "float32" and dataset.size >= at_least
+        return read(dataset) if is_large else stock(self, key)
+
+    return mock.patch.object(store, "__getitem__", get)
 
 
 def cluster_wrappers() -> dict[str, Any]:

@@ -53,7 +53,7 @@ def opened(file: ModelFile, options: LoadOptions, doubts: list[str]) -> Iterator
         custom = {**stock, **_supplied(keras, stock, file, options, doubts)}
         try:
             model = _build(keras, file, custom, stock, options, doubts)
-            with _named_for_keras(file) as path, assigning_frugally(model):
+            with _named_for_keras(file) as path, assigning_frugally(keras, model):
                 model.load_weights(path)
             private_keras.restore_sparsity_masks(model)
             yield model

@@ -11,14 +11,16 @@ import numpy as np
 import tensorflow as tf
 
 from lce_convert.arrays import LARGE_WEIGHT, Array
+from lce_convert.bridge import private_keras
 from lce_convert.bridge.kernels import as_tensor
 
 _PARTS = 32
 
 
 @contextlib.contextmanager
-def assigning_frugally(model: Any) -> Iterator[None]:
+def assigning_frugally(keras: Any, model: Any) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
+        stack.enter_context(private_keras.reading_with(keras, _in_parts, LARGE_WEIGHT))
         for weight in model.weights if model.built else ():
             if weight.dtype == "float32" and math.prod(weight.shape) >= LARGE_WEIGHT:
                 frugal = functools.partial(_assign, weight.assign, weight.shape)
