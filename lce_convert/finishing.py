@@ -9,8 +9,8 @@ from lce_convert.targets import Target
 from lce_convert.text import plain
 
 _VARYING_SIZE = (
-    "an input of varying size beside a loop or a computed shape breaks LCE's indirect kernel; "
-    "give every binary layer a fixed size"
+    "an input of varying size beside a loop, a computed shape, tf.slice or top_k breaks LCE's "
+    "indirect kernel; give every binary layer a fixed size"
 )
 
 

@@ -200,6 +200,19 @@ def test_a_scalar_variable_does_not_upset_the_indirect_kernel(rng):
         np.testing.assert_array_equal(interpreter.predict(x), np.sign(x) @ kernel + call)
 
 
+@pytest.mark.oldest
+@pytest.mark.parametrize(
+    "select", [lambda x: tf.slice(x, [0] * 4, [-1, -1, -1, 32]), lambda x: tf.math.top_k(x, 32)[0]]
+)
+def test_ops_that_a_dynamic_batch_sizes_late_are_right_call_after_call(select):
+    binary = [Q.QuantConv2D(64, 3, **BINARY) for _ in "12"]
+    model = chain((12, 12, 32), binary[0], K.Lambda(select), binary[1], K.Conv2D(1024, 3))
+    assert convert(model)["LceBconv2d"] == 2
+    with pytest.warns(lce_convert.ConversionWarning, match="varying size"):
+        content = lce_convert.convert(model, batch_size="dynamic", verify=False)
+    assert_matches(model, content)
+
+
 @pytest.mark.parametrize(
     ("shape", "kernel_shape", "product"),
     [

@@ -23,6 +23,8 @@ _SIZED_BY_LATER_OPERANDS = """
     UNSORTED_SEGMENT_SUM
 """
 _SIZED_BY_FIRST_OPERAND = "CONV_3D_TRANSPOSE FILL SPLIT TRANSPOSE_CONV"
+# These also wait if their input is resizable, even when nobody resizes it.
+_NEEDS_A_FIXED_INPUT = ("SLICE", "TOPK_V2")
 _DECIDING_OPERANDS = {
     **dict.fromkeys((*_SIZED_BY_SHAPES.split(), *lce.OPS, "READ_VARIABLE"), slice(0)),
     **dict.fromkeys(_SIZED_BY_LATER_OPERANDS.split(), slice(1, None)),
@@ -32,6 +34,8 @@ _DECIDING_OPERANDS = {
 
 def is_sized_late(op: Operator) -> bool:
     if op.code not in _DECIDING_OPERANDS or any(t.dtype == "string" for t in op.outputs):
+        return True
+    if op.code in _NEEDS_A_FIXED_INPUT and op.input(0).resizable:
         return True
     if op.code == "READ_VARIABLE":
         return not op.output.shape  # the runtime takes a scalar for a shape it does not know yet
