@@ -1,0 +1,144 @@
+// The arithmetic of LCE's four ops. Nothing here allocates, starts a thread or checks a size.
+//
+// Signs are packed along the last axis into 32-bit words, with channel 0 in bit 0. A set bit is -1,
+// and spare bits are clear.
+#ifndef LCE_OPS_H
+#define LCE_OPS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define LCE_WORD 32
+#define LCE_PATCH_ALIGNMENT 16  // words
+
+static inline size_t lce_min(size_t a, size_t b) { return a < b ? a : b; }
+static inline size_t lce_round_up(size_t n, size_t unit) { return (n + unit - 1) / unit * unit; }
+static inline size_t lce_words(size_t channels) { return (channels + LCE_WORD - 1) / LCE_WORD; }
+
+static inline int32_t lce_popcount(uint32_t word) {
+  word -= (word >> 1) & 0x55555555u;
+  word = (word & 0x33333333u) + ((word >> 2) & 0x33333333u);
+  return (int32_t)((((word + (word >> 4)) & 0x0f0f0f0fu) * 0x01010101u) >> 24);
+}
+
+// A row-major matrix whose rows lie `stride` elements apart.
+typedef struct {
+  size_t rows, columns, stride;
+} lce_matrix;
+
+typedef struct {
+  size_t first, count;
+} lce_range;
+
+// How a window slides along one axis. `before` is the padding in front of the input.
+typedef struct {
+  int32_t input, window, stride, dilation, before, output;
+} lce_axis;
+
+// A tally is twice the number of bits in which a patch and a filter differ, so a filter of K
+// weights has the dot product K - tally. An output is clamp(tally) * multiplier + bias.
+typedef struct {
+  int32_t low, high;
+  const float *multiplier, *bias;
+} lce_scaling;
+
+// Added to a float output, which is then clamped.
+typedef struct {
+  const float *values;  // or NULL
+  float low, high;
+} lce_residual;
+
+// The loops that an instruction set has its own version of. All give the same bits.
+typedef struct {
+  const char *name;
+
+  // Filters are arranged in strips of `lanes` output channels. With no `arrange`, they are used as
+  // the file holds them.
+  size_t lanes;
+  size_t (*filter_words)(size_t words);
+  void (*arrange)(const uint32_t *filters, size_t channels, size_t words, uint32_t *strips);
+
+  // Writes tallies[patch][channel] for whole strips. The patches are padded with zeros up to their
+  // stride, and may be overwritten.
+  void (*tally)(uint32_t *patches, lce_matrix shape, const uint32_t *strips, size_t channels,
+                int32_t *tallies, size_t tally_stride);
+
+  // Each takes a matrix, and writes rows that lie `out_stride` elements apart.
+  void (*scale_to_floats)(const int32_t *tallies, lce_matrix shape, lce_scaling scaling,
+                          lce_residual residual, float *out, size_t out_stride);
+  void (*scale_to_int8)(const int32_t *tallies, lce_matrix shape, lce_scaling scaling, int8_t *out,
+                        size_t out_stride);
+  void (*pack_tallies)(const int32_t *tallies, lce_matrix shape, const int32_t *thresholds,
+                       uint32_t *out, size_t out_stride);
+  // Sets a bit where x + shift is below zero, so -0.0 and NaN are +1. `shift` may be NULL.
+  void (*pack_floats)(const float *x, lce_matrix shape, const float *shift, uint32_t *out,
+                      size_t out_stride);
+  // Sets a bit where x ^ flip is below `zero`.
+  void (*pack_bytes)(const int8_t *x, lce_matrix shape, int8_t flip, int8_t zero, uint32_t *out,
+                     size_t out_stride);
+} lce_path;
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#define LCE_X86
+extern const lce_path lce_avx512, lce_avx2;
+#elif defined(__aarch64__) && defined(__GNUC__)
+#define LCE_AARCH64
+extern const lce_path lce_neon;
+#endif
+extern const lce_path lce_portable;
+
+typedef enum { LCE_FLOATS, LCE_INT8, LCE_BITS } lce_output_type;
+
+typedef struct {
+  const lce_path *path;
+  lce_axis rows, columns;
+  size_t groups, group_channels, channels_out;
+  size_t pixels_at_once;  // the scratch memory grows with it
+  const uint32_t *filters;
+  const int32_t *tap_sums;  // to pad with zeros; NULL to pad with +1
+  lce_output_type output_type;
+  lce_scaling scaling;
+  const int32_t *thresholds;  // of tallies, for LCE_BITS
+} lce_conv;
+
+typedef struct {
+  const uint32_t *input;
+  size_t input_words;
+  void *output;
+  // A float output can take a residual, and have its signs packed, while it is in the cache.
+  lce_residual residual;
+  uint32_t *signs;  // or NULL
+  const float *sign_shift;
+} lce_conv_data;
+
+static inline size_t lce_conv_taps(const lce_conv *conv) {
+  return (size_t)conv->rows.window * (size_t)conv->columns.window;
+}
+
+// The words of one output channel's filter.
+static inline size_t lce_conv_depth(const lce_conv *conv) {
+  return lce_conv_taps(conv) * lce_words(conv->group_channels);
+}
+
+// What `conv->filters` and `conv->tap_sums` hold, from a file's filters.
+size_t lce_arranged_words(const lce_conv *conv);
+void lce_arrange_filters(const lce_conv *conv, const uint32_t *filters, uint32_t *arranged);
+void lce_sum_taps(const lce_conv *conv, const uint32_t *filters, int32_t *tap_sums);
+
+// Pixels are counted through the whole batch. `channels.first` is a multiple of 64, and a grouped
+// convolution takes all its channels at once.
+size_t lce_conv_scratch_words(const lce_conv *conv);
+void lce_convolve(const lce_conv *conv, const lce_conv_data *data, lce_range pixels,
+                  lce_range channels, uint32_t *scratch);
+
+void lce_pool(const uint32_t *input, size_t images, lce_axis rows, lce_axis columns, size_t words,
+              uint32_t *out);
+
+// Each writes values[bit].
+void lce_unpack_floats(const uint32_t *input, size_t rows, size_t channels, const float values[2],
+                       float *out);
+void lce_unpack_bytes(const uint32_t *input, size_t rows, size_t channels, const int8_t values[2],
+                      int8_t *out);
+
+#endif

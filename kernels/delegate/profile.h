@@ -1,0 +1,10 @@
+// The lines of the `profile` option.
+#ifndef LCE_PROFILE_H
+#define LCE_PROFILE_H
+
+#include "step.h"
+
+long long lce_nanoseconds(void);
+void lce_record(const lce_step *step, const char *name, long long start);
+
+#endif

@@ -1,0 +1,58 @@
+// Checks that several ops share.
+#include "step.h"
+
+#include <math.h>
+
+#define FARTHEST (1 << 29)  // so that no coordinate overflows
+
+enum { SAME, VALID };
+
+static bool slide(lce_axis *axis, int32_t padding) {
+  const int64_t extent = (int64_t)(axis->window - 1) * axis->dilation + 1;
+  if (extent > FARTHEST || axis->input > FARTHEST) return false;
+  const int64_t starts = padding == SAME ? axis->input : axis->input - extent + 1;
+  axis->output = starts > 0 ? (int32_t)((starts + axis->stride - 1) / axis->stride) : 0;
+  const int64_t overhang = (int64_t)(axis->output - 1) * axis->stride + extent - axis->input;
+  axis->before = overhang > 0 ? (int32_t)(overhang / 2) : 0;
+  return true;
+}
+
+const char *lce_slide(const lce_step *step, lce_axis *rows, lce_axis *columns, tflite_ints *shape) {
+  const tflite_ints *input = step->inputs[0]->dims;
+  int32_t padding;
+  if (step->inputs[0]->type != TFLITE_INT32 || input->size != 4 || shape->size != 4) {
+    return "its input is not a packed image of four axes";
+  }
+  if (!lce_option(step->options, "padding", SAME, VALID, &padding) ||
+      !lce_option(step->options, "stride_height", 1, FARTHEST, &rows->stride) ||
+      !lce_option(step->options, "stride_width", 1, FARTHEST, &columns->stride)) {
+    return "its padding or a stride is missing or out of range";
+  }
+  rows->input = input->data[1];
+  columns->input = input->data[2];
+  if (!slide(rows, padding) || !slide(columns, padding)) return "its window or input is too large";
+  shape->data[0] = input->data[0];
+  shape->data[1] = rows->output;
+  shape->data[2] = columns->output;
+  return NULL;
+}
+
+const char *lce_check_int8(const lce_value *value) {
+  const bool is_usable = value->scale > 0 && isfinite(value->scale) &&
+                         value->zero_point >= INT8_MIN && value->zero_point <= INT8_MAX;
+  return value->type != TFLITE_INT8 || is_usable ? NULL
+                                                 : "an int8 tensor has no scale and zero point";
+}
+
+lce_residual lce_activation_range(int activation) {
+  switch (activation) {
+    case TFLITE_RELU:
+      return (lce_residual){.low = 0, .high = INFINITY};
+    case TFLITE_RELU_N1_TO_1:
+      return (lce_residual){.low = -1, .high = 1};
+    case TFLITE_RELU6:
+      return (lce_residual){.low = 0, .high = 6};
+    default:
+      return (lce_residual){.low = -INFINITY, .high = INFINITY};
+  }
+}

@@ -1,0 +1,96 @@
+// A step is one op of the file. Preparing it checks everything, so that running it cannot fail.
+#ifndef LCE_STEP_H
+#define LCE_STEP_H
+
+#include <stdio.h>
+
+#include "../arithmetic/ops.h"
+#include "filters.h"
+#include "options.h"
+#include "tflite.h"
+#include "workers.h"
+
+#define LCE_OUT_OF_MEMORY "there is not enough memory"
+#define LCE_TASKS_PER_THREAD 16
+
+typedef struct {
+  tflite_delegate base;
+  const lce_path *path;
+  size_t threads;
+  lce_workers *workers;  // NULL with one thread
+  lce_filter_store filters;
+  FILE *profile;  // or NULL
+} lce_delegate;
+
+// A tensor, as it was when its steps were prepared.
+typedef struct {
+  int index;
+  int type;
+  const tflite_ints *dims;  // valid while preparing
+  size_t elements, bytes;
+  float scale;
+  int32_t zero_point;
+  bool is_constant;
+  bool is_private;  // to one partition, which allocates it
+  size_t readers;
+  void *data;
+} lce_value;
+
+// The file gives the first five inputs and the first output. Fusion adds the rest.
+enum { LCE_FILE_INPUTS = 5, LCE_RESIDUAL = LCE_FILE_INPUTS, LCE_SIGN_SHIFT, LCE_INPUTS };
+enum { LCE_RESULT, LCE_SIGNS, LCE_OUTPUTS };
+
+typedef struct lce_operator lce_operator;
+
+typedef struct {
+  const lce_operator *kind;
+  lce_delegate *delegate;
+  lce_value *inputs[LCE_INPUTS], *outputs[LCE_OUTPUTS];  // NULL where absent
+  lce_options options;
+  int activation;  // of an ADD, fused or not
+  void *state;
+
+  // Set by `prepare`.
+  size_t tasks, scratch_words;
+  uint32_t *scratch;  // that many words for each thread
+} lce_step;
+
+// Those that return a string return NULL, or why the op is refused.
+struct lce_operator {
+  const char *name;
+  int inputs, required_inputs;
+  size_t state_size;
+  // Fills in `shape`, which has as many axes as the input that has most.
+  const char *(*prepare)(lce_step *step, tflite_ints *shape);
+  const char *(*before_run)(lce_step *step);  // optional
+  lce_task *run;
+  void (*release)(lce_step *step);  // optional
+};
+
+extern const lce_operator lce_quantize_op, lce_dequantize_op, lce_conv_op, lce_pool_op, lce_add_op;
+
+static inline int lce_last_size(const tflite_ints *dims) {
+  return dims->size ? dims->data[dims->size - 1] : 0;
+}
+
+// Into how many tasks work of this many vector instructions is worth cutting.
+static inline size_t lce_tasks_for(const lce_step *step, double instructions) {
+  const double affordable = instructions / 16384;
+  const size_t most = LCE_TASKS_PER_THREAD * step->delegate->threads;
+  if (step->delegate->threads == 1 || affordable < 4) return 1;
+  return affordable < (double)most ? (size_t)affordable : most;
+}
+
+// One of `parts` ranges that cover `count` items, and start at multiples of `unit`.
+static inline lce_range lce_part(size_t count, size_t unit, size_t part, size_t parts) {
+  const uint64_t units = (count + unit - 1) / unit;
+  const size_t first = (size_t)(units * part / parts) * unit;
+  return (lce_range){first, lce_min((size_t)(units * (part + 1) / parts) * unit, count) - first};
+}
+
+// Reads the padding and the strides, and completes two axes that have their window and dilation.
+const char *lce_slide(const lce_step *step, lce_axis *rows, lce_axis *columns, tflite_ints *shape);
+const char *lce_check_int8(const lce_value *value);
+lce_residual lce_activation_range(int activation);
+
+#endif
