@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 COMPILE := uv pip compile --quiet --universal --no-annotate --no-header
+C_SOURCES := $(wildcard kernels/*/*.[ch] kernels/*/*.cc tests/*/*.c)
+BUILD_FILES := pyproject.toml kernels/setup.py kernels/compile_flags.txt $(filter kernels/%,$(C_SOURCES))
 
 .PHONY: demo test lint bench lock
 
@@ -8,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/python examples/digits.py build/demo
 
 test: .venv/installed .venv-tf216/installed
-	.venv-tf216/bin/python -m pytest -q -m oldest $$(grep -l mark.oldest tests/*.py)
+	.venv-tf216/bin/python -m pytest -q -m oldest $$(grep -rl mark.oldest tests --include='*.py')
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
 
 lint: .venv/installed
@@ -16,7 +18,11 @@ lint: .venv/installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy -p lce_convert
 	$(BIN)/mypy examples benchmarks
+	$(BIN)/mypy setup.py
+	$(BIN)/mypy kernels/setup.py
 	$(BIN)/lint-imports
+	clang-format --dry-run --Werror $(C_SOURCES)
+	$(CC) $$(cat kernels/compile_flags.txt) -Werror -fsyntax-only $(filter kernels/%.c,$(C_SOURCES))
 
 bench: .venv/installed .venv-zoo/installed
 	.venv-zoo/bin/python benchmarks/make_zoo.py build/bench/zoo
@@ -27,11 +33,11 @@ lock:
 	$(COMPILE) --python-version 3.10 pyproject.toml requirements/oldest.in -o requirements/oldest.txt
 	$(COMPILE) --python-version 3.10 requirements/zoo.in -o requirements/zoo.txt
 
-.venv/installed: requirements/dev.txt pyproject.toml
-.venv-tf216/installed: requirements/oldest.txt pyproject.toml
+.venv/installed: requirements/dev.txt $(BUILD_FILES)
+.venv-tf216/installed: requirements/oldest.txt $(BUILD_FILES)
 .venv/installed .venv-tf216/installed:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet -r $(filter %.txt,$^)
+	$(@D)/bin/pip install --quiet -r $(filter requirements/%,$^)
 	$(@D)/bin/pip install --quiet --no-deps --editable .
 	touch $@
 
@@ -39,3 +45,6 @@ lock:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet -r $<
 	touch $@
+
+build/arm/python: .ci/arm-python | .venv/installed
+	.ci/arm-python $(@D) $(BIN)/pip

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from lce_convert.quantizers import ste_sign
     from lce_convert.report.data import Report
     from lce_convert.runtime.interpreter import Interpreter
+    from lce_convert.runtime.on_delegate import delegate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "convert",
     "convert_keras_model",
     "convert_saved_model",
+    "delegate",
     "inspect",
     "preview",
     "ste_sign",
@@ -54,6 +56,7 @@ _HOMES = {
     "Converter": "converter",
     "Interpreter": "runtime.interpreter",
     "Report": "report.data",
+    "delegate": "runtime.on_delegate",
     "preview": "netron_server",
     "ste_sign": "quantizers",
 }

@@ -99,7 +99,7 @@ def verify(
 ) -> Verification:
     """Check any .tflite against a source model, and raise `VerificationError` if they differ."""
     from lce_convert import flatbuffer
-    from lce_convert.runtime.runner import Switches
+    from lce_convert.runtime.backend import Switches
     from lce_convert.runtime.trial import refuse_if_unsafe
     from lce_convert.verification.comparison import compare
 

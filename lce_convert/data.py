@@ -105,9 +105,13 @@ def calls(
     total, fixed = _common_length(arrays), batches.pop()
     step = fixed or dynamic_batch
     for start in range(0, total, step):
-        rows = np.arange(start, start + step if fixed else min(start + step, total))
-        real = total - start if rows[-1] >= total else None
-        yield {name: array[np.minimum(rows, total - 1)] for name, array in arrays.items()}, real
+        missing = max(0, start + step - total) if fixed else 0
+        rows = (
+            np.minimum(range(start, start + step), total - 1)
+            if missing
+            else slice(start, start + step)
+        )
+        yield {name: x[rows] for name, x in arrays.items()}, step - missing if missing else None
 
 
 def samples(data: Any, specs: Specs, dynamic_batch: int = 8) -> Iterator[dict[str, Array]]:

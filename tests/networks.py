@@ -1,12 +1,18 @@
-"""Small models, and a judge that owes nothing to the product: Keras against LCE's interpreter."""
+"""Small models, and a judge that owes nothing to the product: Keras against each runtime."""
 
 import subprocess
 import sys
+from functools import partial
 
 import larq as lq
 import larq_compute_engine as lce
 import numpy as np
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+from binary_ops import call
+
+import lce_convert
+from lce_convert import _kernels
 
 K = tf.keras.layers
 Q = lq.layers
@@ -72,18 +78,29 @@ def trained(model, seed=0):
     return model
 
 
+def runtimes(content):
+    """Each of LCE's kernels and of ours, as a function from inputs to outputs."""
+    for kernel in KERNELS:
+        yield kernel, lce.testing.Interpreter(content, **kernel).interpreter.predict
+    for isa in _kernels.instruction_sets():
+        delegates = [lce_convert.delegate(isa=isa)]
+        yield (
+            isa,
+            partial(call, Interpreter(model_content=content, experimental_delegates=delegates)),
+        )
+
+
 def assert_matches(model, content, make=noise, calls=4, misses=0, tolerance=1e-4):
-    """On each of LCE's kernels, call after call. Rounding may flip a sign in `misses` calls."""
+    """On each kernel, call after call. Rounding may flip a sign in `misses` calls."""
     rng = np.random.default_rng(1)
     samples = [make(model, rng) for _ in range(calls)]
     function = tf.function(
         lambda x: model(x if len(x) > 1 else x[0], training=False), autograph=False
     )
     wanted = [[y.numpy() for y in tf.nest.flatten(function(sample))] for sample in samples]
-    for kernel in KERNELS:
-        interpreter = lce.testing.Interpreter(content, **kernel).interpreter
+    for kernel, predict in runtimes(content):
         errors = [
-            max(error(*pair) for pair in zip(interpreter.predict(sample), outputs, strict=True))
+            max(error(*pair) for pair in zip(predict(sample), outputs, strict=True))
             for sample, outputs in zip(samples, wanted, strict=True)
         ]
         assert sum(not value <= tolerance for value in errors) <= misses, (kernel, errors)

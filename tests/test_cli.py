@@ -22,7 +22,7 @@ from networks import (
 )
 
 import lce_convert
-from lce_convert import flatbuffer
+from lce_convert import _kernels, flatbuffer
 
 COMMAND = [sys.executable, "-m", "lce_convert"]
 
@@ -188,9 +188,14 @@ def test_run_and_benchmark(folder, cli, rng):
         assert cli("run", "m.tflite", "x.npz", "-o", name)[0] == 0
     np.testing.assert_array_equal(np.load("y.npy"), model(x))
     np.testing.assert_array_equal(np.load("y.npz")["head"], model(x))
+    kernels = {*_kernels.instruction_sets(), "default", "indirect"}
     lines = cli("benchmark", "m.tflite", "--runs", "1")[1].splitlines()
-    assert len({tuple(line.split()[1:4]) for line in lines[1:-1]}) == 8
+    assert len({tuple(line.split()[1:4]) for line in lines[1:-1]}) == 4 * len(kernels)
+    assert {line.split()[1] for line in lines[1:-1]} == kernels
     assert os.uname().machine in lines[-1]
+    profile = cli("benchmark", "m.tflite", "--runs", "2", "--profile")[1].partition("\nlayer ")[2]
+    rows = [line.split()[0] for line in profile.splitlines() if "LceBconv2d" in line]
+    assert rows == ["middle", "deep", "head"]
 
 
 def test_names_from_a_file_stay_plain_text(tmp_path, cli):

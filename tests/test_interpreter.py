@@ -5,13 +5,18 @@ from networks import BINARY, K, Q, chain, error, lce, noise, residual_cnn, small
 
 import lce_convert
 from lce_convert import Interpreter, flatbuffer
-from lce_convert.runtime import runner
+from lce_convert.runtime import on_delegate, on_lce
 
 PROPERTIES = [
     f"{end}_{what}"
     for end in ("input", "output")
     for what in ("types", "shapes", "scales", "zero_points")
 ]
+
+
+@pytest.fixture
+def no_kernels(monkeypatch):
+    monkeypatch.setattr(on_delegate, "why_missing", lambda: "They were not built.")
 
 
 @pytest.mark.oldest
@@ -54,12 +59,12 @@ def test_kernel_switches(rng, switches, kernel):
 
 
 @pytest.mark.parametrize(("machine", "kernel"), [("x86_64", "indirect"), ("arm64", "default")])
-def test_the_default_kernel_suits_the_platform(monkeypatch, machine, kernel):
-    monkeypatch.setattr(runner.platform, "machine", lambda: machine)
+def test_without_our_kernels_lces_suits_the_platform(monkeypatch, no_kernels, machine, kernel):
+    monkeypatch.setattr(on_lce.platform, "machine", lambda: machine)
     assert Interpreter(lce_convert.convert(small_cnn())).kernel == kernel
 
 
-def test_a_file_that_breaks_the_indirect_kernel_does_not_get_it():
+def test_a_file_that_breaks_the_indirect_kernel_does_not_get_it(no_kernels):
     model = flatbuffer.read(
         lce_convert.convert(chain((6, 32), Q.QuantConv1D(8, 3, **BINARY), K.GRU(4)))
     )
@@ -77,7 +82,8 @@ def test_any_number_of_samples_at_any_batch_size(rng, batch_size, target):
         lce_convert.convert(model := small_cnn(), batch_size=batch_size, target=target)
     )
     (x,) = noise(model, rng, 7)
-    assert interpreter.runtime == {"lce": "lce", "builtin": "litert"}[target]
+    assert interpreter.runtime == "litert"
+    assert interpreter.kernel == {"lce": lce_convert.delegate().isa, "builtin": None}[target]
     np.testing.assert_array_equal(interpreter.predict(x, batch_size=5), model(x))
 
 
@@ -100,22 +106,39 @@ def lce_dequantizes():
 
 @pytest.mark.parametrize("converter", [lce_convert, lce])
 @pytest.mark.parametrize("build", [small_cnn, residual_cnn, lce_dequantizes])
-def test_without_lce_the_binary_ops_are_expanded(monkeypatch, rng, converter, build):
+def test_without_lce_the_binary_ops_are_expanded(monkeypatch, no_kernels, rng, converter, build):
     content, (x,) = converter.convert_keras_model(model := build()), noise(model, rng, 2)
-    on_lce = Interpreter(content).predict(x)
-    monkeypatch.setattr(runner, "lce_extension", lambda: None)
+    want = Interpreter(content).predict(x)
+    monkeypatch.setattr(on_lce, "lce_extension", lambda: None)
     interpreter = Interpreter(content)
     assert (interpreter.runtime, interpreter.kernel) == ("litert", "builtin")
-    assert error(interpreter.predict(x), on_lce) < 1e-5
+    assert error(interpreter.predict(x), want) < 1e-5
     assert lce_convert.verify(model, content).runtime == "litert"
 
 
-def test_int8_ends_are_expanded_too(monkeypatch, rng):
+@pytest.mark.parametrize("options", [{}, {"experimental_default_int8_range": (-3, 3)}])
+@pytest.mark.parametrize("build", [small_cnn, residual_cnn, lce_dequantizes])
+def test_a_file_from_lces_converter_runs_on_our_kernels(rng, build, options):
+    content, (x,) = lce.convert_keras_model(model := build(), **options), noise(model, rng, 4)
+    ours = Interpreter(content, use_xnnpack=False)
+    theirs = Interpreter(content, use_xnnpack=False, use_reference_bconv=True)
+    assert (ours.runtime, theirs.runtime) == ("litert", "lce")
+    assert error(ours.predict(x), theirs.predict(x)) < (0.05 if options else 1e-5)
+
+
+def test_a_given_delegate_of_ours_chooses_the_path(rng):
+    content, (x,) = lce_convert.convert(model := small_cnn()), noise(model, rng)
+    interpreter = Interpreter(content, delegates=[lce_convert.delegate(isa="portable")])
+    assert interpreter.kernel == "portable"
+    np.testing.assert_array_equal(interpreter.predict(x), model(x))
+
+
+def test_int8_ends_are_expanded_too(monkeypatch, no_kernels, rng):
     (x,) = noise(model := residual_cnn(), rng, 8)
     content = lce_convert.convert(model, "default,quantize", data=x)
-    on_lce = Interpreter(content).predict(x)
-    monkeypatch.setattr(runner, "lce_extension", lambda: None)
-    assert error(Interpreter(content).predict(x), on_lce) < 0.1
+    want = Interpreter(content).predict(x)
+    monkeypatch.setattr(on_lce, "lce_extension", lambda: None)
+    assert error(Interpreter(content).predict(x), want) < 0.1
 
 
 def test_a_delegate_goes_to_litert():
@@ -168,4 +191,6 @@ def test_a_file_that_parses_but_crashes_the_runtime():
     model = flatbuffer.read(lce_convert.convert(small_cnn()))
     next(op for op in model.operators() if op.code == "LceBconv2d").inputs[4] = None
     with pytest.raises(lce_convert.ModelError, match="crashes the runtime"):
-        Interpreter(flatbuffer.write(model))
+        Interpreter(flatbuffer.write(model), use_indirect_bgemm=False)
+    with pytest.raises(lce_convert.InterpreterError, match="lacks an int32 threshold"):
+        Interpreter(flatbuffer.write(model)).predict(np.zeros((1, 12, 12, 3), "f"))

@@ -19,29 +19,40 @@ BUILD = "import sys, setuptools.build_meta as backend; backend.build_{}(sys.argv
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
+def sdist(tmp_path_factory):
     folder = tmp_path_factory.mktemp("packaging")
-    clutter = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
+    clutter = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__", "*.so")
     checkout = shutil.copytree(ROOT, folder / "checkout", symlinks=True, ignore=clutter)
     python(BUILD.format("sdist"), folder, cwd=checkout)
-    shutil.unpack_archive(next(folder.glob("*.tar.gz")), folder / "sdist")
-    python(BUILD.format("wheel"), folder, cwd=next((folder / "sdist").iterdir()))
+    return next(folder.glob("*.tar.gz"))
+
+
+def wheel_of(sdist, folder, **environment):
+    shutil.unpack_archive(sdist, folder / "sdist")
+    source = next((folder / "sdist").iterdir())
+    python(BUILD.format("wheel"), folder, cwd=source, env={**os.environ, **environment})
     return next(folder.glob("*.whl"))
 
 
-def test_the_wheel_holds_every_module_and_nothing_else(wheel):
+def test_the_wheel_holds_every_module_and_nothing_else(sdist, tmp_path):
+    wheel = wheel_of(sdist, tmp_path)
     names = set(zipfile.ZipFile(wheel).namelist())
     info = f"lce_convert-{lce_convert.__version__}.dist-info"
-    own = (path for path in ROOT.glob("lce_convert/**/*.py") if path.parent.name != "passes")
-    modules = {path.relative_to(ROOT).as_posix() for path in own}
-    modules |= {f"lce_convert/passes/{path.name}" for path in ROOT.glob("passes/*.py")}
-    assert {n for n in names if not n.startswith(info)} == {*modules, "lce_convert/py.typed"}
+    tree = os.walk(ROOT / "lce_convert", followlinks=True)
+    files = (Path(folder, name).relative_to(ROOT) for folder, _, own in tree for name in own)
+    modules = {path.as_posix() for path in files if path.suffix == ".py"}
+    others = {"lce_convert/py.typed", "lce_convert/_kernels/liblce_delegate.so"}
+    assert {name for name in names if not name.startswith(info)} == modules | others
+    assert "-py3-none-" in wheel.name
     assert f"{info}/licenses/LICENSE" in names
 
 
-@pytest.mark.parametrize("has_lce", [True, False])
-def test_the_wheel_installs_converts_and_verifies(wheel, tmp_path, has_lce):
+@pytest.mark.parametrize(
+    ("has_compiler", "has_lce"), [(True, False), (False, True), (False, False)]
+)
+def test_the_wheel_installs_converts_and_verifies(sdist, tmp_path, has_compiler, has_lce):
     """The dependencies are lent by this environment, which saves downloading TensorFlow."""
+    wheel = wheel_of(sdist, tmp_path, **{} if has_compiler else {"CC": "no-such-compiler"})
     lent, environment = tmp_path / "lent", tmp_path / "environment"
     withheld = ("lce_convert", "__editable__", *["larq_compute_engine"] * (not has_lce))
     lent.mkdir()
@@ -55,7 +66,9 @@ def test_the_wheel_installs_converts_and_verifies(wheel, tmp_path, has_lce):
     def command(*arguments):
         clean = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
         line = [environment / "bin/lce-convert", *arguments]
-        return subprocess.check_output(line, cwd=tmp_path, env=clean, text=True)
+        return subprocess.check_output(
+            line, cwd=tmp_path, env=clean, text=True, stderr=subprocess.STDOUT
+        )
 
     model = small_cnn()
     model.save(tmp_path / "model.h5")
@@ -63,4 +76,7 @@ def test_the_wheel_installs_converts_and_verifies(wheel, tmp_path, has_lce):
     assert "Verified" in command("model.h5", "--json", "report.json")
     report = lce_convert.Report.from_json((tmp_path / "report.json").read_text())
     assert report.verification.runtime == ("lce" if has_lce else "litert")
+    timings = command("benchmark", "model.tflite", "--runs", "1")
+    assert (lce_convert.delegate().isa in timings) == has_compiler
+    assert ("no C compiler" in timings) != has_compiler
     assert_matches(model, (tmp_path / "model.tflite").read_bytes())

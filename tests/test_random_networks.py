@@ -134,7 +134,7 @@ def branch(draw, x):
 
 
 @given(networks())
-def test_matches_keras_on_every_lce_kernel(network):
+def test_matches_keras_on_every_kernel(network):
     model, layers = network
     content = lce_convert.convert(model, strict=True, verify=True)
     assert count_ops(content)["LceBconv2d"] >= layers

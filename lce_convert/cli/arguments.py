@@ -145,6 +145,7 @@ def _benchmark(parser: Any) -> None:
         "--threads", type=_counts, default=[1, 2], metavar="LIST", help="default: 1,2"
     )
     parser.add_argument("--runs", type=_count, default=10, metavar="N", help="default: 10")
+    parser.add_argument("--profile", action="store_true", help="also time each binary layer")
 
 
 def _passes(parser: Any) -> None:

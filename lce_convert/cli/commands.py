@@ -20,6 +20,8 @@ from lce_convert.report.data import Report
 from lce_convert.report.rendering import render
 from lce_convert.runtime import timing
 from lce_convert.runtime.interpreter import Interpreter
+from lce_convert.runtime.on_delegate import why_missing
+from lce_convert.runtime.profile import profile
 from lce_convert.text import counted, plain, size, table
 
 
@@ -111,7 +113,9 @@ def run(args: Namespace) -> None:
 def benchmark(args: Namespace) -> None:
     with terminal.progress() as show:
         show("measuring")
-        timings = timing.benchmark(content_of(args.file), args.threads, args.runs)
+        content = content_of(args.file)
+        timings = timing.benchmark(content, args.threads, args.runs)
+        layers = profile(content, args.threads[0], args.runs) if args.profile else {}
     rows = [
         (
             t.runtime,
@@ -124,6 +128,12 @@ def benchmark(args: Namespace) -> None:
     ]
     print(table([("runtime", "kernel", "XNNPACK", "threads", "ms"), *rows], "<<<>>"))
     print(f"The median of {counted(args.runs, 'run')} on {timing.platform_name()}")
+    if layers:
+        cells = [(*key, f"{t.own:.3f}", f"{t.before:.3f}") for key, t in layers.items()]
+        print("\n" + table([("layer", "op", "ms", "LiteRT's ops before it"), *cells], "<<>>"))
+        print(f"The mean of as many runs on {counted(args.threads[0], 'thread')}")
+    if timings[0].kernel and (reason := why_missing()):
+        terminal.complain("warning", reason)
 
 
 def passes(args: Namespace) -> None:

@@ -11,6 +11,11 @@ from lce_convert.flatbuffer.emitter import Emitter
 from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.writer import table
 
+_NO_BITS = (
+    "Builtin ops cannot take or return packed bits. Install lce-convert again with a C compiler, "
+    "or install larq-compute-engine."
+)
+
 
 def expand_binary_ops(model: Model) -> None:
     for subgraph in model.subgraphs:
@@ -28,7 +33,7 @@ class _Expander(Emitter):
 
     def run(self) -> None:
         if self.signs.keys() & set(self.subgraph.outputs):
-            raise InterpreterError("Only LCE can return packed bits. Install larq-compute-engine.")
+            raise InterpreterError(_NO_BITS)
         expansions = {
             lce.QUANTIZE: self.quantize,
             lce.DEQUANTIZE: self.dequantize,
@@ -48,7 +53,7 @@ class _Expander(Emitter):
 
     def unpacked(self, operator: Operator) -> Tensor:
         if operator.input(0) not in self.signs:
-            raise InterpreterError("Only LCE can take packed bits. Install larq-compute-engine.")
+            raise InterpreterError(_NO_BITS)
         return self.signs[operator.input(0)]
 
     def quantize(self, operator: Operator) -> None:

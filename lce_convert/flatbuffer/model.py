@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lce_convert.arrays import Array, Shape
+from lce_convert.errors import ModelError
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,28 @@ class Model:
     def operators(self) -> Iterator[Operator]:
         return (operator for subgraph in self.subgraphs for operator in subgraph.operators)
 
+    def entry_points(self) -> dict[str, Signature]:
+        """The signatures, with their tensors in the file's order. A file without any gets one."""
+        if not self.signatures:
+            main = self.subgraphs[0]
+            return {"serving_default": Signature(main, _named(main.inputs), _named(main.outputs))}
+        ordered = {}
+        for key in sorted(
+            self.signatures, key=lambda k: self.subgraphs.index(self.signatures[k].subgraph)
+        ):
+            signature = self.signatures[key]
+            subgraph, inputs, outputs = signature.subgraph, signature.inputs, signature.outputs
+            if {*inputs.values()} != {*subgraph.inputs} or {*outputs.values()} - {
+                *subgraph.outputs
+            }:
+                raise ModelError(
+                    f"The file's signature {key!r} is damaged. Copy or convert the file again."
+                )
+            ordered[key] = Signature(
+                subgraph, _in_order(inputs, subgraph.inputs), _in_order(outputs, subgraph.outputs)
+            )
+        return ordered
+
     def copy(self) -> Model:
         """A model that can be edited on its own. The weights' bytes are shared."""
         twins = {t: copy.copy(t) for subgraph in self.subgraphs for t in subgraph.tensors()}
@@ -231,3 +254,17 @@ def subgraph_references(operator: Operator) -> dict[str, int]:
     """The options by which WHILE, IF and CALL_ONCE name their bodies."""
     options = vars(operator.options) if operator.options is not None else {}
     return {name: index for name, index in options.items() if name.endswith("SubgraphIndex")}
+
+
+def _named(tensors: list[Tensor]) -> dict[str, Tensor]:
+    names = [tensor.name for tensor in tensors]
+    return {
+        t.name if t.name and names.count(t.name) == 1 else f"{t.name}_{i}": t
+        for i, t in enumerate(tensors)
+    }
+
+
+def _in_order(named: dict[str, Tensor], order: list[Tensor]) -> dict[str, Tensor]:
+    if list(named.values()) == order:
+        return named
+    return dict(sorted(named.items(), key=lambda item: order.index(item[1])))

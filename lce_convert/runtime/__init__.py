@@ -1,1 +1,1 @@
-"""Run a .tflite: on LCE, LiteRT or TensorFlow, whichever can."""
+"""Run a .tflite: on our kernels, on LCE, or on builtin ops alone, whichever can."""

@@ -10,7 +10,8 @@ from lce_convert.arrays import Array
 from lce_convert.errors import UsageError
 from lce_convert.flatbuffer import Tensor
 from lce_convert.flatbuffer.reader import FileOrContent, content_of
-from lce_convert.runtime.runner import Runner, Switches
+from lce_convert.runtime.backend import Switches
+from lce_convert.runtime.runner import Runner
 from lce_convert.runtime.trial import refuse_if_unsafe
 from lce_convert.text import choose_from
 
@@ -54,6 +55,7 @@ class Interpreter:
         self._key = self._known(signature or next(iter(self._runner.signatures)))
         self._inputs = self._runner.signatures[self._key].inputs
         self._outputs = self._runner.signatures[self._key].outputs
+        self._one_call = list(zip(self.input_shapes, self.input_types, strict=True))
 
     def __repr__(self) -> str:
         return f"<Interpreter on {self.runtime}" + (
@@ -74,6 +76,10 @@ class Interpreter:
         """
         if batch_size < 1:
             raise UsageError(f"batch_size is {batch_size}. Give a number from 1.")
+        arrays = x if type(x) is list else [x]
+        if not verbose and self._is_one_call(arrays):
+            outputs = [y if y.ndim else y[None] for y in self._runner.call(self._key, arrays)]
+            return outputs[0] if len(outputs) == 1 else outputs
         calls: Any = self._calls(x, batch_size)
         if verbose:
             from tqdm import tqdm
@@ -95,7 +101,7 @@ class Interpreter:
 
     @property
     def kernel(self) -> str | None:
-        """What runs the binary ops: `default`, `indirect`, `reference`, or `builtin` ops."""
+        """What runs the binary ops: an instruction set of ours, a kernel of LCE's, or `builtin`."""
         return self._runner.kernel
 
     @property
@@ -151,6 +157,10 @@ class Interpreter:
                 f"There is no signature {key!r}. {choose_from(key, self._runner.signatures)}"
             )
         return key
+
+    def _is_one_call(self, arrays: list[Any]) -> bool:
+        """If so nothing need be checked or cut, which would take longer than a small model."""
+        return [type(x) is np.ndarray and (x.shape, x.dtype) for x in arrays] == self._one_call
 
     def _calls(self, x: Any, batch_size: int) -> Iterator[tuple[dict[str, Array], int | None]]:
         specs = self._runner.specs(self._key)

@@ -16,7 +16,8 @@ from lce_convert import flatbuffer
 from lce_convert.arrays import Array
 from lce_convert.errors import InterpreterError
 from lce_convert.flatbuffer import Tensor
-from lce_convert.runtime.runner import Runner, Switches, runs_on_lce
+from lce_convert.runtime.backend import Switches
+from lce_convert.runtime.runner import BACKENDS, Runner
 from lce_convert.runtime.trial import refuse_if_unsafe
 
 
@@ -33,9 +34,10 @@ def benchmark(content: bytes, threads: Sequence[int], runs: int) -> list[Timing]
     """Each combination of kernel, XNNPACK and threads that can run the file."""
     model = flatbuffer.read(content)
     refuse_if_unsafe(model, content, Switches())
-    kernels = ("default", "indirect") if runs_on_lce(model, Switches()) else (None,)
+    *tuned, expanded = (backend.kernels(model, Switches()) for backend in BACKENDS)
+    kernels = [kernel for offered in tuned for kernel in offered] or expanded
     ready, failure = [], None
-    for kernel, xnnpack, count in itertools.product(kernels, (False, True), threads):
+    for kernel, xnnpack, count in itertools.product(kernels, (True, False), threads):
         try:
             runner = Runner(model, Switches(count, xnnpack, kernel), content)
             ready.append((runner, xnnpack, count, one_call(runner)))
@@ -53,9 +55,7 @@ def benchmark(content: bytes, threads: Sequence[int], runs: int) -> list[Timing]
 def one_call(runner: Runner) -> Callable[[], Any]:
     """A call of the first signature on made-up inputs, warmed up."""
     key, signature = next(iter(runner.signatures.items()))
-    call = partial(
-        runner.run, key, {name: _made_up(tensor) for name, tensor in signature.inputs.items()}
-    )
+    call = partial(runner.call, key, list(map(_made_up, signature.inputs.values())))
     call()
     return call
 

@@ -12,7 +12,8 @@ from lce_convert import flatbuffer
 from lce_convert.arrays import words
 from lce_convert.errors import ModelError
 from lce_convert.flatbuffer import Model, lce
-from lce_convert.runtime.runner import Runner, Switches
+from lce_convert.runtime.backend import Switches
+from lce_convert.runtime.runner import Runner
 
 LARGEST_TENSOR = 1 << 31  # elements
 PATIENCE = 120  # seconds; a file that is still running then has not crashed

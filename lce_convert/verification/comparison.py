@@ -15,17 +15,11 @@ from lce_convert.bridge.dynamic_embeddings import settle_default_rows
 from lce_convert.bridge.freezing import freeze, is_repeatable
 from lce_convert.bridge.source import Arrays, Source
 from lce_convert.errors import InterpreterError, UsageError, VerificationError
-from lce_convert.flatbuffer import Model, Tensor, lce
+from lce_convert.flatbuffer import Model, Tensor
 from lce_convert.flatbuffer.expansion import expand_binary_ops
 from lce_convert.log import Log
 from lce_convert.report.data import Verification
-from lce_convert.runtime.runner import (
-    MissingKernelError,
-    Runner,
-    Switches,
-    entry_points,
-    runs_on_lce,
-)
+from lce_convert.runtime.runner import MissingKernelError, Runner
 from lce_convert.text import gist, plain
 from lce_convert.verification.gaps import Gap, gap, largest_error
 from lce_convert.verification.inputs import InputMaker, keep_trailing_rows
@@ -152,9 +146,9 @@ class _Comparison:
 
     def _tap(self, model: Model) -> Runner:
         model = model.copy()
-        if lce.is_used(model) and not runs_on_lce(model, Switches()):
+        if self.written.kernel == "builtin":
             expand_binary_ops(model)
-        model.signatures = entry_points(model)
+        model.signatures = model.entry_points()
         for key, signature in model.signatures.items():
             channels = stair_tensors(signature.subgraph)
             self.taps[key] = {name: channels[t] for name, t in signature.expose(channels).items()}

@@ -1,0 +1,34 @@
+"""What every runtime offers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+from lce_convert.arrays import Array
+from lce_convert.flatbuffer import Model
+
+
+@dataclass(frozen=True)
+class Switches:
+    threads: int = 1
+    xnnpack: bool = True
+    kernel: str | None = None  # what runs the binary ops; None for the fastest correct one
+    delegates: Sequence[Any] = ()
+
+
+class Backend(Protocol):
+    KERNELS: ClassVar[Sequence[str]]  # the names that select this back end
+
+    @staticmethod
+    def runtime_for(model: Model) -> str:
+        """The name that users see."""
+
+    @staticmethod
+    def kernels(model: Model, switches: Switches) -> Sequence[str | None]:
+        """Those that are installed and right for the model, fastest first."""
+
+    def __init__(self, model: Model, content: bytes | None, switches: Switches) -> None:
+        """`content`, if given, is the model as written."""
+
+    def run(self, key: str, inputs: Sequence[Array]) -> list[Array]:
+        """One call of a signature, in the order of `Model.entry_points`."""

@@ -1,0 +1,66 @@
+"""LiteRT with our own kernels."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from lce_convert.errors import InterpreterError, UsageError
+from lce_convert.flatbuffer import Model, lce
+from lce_convert.runtime.backend import Switches
+from lce_convert.runtime.on_litert import OnLitert, has_litert
+
+
+def why_missing() -> str | None:
+    """Why our kernels cannot be used in this installation."""
+    if not has_litert():
+        return "Our kernels need LiteRT. Install ai-edge-litert, where it has a wheel."
+    if not _kernels().LIBRARY.exists():
+        return (
+            "Our kernels were not built, since the installation found no C compiler that works. "
+            "Install gcc or clang, and then lce-convert again."
+        )
+    return None
+
+
+def delegate(threads: int = 1, isa: str | None = None) -> Any:
+    """Our kernels, as LiteRT's `experimental_delegates` takes them.
+
+    `isa` is `avx512`, `avx2`, `neon` or `portable`; by default the fastest that the processor has.
+    """
+    if reason := why_missing():
+        raise InterpreterError(reason)
+    try:
+        return _kernels().delegate(threads, isa)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+
+
+def profiling_delegate(threads: int, log: str) -> Any:
+    """One that writes a line to the file for each op that it runs."""
+    return _kernels().Delegate(delegate().isa, threads=threads, profile=log)
+
+
+class OnDelegate(OnLitert):
+    KERNELS: ClassVar[Sequence[str]] = ("avx512", "avx2", "neon", "portable")
+
+    @staticmethod
+    def kernels(model: Model, switches: Switches) -> Sequence[str]:
+        if not lce.is_used(model) or why_missing():
+            return []
+        return [given.isa for given in _ours(switches)] or _kernels().instruction_sets()
+
+    def __init__(self, model: Model, content: bytes | None, switches: Switches) -> None:
+        # First, since most delegates refuse a file in which some ops have no kernel yet.
+        first = _ours(switches) or [delegate(switches.threads, switches.kernel)]
+        rest = [given for given in switches.delegates if given not in first]
+        super().__init__(model, content, replace(switches, delegates=[*first, *rest]))
+
+
+def _ours(switches: Switches) -> list[Any]:
+    return [given for given in switches.delegates if isinstance(given, _kernels().Delegate)]
+
+
+def _kernels() -> Any:
+    """Imported late, because it imports LiteRT."""
+    return importlib.import_module("lce_convert._kernels")

@@ -1,0 +1,97 @@
+"""LiteRT, or the same interpreter inside TensorFlow, which may have Select TF ops."""
+
+import importlib.util
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from lce_convert import flatbuffer
+from lce_convert.arrays import Array
+from lce_convert.errors import InterpreterError
+from lce_convert.flatbuffer import Model, lce, support
+from lce_convert.flatbuffer.expansion import expand_binary_ops
+from lce_convert.runtime.backend import Switches
+
+
+def has_litert() -> bool:
+    return importlib.util.find_spec("ai_edge_litert") is not None
+
+
+class OnLitert:
+    """With builtin ops alone. Binary ones are expanded in memory."""
+
+    KERNELS: ClassVar[Sequence[str]] = ("builtin",)
+
+    @staticmethod
+    def runtime_for(model: Model) -> str:
+        return "tensorflow" if support.select_tf_ops(model) or not has_litert() else "litert"
+
+    @staticmethod
+    def kernels(model: Model, switches: Switches) -> Sequence[str | None]:
+        return ["builtin" if lce.is_used(model) else None]
+
+    def __init__(self, model: Model, content: bytes | None, switches: Switches) -> None:
+        if switches.kernel == "builtin":
+            model, content = model.copy(), None
+            expand_binary_ops(model)
+        in_tensorflow = self.runtime_for(model) == "tensorflow"
+        self.interpreter = _load(content or flatbuffer.write(model), switches, in_tensorflow)
+        self.signatures = model.entry_points()
+        # A signature runner resizes and allocates in each call, so the usual file does without.
+        main, (first, *others) = model.subgraphs[0], self.signatures.values()
+        keys = self.signatures if others or first.subgraph is not main else ()
+        self.runners = {key: self.interpreter.get_signature_runner(key) for key in keys}
+        self.inputs = [details["index"] for details in self.interpreter.get_input_details()]
+        outputs = (details["index"] for details in self.interpreter.get_output_details())
+        index = dict(zip(main.outputs, outputs, strict=True))
+        self.outputs = [index.get(tensor) for tensor in first.outputs.values()]
+        self.shapes: list[tuple[int, ...]] | None = None
+
+    def run(self, key: str, inputs: Sequence[Array]) -> list[Array]:
+        if self.runners:
+            signature = self.signatures[key]
+            results = self.runners[key](**dict(zip(signature.inputs, inputs, strict=True)))
+            return [results[name] for name in signature.outputs]
+        interpreter, shapes = self.interpreter, [x.shape for x in inputs]
+        if shapes != self.shapes:
+            self.shapes = None
+            for index, shape in zip(self.inputs, shapes, strict=True):
+                interpreter.resize_tensor_input(index, shape)
+            interpreter.allocate_tensors()
+            self.shapes = shapes
+        for position, index in enumerate(self.inputs):
+            interpreter.set_tensor(index, inputs[position])
+        interpreter.invoke()
+        return list(map(interpreter.get_tensor, self.outputs))
+
+
+def _load(content: bytes, switches: Switches, in_tensorflow: bool) -> Any:
+    if in_tensorflow:
+        import tensorflow as tf
+
+        make, api = tf.lite.Interpreter, tf.lite.experimental
+    else:
+        from ai_edge_litert import interpreter as litert
+
+        make, api = litert.Interpreter, litert
+    resolver = "AUTO" if switches.xnnpack else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # tf.lite.Interpreter announces its own removal
+        return make(
+            model_content=content,
+            num_threads=switches.threads,
+            experimental_delegates=[_delegate(api, delegate) for delegate in switches.delegates],
+            experimental_op_resolver_type=api.OpResolverType[resolver],
+        )
+
+
+def _delegate(api: Any, delegate: Any) -> Any:
+    if not isinstance(delegate, str | os.PathLike):
+        return delegate
+    try:
+        return api.load_delegate(os.fspath(delegate))
+    except (OSError, ValueError, AttributeError) as error:
+        raise InterpreterError(
+            f"Cannot load the delegate {os.fspath(delegate)!r}: {error}. Check the path."
+        ) from error

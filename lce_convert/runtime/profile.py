@@ -1,0 +1,50 @@
+"""Where the time of a call goes, from what our delegate notes of each op."""
+
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from lce_convert import flatbuffer
+from lce_convert.errors import UsageError
+from lce_convert.flatbuffer import lce
+from lce_convert.runtime.backend import Switches
+from lce_convert.runtime.on_delegate import profiling_delegate
+from lce_convert.runtime.runner import Runner
+from lce_convert.runtime.timing import one_call
+
+
+@dataclass
+class LayerTime:
+    """Mean milliseconds a call. `before` is what LiteRT's own ops took since the row above."""
+
+    own: float = 0.0
+    before: float = 0.0
+
+
+def profile(content: bytes, threads: int, runs: int) -> dict[tuple[str, str], LayerTime]:
+    """By layer and op. A last row, with neither, holds the time after the last binary op."""
+    model = flatbuffer.read(content)
+    if not lce.is_used(model):
+        raise UsageError("--profile times binary ops, and this file has none. Leave it out.")
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "log")
+        switches = Switches(threads, delegates=[profiling_delegate(threads, str(log))])
+        call = one_call(Runner(model, switches, content))
+        start = _now()
+        ends = [(call(), _now())[1] for _ in range(runs)]
+        del call, switches  # which closes the log
+        lines = [line.split("\t") for line in log.read_text(errors="replace").split("\n")[:-1]]
+    events = [(int(began), int(ended), layer, op) for began, ended, op, layer in lines]
+    rows: dict[tuple[str, str], LayerTime] = defaultdict(LayerTime)
+    for began, ended, layer, op in sorted([*events, *((end, end, "", "") for end in ends)]):
+        if began >= start:
+            rows[layer, op].before += (began - start) / runs / 1e6
+            rows[layer, op].own += (ended - began) / runs / 1e6
+            start = ended
+    return rows
+
+
+def _now() -> int:
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)  # the delegate's clock

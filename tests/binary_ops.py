@@ -1,0 +1,261 @@
+"""Files made of LCE's ops, and a NumPy reference for them. Neither needs TensorFlow."""
+
+import numpy as np
+
+from lce_convert.flatbuffer import Model, Operator, Quantization, Subgraph, Tensor, lce, table
+
+CHANNELS = (1, 2, 7, 16, 31, 32, 33, 48, 64, 65, 96, 130, 200)
+CLAMPS = ((-np.inf, np.inf), (0, np.inf), (-1, 1), (0, 6))
+ODD_FLOATS = np.float32([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1e-42, -1e-42])
+
+
+def pack(negative):
+    spare = [(0, 0)] * (negative.ndim - 1) + [(0, -negative.shape[-1] % 32)]
+    return np.packbits(np.pad(negative, spare), axis=-1, bitorder="little").view("<i4")
+
+
+def signs_of(packed, channels):
+    bits = np.unpackbits(np.ascontiguousarray(packed).view(np.uint8), axis=-1, bitorder="little")
+    return 1 - 2 * bits[..., :channels].astype(np.float64)
+
+
+def taps(x, window, options, fill):
+    """For each place in the window, what it sees of the input."""
+    strides = [options[f"stride_{side}"] for side in ("height", "width")]
+    rates = [options.get(f"dilation_{side}_factor", 1) for side in ("height", "width")]
+    pads, lengths = [], []
+    for size, taps, stride, rate in zip(x.shape[1:3], window, strides, rates, strict=True):
+        extent = (taps - 1) * rate + 1
+        lengths.append(-(-(size if options["padding"] == 0 else size - extent + 1) // stride))
+        total = max(0, (lengths[-1] - 1) * stride + extent - size)
+        pads.append((total // 2, total - total // 2))
+    x = np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=fill)
+    for i, j in np.ndindex(*window):
+        seen = x[:, i * rates[0] :: strides[0], j * rates[1] :: strides[1]]
+        yield (i, j), seen[:, : lengths[0], : lengths[1]]
+
+
+def convolve(op, x, filters, multiplier, bias, thresholds):
+    options = lce.options(op)
+    groups = x.shape[-1] // filters.shape[-1]
+    w = signs_of(filters, options["channels_in"] // groups)
+    x, dot = signs_of(x, options["channels_in"]), 0
+    for (i, j), seen in taps(x, w.shape[1:3], options, options["pad_values"]):
+        parts = zip(np.split(seen, groups, -1), np.split(w[:, i, j], groups), strict=True)
+        dot = dot + np.concatenate([part @ rows.T for part, rows in parts], -1)
+    weights = w[0].size
+    if op.output.dtype == "int32":
+        return pack((weights - dot) / 2 > thresholds)
+    dot = np.clip(dot, *CLAMPS[options["fused_activation_function"]])
+    scale, zero = scale_and_zero(op.output)
+    multiplier, bias = multiplier.astype(np.float64), bias.astype(np.float64)
+    slope, offset = -multiplier / scale, (bias + weights * multiplier) / scale + zero
+    y = np.float32(weights - dot) * np.float32(slope) + np.float32(offset)
+    if op.output.dtype == "float32":
+        return y
+    rounded = np.sign(y) * np.floor(np.abs(y.astype(np.float64)) + 0.5)
+    return np.clip(np.nan_to_num(rounded, nan=-128), -128, 127).astype(np.int8)
+
+
+def scale_and_zero(tensor):
+    given = tensor.quantization
+    return (float(np.float32(given.scale[0])), given.zero_point[0]) if given else (1.0, 0)
+
+
+def quantize(op, x):
+    return pack(~x if x.dtype == bool else x < scale_and_zero(op.input(0))[1])
+
+
+def dequantize(op, x):
+    signs = signs_of(x, op.output.shape[-1])
+    if op.output.dtype != "int8":
+        return signs > 0 if op.output.dtype == "bool" else np.float32(signs)
+    scale, zero = scale_and_zero(op.output)
+    one = np.floor(np.float32(1) / np.float32(scale) + 0.5)
+    return np.clip(zero + signs * one, -128, 127).astype(np.int8)
+
+
+def pool(op, x):
+    options = lce.options(op)
+    window = options["filter_height"], options["filter_width"]
+    return np.bitwise_and.reduce([seen for _, seen in taps(x, window, options, -1)])
+
+
+def add(op, a, b):
+    return np.clip(a + b, *CLAMPS[op.options.fusedActivationFunction]).astype(np.float32)
+
+
+OPS = {
+    lce.CONV: convolve,
+    lce.QUANTIZE: quantize,
+    lce.DEQUANTIZE: dequantize,
+    lce.POOL: pool,
+    "ADD": add,
+}
+
+
+def reference(model, inputs):
+    (graph,) = model.subgraphs
+    values = {None: None, **{t: t.array for t in graph.tensors() if t.is_constant}}
+    values.update(zip(graph.inputs, inputs, strict=True))
+    with np.errstate(all="ignore"):
+        for op in graph.operators:
+            values[op.output] = OPS[op.code](op, *(values[t] for t in op.inputs))
+    return [values[tensor] for tensor in graph.outputs]
+
+
+def call(interpreter, inputs):
+    for details, x in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.resize_tensor_input(details["index"], x.shape)
+    interpreter.allocate_tensors()
+    for details, x in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(details["index"], x)
+    interpreter.invoke()
+    return [
+        interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()
+    ]
+
+
+def assert_same(got, want, label=""):
+    assert [y.dtype for y in got] == [y.dtype for y in want], label
+    for pair in zip(got, want, strict=True):
+        np.testing.assert_array_equal(*pair, err_msg=str(label), strict=True)
+
+
+class Builder:
+    """A file with random options, and inputs for it."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.graph, self.inputs = Subgraph("main", [], [], []), []
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def model(self, *outputs):
+        self.graph.outputs = list(dict.fromkeys(outputs))
+        return Model([self.graph], {})
+
+    def tensor(self, dtype, shape):
+        scale, zero = self.pick(0.25, 0.4, 2.0, 0.003), self.pick(0, -128, 127, 5)
+        quantization = Quantization((scale,), (zero,)) if dtype == "int8" else None
+        return Tensor(dtype, tuple(shape), quantization=quantization)
+
+    def fed(self, array):
+        self.graph.inputs.append(self.tensor(array.dtype.name, array.shape))
+        self.inputs.append(array)
+        return self.graph.inputs[-1]
+
+    def noise(self, dtype, shape):
+        if dtype != "float32":
+            return self.rng.integers(
+                *((2,) if dtype == "bool" else (-128, 128)), size=shape
+            ).astype(dtype)
+        usual = self.rng.normal(size=shape).astype(dtype)
+        return np.where(self.rng.random(shape) < 0.05, self.rng.choice(ODD_FLOATS, shape), usual)
+
+    def op(self, code, inputs, output, **options):
+        self.graph.operators.append(lce.operator(code, inputs, output, options, code))
+        return output
+
+    def quantize(self, x):
+        return self.op(
+            lce.QUANTIZE, [x], self.tensor("int32", (*x.shape[:-1], -(-x.shape[-1] // 32)))
+        )
+
+    def dequantize(self, x, channels):
+        dtype = self.pick("float32", "int8", "bool")
+        return self.op(lce.DEQUANTIZE, [x], self.tensor(dtype, (*x.shape[:-1], channels)))
+
+    def sliding(self, x, window, options):
+        """Completes the options, and returns the output's first three sizes."""
+        for side in ("height", "width"):
+            options.setdefault(f"stride_{side}", self.pick(1, 1, 2, 3, 5))
+        rates = [options.get(f"dilation_{side}_factor", 1) for side in ("height", "width")]
+        fits = all((n - 1) * r < s for n, r, s in zip(window, rates, x.shape[1:3], strict=True))
+        options.setdefault("padding", self.pick(0, 1) if fits else 0)
+        return next(taps(np.zeros((*x.shape[:3], 1)), window, options, 0))[1].shape[:3]
+
+    def pool(self, x):
+        options = {"filter_height": self.pick(1, 2, 3, 12), "filter_width": self.pick(1, 2, 3)}
+        shape = self.sliding(x, list(options.values()), options)
+        return self.op(lce.POOL, [x], self.tensor("int32", (*shape, x.shape[-1])), **options)
+
+    def conv(self, x, channels, units, dtype, groups=1, window=None, **options):
+        window = window or (self.pick(1, 2, 3, 3, 5), self.pick(1, 2, 3, 3))
+        options = {
+            "channels_in": channels,
+            "dilation_height_factor": self.pick(1, 1, 1, 2, 4),
+            "dilation_width_factor": self.pick(1, 1, 1, 3),
+            "pad_values": self.pick(0, 1),
+            "fused_activation_function": self.pick(0, 0, 1, 2, 3),
+            **options,
+        }
+        shape = self.sliding(x, window, options)
+        negative = self.rng.random((units, *window, channels // groups)) < 0.5
+        depth = negative[0].size
+        if dtype == "int32":
+            usual = np.int32(self.rng.normal(depth / 2, depth**0.5 / 4, units))
+            extreme = self.rng.choice(np.int32([-(2**31), -1, 0, depth, 2**31 - 1]), units)
+            rest = [np.where(self.rng.random(units) < 0.1, extreme, usual)]
+        else:  # in quarters, so that int8 meets ties
+            rest = np.float32(np.round(self.rng.normal(size=(2, units)) * 4) / self.pick(4, 4, 37))
+        weights = [
+            self.pick(*[Tensor.of] * 9, self.fed)(array) for array in (pack(negative), *rest)
+        ]
+        output = self.tensor(dtype, (*shape, -(-units // 32) if dtype == "int32" else units))
+        return self.op(lce.CONV, [x, *weights], output, **options)
+
+    def add(self, a, b, activation=0):
+        output = self.tensor("float32", np.broadcast_shapes(a.shape, b.shape))
+        options = table("AddOptions", fusedActivationFunction=activation)
+        self.graph.operators.append(Operator("ADD", self.pick([a, b], [b, a]), [output], options))
+        return output
+
+
+def lone_ops(seed):
+    """Each of the four ops, with every tensor an output."""
+    b = Builder(seed)
+    groups = b.pick(1, 1, 1, 2, 3)
+    channels = b.pick(*CHANNELS, 1100) if groups == 1 else groups * b.pick(32, 64)
+    units, dtype = groups * b.pick(*CHANNELS), b.pick("float32", "int8", "int32")
+    shape = b.pick(1, 1, 2, 3), b.pick(1, 1, 2, 5, 9, 19), b.pick(1, 1, 3, 8, 23), channels
+    bits = b.quantize(b.fed(b.noise(b.pick("float32", "float32", "int8", "bool"), shape)))
+    y = b.conv(bits, channels, units, dtype, groups)
+    return b.model(bits, y, b.pool(bits), b.dequantize(bits, channels)), b.inputs
+
+
+def residual_blocks(seed):
+    """What the delegate fuses, with some of the tensors in between read again."""
+    b = Builder(seed)
+    channels = b.pick(*CHANNELS, 320)
+    x = b.fed(
+        np.float32(b.rng.normal(size=(b.pick(1, 2), b.pick(1, 6, 20), b.pick(1, 7, 15), channels)))
+    )
+    seen = [x]
+    for _ in range(b.pick(1, 2, 4)):
+        shifted = (
+            b.add(x, Tensor.of(np.float32(b.rng.normal(size=channels)))) if b.pick(0, 1) else x
+        )
+        same = {"padding": 0, "stride_height": 1, "stride_width": 1}
+        y = b.conv(bits := b.quantize(shifted), channels, channels, "float32", **same)
+        x = b.add(y, b.pick(x, x, *seen), b.pick(0, 0, 1, 2, 3)) if b.pick(0, 1, 1, 1) else y
+        seen += [shifted, y, x]
+        b.graph.outputs += [t for t in (shifted, bits, y, x) if b.rng.random() < 0.1]
+    return b.model(*b.graph.outputs, x, b.quantize(x)), b.inputs
+
+
+def deep_filter(seed):
+    """Sums beyond 16 bits, where LCE's ARM kernels are wrong. Nearly every bit differs."""
+    b = Builder(seed)
+    shape, window = b.pick(((1, 1, 1, 70_016), (1, 1)), ((1, 4, 4, 3072), (7, 7)))
+    bits = b.quantize(b.fed(np.float32(b.rng.normal(3, 1, shape))))
+    y = b.conv(bits, shape[-1], 10, b.pick("float32", "int32"), window=window)
+    filters = b.graph.operators[-1].input(1)
+    (filters.array if filters.is_constant else b.inputs[1])[::2] = -1
+    return b.model(y), b.inputs
+
+
+def examples(count):
+    kinds = (lone_ops, lone_ops, residual_blocks)
+    return [*(kinds[seed % 3](seed) for seed in range(count)), *map(deep_filter, range(6))]

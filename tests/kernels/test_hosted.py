@@ -1,0 +1,217 @@
+"""The C under sanitizers and on emulated processors, driven by host.c."""
+
+import io
+import re
+import struct
+import subprocess
+from functools import cache
+
+import numpy as np
+import pytest
+from binary_ops import assert_same, examples, reference
+from tools import ROOT, need, output_of
+
+import lce_convert
+from lce_convert import _kernels, flatbuffer
+from lce_convert.flatbuffer import lce
+
+pytestmark = pytest.mark.xdist_group("hosted")
+KERNELS = ROOT / "kernels"
+FLAGS = (KERNELS / "compile_flags.txt").read_text().split()
+TYPES = {"float32": 1, "int32": 2, "bool": 6, "int8": 9}
+SANITIZED = (
+    "gcc",
+    "-O1",
+    "-fsanitize=address,undefined,float-cast-overflow",
+    "-fno-sanitize-recover=all",
+)
+EXTREMES = (0, 1, 2, 3, -1, 31, 33, 64, 1000, 1 << 16, 1 << 29, (1 << 31) - 1, 1 << 40)
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    @cache
+    def compiled(compiler, *flags):
+        program = tmp_path_factory.mktemp("host") / "host"
+        sources = [*KERNELS.glob("[ad]*/*.c"), ROOT / "tests/kernels/host.c"]
+        options = [*FLAGS, "-Werror", "-Wno-unused-parameter", *flags, "-I", KERNELS]
+        output_of(need(compiler), *options, *sources, "-o", program, "-lm", "-lpthread")
+        return program
+
+    return compiled
+
+
+def encoded(model, inputs):
+    def ints(numbers):
+        return np.array([len(numbers), *numbers], "<i4").tobytes()
+
+    def sized(data):
+        return struct.pack("<i", len(data)) + data
+
+    graph = model.subgraphs[0]
+    index = {None: -1, **{tensor: i for i, tensor in enumerate(graph.tensors())}}
+    fed = dict(zip(graph.inputs, inputs, strict=False))
+    parts = [struct.pack("<i", len(index) - 1)]
+    for t in graph.tensors():
+        (scale, *_), (zero, *_) = (
+            (t.quantization.scale, t.quantization.zero_point or [0])
+            if t.quantization
+            else ([0], [0])
+        )
+        kind = TYPES.get(t.dtype, 4), 1 if t.is_constant else 2
+        data = t.data if t.is_constant else fed.get(t, np.zeros(0))
+        parts += [
+            struct.pack("<iifI", *kind, scale, zero % 2**32),
+            ints(t.shape),
+            sized(data.tobytes()),
+        ]
+    parts.append(ints(range(len(graph.operators))))
+    for op in graph.operators:
+        options = op.custom_options or b""
+        if op.code == "ADD":
+            options = struct.pack("<i", op.options.fusedActivationFunction)
+        parts += [struct.pack("<i", 0 if op.code == "ADD" else 32), sized(op.code.encode() + b"\0")]
+        parts += [
+            *(ints([index[t] for t in ends]) for ends in (op.inputs, op.outputs)),
+            sized(options),
+        ]
+    return b"".join([*parts, ints([index[tensor] for tensor in graph.outputs])])
+
+
+def answers(command, cases, **options):
+    """The bytes of each case's outputs, or None where it is refused."""
+    request = b"".join(encoded(*case) for case in cases) + bytes(4)
+    command = [*command, *options, *map(str, options.values())]
+    done = subprocess.run(command, input=request, capture_output=True, timeout=600)
+    assert done.returncode == 0, done.stderr.decode()[:4000]
+    stream = io.BytesIO(done.stdout)
+
+    def number():
+        return struct.unpack("<i", stream.read(4))[0]
+
+    return [
+        None if number() else [stream.read(number()) for _ in model.subgraphs[0].outputs]
+        for model, _ in cases
+    ]
+
+
+def assert_right(command, count, **options):
+    cases = examples(count)
+    for number, (case, outputs) in enumerate(
+        zip(cases, answers(command, cases, **options), strict=True)
+    ):
+        want = reference(*case)
+        got = [
+            np.frombuffer(b, y.dtype).reshape(y.shape) for b, y in zip(outputs, want, strict=True)
+        ]
+        assert_same(got, want, number)
+
+
+@pytest.mark.parametrize("isa", _kernels.instruction_sets())
+def test_each_path_under_the_address_and_undefined_behaviour_sanitizers(build, isa):
+    assert_right([build(*SANITIZED)], 150, isa=isa, threads=2)
+
+
+def test_threads_under_the_thread_sanitizer(build):
+    # Its runtime cannot cope with every random layout of the address space.
+    assert_right([need("setarch"), "-R", build("gcc", "-O1", "-fsanitize=thread")], 60, threads=3)
+
+
+@pytest.mark.parametrize("isa", _kernels.instruction_sets())
+def test_built_with_clang(build, isa):
+    assert_right([build("clang")], 60, isa=isa)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "emulator", "isa"),
+    [
+        ("aarch64-linux-gnu-gcc", "qemu-aarch64", "neon"),
+        ("aarch64-linux-gnu-gcc", "qemu-aarch64", "portable"),
+        ("arm-linux-gnueabihf-gcc", "qemu-arm", "portable"),
+    ],
+)
+def test_on_emulated_arm(build, compiler, emulator, isa):
+    assert_right([need(emulator), build(compiler, "-static")], 90, isa=isa, threads=2)
+
+
+@pytest.mark.parametrize(("processor", "lacks"), [("Nehalem", "avx2"), ("Haswell", "avx512")])
+def test_one_binary_is_safe_on_older_processors(build, processor, lacks):
+    command = [need("qemu-x86_64"), "-cpu", processor, build("x86_64-linux-gnu-gcc")]
+    assert_right(command, 12)
+    assert subprocess.run([*command, "isa", lacks], capture_output=True).returncode == 3
+
+
+def test_the_neon_loop_is_shorter_than_lces_and_does_not_spill():
+    source = KERNELS / "arithmetic/neon.c"
+    assembly = output_of(need("aarch64-linux-gnu-gcc"), *FLAGS, "-S", source, "-o", "-")
+    loops = re.findall(
+        r"^(\.L\d+):\n((?:(?:\t.*|#.*|//.*)\n)+?\tb\w+\t\1)$", assembly, re.MULTILINE
+    )
+    # Each BSL stands for 256 multiply-adds, so sixteen are the 4,096 that take LCE 105.
+    (body,) = (body for _, body in loops if len(re.findall(r"\tb(sl|it|if)\t", body)) == 16)
+    instructions = re.findall(r"^\t([a-z]\w*)\t(.*)", body, re.MULTILINE)
+    assert len(instructions) <= 80
+    assert not [
+        name for name, operands in instructions if name.startswith("st") or "sp" in operands
+    ]
+
+
+def damage(model, rng):
+    """Spoil one thing that a file can say."""
+    graph = model.subgraphs[0]
+
+    def pick(choices):
+        return choices[rng.integers(len(choices))]
+
+    op, tensor = pick([op for op in graph.operators if op.is_custom]), pick(graph.tensors())
+    kind = rng.integers(9)
+    if kind < 2 and op.custom_options:
+        options = {**lce.options(op), pick(list(lce.options(op))): pick(EXTREMES)}
+        op.custom_options = lce.operator(lce.POOL, [], tensor, options, "").custom_options
+    elif kind == 2 and op.custom_options:
+        spoilt = bytearray(op.custom_options)
+        spoilt[-1 - rng.integers(min(40, len(spoilt)))] = rng.integers(256)
+        op.custom_options = bytes(spoilt[pick((0, 0, 50, -3, -1)) :])
+    elif kind == 3:
+        tensor.shape = pick((tensor.shape[1:], (*tensor.shape, 1), (), tensor.shape[::-1]))
+    elif kind == 4:
+        axis = rng.integers(len(tensor.shape))
+        tensor.shape = (*tensor.shape[:axis], pick(EXTREMES[:-1]), *tensor.shape[axis + 1 :])
+    elif kind == 5 and not any(o.code == "ADD" for o in graph.operators):
+        tensor.dtype = pick([*TYPES, "int64"])
+    elif kind == 6:
+        ends = pick((op.inputs, op.outputs))
+        ends[rng.integers(len(ends))] = (
+            pick((tensor, tensor, None)) if ends is op.inputs else tensor
+        )
+    elif kind == 7:
+        op.inputs = pick((op.inputs[:-1], [*op.inputs, tensor], op.inputs[::-1]))
+    else:
+        tensor.quantization = flatbuffer.Quantization(
+            (pick((0, -1, np.nan, 1e-44)),), (pick(EXTREMES),)
+        )
+
+
+def damaged_cases(rng):
+    for _ in range(12):
+        for model, inputs in examples(120)[:-6]:
+            if sum(x.size for x in inputs) < 20_000:
+                damage(model, rng)
+                yield model, inputs
+    for model, inputs in examples(15)[:-6:3]:
+        content = flatbuffer.write(model)
+        for position in rng.integers(8, min(len(content), 1200), 100):
+            spoilt = bytearray(content)
+            spoilt[position] ^= 1 << rng.integers(8)
+            try:
+                parsed = flatbuffer.read(bytes(spoilt))
+            except lce_convert.ModelError:
+                continue
+            if parsed.subgraphs[0].tensors() and all(op.is_custom for op in parsed.operators()):
+                yield parsed, inputs
+
+
+@pytest.mark.parametrize("isa", _kernels.instruction_sets())
+def test_no_damage_leads_out_of_bounds(build, rng, isa):
+    results = answers([build(*SANITIZED)], list(damaged_cases(rng)), isa=isa)
+    assert 300 < results.count(None) < len(results) - 300

@@ -1,0 +1,141 @@
+"""The delegate in the real runtime, against NumPy."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+from binary_ops import Builder, assert_same, call, examples, lone_ops, reference, residual_blocks
+from hypothesis import settings
+
+import lce_convert
+from lce_convert import _kernels, flatbuffer
+from lce_convert.flatbuffer import Tensor, lce
+
+pytestmark = pytest.mark.oldest
+SAME = {"padding": 0, "stride_height": 1, "stride_width": 1}
+
+
+def load(model, delegate, runtime=Interpreter):
+    return runtime(model_content=flatbuffer.write(model), experimental_delegates=[delegate])
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("isa", _kernels.instruction_sets())
+def test_each_path_gives_the_references_bits(isa, threads):
+    delegate = lce_convert.delegate(threads, isa)
+    for number, (model, inputs) in enumerate(examples(4 * settings().max_examples)):
+        assert_same(call(load(model, delegate), inputs), reference(model, inputs), number)
+
+
+@pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter is deprecated")
+def test_tensorflows_own_interpreter_has_the_same_layout():
+    for model, inputs in examples(12):
+        interpreter = load(model, lce_convert.delegate(), tf.lite.Interpreter)
+        assert_same(call(interpreter, inputs), reference(model, inputs))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_resizing_and_weights_that_change(seed, rng):
+    model, inputs = (lone_ops, residual_blocks)[seed % 2](seed)
+    interpreter = load(model, lce_convert.delegate(2))
+    for batch, more in ((1, 0), (5, 3), (5, 3), (2, 1)):
+        _, height, width, channels = inputs[0].shape
+        x = np.resize(
+            rng.permutation(inputs[0].ravel()), (batch, height + more, width + more, channels)
+        )
+        fed = [x, *(rng.permutation(weights) for weights in inputs[1:])]
+        assert_same(call(interpreter, fed), reference(model, fed))
+
+
+def test_a_claimed_addition_still_broadcasts_after_resizing():
+    b = Builder(1)
+    x, residual = (b.fed(np.float32(b.rng.normal(size=(1, 3, 3, 40)))) for _ in range(2))
+    model = b.model(b.add(b.conv(b.quantize(x), 40, 40, "float32", **SAME), residual))
+    interpreter = load(model, lce_convert.delegate())
+    for shape in (
+        (1, 3, 3, 40),
+        (4, 3, 3, 40),
+        (3, 1),
+        (2, 1, 1, 40),
+        (2, 1, 1, 1, 1),
+        (0, 1, 1, 1),
+    ):
+        b.inputs[1] = np.float32(b.rng.normal(size=shape))
+        assert_same(call(interpreter, b.inputs), reference(model, b.inputs), shape)
+
+
+def test_a_residual_block_is_one_pass(tmp_path):
+    b = Builder(1)
+    x = b.fed(np.ones((1, 4, 4, 64), "f"))
+    y = b.add(b.conv(b.quantize(x), 64, 64, "float32", **SAME), x)
+    model = b.model(b.quantize(b.add(y, Tensor.of(np.ones(64, "f")))))
+    call(load(model, _kernels.Delegate("portable", profile=tmp_path / "log")), b.inputs)
+    ops = [line.split("\t")[2] for line in (tmp_path / "log").read_text().splitlines()]
+    assert ops == ["LceQuantize", "LceBconv2d + ADD + LceQuantize"]
+
+
+def large_block():
+    b = Builder(1)
+    x = b.fed(np.float32(b.rng.normal(size=(1, 30, 30, 128))))
+    return b.model(b.conv(b.quantize(x), 128, 128, "float32", window=(3, 3), **SAME)), b.inputs
+
+
+def test_interpreters_in_several_threads_share_a_delegate():
+    (model, inputs), delegate = large_block(), lce_convert.delegate(2)
+    want = reference(model, inputs)
+
+    def work(_):
+        interpreter = load(model, delegate)
+        for _ in range(20):
+            assert_same(call(interpreter, inputs), want)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(8)))
+
+
+def test_a_forked_child_does_without_the_threads():
+    model, inputs = large_block()
+    interpreter = load(model, lce_convert.delegate(2))
+    (want,) = call(interpreter, inputs)
+    if not (child := os.fork()):
+        (got,) = call(interpreter, inputs)
+        del interpreter
+        os._exit(int(not np.array_equal(got, want)))
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "message"),
+    [
+        ("channels_in", 64, "do not fit each other"),
+        ("stride_width", 0, "a stride is missing or out of range"),
+        ("dilation_height_factor", 1 << 30, "too large"),
+        ("pad_values", -1, "an option is missing or out of range"),
+    ],
+)
+def test_a_wrong_option_is_refused_with_the_reason(option, value, message):
+    model, inputs = large_block()
+    conv = model.subgraphs[0].operators[-1]
+    options = {**lce.options(conv), option: value}
+    conv.custom_options = lce.operator(lce.POOL, [], conv.output, options, "").custom_options
+    with pytest.raises(RuntimeError, match=f"lce_kernels cannot run LceBconv2d: .*{message}"):
+        call(load(model, lce_convert.delegate()), inputs)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (
+            {"isa": "avx2" if "neon" in _kernels.instruction_sets() else "neon"},
+            "Choose from: .*portable",
+        ),
+        ({"threads": 0}, "from 1 to 1024"),
+        ({"threads": "2"}, "from 1 to 1024"),
+    ],
+)
+def test_wrong_arguments(arguments, message):
+    with pytest.raises(lce_convert.UsageError, match=message):
+        lce_convert.delegate(**arguments)
