@@ -13,6 +13,7 @@ Figures = dict[str, Any]
 Ratios = dict[str, float]
 MODELS = (*ZOO, *REPORTED)
 COMPARED = [name for name in MODELS if name not in BEYOND_LCE]
+PATHS = {"avx512": "AVX-512", "avx2": "AVX2", "neon": "NEON", "portable": "Portable"}
 DOCS = Path(__file__).parent.parent / "docs"
 
 
@@ -20,15 +21,14 @@ def write(results: Figures, hardware: str) -> None:
     conversions, latency = results["conversions"], results["latency"]
     ratios = {
         "File size": _shares(conversions, "bytes"),
-        "Latency, indirect kernel": _latency_shares(latency, "indirect"),
-        "Latency, default kernel": _latency_shares(latency, "default"),
+        "Latency": {name: _fastest(latency[name]) / latency[name]["LCE"] for name in COMPARED},
         "Conversion time": _shares(conversions, "seconds"),
         "Conversion memory": _shares(conversions, "peak"),
     }
     chart.draw(ratios, DOCS / "benchmarks.svg")
     headline, readme = _headline(ratios), DOCS.parent / "README.md"
     readme.write_text(re.sub(r"\| Share of LCE's.*(\n\|.*)*", headline, readme.read_text()))
-    start_up = results["start_up"]
+    start_up, calls = results["start_up"], results["call_overhead"]
     text = Path(__file__).with_name("page.md").read_text()
     (DOCS / "benchmarks.md").write_text(
         text.format(
@@ -36,6 +36,8 @@ def write(results: Figures, hardware: str) -> None:
             headline=headline,
             sizes=_sizes(conversions),
             latency=_latency(latency),
+            paths=_paths(latency),
+            overhead=f"{calls['predict'] - calls['invoke']:.1f} µs to the {calls['invoke']:.1f} µs",
             costs=_costs(conversions),
             scaling=_runs("Model", results["scaling"]),
             start_up=f"{start_up['ours']:.2f} s to TensorFlow's {start_up['tensorflow']:.1f} s",
@@ -49,9 +51,24 @@ def _shares(conversions: Figures, key: str) -> Ratios:
     return {n: conversions[n]["ours"][key] / conversions[n]["lce"][key] for n in COMPARED}
 
 
-def _latency_shares(latency: Figures, kernel: str) -> Ratios:
-    runs = {name: [latency[name][f"{kernel} {threads}"] for threads in (1, 2)] for name in COMPARED}
-    return {name: geometric_mean(ms["ours"] / ms["lce"] for ms in runs[name]) for name in runs}
+def _fastest(ms: Figures) -> float:
+    """On the path that the delegate chooses."""
+    return float(next(ms[isa] for isa in PATHS if isa in ms))
+
+
+def _paths(latency: Figures) -> str:
+    binary = [latency[name] for name in COMPARED]
+    rows = []
+    for isa, title in PATHS.items():
+        shares = [ms[isa] / ms["ours on LCE"] for ms in binary if isa in ms]
+        figures = [f"{f(shares):.2f}" if shares else "-" for f in (geometric_mean, max)]
+        rows.append([title + ("" if shares else ", which this processor lacks"), *figures])
+    quicknet = latency["QuickNet"]
+    threads = quicknet["two threads"] / _fastest(quicknet)
+    return (
+        _table(["Path", "Geometric mean", "Worst model"], rows)
+        + f"\n\nWith two threads, QuickNet takes {threads:.2f} of its time with one."
+    )
 
 
 def _headline(ratios: dict[str, Ratios]) -> str:
@@ -72,10 +89,14 @@ def _sizes(conversions: Figures) -> str:
 
 
 def _latency(latency: Figures) -> str:
-    def cells(figures: Figures) -> list[str]:
-        return [" / ".join(_each(ms, _digits)) for ms in figures.values()]
+    titles = {isa: title for isa, title in PATHS.items() if isa in latency[MODELS[0]]}
+    titles |= {"two threads": "Two threads", "ours on LCE": "On LCE", "LCE": "LCE's file"}
+    titles |= {"stock": "Stock file"}
 
-    return _by_model([key.title() for key in latency[MODELS[0]]], latency, cells)
+    def cells(ms: Figures) -> list[str]:
+        return [_digits(ms[key]) if key in ms else "-" for key in titles]
+
+    return _by_model(list(titles.values()), latency, cells)
 
 
 def _costs(conversions: Figures) -> str:

@@ -4,19 +4,25 @@ import json
 import statistics
 import subprocess
 import sys
+import timeit
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import page
 from catalog import REPORTED, WORK, ZOO, converters_of
 
-from lce_convert import flatbuffer
+from lce_convert import Interpreter, _kernels, flatbuffer
 from lce_convert.runtime import timing
-from lce_convert.runtime.runner import Runner, Switches
+from lce_convert.runtime.backend import Switches
+from lce_convert.runtime.runner import Runner
 
 Figures = dict[str, Any]
-KERNELS = {"default": ("default", False), "indirect": ("indirect", True)}  # and XNNPACK or not
+LCE_SETTINGS = [
+    Switches(1, xnnpack, k) for k in ("indirect", "default") for xnnpack in (True, False)
+]
 
 
 def worker(*arguments: object) -> Figures:
@@ -32,10 +38,19 @@ def file_of(name: str, variant: str) -> Path:
     return WORK / f"{name}.{variant}.tflite"
 
 
-def milliseconds(files: dict[str, Path], switches: Switches, runs: int) -> dict[str, float]:
-    runners = [Runner(flatbuffer.read(path.read_bytes()), switches) for path in files.values()]
-    seconds = timing.interleaved([timing.one_call(runner) for runner in runners], runs)
-    return {name: 1e3 * min(s) for name, s in zip(files, seconds, strict=True)}
+def call_of(path: Path, switches: Switches) -> Callable[[], Any]:
+    return timing.one_call(Runner(flatbuffer.read(path.read_bytes()), switches))
+
+
+def milliseconds(calls: dict[str, Callable[[], Any]], runs: int) -> dict[str, float]:
+    seconds = timing.interleaved(list(calls.values()), runs)
+    return {name: 1e3 * min(s) for name, s in zip(calls, seconds, strict=True)}
+
+
+def fastest_on_lce(path: Path) -> Callable[[], Any]:
+    calls = {str(switches): call_of(path, switches) for switches in LCE_SETTINGS}
+    trial = milliseconds(calls, 2)
+    return calls[min(trial, key=trial.__getitem__)]
 
 
 def conversions() -> Figures:
@@ -48,13 +63,27 @@ def conversions() -> Figures:
 def latency() -> Figures:
     results: Figures = {}
     for name in (*ZOO, *REPORTED):
-        for kernel, (choice, xnnpack) in KERNELS.items():
-            files = {c: file_of(name, c) for c in converters_of(name) if xnnpack or c != "stock"}
-            runs = 200 if name not in ZOO else 40 if xnnpack else 15
-            for threads in (1, 2):
-                figures = milliseconds(files, Switches(threads, xnnpack, choice), runs)
-                results.setdefault(name, {})[f"{kernel} {threads}"] = figures
+        ours = file_of(name, "ours")
+        calls = {isa: call_of(ours, Switches(kernel=isa)) for isa in _kernels.instruction_sets()}
+        calls["two threads"] = call_of(ours, Switches(2))
+        calls["ours on LCE"] = fastest_on_lce(ours)
+        if "lce" in converters_of(name):
+            calls["LCE"] = fastest_on_lce(file_of(name, "lce"))
+        calls["stock"] = call_of(file_of(name, "stock"), Switches())
+        results[name] = milliseconds(calls, 25 if name in ZOO else 200)
     return results
+
+
+def call_overhead() -> Figures:
+    """The microseconds of one sample through the MLP, by `predict` and by LiteRT's own calls."""
+    from ai_edge_litert.interpreter import Interpreter as LiteRT
+
+    path = file_of("MLP", "ours")
+    ours, bare = Interpreter(path), LiteRT(str(path), experimental_delegates=[_kernels.delegate()])
+    bare.allocate_tensors()
+    x = np.ones(ours.input_shapes[0], np.float32)
+    calls = {"predict": lambda: ours.predict(x), "invoke": bare.invoke}
+    return {n: 1e3 * min(timeit.repeat(call, number=1000, repeat=30)) for n, call in calls.items()}
 
 
 def scaling() -> Figures:
@@ -90,7 +119,9 @@ def shrinking() -> Figures:
         passes: worker("convert", "weight-only", "ours", file, passes)
         for passes, file in files.items()
     }
-    for passes, figure in milliseconds(files, Switches(), 50).items():
+    for passes, figure in milliseconds(
+        {p: call_of(f, Switches()) for p, f in files.items()}, 50
+    ).items():
         results[passes] |= {"ms": figure, "running": worker("infer", files[passes])["peak"]}
     results["cluster"] = worker(
         "convert", "10 million float weights", "ours", file_of("float", "cluster"), "cluster"
@@ -98,7 +129,7 @@ def shrinking() -> Figures:
     results["quantize"] = worker(
         "convert", "QuickNet", "ours", file_of("QuickNet", "int8"), "default,quantize"
     )
-    timing.one_call(Runner(flatbuffer.read(file_of("QuickNet", "int8").read_bytes())))
+    call_of(file_of("QuickNet", "int8"), Switches())
     return results
 
 
@@ -109,13 +140,16 @@ def start_up() -> Figures:
 
 def main(chosen: list[str]) -> None:
     WORK.mkdir(parents=True, exist_ok=True)
-    parts = (conversions, latency, scaling, tables, shrinking, start_up)
+    parts = (conversions, latency, call_overhead, scaling, tables, shrinking, start_up)
     for part in parts:
         if not chosen or part.__name__ in chosen:
             (WORK / f"{part.__name__}.json").write_text(json.dumps(part(), indent=1))
     paths = {part.__name__: WORK / f"{part.__name__}.json" for part in parts}
     if all(path.exists() for path in paths.values()):
-        software = f"TensorFlow {version('tensorflow')} and LCE {version('larq-compute-engine')}"
+        software = (
+            f"TensorFlow {version('tensorflow')}, LiteRT {version('ai-edge-litert')} "
+            f"and LCE {version('larq-compute-engine')}"
+        )
         results = {name: json.loads(path.read_text()) for name, path in paths.items()}
         page.write(results, f"{timing.platform_name()}, with {software}")
 
