@@ -3,11 +3,15 @@ BIN := .venv/bin
 COMPILE := uv pip compile --quiet --universal --no-annotate --no-header
 C_SOURCES := $(wildcard kernels/*/*.[ch] kernels/*/*.cc tests/*/*.c)
 BUILD_FILES := pyproject.toml kernels/setup.py kernels/compile_flags.txt $(filter kernels/%,$(C_SOURCES))
+QUICK := graph flatbuffer pipeline targets passes/test_fuse_bsign.py end_to_end/test_random_networks.py
 
-.PHONY: demo test lint bench lock
+.PHONY: demo quick test lint bench lock
 
 demo: .venv/installed
 	$(BIN)/python examples/digits.py build/demo
+
+quick: .venv/installed
+	EXAMPLES=12 $(BIN)/python -m pytest -q -n 2 $(addprefix tests/,$(QUICK))
 
 test: .venv/installed .venv-tf216/installed
 	.venv-tf216/bin/python -m pytest -q -m oldest $$(grep -rl mark.oldest tests --include='*.py')

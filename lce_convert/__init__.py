@@ -22,9 +22,9 @@ from lce_convert.errors import (
 if TYPE_CHECKING:
     from lce_convert.api import convert, convert_keras_model, convert_saved_model, inspect, verify
     from lce_convert.converter import Converter
-    from lce_convert.netron_server import preview
     from lce_convert.quantizers import ste_sign
-    from lce_convert.report.data import Report
+    from lce_convert.report.netron_server import preview
+    from lce_convert.report.report import Report
     from lce_convert.runtime.interpreter import Interpreter
     from lce_convert.runtime.on_delegate import delegate
 
@@ -55,9 +55,9 @@ __all__ = [
 _HOMES = {
     "Converter": "converter",
     "Interpreter": "runtime.interpreter",
-    "Report": "report.data",
+    "Report": "report.report",
     "delegate": "runtime.on_delegate",
-    "preview": "netron_server",
+    "preview": "report.netron_server",
     "ste_sign": "quantizers",
 }
 

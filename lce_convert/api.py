@@ -6,10 +6,12 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from lce_convert import loading, plugins
+from lce_convert import loading
 from lce_convert.flatbuffer.reader import FileOrContent, content_of
-from lce_convert.pass_list import PassSpec
-from lce_convert.report.data import Report, Verification
+from lce_convert.pipeline import plugins
+from lce_convert.pipeline.pass_list import PassSpec
+from lce_convert.report.data import Verification
+from lce_convert.report.report import Report
 from lce_convert.report.survey import survey
 
 if TYPE_CHECKING:
@@ -38,24 +40,7 @@ def convert(
     dump_dir: str | os.PathLike[str] | None = None,
 ) -> bytes:
     """Convert a path, a Keras model or concrete functions. Each keyword is also a flag."""
-    converter = configured(
-        model,
-        select_tf_ops=select_tf_ops,
-        passes=passes,
-        target=target,
-        batch_size=batch_size,
-        input_shapes=input_shapes or {},
-        signature_keys=_as_list(signature),
-        imports=imports,
-        allow_lambda=allow_lambda,
-        allow_custom_ops=allow_custom_ops,
-        representative_dataset=data,
-        inference_input_type=inference_input_type,
-        inference_output_type=inference_output_type,
-        experimental_default_int8_range=experimental_default_int8_range,
-        strict=strict,
-        dump_dir=dump_dir,
-    )
+    converter = configured(**locals())
     content = converter.convert()
     if verify or tolerance is not None:
         converter.verify(data, tolerance)
@@ -94,6 +79,7 @@ def verify(
     lossy: bool = False,
     batch_size: int | str | None = None,
     input_shapes: Mapping[str, Any] | None = None,
+    signature: str | Sequence[str] | None = None,
     imports: plugins.Importable | Iterable[plugins.Importable] = (),
     allow_lambda: bool = False,
 ) -> Verification:
@@ -108,12 +94,11 @@ def verify(
     options = loading.LoadOptions(
         batch_size,
         input_shapes or {},
+        _as_list(signature),
         modules=plugins.import_all(imports),
         allow_lambda=allow_lambda,
     )
-    return compare(
-        loading.load(model, options), content, samples=data, tolerance=tolerance, lossy=lossy
-    )
+    return compare(loading.load(model, options), content, data, tolerance, lossy=lossy)
 
 
 def inspect(tflite: FileOrContent) -> Report:
@@ -121,22 +106,23 @@ def inspect(tflite: FileOrContent) -> Report:
     return survey(content_of(tflite))
 
 
-def configured(model: Any, *, select_tf_ops: bool, **attributes: Any) -> Converter:
+def configured(model: Any, **keywords: Any) -> Converter:
+    """From keywords of `convert`. Most are attributes of the same name."""
     if isinstance(model, str | os.PathLike):  # a bad file is refused before TensorFlow loads
-        model = loading.identify(model, allow_lambda=attributes["allow_lambda"])
+        model = loading.identify(model, allow_lambda=keywords["allow_lambda"])
 
     import tensorflow as tf
 
     from lce_convert.converter import Converter
 
     converter = Converter(model)
-    for name, value in attributes.items():
-        setattr(converter, name, value)
-    if select_tf_ops:
-        converter.target_spec.supported_ops = {
-            tf.lite.OpsSet.TFLITE_BUILTINS,
-            tf.lite.OpsSet.SELECT_TF_OPS,
-        }
+    for name in keywords.keys() & vars(converter).keys():
+        setattr(converter, name, keywords[name])
+    converter.signature_keys = _as_list(keywords["signature"])
+    converter.input_shapes = dict(keywords["input_shapes"] or {})
+    converter.representative_dataset = keywords["data"]
+    if keywords["select_tf_ops"]:
+        converter.target_spec.supported_ops |= {tf.lite.OpsSet.SELECT_TF_OPS}
     return converter
 
 

@@ -7,13 +7,16 @@ from typing import Any
 
 import tensorflow as tf
 
-from lce_convert import flatbuffer, pass_list, pass_runner
-from lce_convert.bridge import grappler
-from lce_convert.bridge.freezing import freeze
+from lce_convert import flatbuffer
+from lce_convert.common.diagnostics import WARNINGS
 from lce_convert.converter import Converter
-from lce_convert.graph import Graph, Log, dump
+from lce_convert.graph import Graph, dump
 from lce_convert.loading import LoadOptions, load
-from lce_convert.pass_list import PassSpec, name_of
+from lce_convert.pipeline import pass_list
+from lce_convert.pipeline.pass_list import PassSpec
+from lce_convert.pipeline.stage import run
+from lce_convert.pipeline.stages import until_lowering
+from lce_convert.report.rendering import in_words
 
 __all__ = ["Rewrite", "check_pass", "count_ops", "rewrite", "trace"]
 
@@ -38,13 +41,11 @@ def trace(function: Callable[..., Any], *inputs: Sequence[int | None] | tf.Tenso
 
 def rewrite(model: Any, *passes: PassSpec) -> Rewrite:
     """Freeze the model and run the passes on its graph, without converting."""
-    graph = grappler.optimize(freeze(load(model, LoadOptions())))
-    before, reasons = dump(graph), []
-    for step in pass_list.resolve(passes):
-        log = Log(name_of(step))
-        graph = pass_runner.rewrite(step, graph, log)
-        reasons += [decline.reason for decline in log.declines]
-    return Rewrite(before, dump(graph), reasons, graph)
+    source, listed = load(model, LoadOptions()), until_lowering(pass_list.resolve(passes))
+    before, after = run(listed[:1], source), run(listed, source, thorough=True)
+    noted = (each for log in after.logs.values() for each in log.diagnostics)
+    reasons = [in_words(each) for each in noted if each.code not in WARNINGS]
+    return Rewrite(dump(before.graph), dump(after.graph), reasons, after.graph)
 
 
 def check_pass(

@@ -10,7 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from lce_convert.graph import Array, Graph, Node, Skip, Value, broadcast_constant, evaluate, ops
+from lce_convert.graph import (
+    Array,
+    Graph,
+    Node,
+    Skip,
+    Value,
+    broadcast_constant,
+    evaluate,
+    ops,
+    walk,
+)
 
 Shape = tuple[int | None, ...]
 _ELEMENTWISE = (
@@ -117,18 +127,13 @@ class Densifier:
     def sizes(self, shape: Value) -> Shape:
         """The contents of a shape tensor."""
         given: dict[Value, Any] = {}
-        pending = [shape]
-        while pending:
-            value = pending.pop()
+        for value in walk([shape], lambda v: [] if v in given else v.node.inputs):
             if value.op == "Shape" and not self._is_list(value.node.inputs[0]):
-                given[value] = np.array(
-                    [n or _UNKNOWN_SIZE for n in value.node.inputs[0].dims], value.dtype
-                )
+                dims = value.node.inputs[0].dims
+                given[value] = np.array([n or _UNKNOWN_SIZE for n in dims], value.dtype)
             elif value.op == "SparseReshape" and value.index == 1:
                 given[value] = np.array([n or _UNKNOWN_SIZE for n in self._reshaped(value.node)])
-            elif value.node.inputs:
-                pending += value.node.inputs
-            elif not value.is_constant:
+            elif not (value.node.inputs or value.is_constant):
                 raise Skip("its shape depends on the input")
         sizes = evaluate(self.graph, shape, given).tolist()
         return tuple(
@@ -302,17 +307,13 @@ class Densifier:
 
     def _is_list(self, value: Value) -> bool:
         """Whether its length depends on how many entries there are."""
-        pending, seen = [value], set()
-        while pending:
-            value = pending.pop()
-            if value.op == "Where":
-                return True
-            if value not in seen and (value.shape is None or value.dims[:1] == (None,)):
-                seen.add(value)
-                pending += value.node.inputs
-                if value.op == "Fill" and value.node.inputs[0].op == "Shape":  # ones_like
-                    pending += value.node.inputs[0].node.inputs
-        return False
+
+        def sources(v: Value) -> list[Value]:
+            inputs = v.node.inputs if v.shape is None or v.dims[:1] == (None,) else []
+            is_ones_like = inputs and v.op == "Fill" and inputs[0].op == "Shape"
+            return [*inputs, *inputs[0].node.inputs] if is_ones_like else inputs
+
+        return any(v.op == "Where" for v in walk([value], sources))
 
     def _marks_nonzeros(self, mask: Value, dense: Value) -> bool:
         if mask.op != "NotEqual" or mask.node.inputs[0] is not dense:
@@ -323,9 +324,7 @@ class Densifier:
 
 def column_of(graph: Graph, indices: Value) -> tuple[Value, int] | None:
     """If this is `matrix[:, k]`, the matrix and k."""
-    picked = indices
-    while picked.op == "Cast":
-        picked = picked.node.inputs[0]
+    picked = ops.behind(indices, "Cast")
     if picked.op != "StridedSlice" or not all(v.is_constant for v in picked.node.inputs[1:]):
         return None
     matrix, attrs = picked.node.inputs[0], picked.node.attrs

@@ -10,12 +10,11 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from lce_convert.graph import Array, Graph, Log, Node, Pass, Skip, Value, evaluate, ops
+from lce_convert.graph import Array, Graph, Log, Node, Pass, Skip, Value, evaluate, ops, row_scales
 from lce_convert.passes._selection import is_selected, require_one_of
 
 Dtype = Literal["float16", "int8", "int4"]
 _LARGEST = {"float16": 65504.0, "int8": 127.0, "int4": 7.0}
-_FLOAT32 = np.finfo(np.float32)
 _CHUNK = 1 << 18  # elements at a time, so that a large table is never copied whole
 _BYTES_A_LOOKUP = 1024  # for the ops that widen the rows
 
@@ -62,7 +61,7 @@ class CastTables(Pass):
         stored = ops.sealed(graph, codes)
         stored_scales = None if scales is None else ops.sealed(graph, scales)
         for lookup in lookups:
-            graph.layer, ids = lookup.layer, lookup.inputs[1]
+            ids = lookup.inputs[1]
             rows = self._widen(graph, ops.gather(graph, stored, ids), array.shape[-1])
             if stored_scales is not None:
                 rows = ops.build(graph, "Mul", rows, ops.gather(graph, stored_scales, ids))
@@ -96,14 +95,12 @@ def encode(table: Array, dtype: Dtype) -> tuple[Array, Array | None, float]:
     shape = (len(table), -(-width // 2)) if dtype == "int4" else table.shape
     codes = np.empty(shape, {"float16": np.int16, "int8": np.int8, "int4": np.uint8}[dtype])
     scales = np.ones((len(table),) + (1,) * (table.ndim - 1), np.float32) if is_scaled else None
-    coarsest = np.nextafter(_FLOAT32.max / np.float32(_LARGEST[dtype]), np.float32(0))  # or inf
     squared_error = squared = 0.0
     step = max(1, _CHUNK // table[0].size)
     for part in (slice(start, start + step) for start in range(0, len(table), step)):
         rows, scale = table[part], np.ones(1, np.float32)
         if scales is not None:
-            reach = np.abs(rows).max(axis=tuple(range(1, rows.ndim)), keepdims=True)
-            scale = scales[part] = np.clip(reach / _LARGEST[dtype], _FLOAT32.tiny, coarsest)
+            scale = scales[part] = row_scales(rows, _LARGEST[dtype])
         if dtype == "float16":
             rounded = (rows / scale).astype(np.float16)
             codes[part] = rounded.view(np.int16)

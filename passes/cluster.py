@@ -47,7 +47,6 @@ class Cluster(Pass):
                 log.declined(layer, "a weight is infinite")
             elif not _has_few_values(array, self.clusters):
                 clustered = self.clustered(array)
-                graph.layer = layer
                 graph.replace(weight, graph.constant(clustered))
                 log.changed("cluster weights")
                 log.approximated(

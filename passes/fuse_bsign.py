@@ -22,6 +22,7 @@ from lce_convert.graph import (
     op,
     ops,
     rule,
+    walk,
 )
 
 HINT_NAME = "larq.bsign"
@@ -126,17 +127,15 @@ def _feeds_a_layer(value: Value) -> bool:
 
 def _hinted_input(output: Value) -> Value:
     uuid = output.node.attrs.get("_tflite_function_uuid")
-    markers, seen, pending = [], set(), list(output.node.inputs)
-    while pending:
-        value = pending.pop()
+
+    def is_marker(value: Value) -> bool:
         attrs = value.node.attrs
-        if value in seen:
-            continue
-        seen.add(value)
-        if attrs.get("_tflite_function_uuid") == uuid and "_tflite_function_input_index" in attrs:
-            markers.append(value)
-        else:
-            pending += value.node.inputs
+        return (
+            attrs.get("_tflite_function_uuid") == uuid and "_tflite_function_input_index" in attrs
+        )
+
+    region = walk(output.node.inputs, lambda value: [] if is_marker(value) else value.node.inputs)
+    markers = list(filter(is_marker, region))
     if len(markers) != 1:
         raise Skip(f"the {HINT_NAME} hint has {len(markers)} inputs, not one")
     return markers[0]

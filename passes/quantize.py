@@ -19,6 +19,7 @@ class Quantize(Pass):
 
     name = "quantize"
     lossy = True
+    calibrates = True
     follows = ("fuse_bsign", "fold_sparse", "cast_tables", "cluster", "palettize")
 
     def run(self, graph: Graph, log: Log) -> None:

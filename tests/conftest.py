@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Before TensorFlow loads: Larq needs Keras 2.
@@ -18,6 +19,10 @@ settings.register_profile(
     max_examples=int(os.environ.get("EXAMPLES", "60")),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Keras collects garbage before each test, and would look through all of TensorFlow
 
 
 @pytest.fixture(autouse=True)

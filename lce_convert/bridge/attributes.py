@@ -1,14 +1,15 @@
 """Node attributes, between protobuf and plain Python."""
 
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from lce_convert.arrays import Array, is_splat
 from lce_convert.bridge import private
 from lce_convert.bridge.kernels import group_inputs
+from lce_convert.common.arrays import Array, is_splat
 from lce_convert.graph.ir import Node
 
 AttrValue = tf.compat.v1.AttrValue
@@ -96,6 +97,8 @@ def _encode(attr: Any, value: Any, kind: str) -> None:
         attr.list.i.extend(value)
     elif isinstance(value, str):
         attr.s = value.encode("utf-8", "surrogateescape")
+    elif is_dataclass(value):  # of an op that exists only during lowering, for a dump
+        attr.s = repr(value).encode()
     else:
         number = value.item() if isinstance(value, np.generic) else value
         setattr(attr, "f" if kind == "float" else _FIELDS[type(number)], number)

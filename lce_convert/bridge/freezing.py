@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
-from lce_convert.arrays import Array, all_finite
 from lce_convert.bridge.graphdef import to_graph
 from lce_convert.bridge.grappler import inline_calls
 from lce_convert.bridge.precision import widen_mixed_precision
@@ -15,9 +14,10 @@ from lce_convert.bridge.reshapes import settle_shapes
 from lce_convert.bridge.source import Source
 from lce_convert.bridge.tidying import HANDLES, PASS_THROUGH, tidy
 from lce_convert.bridge.variables import READS, read_from, remove_idle_writes, retire
+from lce_convert.common.arrays import Array, all_finite
+from lce_convert.common.layers import layers_of
 from lce_convert.errors import ModelError
 from lce_convert.graph import Graph, Node, Value
-from lce_convert.layers import layers_of
 
 _CHANGES_STATE = (
     *("Assign", "ResourceScatter", "ResourceStrided", "LookupTableInsert", "Random"),
@@ -35,7 +35,6 @@ def freeze(source: Source) -> Graph:
     graph = to_graph(replace(inlined, layers=layers_of(names, source.layer_names)))
     inputs = {node for signature in graph.signatures.values() for node in signature.inputs.values()}
     for node in graph.nodes():
-        graph.layer = node.layer
         if node.op in _TF1_VARIABLES:
             _freeze_tf1_variable(graph, node, source)
         elif (node.op == "Placeholder" and node.output.dtype == "resource") or node.op in HANDLES:
@@ -71,7 +70,7 @@ def is_repeatable(source: Source) -> bool:
 
 def _freeze_resource(graph: Graph, node: Node, source: Source) -> None:
     uses = _uses(node.output)
-    graph.layer = next((use.layer for use in uses), node.layer)
+    node.layer = next((use.layer for use in uses), node.layer)
     contents = source.state.variable(node.name)
     if contents is None and node.op == "VarHandleOp":
         _fill_unsaved_variable(graph, node)
@@ -113,7 +112,7 @@ def _fill_table(graph: Graph, node: Node, uses: list[Node], source: Source) -> N
             attrs.update(key_dtype=use.attrs["Tin"], value_dtype=use.attrs["Tout"])
     if "key_dtype" not in attrs:
         raise ModelError(
-            f"Layer {graph.layer!r} uses a resource that is neither a variable nor a table that "
+            f"Layer {node.layer!r} uses a resource that is neither a variable nor a table that "
             "it looks up. Export the model as a SavedModel and convert that."
         )
     keys, values = source.state.table(node.name, attrs["key_dtype"], attrs["value_dtype"])
@@ -129,7 +128,7 @@ def _fill_table(graph: Graph, node: Node, uses: list[Node], source: Source) -> N
 def _weight(graph: Graph, contents: Array, node: Node) -> Value:
     if contents.dtype.kind == "f" and not all_finite(contents) and np.isnan(contents).any():
         raise ModelError(
-            f"A weight of layer {graph.layer or node.name!r} is NaN, so its training has diverged. "
+            f"A weight of layer {node.layer or node.name!r} is NaN, so its training has diverged. "
             "Convert an earlier checkpoint."
         )
     return graph.constant(contents)
@@ -146,6 +145,6 @@ def _uses(handle: Value) -> list[Node]:
 
 
 def _initialize(graph: Graph, op: str, *inputs: Value) -> None:
-    node = graph.node(op, inputs, {}, [])
+    node = graph.node(op, inputs, {}, [], inputs[0].node.layer)
     node.is_pinned = True
     graph.initializers.append(node)

@@ -5,14 +5,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from lce_convert.arrays import Array, Shape, is_splat
 from lce_convert.bridge import attributes, private
 from lce_convert.bridge.kernels import TensorFlowKernels
 from lce_convert.bridge.protos import reachable
 from lce_convert.bridge.source import Serialized, node_name
+from lce_convert.common.arrays import Array, Shape, is_splat
+from lce_convert.common.text import gist
 from lce_convert.errors import ModelError
 from lce_convert.graph.ir import Graph, Node, Signature, Type, Value
-from lce_convert.text import gist
 
 SEALED = "_lce_convert_sealed"
 SHAPES = "_lce_convert_shapes"  # Grappler overwrites `_output_shapes`
@@ -115,15 +115,13 @@ def _to_node(
     if op == "Const":
         op, attrs = "Sealed" if attrs.get(SEALED) else op, {"value": attrs["value"]}
     inherited = next((value.node.layer for value in inputs), "")
-    graph.layer = serialized.layers.get(definition.name, inherited)
-    node = graph.node(op, inputs, attrs, types)
+    node = graph.node(op, inputs, attrs, types, serialized.layers.get(definition.name, inherited))
     node.name, node.is_pinned = definition.name, node.is_stateful
     return node
 
 
 def _output(graph: Graph, value: Value) -> Node:
-    graph.layer = value.node.layer
-    node = graph.node("Output", [value], {}, [(value.dtype, value.shape)])
+    node = graph.node("Output", [value], {}, [(value.dtype, value.shape)], value.node.layer)
     node.is_pinned = True
     return node
 

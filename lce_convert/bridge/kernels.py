@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lce_convert.arrays import Array
 from lce_convert.bridge import private
+from lce_convert.common.arrays import Array
 from lce_convert.graph.ir import Node, Type, Value
 
 SHAPE_SIZED = 64  # constants up to this size may decide an output's shape

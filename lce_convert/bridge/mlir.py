@@ -6,6 +6,8 @@ It goes as a SavedModel, which keeps signatures, tables and fused LSTMs. What ML
 
 import re
 import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,12 @@ from lce_convert import flatbuffer
 from lce_convert.bridge import private
 from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.large_dense import DENSE, BypassLargeDense
+from lce_convert.common.text import gist, plain, size
 from lce_convert.errors import ConversionError
 from lce_convert.flatbuffer import Emitter, Model, Subgraph, Tensor, lce
+from lce_convert.flatbuffer.model import listing
 from lce_convert.flatbuffer.reader import LARGEST_FILE
 from lce_convert.graph import Graph, Log, Node, Value, evaluate, ops
-from lce_convert.text import gist, plain, size
 
 OPAQUE = "LceConvertOpaque"
 FAKE_QUANT = ("FakeQuantWithMinMax", "QuantizeAndDequantize")
@@ -29,8 +32,17 @@ _ENSURE_SHAPE = ("EnsureShape", "FlexEnsureShape")
 _NUMBERED = re.compile(r"\bnode(\d+)x")
 
 
-def convert(graph: Graph, flags: dict[str, Any]) -> Model:
+@dataclass(frozen=True)
+class Settings:
+    flags: Mapping[str, Any] = field(default_factory=dict)  # the stock converter's
+    float16: bool = False
+    select_tf_ops: bool = False
+    allow_custom_ops: bool = False
+
+
+def convert(graph: Graph, settings: Settings) -> Model:
     """The graph is used up."""
+    flags = _flags(settings, any(map(is_fake_quant, graph.nodes())))
     _fold_constants(graph)
     if not flags.get("post_training_quantize"):
         BypassLargeDense().run(graph, Log(""))
@@ -44,9 +56,7 @@ def convert(graph: Graph, flags: dict[str, Any]) -> Model:
     with tempfile.TemporaryDirectory(prefix="lce-convert-") as folder:
         Path(folder, "saved_model.pb").write_bytes(_saved_model(graph).SerializeToString())
         try:
-            content = private.run_mlir(
-                folder, list(graph.signatures), {**flags, "allow_custom_ops": True}
-            )
+            content = private.run_mlir(folder, list(graph.signatures), flags)
         except private.MlirError as error:
             raise ConversionError(_explain(error, nodes)) from error
     model = flatbuffer.read(content)
@@ -55,11 +65,32 @@ def convert(graph: Graph, flags: dict[str, Any]) -> Model:
             operator.layer = _layer_in(";".join(t.name for t in operator.outputs), nodes)
         _reveal(model, subgraph, hidden)
     _restore_signatures(model, graph)
+    model.forget_origin()
+    if not settings.allow_custom_ops and (unknown := lce.unknown_ops(model)):
+        cure = (
+            "Not even Select TF ops have it; "
+            "set allow_custom_ops (--allow-custom-ops) if you have a kernel."
+            if settings.select_tf_ops
+            else "Pass --select-tf-ops for TensorFlow's kernel, or --allow-custom-ops for yours."
+        )
+        raise ConversionError(f"LiteRT has no builtin op for {listing(unknown)}. {cure}")
     return model
 
 
 def is_fake_quant(node: Node) -> bool:
     return node.op.startswith(FAKE_QUANT)
+
+
+def _flags(settings: Settings, is_fake_quantized: bool) -> dict[str, Any]:
+    ops_sets = {
+        tf.lite.OpsSet.TFLITE_BUILTINS,
+        *[tf.lite.OpsSet.SELECT_TF_OPS] * settings.select_tf_ops,
+    }
+    flags = {**settings.flags, "target_ops": ops_sets, "allow_custom_ops": True}
+    if is_fake_quantized:
+        return {**flags, "inference_type": tf.int8, "inference_input_type": tf.float32}
+    halving = "post_training_quantize", "quantize_to_float16", "enable_mlir_dynamic_range_quantizer"
+    return flags | dict.fromkeys(halving if settings.float16 else (), True)
 
 
 def _fold_constants(graph: Graph) -> None:
@@ -71,7 +102,6 @@ def _fold_constants(graph: Graph) -> None:
     for node in reversed(graph.nodes()):
         if not node.is_constant or node.is_removed or node in fake_quantized:
             continue
-        graph.layer = node.layer
         for value in [value for value in node.outputs if value.users]:
             if _is_large_table(value):
                 graph.replace(value, ops.sealed(graph, evaluate(graph, value)))
@@ -113,7 +143,6 @@ def _hide_from_mlir(graph: Graph) -> list[Node]:
         return graph.node(OPAQUE, node.inputs, attrs, [(node.output.dtype, None)]).output
 
     for node in graph.nodes():
-        graph.layer = node.layer
         if node.op == "Output":  # or the last op would lose its name, and so its layer
             graph.set_input(node, 0, opaque(node))
         elif node.op in ("Sealed", "Bsign", DENSE, *lce.OPS) or _widens_halves(node):
@@ -134,11 +163,8 @@ def _widens_halves(node: Node) -> bool:
 def _saved_model(graph: Graph) -> Any:
     if graph.initializers:
         everything = graph.node("NoOp", [], {}, [])
-        everything.after, everything.name, graph.initializers = (
-            graph.initializers,
-            "init",
-            [everything],
-        )
+        everything.after, everything.name = graph.initializers, "init"
+        graph.initializers = [everything]
     serialized, names = to_serialized(graph, whole=True)
     saved_model = private.SavedModel(saved_model_schema_version=1)
     meta_graph = saved_model.meta_graphs.add(graph_def=serialized.graph_def)
@@ -185,14 +211,8 @@ def _reveal(model: Model, subgraph: Subgraph, hidden: list[Node]) -> None:
                 options = flatbuffer.table(
                     "FullyConnectedOptions", fusedActivationFunction=node.attrs["activation"]
                 )
-                has_bias = len(operator.inputs) == 3
-                out.op(
-                    DENSE,
-                    operator.inputs + [None] * (not has_bias),
-                    output,
-                    options,
-                    1 if has_bias else 6,
-                )
+                inputs = [*operator.inputs, None][:3]
+                out.op(DENSE, inputs, output, options, version=1 if inputs[2] else 6)
             elif node.op == "Cast":
                 out.op("CAST", operator.inputs, output)
             elif node.op == "Bsign":

@@ -8,19 +8,12 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.lite.python import convert as lite
-from tensorflow.lite.python import schema_py_generated
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.grappler import item, tf_optimizer
 from tensorflow.python.saved_model.fingerprinting_utils import write_fingerprint
 from tensorflow.python.util.deprecation import silence as silence_deprecations
 
-__all__ = [
-    "MlirError",
-    "SavedModel",
-    "schema_py_generated",
-    "silence_deprecations",
-    "write_fingerprint",
-]
+__all__ = ["MlirError", "SavedModel", "silence_deprecations", "write_fingerprint"]
 
 MlirError = lite.ConverterError
 INIT_SIGNATURE = "__saved_model_init_op"

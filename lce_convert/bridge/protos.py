@@ -1,14 +1,26 @@
 """Walk and edit GraphDefs and the functions in them."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 
-from lce_convert.arrays import Array
 from lce_convert.bridge import private
 from lce_convert.bridge.source import node_name
+from lce_convert.common.arrays import Array
+from lce_convert.common.walks import walk
 from lce_convert.errors import ModelError
+
+
+def read_saved_model(folder: Path) -> Any:
+    try:
+        return private.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    except DecodeError as error:
+        raise ModelError(
+            f"{str(folder)!r} has a truncated or damaged saved_model.pb. Copy it again."
+        ) from error
 
 
 def reachable(graph_def: Any, ends: list[str]) -> Iterator[Any]:
@@ -42,13 +54,12 @@ def callees(node: Any) -> list[str]:
 def functions_called(nodes: Sequence[Any], functions: Sequence[Any]) -> list[Any]:
     """At any depth. Of two functions with one name, the later counts."""
     by_name = {function.signature.name: function for function in functions}
-    called, pending = [], list(nodes)
-    while pending and by_name:
-        for name in callees(pending.pop()):
-            if name in by_name:
-                called.append(by_name.pop(name))
-                pending += called[-1].node_def
-    return called
+
+    def called_by(callers: Sequence[Any]) -> list[str]:
+        return [name for node in callers for name in callees(node) if name in by_name]
+
+    starts = called_by(nodes) if by_name else []
+    return [by_name[name] for name in walk(starts, lambda name: called_by(by_name[name].node_def))]
 
 
 def extract(graph_def: Any, ends: list[str]) -> Any:
@@ -64,12 +75,13 @@ def all_nodes(graph_def: Any) -> list[Any]:
 
 def constants_behind(graph_def: Any, body: "Body", tensor: str) -> Iterator[Array]:
     """Those whose values reach the tensor, also as arguments of its function."""
-    pending, seen = [tensor], set()
-    while pending:
-        name = node_name(pending.pop())
-        if name in seen:
-            continue
-        seen.add(name)
+
+    def sources(name: str) -> list[str]:
+        node = body.producer(name)
+        is_read = node is not None and node.op not in ("Shape", "Size")
+        return [node_name(x) for x in node.input if not x.startswith("^")] if is_read else []
+
+    for name in walk([node_name(tensor)], sources):
         if (node := body.producer(name)) is None:
             signature = body.function.signature
             position = [argument.name for argument in signature.input_arg].index(name)
@@ -79,8 +91,6 @@ def constants_behind(graph_def: Any, body: "Body", tensor: str) -> Iterator[Arra
                         yield from constants_behind(graph_def, outer, call.input[position])
         elif node.op == "Const":
             yield tf.make_ndarray(node.attr["value"].tensor)
-        elif node.op not in ("Shape", "Size"):
-            pending += [source for source in node.input if not source.startswith("^")]
 
 
 class Body:

@@ -3,9 +3,9 @@
 import numpy as np
 import tensorflow as tf
 
-from lce_convert.arrays import Array, Shape
 from lce_convert.bridge.graphdef import infer_shapes
 from lce_convert.bridge.grappler import CALLS
+from lce_convert.common.arrays import Array, Shape
 from lce_convert.graph import Graph, Node, Value, evaluate, ops
 
 _KERAS_LIST = "TensorArrayV2"
@@ -16,7 +16,6 @@ def fix_recurrent_sizes(graph: Graph) -> None:
     batch = next(iter(batches.pop()), None) if len(batches) == 1 else None
     layers = {f.signature.name: f for f in graph.library.function if "api_implements" in f.attr}
     for node in graph.nodes() if graph.library.function else ():
-        graph.layer = node.layer
         if node.op in CALLS and node.attrs["f"].func.name in layers:
             infer_shapes(graph)  # an earlier RNN may have settled this one's input
             leading = node.inputs[0].dims[:2]

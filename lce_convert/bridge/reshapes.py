@@ -5,8 +5,8 @@ If one size of that shape is unknown, TensorFlow's inference forgets all the oth
 
 import numpy as np
 
-from lce_convert.arrays import Array
 from lce_convert.bridge.graphdef import infer_shapes
+from lce_convert.common.arrays import Array
 from lce_convert.graph import Graph, Node, Value, evaluate
 
 _UNKNOWN = -1
@@ -18,13 +18,18 @@ def settle_shapes(graph: Graph) -> None:
         infer_shapes(graph)
 
 
+def fill_in_shapes(graph: Graph) -> None:
+    """Inference is slow, so only if a size is unknown."""
+    if any(y.shape is None or None in y.shape for node in graph.nodes() for y in node.outputs):
+        infer_shapes(graph)
+
+
 def _settle(graph: Graph, reshape: Node) -> bool:
     if reshape.inputs[1].is_constant or reshape.output.dims.count(None) < 2:
         return False
     sizes = _sizes(graph, reshape.inputs[1])
     if sizes is None or np.count_nonzero(sizes == _UNKNOWN) > 1 or not sizes.all():
         return False
-    graph.layer = reshape.layer
     graph.set_input(reshape, 1, graph.constant(sizes))
     return True
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lce_convert.arrays import LARGE_WEIGHT, Array
+from lce_convert.common.arrays import LARGE_WEIGHT, Array
+from lce_convert.common.text import gist
 from lce_convert.errors import ModelError
-from lce_convert.text import gist
 
 
 def open_session(graph_def: Any) -> tf.compat.v1.Session:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from lce_convert.arrays import Array
+from lce_convert.common.arrays import Array
 
 Arrays = dict[str, Array]
+Doubt = tuple[str, str]  # a guess that verification cannot check, and its cure
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Source:
     state: State
     call: Callable[[str, Arrays], Arrays]  # runs a signature in TensorFlow, untouched by us
     layer_names: frozenset[str] = frozenset()
-    doubts: list[str] = field(default_factory=list)  # guesses that verification cannot check
+    doubts: list[Doubt] = field(default_factory=list)
 
 
 def node_name(tensor: str) -> str:

@@ -6,6 +6,7 @@ Clustering and pruning wrappers, metrics and TFRA's shadow variables all write w
 import numpy as np
 
 from lce_convert.bridge.tidying import tidy
+from lce_convert.common.walks import walk
 from lce_convert.graph import Array, Graph, Node, Value, evaluate
 from lce_convert.graph.ir import upstream
 
@@ -31,7 +32,7 @@ def remove_idle_writes(graph: Graph) -> None:
 
 def read_from(graph: Graph, use: Node, contents: Value) -> None:
     """Replace one of the `READS` by what it gives for these contents."""
-    graph.layer, result = use.layer, contents
+    result = contents
     if use.op == "VariableShape":
         result = graph.node("Shape", [contents], use.attrs, [(use.output.dtype, None)]).output
     elif use.op == "ResourceGatherNd":
@@ -80,7 +81,6 @@ def _freeze_steady_state(graph: Graph, fill: Node) -> None:
         _only_feeds(read.output, uses) for read in unsettled
     ):
         return
-    graph.layer = fill.layer
     graph.set_input(fill, 1, graph.constant(state))
     for read, contents in second.items():
         read_from(graph, read, fill.inputs[1] if contents is state else graph.constant(contents))
@@ -145,19 +145,15 @@ def _any_body_writes(graph: Graph) -> bool:
 def _drop_unobserved(graph: Graph, fills: list[Node]) -> None:
     """A variable matters only if its contents can reach an output."""
     nodes = graph.nodes()
-    pending = [
-        n
-        for n in nodes
-        if n.op == "Output" or (n.is_stateful and n.op not in (*READS, *_WRITES, "VarHandleOp"))
-    ]
-    needed: set[Node] = set()
-    while pending:
-        node = pending.pop()
-        if node not in needed and not node.is_removed:
-            needed.add(node)
-            pending += [value.node for value in node.inputs]
-            if node.op == "VarHandleOp":
-                pending += [use for use in node.output.users if use.op in _WRITES]
+    handling = (*READS, *_WRITES, "VarHandleOp")
+    effects = (n for n in nodes if n.op == "Output" or (n.is_stateful and n.op not in handling))
+
+    def sources(node: Node) -> list[Node]:
+        uses = node.output.users if node.op == "VarHandleOp" else ()
+        earlier = [*(value.node for value in node.inputs), *(u for u in uses if u.op in _WRITES)]
+        return [source for source in earlier if not source.is_removed]
+
+    needed = set(walk((node for node in effects if not node.is_removed), sources))
     for node in reversed(nodes):
         if node not in needed and node.op in (*READS, *_WRITES):
             node.is_removed = True

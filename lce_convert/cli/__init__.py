@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 
 from lce_convert.cli import arguments, terminal
+from lce_convert.common.text import gist
 from lce_convert.errors import Error, UsageError
-from lce_convert.text import gist
 
 INTERRUPTED = 130
 

@@ -10,6 +10,7 @@ from absl.flags import argparse_flags
 
 from lce_convert import __version__
 from lce_convert.cli import terminal
+from lce_convert.targets import TARGETS
 
 _OTHER_COMMANDS = """other commands, each with its own --help:
   lce-convert inspect FILE     where the bytes of a .tflite go
@@ -40,7 +41,9 @@ def parse(argv: list[str]) -> tuple[str, argparse.Namespace]:
         "--debug", action="store_true", help="show tracebacks and TensorFlow's logs"
     )
     parser.add_argument("--version", action="version", version=f"lce-convert {__version__}")
-    return command, parser.parse_args(_joined(argv))
+    args = parser.parse_args(_joined(argv))
+    args.given = {word.partition("=")[0] for word in argv if word.startswith("--")}
+    return command, args
 
 
 def _convert(parser: Any) -> None:
@@ -59,9 +62,9 @@ def _convert(parser: Any) -> None:
     )
     add(
         "--target",
-        choices=("lce", "builtin", "arm", "xcore"),
+        choices=TARGETS,
         default="lce",
-        help="builtin needs only stock LiteRT; default: lce",
+        help="; ".join(f"{t.names[0]}: {t.summary}" for t in dict.fromkeys(TARGETS.values())),
     )
     add(
         "--format",
@@ -84,6 +87,7 @@ def _convert(parser: Any) -> None:
         )
     add(
         "--default-int8-range",
+        dest="experimental_default_int8_range",
         type=_range,
         metavar="LOW,HIGH",
         help="guess every range, for latency tests",
@@ -94,6 +98,7 @@ def _convert(parser: Any) -> None:
     add("--batch-size", type=_batch_size, metavar="N|dynamic", help="default: 1")
     add(
         "--input-shape",
+        dest="input_shapes",
         type=_input_shape,
         action="append",
         default=[],
@@ -117,7 +122,7 @@ def _convert(parser: Any) -> None:
     add("--no-verify", dest="verify", action="store_false", help="do not compare with the source")
     add("--strict", action="store_true", help="fail if a binary layer stays float")
     add("--explain", action="store_true", help="list every declined rewrite")
-    add("--dump-dir", type=Path, metavar="DIR", help="save the graph after each pass")
+    add("--dump-dir", type=Path, metavar="DIR", help="save the graph after each stage")
     _report_flags(add)
 
 

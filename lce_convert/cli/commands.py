@@ -9,20 +9,35 @@ from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from lce_convert import api, data, files, loading, pass_list, plugins
+from lce_convert import api, loading
 from lce_convert.cli import terminal
+from lce_convert.common import data, files
+from lce_convert.common.diagnostics import Code, Log
+from lce_convert.common.text import counted, plain, size, table
 from lce_convert.errors import UsageError
 from lce_convert.flatbuffer.reader import content_of
 from lce_convert.loading.files import ModelFile, SavedModelFolder
-from lce_convert.netron_server import preview
-from lce_convert.passes import DEFAULT
-from lce_convert.report.data import Report
+from lce_convert.passes import DEFAULT, CastTables
+from lce_convert.pipeline import pass_list, plugins
+from lce_convert.report import assembly
+from lce_convert.report.netron_server import preview
 from lce_convert.report.rendering import render
+from lce_convert.report.report import Report
 from lce_convert.runtime import timing
 from lce_convert.runtime.interpreter import Interpreter
 from lce_convert.runtime.on_delegate import why_missing
 from lce_convert.runtime.profile import profile
-from lce_convert.text import counted, plain, size, table
+
+_FOR_SAVED_MODELS = {
+    "--output",
+    "--format",
+    "--passes",
+    "--import",
+    "--json",
+    "--explain",
+    "--debug",
+    "--no-verify",
+}
 
 
 def convert(args: Namespace) -> None:
@@ -43,25 +58,8 @@ def convert(args: Namespace) -> None:
         modules = plugins.import_all(args.imports)
         steps = pass_list.resolve(args.passes, modules)
         show("starting TensorFlow")
-        converter = api.configured(
-            model,
-            select_tf_ops=args.select_tf_ops,
-            passes=steps,
-            target=args.target,
-            batch_size=args.batch_size,
-            input_shapes=dict(args.input_shape),
-            signature_keys=args.signature,
-            imports=modules,
-            allow_lambda=args.allow_lambda,
-            allow_custom_ops=args.allow_custom_ops,
-            representative_dataset=samples,
-            inference_input_type=args.inference_input_type,
-            inference_output_type=args.inference_output_type,
-            experimental_default_int8_range=args.default_int8_range,
-            strict=args.strict,
-            dump_dir=args.dump_dir,
-            on_step=show,
-        )
+        resolved = {"model": model, "passes": steps, "imports": modules, "data": samples}
+        converter = api.configured(**{**vars(args), **resolved}, on_step=show)
         content = converter.convert()
         if args.verify:
             converter.verify(samples, args.tolerance)
@@ -152,17 +150,11 @@ def passes(args: Namespace) -> None:
         for line in (maker.__doc__ or "").strip().splitlines()[:1]:
             print(f"    {plain(line)}")
         for option, kind in pass_list.options_of(maker).items():
-            choices = (
-                " | ".join(map(str, typing.get_args(kind)))
-                if typing.get_origin(kind) is typing.Literal
-                else getattr(kind, "__name__", kind)
-            )
-            default = getattr(maker, option, "")
-            print(
-                plain(
-                    f"    {option}={str(default).lower() if kind is bool else default}  ({choices})"
-                )
-            )
+            is_choice = typing.get_origin(kind) is typing.Literal
+            choices = typing.get_args(kind) if is_choice else [getattr(kind, "__name__", kind)]
+            default = str(getattr(maker, option, ""))
+            default = default.lower() if kind is bool else default
+            print(plain(f"    {option}={default}  ({' | '.join(map(str, choices))})"))
 
 
 BY_NAME: dict[str, Callable[[Namespace], None]] = {
@@ -192,11 +184,20 @@ def _cast_saved_model(model: ModelFile | SavedModelFolder, args: Namespace) -> N
     files.check_writable(args.output, [model.path], folder=True)
     if args.json:
         files.check_writable(args.json, [model.path, args.output])
-    steps = pass_list.resolve(args.passes, plugins.import_all(args.imports))
+    if pass_list.resolve(args.passes, plugins.import_all(args.imports)) != [CastTables()]:
+        raise UsageError(
+            "--format saved_model casts every TFRA table to float16. "
+            "Give --passes cast_tables, alone and without options."
+        )
+    log = Log(CastTables.name)
+    for flag in sorted(args.given - _FOR_SAVED_MODELS):
+        log.note(
+            Code.IDLE_FLAG, f"{flag} has no effect with --format saved_model.", "Leave it out."
+        )
 
-    from lce_convert.saved_model_output import cast_saved_model
+    from lce_convert.tfra.casting import cast_saved_model
 
-    report = cast_saved_model(model.path, args.output, steps)
+    report = assembly.of_saved_model(cast_saved_model(model.path, args.output, log), log)
     _publish(report, args, explain=args.explain)
     print(f"Wrote {plain(str(args.output))}: {report.size:,} bytes ({size(report.size)})")
 

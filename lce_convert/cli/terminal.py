@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 from absl import logging as absl_logging
 
-from lce_convert.text import plain
+from lce_convert.common.text import plain
 
 _ERASE_LINE = "\r\x1b[K"
 

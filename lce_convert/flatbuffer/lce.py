@@ -1,4 +1,4 @@
-"""Larq Compute Engine's custom ops."""
+"""The custom ops that a file may hold: those of Larq Compute Engine, and Select TF ops."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -46,6 +46,19 @@ def same_padding(length: int, window: int, stride: int) -> tuple[int, int]:
 
 def is_used(model: Model) -> bool:
     return any(operator.code in OPS for operator in model.operators())
+
+
+def select_tf_ops(model: Model) -> list[Operator]:
+    return [op for op in model.operators() if op.is_custom and op.code.startswith("Flex")]
+
+
+def unknown_ops(model: Model) -> list[Operator]:
+    """Custom ops that none of our runtimes has."""
+    return [
+        op
+        for op in model.operators()
+        if op.is_custom and op.code not in OPS and not op.code.startswith("Flex")
+    ]
 
 
 def packed_channels(subgraph: Subgraph) -> dict[Tensor, int]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from lce_convert.arrays import Array, Shape
+from lce_convert.common.arrays import Array, Shape
+from lce_convert.common.text import plain
 from lce_convert.errors import ModelError
 
 
@@ -35,6 +36,7 @@ class Tensor:
     range: tuple[float, float] | None = None  # as calibrated
     is_variable: bool = False
     extras: dict[str, Any] = field(default_factory=dict)  # schema fields that are only carried
+    parts: dict[str, Tensor] = field(default_factory=dict)  # its blockwise scales and zero points
 
     @classmethod
     def of(cls, array: Array, quantization: Quantization | None = None) -> Tensor:
@@ -45,6 +47,11 @@ class Tensor:
     @property
     def is_constant(self) -> bool:
         return self.data is not None
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether it is a dense constant with several axes, as a kernel or a table is."""
+        return self.is_constant and len(self.shape) > 1 and "sparsity" not in self.extras
 
     @property
     def size(self) -> int:
@@ -115,10 +122,14 @@ class Subgraph:
     inputs: list[Tensor]
     outputs: list[Tensor]
     operators: list[Operator]
+    extras: dict[str, Any] = field(default_factory=dict)
+    # All tensors in the file's order, which metadata may count on, and those that were in use.
+    as_read: tuple[list[Tensor], list[Tensor]] | None = None
 
     def tensors(self) -> list[Tensor]:
         used = (t for op in self.operators for t in (*op.operands, *op.intermediates, *op.outputs))
-        return list(dict.fromkeys([*self.inputs, *used, *self.outputs]))
+        own = [*self.inputs, *used, *self.outputs]
+        return list(dict.fromkeys([*own, *(part for t in own for part in t.parts.values())]))
 
     def readers(self) -> dict[Tensor, list[Operator]]:
         readers = defaultdict(list)
@@ -158,9 +169,31 @@ class Signature:
 class Model:
     subgraphs: list[Subgraph]
     signatures: dict[str, Signature]
+    metadata: dict[str, bytes] = field(default_factory=dict)
+    extras: dict[str, Any] = field(default_factory=dict)
+    trailer: bytes = b""  # a zip archive of labels and vocabularies may follow the flatbuffer
 
     def operators(self) -> Iterator[Operator]:
         return (operator for subgraph in self.subgraphs for operator in subgraph.operators)
+
+    def called_by(self, operators: Iterable[Operator]) -> list[Subgraph]:
+        called = {index for op in operators for index in subgraph_references(op).values()}
+        return [self.subgraphs[index] for index in sorted(called)]
+
+    def bodies(self) -> list[Subgraph]:
+        """The subgraphs of loops and branches."""
+        return self.called_by(op for op in self.operators() if op.code != "CALL_ONCE")
+
+    def forget_origin(self) -> None:
+        """Drop what MLIR noted beside the ops, which is about to be out of date."""
+        self.metadata = {k: v for k, v in self.metadata.items() if k == "min_runtime_version"}
+        self.extras.clear()
+        for subgraph in self.subgraphs:
+            subgraph.extras, subgraph.as_read = {}, None
+            for tensor in subgraph.tensors():
+                tensor.range = None
+            for operator in subgraph.operators:
+                operator.extras.pop("debugMetadataIndex", None)
 
     def entry_points(self) -> dict[str, Signature]:
         """The signatures, with their tensors in the file's order. A file without any gets one."""
@@ -188,6 +221,9 @@ class Model:
         """A model that can be edited on its own. The weights' bytes are shared."""
         twins = {t: copy.copy(t) for subgraph in self.subgraphs for t in subgraph.tensors()}
 
+        for twin in twins.values():
+            twin.parts = {name: twins[part] for name, part in twin.parts.items()}
+
         def each(tensors: list[Any]) -> list[Any]:
             return [tensor and twins[tensor] for tensor in tensors]
 
@@ -211,7 +247,9 @@ class Model:
             )
             for key, s in self.signatures.items()
         }
-        return Model(list(graphs.values()), signatures)
+        return replace(
+            self, subgraphs=[*graphs.values()], signatures=signatures, metadata={**self.metadata}
+        )
 
     def substitute(self, subgraph: Subgraph, successors: Mapping[Tensor, Tensor]) -> None:
         """Wherever a tensor is read or exposed, use its successor."""
@@ -254,6 +292,15 @@ def subgraph_references(operator: Operator) -> dict[str, int]:
     """The options by which WHILE, IF and CALL_ONCE name their bodies."""
     options = vars(operator.options) if operator.options is not None else {}
     return {name: index for name, index in options.items() if name.endswith("SubgraphIndex")}
+
+
+def listing(operators: list[Operator]) -> str:
+    """Each kind of op once, with the first layer that has it."""
+    layers = {operator.code: operator.layer for operator in reversed(operators)}
+    return ", ".join(
+        plain(code) + (f" (layer {layer!r})" if layer else "")
+        for code, layer in reversed(layers.items())
+    )
 
 
 def _named(tensors: list[Tensor]) -> dict[str, Tensor]:

@@ -1,13 +1,16 @@
 """Parse a .tflite, and refuse a damaged one before any runtime sees it."""
 
+import io
 import os
 import struct
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lce_convert.arrays import Array
+from lce_convert.common.arrays import Array
+from lce_convert.common.text import gist
 from lce_convert.errors import ModelError
 from lce_convert.flatbuffer.model import (
     Model,
@@ -19,14 +22,19 @@ from lce_convert.flatbuffer.model import (
     subgraph_references,
 )
 from lce_convert.flatbuffer.schema import OP_NAMES, TYPE_NAMES, schema
-from lce_convert.text import gist
 
 IDENTIFIER = b"TFL3"
 LARGEST_FILE = 1 << 31
 FileOrContent = str | os.PathLike[str] | bytes | bytearray | memoryview
 
-_TENSOR_EXTRAS = ("sparsity", "variantTensors")
-_OPERATOR_EXTRAS = ("mutatingVariableInputs", "builtinOptions2Type", "builtinOptions2")
+_MODEL_EXTRAS = ("description", "externalBufferGroups", "externalBuffers")
+_TENSOR_EXTRAS = ("sparsity", "variantTensors", "externalBuffer")
+_OPERATOR_EXTRAS = (
+    "mutatingVariableInputs",
+    "builtinOptions2Type",
+    "builtinOptions2",
+    "debugMetadataIndex",
+)
 _DAMAGE = (struct.error, ValueError, IndexError, KeyError, TypeError, AttributeError, OverflowError)
 
 
@@ -65,10 +73,18 @@ def _model(raw: Any, content: bytes) -> Model:
             _text(graph.name),
             _pick(own, graph.inputs),
             _pick(own, graph.outputs),
-            [_operator(op, raw.operatorCodes, own) for op in graph.operators or []],
+            [_operator(op, raw.operatorCodes, own, content) for op in graph.operators or []],
+            _extras(graph, ("debugMetadataIndex",)),
         )
         for graph, own in zip(raw.subgraphs, tensors, strict=True)
     ]
+    for subgraph, graph, own in zip(subgraphs, raw.subgraphs, tensors, strict=True):
+        for tensor, given in zip(own, graph.tensors or [], strict=True):
+            details = vars(given.quantization.details) if "quantization" in tensor.extras else {}
+            tensor.parts = {
+                n: own[details[n]] for n in ("scales", "zeroPoints") if details.get(n, -1) >= 0
+            }
+        subgraph.as_read = own, subgraph.tensors()
     signatures = {
         _text(s.signatureKey): Signature(
             subgraphs[s.subgraphIndex],
@@ -79,7 +95,9 @@ def _model(raw: Any, content: bytes) -> Model:
         )
         for s in raw.signatureDefs or []
     }
-    model = Model(subgraphs, signatures)
+    blobs = {_text(entry.name): buffers[entry.buffer] for entry in raw.metadata or []}
+    metadata = {name: b"" if blob is None else blob.tobytes() for name, blob in blobs.items()}
+    model = Model(subgraphs, signatures, metadata, _extras(raw, _MODEL_EXTRAS), _trailer(content))
     bodies = [i for operator in model.operators() for i in subgraph_references(operator).values()]
     if not subgraphs or not all(0 <= index < len(subgraphs) for index in bodies):
         raise ValueError("a subgraph is missing")
@@ -104,6 +122,13 @@ def _tensor(raw: Any, buffers: list[Array | None]) -> Tensor:
         scale, zero_point = _list(raw.quantization.scale), _list(raw.quantization.zeroPoint)
         axis = raw.quantization.quantizedDimension
         tensor.quantization = Quantization(tuple(scale), tuple(zero_point), axis)
+    if raw.quantization is not None and raw.quantization.details is not None:
+        tensor.extras["quantization"] = raw.quantization
+    elif (
+        raw.quantization is not None
+        and len(_list(raw.quantization.min)) == len(_list(raw.quantization.max)) == 1
+    ):
+        tensor.range = *_list(raw.quantization.min), *_list(raw.quantization.max)
     if min(tensor.shape, default=0) < 0:
         raise ValueError("a tensor has a negative size")
     if tensor.is_constant and tensor.dtype in np.sctypeDict and "sparsity" not in tensor.extras:
@@ -115,16 +140,18 @@ def _tensor(raw: Any, buffers: list[Array | None]) -> Tensor:
     return tensor
 
 
-def _operator(raw: Any, codes: list[Any], tensors: list[Tensor]) -> Operator:
+def _operator(raw: Any, codes: list[Any], tensors: list[Tensor], content: bytes) -> Operator:
     code = codes[raw.opcodeIndex]
     name = OP_NAMES[max(code.builtinCode, code.deprecatedBuiltinCode)]
+    start, length = raw.largeCustomOptionsOffset, raw.largeCustomOptionsSize
+    custom_options = content[start : start + length] if length else bytes(_list(raw.customOptions))
     operator = Operator(
         _text(code.customCode) if name == "CUSTOM" else name,
         [None if index == -1 else _pick(tensors, [index])[0] for index in _list(raw.inputs)],
         _pick(tensors, raw.outputs),
         raw.builtinOptions,
         code.version,
-        bytes(_list(raw.customOptions)) if name == "CUSTOM" else None,
+        custom_options if name == "CUSTOM" else None,
         _pick(tensors, raw.intermediates),
         _extras(raw, _OPERATOR_EXTRAS),
     )
@@ -133,8 +160,18 @@ def _operator(raw: Any, codes: list[Any], tensors: list[Tensor]) -> Operator:
 
 
 def _extras(raw: Any, names: tuple[str, ...]) -> dict[str, Any]:
-    present = {name: getattr(raw, name, None) for name in names}
-    return {n: value for n, value in present.items() if isinstance(value, np.ndarray) or value}
+    """Those that this version of the schema has, and that are not at their default."""
+    given, defaults = vars(raw), vars(type(raw)())
+    return {n: given[n] for n in names if n in given and given[n] is not defaults[n]}
+
+
+def _trailer(content: bytes) -> bytes:
+    if not zipfile.is_zipfile(file := io.BytesIO(content)):
+        return b""
+    try:
+        return content[min(entry.header_offset for entry in zipfile.ZipFile(file).infolist()) :]
+    except (zipfile.BadZipFile, ValueError):  # some weights only look like the end of one
+        return b""
 
 
 def _pick(tensors: list[Tensor], indices: Any) -> list[Tensor]:

@@ -1,13 +1,11 @@
 """The .tflite schema. LiteRT's copy loads without TensorFlow."""
 
+import importlib.util
 from typing import Any
 
-try:
-    from ai_edge_litert import schema_py_generated
-except ImportError:
-    from lce_convert.bridge.private import schema_py_generated
-
-schema: Any = schema_py_generated
+HAS_LITERT = importlib.util.find_spec("ai_edge_litert") is not None
+_HOME = "ai_edge_litert" if HAS_LITERT else "tensorflow.lite.python"
+schema: Any = importlib.import_module(f"{_HOME}.schema_py_generated")
 
 
 def _names(enum: type) -> dict[int, str]:

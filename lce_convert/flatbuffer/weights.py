@@ -4,8 +4,8 @@ import hashlib
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from lce_convert.arrays import Array
-from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor, subgraph_references
+from lce_convert.common.arrays import Array
+from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
 
 KERNEL_OPS = (
     *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE"),
@@ -33,44 +33,25 @@ class Weight:
         return len(self.tensor.shape) - 1 if self.uses[0][1].code in _CHANNELS_LAST else 0
 
     def by_channel(self) -> Array:
-        """As a matrix with a row a channel."""
-        array = self.tensor.array
-        return (
-            array.reshape(-1, array.shape[-1]).T
-            if self.channel_axis
-            else array.reshape(len(array), -1)
-        )
+        return by_channel(self.uses[0][1], self.tensor)
+
+
+def by_channel(op: Operator, kernel: Tensor) -> Array:
+    """As a matrix with a row a channel."""
+    array = kernel.array
+    is_last = op.code in _CHANNELS_LAST
+    return array.reshape(-1, array.shape[-1]).T if is_last else array.reshape(len(array), -1)
 
 
 def find_weights(model: Model, dtypes: tuple[str, ...] = ("float32",)) -> list[Weight]:
-    once = {
-        i
-        for op in model.operators()
-        if op.code == "CALL_ONCE"
-        for i in subgraph_references(op).values()
-    }
+    once = model.called_by(op for op in model.operators() if op.code == "CALL_ONCE")
     weights: dict[object, Weight] = defaultdict(Weight)
-    for index, subgraph in enumerate(model.subgraphs):
-        for operator in () if index in once else subgraph.operators:
-            for tensor in dict.fromkeys(operator.operands):
-                is_matrix = (
-                    len(tensor.shape) > 1
-                    and tensor.dtype in dtypes
-                    and "sparsity" not in tensor.extras
-                )
-                if (
-                    tensor.data is not None
-                    and is_matrix
-                    and not operator.is_custom
-                    and not tensor.is_variable
-                ):
-                    key = (
-                        hashlib.blake2b(tensor.data.data).digest(),
-                        tensor.shape,
-                        tensor.dtype,
-                        tensor.quantization,
-                    )
-                    weights[key].uses.append((subgraph, operator, tensor))
+    for subgraph in (subgraph for subgraph in model.subgraphs if subgraph not in once):
+        for operator in (op for op in subgraph.operators if not op.is_custom):
+            for t in dict.fromkeys(operator.operands):
+                if t.is_matrix and t.dtype in dtypes and not t.is_variable:
+                    key = hashlib.blake2b(t.array.data).digest(), t.shape, t.dtype, t.quantization
+                    weights[key].uses.append((subgraph, operator, t))
     return list(weights.values())
 
 

@@ -1,5 +1,6 @@
 """Serialize a model compactly. Whatever is equal is stored once."""
 
+import copy
 import struct
 import zlib
 from collections import defaultdict
@@ -8,12 +9,12 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
-from lce_convert.arrays import Array
+from lce_convert.common.arrays import Array
+from lce_convert.common.text import size
 from lce_convert.errors import ConversionError
 from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.reader import IDENTIFIER, LARGEST_FILE
 from lce_convert.flatbuffer.schema import schema
-from lce_convert.text import size
 
 ALIGNMENT = 16
 SCHEMA_VERSION = 3
@@ -39,7 +40,8 @@ def write(model: Model) -> bytes:
         struct.pack_into("<I", head, field, end + gap - field)
         parts += [bytes(gap), struct.pack("<I", blob.data.size), blob.data.data]
         end += gap + 4 + blob.data.size
-    return b"".join([*parts, bytes(ALIGNMENT)])  # XNNPACK reads a little past a weight's end
+    # XNNPACK reads a little past a weight's end.
+    return b"".join([*parts, bytes(ALIGNMENT), model.trailer])
 
 
 class _Blob:
@@ -94,14 +96,19 @@ class _Packer:
             )
             for key, signature in model.signatures.items()
         ]
+        metadata = [
+            table("Metadata", name=name, buffer=self.buffer(np.frombuffer(blob, np.uint8)))
+            for name, blob in model.metadata.items()
+        ]
         return table(
             "Model",
             version=SCHEMA_VERSION,
-            description="lce-convert",
+            metadata=metadata or None,
             subgraphs=subgraphs,
             signatureDefs=signatures,
             operatorCodes=[_operator_code(*code) for code in self.codes],
             buffers=[table("Buffer"), *self.blobs],
+            **{"description": "lce-convert", **model.extras},
         )
 
     def tensor_map(self, subgraph: Subgraph, tensors: dict[str, Tensor]) -> list[Any]:
@@ -109,17 +116,21 @@ class _Packer:
         return [table("TensorMap", name=name, tensorIndex=index[t]) for name, t in tensors.items()]
 
     def subgraph(self, subgraph: Subgraph) -> Any:
-        index = self.indices[subgraph] = {t: i for i, t in enumerate(subgraph.tensors())}
+        tensors = subgraph.tensors()
+        if subgraph.as_read and subgraph.as_read[1] == tensors:
+            tensors = subgraph.as_read[0]
+        index = self.indices[subgraph] = {t: i for i, t in enumerate(tensors)}
         return table(
             "SubGraph",
             name=subgraph.name,
-            tensors=[self.tensor(tensor) for tensor in index],
+            tensors=[self.tensor(tensor, index) for tensor in index],
             inputs=_indices(index, subgraph.inputs),
             outputs=_indices(index, subgraph.outputs),
             operators=[self.operator(operator, index) for operator in subgraph.operators],
+            **subgraph.extras,
         )
 
-    def tensor(self, tensor: Tensor) -> Any:
+    def tensor(self, tensor: Tensor, index: dict[Tensor, int]) -> Any:
         signature = [-1 if length is None else length for length in tensor.dims]
         return table(
             "Tensor",
@@ -129,8 +140,7 @@ class _Packer:
             shapeSignature=np.array(signature, np.int32) if tensor.resizable else None,
             buffer=self.buffer(tensor.data),
             isVariable=tensor.is_variable,
-            quantization=_quantization(tensor),
-            **tensor.extras,
+            **{**tensor.extras, "quantization": _quantization(tensor, index)},
         )
 
     def buffer(self, data: Array | None) -> int:
@@ -185,15 +195,15 @@ def _operator_code(name: str, is_custom: bool, version: int) -> Any:
     )
 
 
-def _quantization(tensor: Tensor) -> Any:
+def _quantization(tensor: Tensor, index: dict[Tensor, int]) -> Any:
+    fields: dict[str, Any] = {}
+    if given := tensor.extras.get("quantization"):
+        fields = {**vars(given), "details": copy.copy(given.details)}
+        vars(fields["details"]).update({name: index[t] for name, t in tensor.parts.items()})
     if tensor.quantization:
-        return table(
-            "QuantizationParameters",
-            scale=np.array(tensor.quantization.scale, np.float32),
-            zeroPoint=np.array(tensor.quantization.zero_point, np.int64),
-            quantizedDimension=tensor.quantization.axis,
-        )
+        fields["scale"] = np.array(tensor.quantization.scale, np.float32)
+        fields["zeroPoint"] = np.array(tensor.quantization.zero_point, np.int64)
+        fields["quantizedDimension"] = tensor.quantization.axis
     if tensor.range:
-        low, high = np.array(tensor.range, np.float32).reshape(2, 1)
-        return table("QuantizationParameters", min=low, max=high)
-    return None
+        fields["min"], fields["max"] = np.array(tensor.range, np.float32).reshape(2, 1)
+    return table("QuantizationParameters", **fields) if fields else None

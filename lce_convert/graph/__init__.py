@@ -1,13 +1,14 @@
 """The graph library: all that a pass needs, and nothing of TensorFlow."""
 
-from lce_convert.arrays import Array, relative_error
+from lce_convert.common.arrays import Array, relative_error, row_scales
+from lce_convert.common.diagnostics import Log
+from lce_convert.common.walks import walk
 from lce_convert.graph import monotone, ops
 from lce_convert.graph.dump import dump
 from lce_convert.graph.evaluation import broadcast_constant, evaluate
 from lce_convert.graph.ir import Graph, Node, Value
 from lce_convert.graph.patterns import Capture, Constant, Scalar, op
 from lce_convert.graph.rewriting import Pass, Skip, rule
-from lce_convert.log import Log
 
 __all__ = [
     "Array",
@@ -27,5 +28,7 @@ __all__ = [
     "op",
     "ops",
     "relative_error",
+    "row_scales",
     "rule",
+    "walk",
 ]

@@ -1,6 +1,6 @@
 """A graph as text, for tests and for reading."""
 
-from lce_convert.arrays import compact
+from lce_convert.common.arrays import compact
 from lce_convert.graph.ir import Graph, Value
 
 

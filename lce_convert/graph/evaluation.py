@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lce_convert.arrays import Array, as_signs, compact
+from lce_convert.common.arrays import Array, as_signs, compact
 from lce_convert.graph.ir import Graph, Node, Value, upstream
 
 # NumPy gives the same bits as TensorFlow for these, without copying the operands.

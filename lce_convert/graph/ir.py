@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lce_convert.arrays import Array, Shape
+from lce_convert.common.arrays import Array, Shape
+from lce_convert.common.walks import walk
 
 Type = tuple[str, Shape | None]
 _NEVER_CONSTANT = frozenset(
@@ -65,6 +66,7 @@ class Node:
     is_constant: bool = False
     is_pinned: bool = False  # kept although nothing reads it
     is_removed: bool = False
+    is_placed: bool = False  # whether its layer is settled
 
     @property
     def output(self) -> Value:
@@ -98,22 +100,32 @@ class Graph:
         self.signatures: dict[str, Signature] = {}
         self.initializers: list[Node] = []  # fill tables and variables, once
         self.library: Any = None  # the bodies of loops and branches, which passes do not enter
-        self.layer = ""  # the layer that new nodes belong to
+        self.filters: dict[object, Value] = {}  # by content, so that layers can share them
         self.created: list[Node] = []  # since the rewrite driver last looked
         self._count = 0
 
     def node(
-        self, op: str, inputs: Sequence[Value], attrs: Mapping[str, Any], types: Sequence[Type]
+        self,
+        op: str,
+        inputs: Sequence[Value],
+        attrs: Mapping[str, Any],
+        types: Sequence[Type],
+        layer: str | None = None,
     ) -> Node:
-        """Add a node whose output types are known. `ops.build` works them out."""
+        """Add a node whose output types are known. `ops.build` works them out.
+
+        Without a `layer`, it joins that of the node whose place it takes, or that comes to read it.
+        """
         self._count += 1
-        node = Node(op, list(inputs), dict(attrs), f"{op}_{self._count}", self.layer)
+        node = Node(op, list(inputs), dict(attrs), f"{op}_{self._count}", "")
         node.outputs = [Value(node, index, *kind) for index, kind in enumerate(types)]
         node.is_stateful = self.kernels.is_stateful(op, attrs)
         node.is_constant = _is_constant(node)
         for value in inputs:
             value.users[node] = None
         self.created.append(node)
+        if layer is not None:
+            _place(node, layer)
         return node
 
     def constant(self, value: Any, dtype: str | None = None) -> Value:
@@ -127,6 +139,7 @@ class Graph:
 
     def set_input(self, node: Node, index: int, value: Value) -> None:
         old = node.inputs[index]
+        _place(value.node, node.layer)
         node.inputs[index] = value
         value.users[node] = None
         if old not in node.inputs:
@@ -138,6 +151,7 @@ class Graph:
         """Make the readers of `old`, all by default, read `new`. Drop what is then unused."""
         if new is old:
             return
+        _place(new.node, old.node.layer)
         for reader in list(old.users if readers is None else readers):
             reader.inputs = [new if value is old else value for value in reader.inputs]
             old.users.pop(reader, None)
@@ -167,6 +181,9 @@ class Graph:
         for node in live:
             node.is_constant = _is_constant(node)
 
+    def become(self, other: Graph) -> None:
+        vars(self).update(vars(other))
+
     def nodes(self) -> list[Node]:
         """Every live node, each after its inputs."""
         ends = [
@@ -190,6 +207,12 @@ def upstream(ends: Iterable[Node], known: Iterable[Node] = ()) -> Iterator[Node]
             stack.append((node, True))
             stack.extend((value.node, False) for value in reversed(node.inputs))
             stack.extend((earlier, False) for earlier in reversed(node.after))
+
+
+def _place(node: Node, layer: str) -> None:
+    for new in walk([node], lambda n: (v.node for v in n.inputs if not v.node.is_placed)):
+        if not new.is_placed:
+            new.layer, new.is_placed = new.layer or layer, True
 
 
 def _is_constant(node: Node) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lce_convert.arrays import Array, Shape, as_signs
+from lce_convert.common.arrays import Array, Shape, as_signs
 from lce_convert.graph.evaluation import ELEMENTWISE, broadcast_constant
 from lce_convert.graph.ir import Graph, Value
 

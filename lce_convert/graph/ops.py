@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lce_convert.arrays import Array, Shape
+from lce_convert.common.arrays import Array, Shape
 from lce_convert.graph.evaluation import ELEMENTWISE, evaluate
 from lce_convert.graph.ir import Graph, Value
 
@@ -93,6 +93,13 @@ def gather(graph: Graph, table: Value, indices: Any, axis: int = 0) -> Value:
 def sealed(graph: Graph, array: Array) -> Value:
     """A constant that reaches the file as it is: MLIR neither folds nor copies it."""
     return graph.node("Sealed", [], {"value": array}, [(array.dtype.name, array.shape)]).output
+
+
+def behind(value: Value, *kinds: str) -> Value:
+    """What is left once ops of these kinds are peeled off, by their first operand."""
+    while value.op in kinds:
+        value = value.node.inputs[0]
+    return value
 
 
 def operand_and_kernel(layer: Value) -> tuple[Value, Value]:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from lce_convert.graph.evaluation import broadcast_constant, evaluate
 from lce_convert.graph.ir import Graph, Value
 
@@ -17,13 +19,12 @@ COMMUTATIVE = frozenset(
 
 @dataclass(frozen=True)
 class Capture:
-    """Any value. A name that is used twice must be the same value both times."""
+    """Any value."""
 
     name: str
 
     def match(self, graph: Graph, value: Value, found: Bindings) -> Iterator[Bindings]:
-        if found.get(self.name, value) is value:
-            yield {**found, self.name: value}
+        yield from _bind(found, self.name, value)
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Constant:
 
     def match(self, graph: Graph, value: Value, found: Bindings) -> Iterator[Bindings]:
         if value.is_constant:
-            yield {**found, self.name: evaluate(graph, value)}
+            yield from _bind(found, self.name, evaluate(graph, value))
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Scalar:
     def match(self, graph: Graph, value: Value, found: Bindings) -> Iterator[Bindings]:
         array = broadcast_constant(graph, value)
         if array is not None and array.size == 1:
-            yield {**found, self.name: array.item()}
+            yield from _bind(found, self.name, array.item())
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,10 @@ class Op:
         inputs = value.node.inputs
         if value.op not in self.names or value.index or len(inputs) < len(self.operands):
             return
-        if self.alias:
-            found = {**found, self.alias: value}
-        yield from _match_all(graph, self.operands, inputs, found)
-        if value.op in COMMUTATIVE and self.operands:
-            yield from _match_all(graph, self.operands, inputs[::-1], found)
+        for named in _bind(found, self.alias, value) if self.alias else [found]:
+            yield from _match_all(graph, self.operands, inputs, named)
+            if value.op in COMMUTATIVE and self.operands:
+                yield from _match_all(graph, self.operands, inputs[::-1], named)
 
 
 Pattern = Capture | Constant | Scalar | Op
@@ -89,6 +89,14 @@ class _Ops:
 
 
 op = _Ops()
+
+
+def _bind(found: Bindings, name: str, item: Any) -> Iterator[Bindings]:
+    """A name that is used twice must be the same value, or equal constants, both times."""
+    if name not in found:
+        yield {**found, name: item}
+    elif np.array_equal(found[name], item):
+        yield found
 
 
 def _match_all(

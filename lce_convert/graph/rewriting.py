@@ -8,9 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
+from lce_convert.common.diagnostics import Code, Log
+from lce_convert.common.walks import walk
 from lce_convert.graph.ir import Graph, Node, Value
 from lce_convert.graph.patterns import Op
-from lce_convert.log import Log
 
 if TYPE_CHECKING:
     from lce_convert.flatbuffer import Model
@@ -22,6 +23,10 @@ Method = TypeVar("Method", bound=Callable[..., Value | None])
 class Skip(Exception):  # noqa: N818 (a verdict, not a fault)
     """Raised by a rule that fits but is not sure. The reason goes into the report."""
 
+    def __init__(self, reason: object = "", cure: str = "", code: Code = Code.DECLINED) -> None:
+        super().__init__(reason)
+        self.cure, self.code = cure, code
+
 
 class Pass:
     """A frozen dataclass whose fields are its options and whose `@rule` methods do the work."""
@@ -29,6 +34,12 @@ class Pass:
     name: ClassVar[str]
     lossy: ClassVar[bool] = False
     follows: ClassVar[tuple[str, ...]] = ()  # passes that, if listed at all, must come earlier
+    calibrates: ClassVar[bool] = False  # given samples, the activations become int8 too
+
+    @property
+    def rewrites(self) -> bool:
+        """Whether `run` has anything to do."""
+        return type(self).run is not Pass.run or bool(_rules_by_op(type(self)))
 
     def run(self, graph: Graph, log: Log) -> None:
         """Rewrite the TensorFlow graph."""
@@ -76,7 +87,7 @@ class _Driver:
         self.rules = _rules_by_op(type(rewriter))
         self.graph = graph
         self.log = log
-        self.reasons: dict[Node, str] = {}
+        self.reasons: dict[Node, Skip] = {}
 
     def run(self) -> None:
         nodes = self.graph.nodes() if self.rules else []
@@ -92,9 +103,9 @@ class _Driver:
                 if budget < 0:
                     raise RuntimeError("its rules keep rewriting their own results")
             nodes = self.graph.nodes() if budget < before else []
-        for node, reason in self.reasons.items():
+        for node, skip in self.reasons.items():
             if not node.is_removed:
-                self.log.declined(node.layer, reason)
+                self.log.note(skip.code, str(skip), skip.cure, layer=node.layer)
 
     def _rewrite(self, node: Node) -> list[Node] | None:
         """Apply the first rule that fits, and return the nodes that it made."""
@@ -104,7 +115,7 @@ class _Driver:
         self.reasons.pop(node, None)
         for candidate in self.rules[node.op]:
             for captures in candidate.pattern.match(graph, root, {}):
-                graph.layer, graph.created = node.layer, []
+                graph.created = []
                 readers = list(root.users)  # so that a replacement may be built on the root
                 result = self._attempt(candidate, node, captures)
                 if result is not None:
@@ -122,7 +133,7 @@ class _Driver:
         try:
             result = candidate.method(self.rewriter, *(offered[p] for p in candidate.parameters))
         except Skip as skip:
-            self.reasons.setdefault(node, str(skip))
+            self.reasons.setdefault(node, skip.with_traceback(None))
             return None
         return None if result is node.output else result
 
@@ -140,11 +151,6 @@ def _check_replacement(old: Value, new: Value) -> None:
 
 def _outside_tf1_loops(nodes: list[Node]) -> list[Node]:
     """A constant that a rule adds would lie outside the loop's frame."""
-    inside: set[Node] = set()
-    pending = [node for node in nodes if node.op == "Enter"]
-    while pending:
-        node = pending.pop()
-        if node not in inside:
-            inside.add(node)
-            pending.extend(user for value in node.outputs for user in value.users)
+    entries = (node for node in nodes if node.op == "Enter")
+    inside = set(walk(entries, lambda node: (user for y in node.outputs for user in y.users)))
     return [node for node in nodes if node not in inside]

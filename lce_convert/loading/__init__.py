@@ -1,20 +1,29 @@
 """From a file or a Python object to a traced `Source`. Importing this needs no TensorFlow."""
 
 import os
+import threading
 from typing import TYPE_CHECKING, Any
 
+from lce_convert.common.text import choose_from
 from lce_convert.errors import UsageError
 from lce_convert.loading.files import ModelFile, SavedModelFolder, identify
 from lce_convert.loading.options import LoadOptions
-from lce_convert.text import choose_from
 
 if TYPE_CHECKING:
     from lce_convert.bridge.source import Source
 
 __all__ = ["LoadOptions", "identify", "load"]
 
+# Keras keeps its scopes in the process, and a model is put in float32 while it is traced.
+_ONE_AT_A_TIME = threading.RLock()
+
 
 def load(model: Any, options: LoadOptions) -> "Source":
+    with _ONE_AT_A_TIME:
+        return _load(model, options)
+
+
+def _load(model: Any, options: LoadOptions) -> "Source":
     if isinstance(model, str | os.PathLike):
         model = identify(model, allow_lambda=options.allow_lambda)
     if isinstance(model, SavedModelFolder):

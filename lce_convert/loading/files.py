@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from lce_convert.common.text import gist, size
 from lce_convert.errors import ModelError
 from lce_convert.loading.keras_config import screen
-from lce_convert.text import gist, size
 
 LARGEST_UNPACKED = 16 << 30
 LARGEST_CONFIG = 64 << 20
@@ -46,16 +46,6 @@ def identify(
     if isinstance(found, ModelFile):
         screen(found.config, allow_lambda=allow_lambda)
     return found
-
-
-def inside(folder: Path, path: Path) -> Path:
-    """The path, if it leads to a file of this SavedModel."""
-    if not path.resolve().is_relative_to(folder.resolve()):
-        raise ModelError(
-            f"{str(path)!r} lies outside the SavedModel. "
-            "If it is a link that you trust, copy the folder with `cp -rL`."
-        )
-    return path
 
 
 def _identify(path: Path) -> ModelFile | SavedModelFolder:

@@ -9,6 +9,7 @@ import re
 import shutil
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -18,13 +19,13 @@ from unittest import mock
 import tensorflow as tf
 
 from lce_convert.bridge import private_keras
-from lce_convert.bridge.source import Source
+from lce_convert.bridge.source import Doubt, Source
+from lce_convert.common.text import gist
 from lce_convert.errors import LARQ_CLASH, Error, ModelError
 from lce_convert.loading import keras_config, tracing
 from lce_convert.loading.files import ModelFile
 from lce_convert.loading.large_weights import assigning_frugally
 from lce_convert.loading.options import LoadOptions
-from lce_convert.text import gist
 
 _UNKNOWN = re.compile(
     r"(?:Unknown [\w ]+: |Unknown activation function .*'config': |Could not locate \w+ "
@@ -34,13 +35,13 @@ _TFMOT_WRAPPERS = ("ClusterWeights", "PruneLowMagnitude", "QuantizeWrapper", "Qu
 
 
 def load(file: ModelFile, options: LoadOptions) -> Source:
-    doubts: list[str] = []
+    doubts: list[Doubt] = []
     with opened(file, options, doubts) as model:
         return replace(tracing.trace(model, options), doubts=doubts)
 
 
 @contextlib.contextmanager
-def opened(file: ModelFile, options: LoadOptions, doubts: list[str]) -> Iterator[Any]:
+def opened(file: ModelFile, options: LoadOptions, doubts: list[Doubt]) -> Iterator[Any]:
     """The Keras model, within the scopes that calling it needs. Guesses are added to `doubts`."""
     kinds = {item["class_name"] for item in keras_config.objects(file.config)}
     with contextlib.ExitStack() as stack:
@@ -65,7 +66,7 @@ def opened(file: ModelFile, options: LoadOptions, doubts: list[str]) -> Iterator
 
 
 def _supplied(
-    keras: Any, stock: dict[str, Any], file: ModelFile, options: LoadOptions, doubts: list[str]
+    keras: Any, stock: dict[str, Any], file: ModelFile, options: LoadOptions, doubts: list[Doubt]
 ) -> dict[str, Any]:
     """A file does not say whose `relu` it means, so a name that both sides have is a guess."""
     supplied = {n: v for module in options.modules for n, v in vars(module).items() if callable(v)}
@@ -77,9 +78,9 @@ def _supplied(
         if _is_from_a_library(supplied[name]):
             del supplied[name]
         else:
+            guess = f"The imported {name!r} was used in place of the one in Keras or Larq."
             doubts.append(
-                f"The imported {name!r} was used in place of the one in Keras or Larq. "
-                "If the model was built with theirs, the file is wrong: rename yours."
+                (guess, "If the model was built with theirs, the file is wrong: rename yours.")
             )
     return supplied
 
@@ -95,7 +96,7 @@ def _build(
     custom: dict[str, Any],
     stock: dict[str, Any],
     options: LoadOptions,
-    doubts: list[str],
+    doubts: list[Doubt],
 ) -> Any:
     def lookup(name: str) -> Any:
         return custom.get(name) or keras.utils.get_custom_objects().get(name)
@@ -108,10 +109,9 @@ def _build(
 
     config = copy.deepcopy(file.config)
     for kind in keras_config.mend(config, lookup, is_stock):
-        doubts.append(
-            f"The model's class {kind!r} is not known, so it was loaded as a plain Keras model. "
-            "If that class overrides call(), pass --import with the file that defines it."
-        )
+        guess = f"The model's class {kind!r} is not known, so it was loaded as a plain Keras model."
+        cure = "If that class overrides call(), pass --import with the file that defines it."
+        doubts.append((guess, cure))
     with (
         keras.utils.custom_object_scope(custom),
         private_keras.unsafe_lambdas(keras, options.allow_lambda),
@@ -125,12 +125,17 @@ def _build(
 
 @contextlib.contextmanager
 def _keras_2() -> Iterator[Any]:
-    """Larq builds on `tf.keras`. That is Keras 2 while we load, and then what it was before."""
+    """Larq builds on `tf.keras`. If that is Keras 3, it is Keras 2 just while we load."""
     import tf_keras
 
-    # Larq would also warn of each constraint that we leave out.
-    quiet = mock.patch.object(logging.getLogger("larq.layers_base"), "disabled", True)
-    with mock.patch.object(tf, "keras", tf_keras), mock.patch.dict(os.environ), quiet:
+    with contextlib.ExitStack() as stack:
+        if tf.keras.Model is not tf_keras.Model:
+            stack.enter_context(mock.patch.object(tf, "keras", tf_keras))
+            stack.enter_context(mock.patch.dict(os.environ))
+        # Larq would warn this thread of each constraint that we leave out.
+        logger, thread = logging.getLogger("larq.layers_base"), threading.get_ident()
+        logger.addFilter(quiet := lambda record: record.thread != thread)
+        stack.callback(logger.removeFilter, quiet)
         yield tf_keras
 
 

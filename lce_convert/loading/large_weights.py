@@ -10,9 +10,9 @@ from unittest import mock
 import numpy as np
 import tensorflow as tf
 
-from lce_convert.arrays import LARGE_WEIGHT, Array
 from lce_convert.bridge import private_keras
 from lce_convert.bridge.kernels import as_tensor
+from lce_convert.common.arrays import LARGE_WEIGHT, Array
 
 _PARTS = 32
 

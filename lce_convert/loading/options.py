@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
-from lce_convert.arrays import Shape
+from lce_convert.common.arrays import Shape
+from lce_convert.common.text import choose_from, plain
 from lce_convert.errors import ModelError, UsageError
-from lce_convert.text import choose_from, plain
 
 DYNAMIC = "dynamic"
 

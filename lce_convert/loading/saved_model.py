@@ -6,27 +6,26 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from google.protobuf.message import DecodeError
 
 from lce_convert.bridge import private
-from lce_convert.bridge.dynamic_embeddings import TABLE
 from lce_convert.bridge.grappler import CALLS
 from lce_convert.bridge.kernels import shape_of
-from lce_convert.bridge.protos import extract
+from lce_convert.bridge.protos import extract, read_saved_model
 from lce_convert.bridge.session import SessionState, open_session
 from lce_convert.bridge.source import Arrays, Serialized, Source, node_name
+from lce_convert.common.files import inside
+from lce_convert.common.text import choose_from, gist
 from lce_convert.errors import ModelError, UsageError
-from lce_convert.loading import tfra
 from lce_convert.loading.file_access import refuse_file_access, refuse_foreign_paths
-from lce_convert.loading.files import inside
 from lce_convert.loading.options import LoadOptions
-from lce_convert.text import choose_from, gist
+from lce_convert.tfra import exports
+from lce_convert.tfra.freezing import TABLE
 
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 
 def load(folder: Path, options: LoadOptions) -> Source:
-    meta_graph = choose_meta_graph(parse(folder), options)
+    meta_graph = choose_meta_graph(read_saved_model(folder), options)
     graph_def = meta_graph.graph_def
     keras_config = _keras_config(folder)
     serialized = Serialized(graph_def, {}, {})
@@ -43,27 +42,18 @@ def load(folder: Path, options: LoadOptions) -> Source:
         order = _order(signature.outputs, _listed(keras_config, "output_layers"))
         serialized.outputs[key] = {name: signature.outputs[name].name for name in order}
     _settle_inputs(meta_graph, serialized, options)
-    tfra.refuse_other_tables(graph_def)
-    stems = set(tfra.file_stems(graph_def))
-    tfra.use_stock_ops(graph_def)
+    exports.refuse_other_tables(graph_def)
+    stems = set(exports.file_stems(graph_def))
+    exports.use_stock_ops(graph_def)
     refuse_file_access(serialized)
     state = _restore(meta_graph, serialized, folder)
-    tfra.load_table_files(state.session, folder, stems)
+    exports.load_table_files(state.session, folder, stems)
 
     def call(key: str, inputs: Arrays) -> Arrays:
         feeds = {f"{node}:0": inputs[name] for name, node in serialized.inputs[key].items()}
         return dict(state.session.run(serialized.outputs[key], feeds))
 
     return Source(serialized, state, call, _layer_names(graph_def, keras_config))
-
-
-def parse(folder: Path) -> Any:
-    try:
-        return private.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
-    except DecodeError as error:
-        raise ModelError(
-            f"{str(folder)!r} has a truncated or damaged saved_model.pb. Copy it again."
-        ) from error
 
 
 def choose_meta_graph(saved_model: Any, options: LoadOptions) -> Any:
@@ -132,7 +122,7 @@ def _restore(meta_graph: Any, serialized: Serialized, folder: Path) -> SessionSt
     steps, fed = list(map(node_name, steps)), list(map(node_name, feeds))
     tables = [node.name for node in serialized.graph_def.node if node.op == TABLE]
     needed = extract(serialized.graph_def, [*serialized.ends(), *steps, *fed, *tables])
-    tfra.refuse_remaining_ops(needed)
+    exports.refuse_remaining_ops(needed)
     try:
         refuse_foreign_paths(needed, steps, fed)
         session = open_session(needed)

@@ -8,14 +8,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from lce_convert.arrays import Array
 from lce_convert.bridge import private_keras
 from lce_convert.bridge.kernels import as_array, shape_of
 from lce_convert.bridge.source import Arrays, Serialized, Source, node_name
+from lce_convert.common.arrays import Array
+from lce_convert.common.text import gist
+from lce_convert.common.walks import walk
 from lce_convert.errors import LARQ_CLASH, ModelError, UsageError
 from lce_convert.loading.file_access import refuse_file_access
 from lce_convert.loading.options import LoadOptions
-from lce_convert.text import gist
 
 DEFAULT_KEY = "serving_default"
 _NOT_DENSE = (
@@ -54,14 +55,9 @@ def _check_keras(model: Any) -> None:
 
 def _layer_names(model: Any) -> frozenset[str]:
     """Quantizers and cells are layers too, but not ones that a user would name."""
-    names, pending = set(), list(model.layers)
-    while pending:
-        layer = pending.pop()
-        if private_keras.major_version(layer):
-            pending += layer.layers
-        else:
-            names.add(layer.name)
-    return frozenset(names)
+    is_model = private_keras.major_version
+    layers = walk([model], lambda layer: layer.layers if is_model(layer) else [])
+    return frozenset(layer.name for layer in layers if not is_model(layer))
 
 
 def _keras_entry(model: Any, options: LoadOptions) -> _Entry:

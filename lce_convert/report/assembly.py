@@ -1,42 +1,53 @@
-"""The report of a conversion: the file's survey, and what the passes said."""
+"""The report of a conversion: the file's survey, and what the stages said."""
 
 from collections.abc import Sequence
 
-from lce_convert.log import STAYS_FLOAT, Log
-from lce_convert.report.data import PassResult, Report
+from lce_convert.common.diagnostics import STAYS_FLOAT, WARNINGS, Code, Diagnostic, Log
+from lce_convert.common.text import counted
+from lce_convert.report.data import Decline, Layer, PassResult
+from lce_convert.report.rendering import in_words
+from lce_convert.report.report import Report
 from lce_convert.report.survey import survey
-from lce_convert.text import counted
 
 
-def assemble(content: bytes, logs: Sequence[Log]) -> Report:
-    declines = [decline for log in logs for decline in log.declines]
-    report = survey(content, declines)
-    report.declines = declines
-    report.passes = [
-        PassResult(log.pass_name, log.changes) for log in logs if log.changes or log.was_requested
-    ]
+def assemble(content: bytes, logs: Sequence[Log], passes: Sequence[Log]) -> Report:
+    """Each of `passes` has a row, and any other log has one if it counted a change."""
+    diagnostics = diagnostics_in(logs)
+    return _completed(survey(content, diagnostics), diagnostics, logs, passes)
+
+
+def of_saved_model(size: int, log: Log) -> Report:
+    layers = [Layer(x.layer, "float16", "lookup", x.bytes_after, x.bytes_after) for x in log.losses]
+    overhead = size - sum(layer.bytes for layer in layers)
+    report = Report(size, overhead, "TensorFlow with TFRA", layers)
+    return _completed(report, log.diagnostics, [log], [log])
+
+
+def diagnostics_in(logs: Sequence[Log]) -> list[Diagnostic]:
+    noted = [diagnostic for log in logs for diagnostic in log.diagnostics]
+    if unpacked := {d.layer: d for d in noted if d.code in STAYS_FLOAT}:
+        first = next(iter(unpacked.values()))
+        cause = f"{counted(len(unpacked), 'binary layer')} stayed unpacked."
+        example = f"For {first.layer!r}: {in_words(first)}."
+        noted.append(Diagnostic(Code.UNPACKED_LAYERS, first.pass_name, "", f"{cause} {example}"))
+    return noted
+
+
+def add(report: Report, diagnostic: Diagnostic) -> None:
+    report.diagnostics.append(diagnostic)
+    if diagnostic.code in WARNINGS:
+        report.warnings.append(in_words(diagnostic))
+    else:
+        reason = "binary, but computed in float: " * (diagnostic.code in STAYS_FLOAT)
+        reason += in_words(diagnostic)
+        report.declines.append(Decline(diagnostic.pass_name, diagnostic.layer, reason))
+
+
+def _completed(
+    report: Report, diagnostics: Sequence[Diagnostic], logs: Sequence[Log], passes: Sequence[Log]
+) -> Report:
+    report.passes = [PassResult(x.pass_name, x.changes) for x in logs if x.changes or x in passes]
     report.losses = [loss for log in logs for loss in log.losses]
-    report.warnings = warnings_in(logs)
+    for diagnostic in diagnostics:
+        add(report, diagnostic)
     return report
-
-
-def warnings_in(logs: Sequence[Log]) -> list[str]:
-    warnings = [warning for log in logs for warning in log.warnings]
-    for log in logs:
-        if log.was_requested and not log.changes:
-            why = (
-                f" For layer {log.declines[0].layer!r}: {log.declines[0].reason}."
-                if log.declines
-                else ""
-            )
-            warnings.append(f"The pass {log.pass_name} changed nothing.{why}")
-    unpacked = {
-        d.layer: d.reason for log in logs for d in log.declines if d.reason.startswith(STAYS_FLOAT)
-    }
-    if unpacked:
-        layer, reason = next(iter(unpacked.items()))
-        warnings.append(
-            f"{counted(len(unpacked), 'binary layer')} stayed unpacked. For {layer!r}: "
-            f"{reason.removeprefix(STAYS_FLOAT)}."
-        )
-    return warnings

@@ -1,13 +1,17 @@
-"""The report as data, and its JSON format."""
+"""The report as data."""
 
-import json
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
-from lce_convert.errors import ModelError
-from lce_convert.log import Decline, Loss
+from lce_convert.common.diagnostics import Diagnostic, Loss
 
-FORMAT_VERSION = 1
+
+@dataclass(frozen=True)
+class Decline:
+    """A rewrite that did not happen, and why."""
+
+    pass_name: str
+    layer: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Verification:
 
 
 @dataclass
-class Report:
+class Findings:
     """`size` is the sum of the layers' bytes and `overhead`."""
 
     size: int
@@ -52,33 +56,4 @@ class Report:
     losses: list[Loss] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     verification: Verification | None = None
-
-    def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
-
-    @classmethod
-    def from_json(cls, text: str | bytes) -> "Report":
-        try:
-            fields: dict[str, Any] = json.loads(text)
-            version = fields.pop("format_version")
-            if version == FORMAT_VERSION:
-                lists = {"layers": Layer, "passes": PassResult, "declines": Decline, "losses": Loss}
-                fields.update(
-                    {key: [kind(**item) for item in fields[key]] for key, kind in lists.items()}
-                )
-                fields["verification"] = fields["verification"] and Verification(
-                    **fields["verification"]
-                )
-                return cls(**fields)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise ModelError(
-                "This is not a whole lce-convert report. Write it again with --json."
-            ) from error
-        raise ModelError(
-            f"The report has format version {version!r}. Upgrade lce-convert to read it."
-        )
-
-    def __str__(self) -> str:
-        from lce_convert.report.rendering import render
-
-        return render(self)
+    diagnostics: list[Diagnostic] = field(default_factory=list)  # the declines and warnings as data

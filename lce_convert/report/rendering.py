@@ -1,13 +1,14 @@
 """The report as plain text."""
 
-from lce_convert.report.data import Layer, Report, Verification
-from lce_convert.text import counted, plain, size, table
+from lce_convert.common.diagnostics import WARNINGS, Diagnostic
+from lce_convert.common.text import counted, plain, size, table
+from lce_convert.report.data import Findings, Layer, Verification
 
 SMALL = 64  # bytes: shapes, axes and other constants that are not weights
 LONGEST_NAME = 40
 
 
-def render(report: Report, *, explain: bool = False) -> str:
+def render(report: Findings, *, explain: bool = False) -> str:
     sections = [
         _passes(report),
         _layers(report),
@@ -20,53 +21,35 @@ def render(report: Report, *, explain: bool = False) -> str:
     return "\n\n".join(filter(None, [*sections, "\n".join(closing)]))
 
 
-def _passes(report: Report) -> str:
+def in_words(diagnostic: Diagnostic) -> str:
+    joint = " " if diagnostic.code in WARNINGS else "; "
+    return joint.join(filter(None, (diagnostic.cause, diagnostic.cure)))
+
+
+def _passes(report: Findings) -> str:
     rows = [
-        (
-            result.name,
-            ", ".join(f"{count} x {what}" for what, count in result.changes.items())
-            or "nothing to do",
-        )
+        (result.name, ", ".join(f"{n} x {what}" for what, n in result.changes.items()))
         for result in report.passes
     ]
-    return table(rows, "<<") if rows else ""
+    return table([(name, done or "nothing to do") for name, done in rows], "<<") if rows else ""
 
 
-def _layers(report: Report) -> str:
-    shown = [layer for layer in report.layers if not _is_trivial(layer)]
-    rest = [layer for layer in report.layers if _is_trivial(layer)]
-    rows = [("layer", "stored", "computed", "bytes", "ideal", "")]
-    for layer in shown:
-        name = (
-            layer.name
-            if len(layer.name) <= LONGEST_NAME
-            else "..." + layer.name[3 - LONGEST_NAME :]
-        )
+def _layers(report: Findings) -> str:
+    def summed(title: str, total: int, layers: list[Layer]) -> tuple[str, ...]:
+        ideal = f"{sum(layer.ideal_bytes for layer in layers):,}" if layers else ""
+        return title, "", "", f"{total:,}", ideal, ""
+
+    rows: list[tuple[str, ...]] = [("layer", "stored", "computed", "bytes", "ideal", "")]
+    for x in (layer for layer in report.layers if not _is_trivial(layer)):
+        name = x.name if len(x.name) <= LONGEST_NAME else "..." + x.name[3 - LONGEST_NAME :]
+        rows.append((name, x.stored, x.computed, f"{x.bytes:,}", f"{x.ideal_bytes:,}", x.advice))
+    if rest := list(filter(_is_trivial, report.layers)):
         rows.append(
-            (
-                name,
-                layer.stored,
-                layer.computed,
-                f"{layer.bytes:,}",
-                f"{layer.ideal_bytes:,}",
-                layer.advice,
-            )
+            summed(f"({counted(len(rest), 'small one')})", sum(x.bytes for x in rest), rest)
         )
-    if rest:
-        small, ideal = sum(layer.bytes for layer in rest), sum(layer.ideal_bytes for layer in rest)
-        rows.append(
-            (f"({counted(len(rest), 'small one')})", "", "", f"{small:,}", f"{ideal:,}", "")
-        )
-    rows.append(("(graph overhead)", "", "", f"{report.overhead:,}", "", ""))
-    rows.append(
-        (
-            "total",
-            "",
-            "",
-            f"{report.size:,}",
-            f"{sum(layer.ideal_bytes for layer in report.layers):,}",
-            "",
-        )
+    rows += (
+        summed("(graph overhead)", report.overhead, []),
+        summed("total", report.size, report.layers),
     )
     return table(rows, "<<<>><")
 
@@ -79,7 +62,7 @@ def _is_trivial(layer: Layer) -> bool:
     )
 
 
-def _losses(report: Report) -> str:
+def _losses(report: Findings) -> str:
     rows = [
         (x.pass_name, x.layer, size(x.bytes_before), size(x.bytes_after), f"{x.error:.2e}")
         for x in report.losses
@@ -91,7 +74,7 @@ def _losses(report: Report) -> str:
     )
 
 
-def _declines(report: Report) -> str:
+def _declines(report: Findings) -> str:
     rows = [(decline.pass_name, decline.layer, decline.reason) for decline in report.declines]
     return (
         table([("declined by", "layer", "why"), *rows], "<<<")

@@ -7,16 +7,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lce_convert import flatbuffer
-from lce_convert.arrays import Array
-from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor, int8_signs, lce, support
-from lce_convert.flatbuffer.palette import DECODER_BYTES, find_palette
-from lce_convert.flatbuffer.weights import KERNEL_OPS, Weight
-from lce_convert.layers import layers_of
-from lce_convert.log import STAYS_FLOAT, Decline
-from lce_convert.report.data import Layer, Report
-from lce_convert.text import size
+from lce_convert.common.diagnostics import STAYS_FLOAT, Code, Diagnostic
+from lce_convert.common.layers import layers_of
+from lce_convert.common.text import size
+from lce_convert.compression.palette import DECODER_BYTES, find_palette
+from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor, lce
+from lce_convert.flatbuffer.emitter import signs_in
+from lce_convert.flatbuffer.weights import KERNEL_OPS, by_channel
+from lce_convert.report.data import Layer
+from lce_convert.report.rendering import in_words
+from lce_convert.report.report import Report
+from lce_convert.targets.lce.moving_tensors import IN_A_LOOP
+from lce_convert.targets.unpacked import has_binary_kernel, sign_before, source_of
 
-IN_A_LOOP = "it is inside a loop or branch, where LCE's kernels are not safe"
+UNNAMED = "(unnamed)"
 WORTH_ADVICE = 4096  # bytes
 _MADE_UP = re.compile(r"(arith|tfl|std)\.|(Stateful)?PartitionedCall(_\d+)?:|Identity(_\d+)?$")
 _COMPUTES = (
@@ -27,10 +31,6 @@ _COMPUTES = (
     "GATHER",
     "EMBEDDING_LOOKUP",
 )
-_CARRY_SIGNS = (
-    *("RESHAPE", "PAD", "PADV2", "MAX_POOL_2D", "TRANSPOSE", "EXPAND_DIMS", "SQUEEZE"),
-    *("MUL", "ADD"),
-)
 
 
 @dataclass
@@ -39,24 +39,24 @@ class _Row:
     constants: list[tuple[Subgraph, Operator, Tensor]] = field(default_factory=list)
 
 
-def survey(content: bytes, declines: Sequence[Decline] = ()) -> Report:
+def survey(content: bytes, diagnostics: Sequence[Diagnostic] = ()) -> Report:
     model = flatbuffer.read(content)
-    layers = layers_in(model, declines)
-    overhead = len(content) - sum(layer.bytes for layer in layers)
-    return Report(len(content), overhead, support.runtime_needed(model), layers)
-
-
-def layers_in(model: Model, declines: Sequence[Decline] = ()) -> list[Layer]:
-    reasons = defaultdict(list)
-    for decline in declines:
-        reasons[decline.layer].append(decline.reason)
     surveyor = _Surveyor(model)
-    layers = [surveyor.describe(name, row, reasons[name]) for name, row in _rows(model).items()]
-    return [
-        layer
-        for layer in layers
-        if layer.bytes or layer.stayed_float or layer.computed.startswith("binary")
+    layers = [
+        surveyor.describe(name, row, [d for d in diagnostics if (d.layer or UNNAMED) == name])
+        for name, row in _rows(model).items()
     ]
+    layers = [x for x in layers if x.bytes or x.stayed_float or x.computed.startswith("binary")]
+    overhead = len(content) - sum(layer.bytes for layer in layers)
+    return Report(len(content), overhead, _runtime_needed(model), layers)
+
+
+def _runtime_needed(model: Model) -> str:
+    extras = ["Select TF ops"] * bool(lce.select_tf_ops(model))
+    if unknown := sorted({op.code for op in lce.unknown_ops(model)}):
+        extras.append(f"custom ops ({', '.join(unknown)})")
+    runtime = "Larq Compute Engine" if lce.is_used(model) else "LiteRT"
+    return f"{runtime} with {' and '.join(extras)}" if extras else runtime
 
 
 def _rows(model: Model) -> dict[str, _Row]:
@@ -67,7 +67,7 @@ def _rows(model: Model) -> dict[str, _Row]:
     counted = set()
     for subgraph in model.subgraphs:
         for op in subgraph.operators:
-            row = rows[scopes.get(names[op]) or names[op] or "(unnamed)"]
+            row = rows[scopes.get(names[op]) or names[op] or UNNAMED]
             row.ops.append(op)
             for tensor in op.operands:
                 if tensor.data is not None and tensor.data.ctypes.data not in counted:
@@ -96,26 +96,20 @@ class _Surveyor:
         self.writers = {
             t: op for subgraph in model.subgraphs for t, op in subgraph.writers().items()
         }
-        self.signs = {op for subgraph in model.subgraphs for op in int8_signs.signs_in(subgraph)}
-        self.bodies = support.bodies(model)
+        self.signs = {op for subgraph in model.subgraphs for op in signs_in(subgraph)}
+        self.bodies = model.bodies()
 
-    def describe(self, name: str, row: _Row, reasons: list[str]) -> Layer:
+    def describe(self, name: str, row: _Row, noted: list[Diagnostic]) -> Layer:
         total = sum(tensor.nbytes for _, _, tensor in row.constants)
-        ideal, advice = total, [reason for reason in reasons if reason.startswith(STAYS_FLOAT)]
+        ideal, advice = total, [in_words(d) for d in noted if d.code in STAYS_FLOAT]
+        reasons = [d.cause for d in noted if d.code is Code.DECLINED]
         stayed_float = bool(advice)
         for subgraph, op, tensor in row.constants:
             if op.code == lce.CONV and tensor is op.inputs[1]:
                 channels = min(lce.options(op)["channels_in"], 32 * tensor.shape[-1])
                 ideal -= tensor.nbytes - math.ceil(math.prod(tensor.shape[:-1]) * channels / 8)
-            elif (
-                tensor.dtype == "float32"
-                and len(tensor.shape) > 1
-                and tensor.size
-                and "sparsity" not in tensor.extras
-            ):
-                rows = Weight([(subgraph, op, tensor)]).by_channel()
-                is_binary = op.code in KERNEL_OPS and _is_binary(rows)
-                palette = find_palette(rows)
+            elif tensor.dtype == "float32" and tensor.is_matrix:
+                is_binary, palette = has_binary_kernel(op), find_palette(by_channel(op, tensor))
                 bits = 1 if is_binary else palette.bits if palette else 32
                 ideal -= tensor.nbytes - math.ceil(tensor.size * bits / 8)
                 if is_binary and not advice:
@@ -128,39 +122,24 @@ class _Surveyor:
                     advice.append(_lossy_advice(op, tensor, reasons))
         if total - ideal >= max(1024, total / 10) and not advice:
             advice.append("a filter is padded to 32 input channels; use a multiple of 32")
-        advice = [text.removeprefix(STAYS_FLOAT) for text in dict.fromkeys(advice)]
+        advice = list(dict.fromkeys(advice))
         return Layer(
             name, _stored(row), _computed(row), total, ideal, "; ".join(advice), stayed_float
         )
 
     def _why_float(self, subgraph: Subgraph, op: Operator) -> tuple[str, bool]:
         """For a binary kernel that lowering was silent on, and whether its input is binary."""
-        earlier = self.writers.get(op.input(0))
-        while (
-            earlier
-            and earlier.code in _CARRY_SIGNS
-            and sum(not t.is_constant for t in earlier.operands) == 1
+        if (
+            (source := source_of(op, self.writers))
+            and source.code == "FLOOR"
+            and source in self.signs
         ):
-            earlier = self.writers.get(next(t for t in earlier.operands if not t.is_constant))
-        if earlier in self.signs and earlier and earlier.code == "FLOOR":
             return "builtin ops have no binary kernel", False
-        if earlier is None or earlier.code not in ("SIGN", lce.DEQUANTIZE):
+        if not sign_before(op, self.writers):
             return "input is not binarized", False
         if subgraph in self.bodies:
             return IN_A_LOOP, True
         return "binary, but not packed; lce-convert with fuse_bsign packs such layers", True
-
-
-def _is_binary(rows: Array) -> bool:
-    def holds(part: Array) -> bool:
-        return bool(
-            (
-                (part == part.min(axis=1, keepdims=True))
-                | (part == part.max(axis=1, keepdims=True))
-            ).all()
-        )
-
-    return rows.shape[1] > 2 and holds(rows[:2]) and holds(rows)
 
 
 def _lossy_advice(op: Operator, tensor: Tensor, reasons: list[str]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
-from lce_convert.arrays import Array
+from lce_convert.common.arrays import Array
 from lce_convert.flatbuffer import Model
 
 

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from lce_convert import data, flatbuffer
-from lce_convert.arrays import Array
+from lce_convert import flatbuffer
+from lce_convert.common import data
+from lce_convert.common.arrays import Array
+from lce_convert.common.text import choose_from
 from lce_convert.errors import UsageError
 from lce_convert.flatbuffer import Tensor
 from lce_convert.flatbuffer.reader import FileOrContent, content_of
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 from lce_convert.runtime.trial import refuse_if_unsafe
-from lce_convert.text import choose_from
 
 Scale = float | list[float] | None
 

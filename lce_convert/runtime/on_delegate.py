@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 
 from lce_convert.errors import InterpreterError, UsageError
 from lce_convert.flatbuffer import Model, lce
+from lce_convert.flatbuffer.schema import HAS_LITERT
 from lce_convert.runtime.backend import Switches
-from lce_convert.runtime.on_litert import OnLitert, has_litert
+from lce_convert.runtime.on_litert import OnLitert
 
 
 def why_missing() -> str | None:
     """Why our kernels cannot be used in this installation."""
-    if not has_litert():
+    if not HAS_LITERT:
         return "Our kernels need LiteRT. Install ai-edge-litert, where it has a wheel."
     if not _kernels().LIBRARY.exists():
         return (

@@ -12,10 +12,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lce_convert import flatbuffer
-from lce_convert.arrays import Array, words
+from lce_convert.common.arrays import Array, words
 from lce_convert.errors import InterpreterError
-from lce_convert.flatbuffer import Model, Operator, lce, repeatability, support
+from lce_convert.flatbuffer import Model, Operator, lce
 from lce_convert.runtime.backend import Switches
+from lce_convert.targets.lce import moving_tensors, versions
 
 _EXTENSION = "larq_compute_engine.tflite.python.interpreter_wrapper_lite"
 _TYPES = ("float32", "uint8", "int8", "int16", "int32", "int64", "bool")
@@ -56,13 +57,13 @@ class OnLce:
         is_x86 = platform.machine().lower() in ("x86_64", "amd64")
         is_right = {
             "default": not any(_is_grouped(op) for op in model.operators() if op.code == lce.CONV),
-            "indirect": repeatability.suits_indirect_kernel(model),
+            "indirect": moving_tensors.suits_indirect_kernel(model),
         }
         by_speed = ("indirect", "default") if is_x86 else ("default", "indirect")
         return [kernel for kernel in by_speed if is_right[kernel]] or ["reference"]
 
     def __init__(self, model: Model, content: bytes | None, switches: Switches) -> None:
-        if switches.kernel == "indirect" and not repeatability.suits_indirect_kernel(model):
+        if switches.kernel == "indirect" and not moving_tensors.suits_indirect_kernel(model):
             raise InterpreterError(
                 "LCE's indirect kernel gives wrong results where a binary layer is in a loop or "
                 "beside a tensor of varying size. Leave use_indirect_bgemm unset."
@@ -98,7 +99,7 @@ def _can_run(model: Model) -> bool:
     )
     return (
         lce.is_used(model)
-        and not (support.select_tf_ops(model) or support.too_new_for_lce(model))
+        and not (lce.select_tf_ops(model) or versions.too_new_for_lce(model))
         and all(tensor.dtype in _TYPES for tensor in ends)
         and not (keeps_state and (is_resizable or len(signatures) > 1))
         and not (is_resizable and any(op.code == lce.DEQUANTIZE for op in model.operators()))

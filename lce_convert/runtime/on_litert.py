@@ -1,21 +1,17 @@
 """LiteRT, or the same interpreter inside TensorFlow, which may have Select TF ops."""
 
-import importlib.util
 import os
 import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from lce_convert import flatbuffer
-from lce_convert.arrays import Array
+from lce_convert.common.arrays import Array
 from lce_convert.errors import InterpreterError
-from lce_convert.flatbuffer import Model, lce, support
-from lce_convert.flatbuffer.expansion import expand_binary_ops
+from lce_convert.flatbuffer import Model, lce
+from lce_convert.flatbuffer.schema import HAS_LITERT
 from lce_convert.runtime.backend import Switches
-
-
-def has_litert() -> bool:
-    return importlib.util.find_spec("ai_edge_litert") is not None
+from lce_convert.targets.expansion import expand_binary_ops
 
 
 class OnLitert:
@@ -25,7 +21,7 @@ class OnLitert:
 
     @staticmethod
     def runtime_for(model: Model) -> str:
-        return "tensorflow" if support.select_tf_ops(model) or not has_litert() else "litert"
+        return "tensorflow" if lce.select_tf_ops(model) or not HAS_LITERT else "litert"
 
     @staticmethod
     def kernels(model: Model, switches: Switches) -> Sequence[str | None]:
@@ -70,20 +66,19 @@ def _load(content: bytes, switches: Switches, in_tensorflow: bool) -> Any:
     if in_tensorflow:
         import tensorflow as tf
 
+        warnings.filterwarnings("ignore", "(?s).*tf.lite.Interpreter is deprecated")
         make, api = tf.lite.Interpreter, tf.lite.experimental
     else:
         from ai_edge_litert import interpreter as litert
 
         make, api = litert.Interpreter, litert
     resolver = "AUTO" if switches.xnnpack else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # tf.lite.Interpreter announces its own removal
-        return make(
-            model_content=content,
-            num_threads=switches.threads,
-            experimental_delegates=[_delegate(api, delegate) for delegate in switches.delegates],
-            experimental_op_resolver_type=api.OpResolverType[resolver],
-        )
+    return make(
+        model_content=content,
+        num_threads=switches.threads,
+        experimental_delegates=[_delegate(api, delegate) for delegate in switches.delegates],
+        experimental_op_resolver_type=api.OpResolverType[resolver],
+    )
 
 
 def _delegate(api: Any, delegate: Any) -> Any:

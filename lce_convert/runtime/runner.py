@@ -4,15 +4,15 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from lce_convert.arrays import Array
-from lce_convert.data import Specs
+from lce_convert.common.arrays import Array
+from lce_convert.common.data import Specs
+from lce_convert.common.text import gist, plain
 from lce_convert.errors import InterpreterError
-from lce_convert.flatbuffer import Model, support
+from lce_convert.flatbuffer import Model, lce
 from lce_convert.runtime.backend import Backend, Switches
 from lce_convert.runtime.on_delegate import OnDelegate
 from lce_convert.runtime.on_lce import OnLce
 from lce_convert.runtime.on_litert import OnLitert
-from lce_convert.text import gist, plain
 
 BACKENDS: tuple[type[Backend], ...] = (OnDelegate, OnLce, OnLitert)  # fastest first
 
@@ -37,7 +37,7 @@ class Runner:
         self, model: Model, switches: Switches | None = None, content: bytes | None = None
     ) -> None:
         """`content`, if given, is the model as written."""
-        if unknown := support.unknown_ops(model):
+        if unknown := lce.unknown_ops(model):
             raise MissingKernelError(
                 f"The file has the custom op {plain(unknown[0].code)}. "
                 "Run it in a build of LiteRT that registers it."

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from lce_convert import flatbuffer
-from lce_convert.arrays import Array
+from lce_convert.common.arrays import Array
 from lce_convert.errors import InterpreterError
 from lce_convert.flatbuffer import Tensor
 from lce_convert.runtime.backend import Switches

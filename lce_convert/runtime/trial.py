@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from lce_convert import flatbuffer
-from lce_convert.arrays import words
+from lce_convert.common.arrays import words
 from lce_convert.errors import ModelError
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.runtime.backend import Switches

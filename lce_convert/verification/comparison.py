@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lce_convert import data, flatbuffer
-from lce_convert.arrays import Array
-from lce_convert.bridge.dynamic_embeddings import settle_default_rows
+from lce_convert import flatbuffer
 from lce_convert.bridge.freezing import freeze, is_repeatable
 from lce_convert.bridge.source import Arrays, Source
+from lce_convert.common import data
+from lce_convert.common.arrays import Array
+from lce_convert.common.diagnostics import Log
+from lce_convert.common.text import gist, plain
 from lce_convert.errors import InterpreterError, UsageError, VerificationError
 from lce_convert.flatbuffer import Model, Tensor
-from lce_convert.flatbuffer.expansion import expand_binary_ops
-from lce_convert.log import Log
 from lce_convert.report.data import Verification
 from lce_convert.runtime.runner import MissingKernelError, Runner
-from lce_convert.text import gist, plain
+from lce_convert.targets.expansion import expand_binary_ops
+from lce_convert.tfra.freezing import settle_default_rows
 from lce_convert.verification.gaps import Gap, gap, largest_error
 from lce_convert.verification.inputs import InputMaker, keep_trailing_rows
 from lce_convert.verification.matching import Matcher, stair_tensors
@@ -40,9 +41,9 @@ class UnverifiableError(VerificationError):
 def compare(
     source: Source,
     content: bytes,
+    samples: Any,
+    tolerance: float | None,
     *,
-    samples: Any = None,
-    tolerance: float | None = None,
     lossy: bool = False,
 ) -> Verification:
     try:

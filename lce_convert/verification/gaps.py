@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lce_convert.arrays import Array
+from lce_convert.common.arrays import Array
 
 
 class Gap(NamedTuple):

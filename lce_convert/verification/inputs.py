@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lce_convert.arrays import Array
 from lce_convert.bridge.source import Arrays
-from lce_convert.data import Specs
-from lce_convert.graph import Graph, Node, Value, evaluate, ops
+from lce_convert.common.arrays import Array
+from lce_convert.common.data import Specs
+from lce_convert.graph import Graph, Node, Value, evaluate, ops, walk
 from lce_convert.graph.ir import upstream
 
 SEGMENT_OPS = ("SegmentSum", "SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
@@ -85,14 +85,8 @@ class InputMaker:
             )
 
     def _behind(self, value: Value) -> list[_Use]:
-        found, seen, pending = [], set(), [value]
-        while pending:
-            node = pending.pop().node
-            if node not in seen:
-                seen.add(node)
-                found += [self.uses[node]] if node in self.uses else []
-                pending += node.inputs[_PASSES_ON.get(node.op, slice(0))]
-        return found
+        sources = walk([value], lambda v: v.node.inputs[_PASSES_ON.get(v.op, slice(0))])
+        return [self.uses[v.node] for v in sources if v.node in self.uses]
 
 
 def _id_limit(graph: Graph, node: Node) -> int | None:
@@ -174,6 +168,5 @@ def keep_trailing_rows(graph: Graph) -> bool:
 
 
 def _mask_of_rows(rows: Value) -> Value | None:
-    while rows.op in ("Cast", "StridedSlice", "SparseReorder", "GatherV2"):
-        rows = rows.node.inputs[0]
+    rows = ops.behind(rows, "Cast", "StridedSlice", "SparseReorder", "GatherV2")
     return rows.node.inputs[0] if rows.op == "Where" and not rows.is_constant else None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lce_convert.arrays import Array, unpack_bits
+from lce_convert.common.arrays import Array, unpack_bits
 from lce_convert.flatbuffer import Subgraph, Tensor, lce
 from lce_convert.verification.sites import Site
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from lce_convert.arrays import Array
 from lce_convert.bridge import private
 from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.session import open_session
 from lce_convert.bridge.source import Arrays
+from lce_convert.common.arrays import Array
 from lce_convert.graph import Graph, Node, Value
 from lce_convert.graph.ir import upstream
 from lce_convert.verification.sites import Site, fresh_layers

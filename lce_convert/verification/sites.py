@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lce_convert.arrays import Array
-from lce_convert.graph import Graph, Node, Value, monotone, ops
-from lce_convert.lowering.layouts import carry, is_layout
+from lce_convert.common.arrays import Array
+from lce_convert.graph import Graph, Node, Value, monotone, ops, walk
+from lce_convert.targets.lowering.layouts import carry, is_layout
 
 ROUNDING = 2e-4  # of a tensor's typical magnitude: how far two correct programs may differ
 _ENDS_A_STEP = (
@@ -73,13 +73,11 @@ def find_sites(graph: Graph) -> list[Site]:
 
 def fresh_layers(value: Value, seen: set[Node]) -> list[str]:
     """The unseen layers that the value depends on; those with weights, if there are any."""
-    nodes, pending = [], [value.node]
-    while pending:
-        node = pending.pop()
-        if node not in seen and not node.is_constant:
-            seen.add(node)
-            nodes.append(node)
-            pending += [operand.node for operand in node.inputs]
+    reached = walk(
+        [value.node], lambda n: () if n in seen or n.is_constant else (x.node for x in n.inputs)
+    )
+    nodes = [node for node in reached if not (node in seen or node.is_constant)]
+    seen.update(nodes)
     weighted = [
         node for node in nodes if node.op in (*ops.WEIGHTED, "GatherV2", "PartitionedCall", "While")
     ]

@@ -1,0 +1,81 @@
+"""What the stages have to say, as data. The report turns it into words."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+
+class Code(str, Enum):
+    """The JSON report carries these, so a value never changes its meaning."""
+
+    DECLINED = "declined"
+    ROUNDED_SIGN = "rounded-sign"
+
+    UNFUSED_SIGN = "unfused-sign"
+    UNEVEN_INPUT = "uneven-input"
+    UNKNOWN_SIZE = "unknown-size"
+    NO_BINARY_KERNEL = "no-binary-kernel"
+    IN_A_LOOP = "in-a-loop"
+    VARYING_SIZE = "varying-size"
+
+    WARNING = "warning"
+    GUESSED_CODE = "guessed-code"
+    GUESSED_RANGE = "guessed-range"
+    IDLE_PASS = "idle-pass"
+    IDLE_FLAG = "idle-flag"
+    UNPACKED_LAYERS = "unpacked-layers"
+    NOT_VERIFIED = "not-verified"
+    LARGE_LOSS = "large-loss"
+
+
+_CODES = list(Code)
+# The codes come in three groups: declined rewrites, reasons why a layer stays float, warnings.
+STAYS_FLOAT = frozenset(_CODES[_CODES.index(Code.UNFUSED_SIGN) : _CODES.index(Code.WARNING)])
+WARNINGS = frozenset(_CODES[_CODES.index(Code.WARNING) :])
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """A warning's cause and cure are sentences. Those of the others are clauses."""
+
+    code: Code
+    pass_name: str
+    layer: str
+    cause: str
+    cure: str = ""
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A weight that is now stored approximately. `error` is relative, root mean square."""
+
+    pass_name: str
+    layer: str
+    bytes_before: int
+    bytes_after: int
+    error: float
+
+
+@dataclass
+class Log:
+    """The record of one pass."""
+
+    pass_name: str
+    changes: dict[str, int] = field(default_factory=dict)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)
+
+    def changed(self, what: str) -> None:
+        self.changes[what] = self.changes.get(what, 0) + 1
+
+    def note(self, code: Code, cause: str, cure: str = "", *, layer: str = "") -> None:
+        if (noted := Diagnostic(code, self.pass_name, layer, cause, cure)) not in self.diagnostics:
+            self.diagnostics.append(noted)
+
+    def declined(self, layer: str, reason: str) -> None:
+        self.note(Code.DECLINED, reason, layer=layer)
+
+    def warn(self, message: str) -> None:
+        self.note(Code.WARNING, message)
+
+    def approximated(self, layer: str, bytes_before: int, bytes_after: int, error: float) -> None:
+        self.losses.append(Loss(self.pass_name, layer, bytes_before, bytes_after, error))

@@ -1,0 +1,77 @@
+"""Keep to the files that we were given, and write results whole or not at all."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from lce_convert.errors import ModelError, OutputError
+
+
+def check_writable(path: Path, inputs: Iterable[Path] = (), *, folder: bool = False) -> None:
+    """Refuse before the work starts, not after."""
+    target = path.resolve()
+    for source in (source.resolve() for source in inputs):
+        if target == source or (target.exists() and source.exists() and target.samefile(source)):
+            raise OutputError(f"The output {str(path)!r} is also an input. Choose another path.")
+        if source in target.parents and (
+            folder or (target.exists() and target.suffix not in (".tflite", ".json"))
+        ):
+            raise OutputError(
+                f"The output {str(path)!r} lies inside the input. Choose another path."
+            )
+    if folder and target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise OutputError(f"{str(path)!r} exists already. Remove it, or choose another path.")
+    if not folder and target.exists() and not target.is_file():
+        raise OutputError(f"{str(path)!r} is not a regular file. Give the name of a file to write.")
+    if not target.parent.is_dir():
+        raise OutputError(
+            f"The folder {str(path.parent)!r} does not exist. Create it, or choose another."
+        )
+    with _staged(path) as trial:
+        trial.touch()
+
+
+def inside(folder: Path, path: Path) -> Path:
+    """The path, if it leads to a file of this SavedModel."""
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise ModelError(
+            f"{str(path)!r} lies outside the SavedModel. "
+            "If it is a link that you trust, copy the folder with `cp -rL`."
+        )
+    return path
+
+
+def write_file(path: Path, content: bytes) -> None:
+    with _staged(path) as staged:
+        with staged.open("wb") as file:
+            file.write(content)
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, staged)
+        staged.replace(path.resolve())
+
+
+@contextlib.contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which takes the place of `path` once it is complete."""
+    with _staged(path) as staged:
+        staged.mkdir()
+        yield staged
+        staged.replace(path.resolve())
+
+
+@contextlib.contextmanager
+def _staged(path: Path) -> Iterator[Path]:
+    staged = path.resolve().with_name(f".lce-convert-{secrets.token_hex(4)}")
+    try:
+        yield staged
+    except OSError as error:
+        cause = error.strerror or error
+        raise OutputError(f"Cannot write {str(path)!r}: {cause}. Choose another path.") from error
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            staged.unlink()

@@ -1,0 +1,1 @@
+"""Smaller encodings of a converted file: int8, and palettes."""

@@ -1,0 +1,186 @@
+"""Compute in int8 beside the binary layers."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lce_convert import flatbuffer
+from lce_convert.bridge import private
+from lce_convert.common import data
+from lce_convert.common.arrays import Array
+from lce_convert.common.diagnostics import Code
+from lce_convert.compression.int8 import edges, signs
+from lce_convert.compression.int8.calibration import Spread, calibrate
+from lce_convert.compression.int8.edges import Range
+from lce_convert.errors import ConversionError, UsageError
+from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
+from lce_convert.flatbuffer.emitter import signs_in
+from lce_convert.graph import Log
+
+_NEED_ONE_SCALE = ("CONCATENATION", "PACK", "MAXIMUM", "MINIMUM", "SELECT", "SELECT_V2", "PADV2")
+
+
+@dataclass(frozen=True)
+class Int8:
+    """Where the ranges come from, and which types the file's ends have."""
+
+    samples: Any = None
+    default_range: Range | None = None
+    input_type: str = "float32"
+    output_type: str = "float32"
+    int8_only: bool = False
+    is_fake_quantized: bool = False
+
+    def __post_init__(self) -> None:
+        if self.default_range is not None:
+            ends = np.asarray(self.default_range, np.float64)
+            if ends.shape != (2,) or not np.isfinite(ends).all() or ends[0] >= ends[1]:
+                raise UsageError(
+                    f"The default int8 range is {self.default_range}. "
+                    "Give a low and a high, such as -3,3."
+                )
+
+    @property
+    def has_ranges(self) -> bool:
+        return self.samples is not None or self.default_range is not None or self.is_fake_quantized
+
+
+def quantize_activations(model: Model, settings: Int8, log: Log) -> Model:
+    if not settings.has_ranges:
+        if settings.int8_only or {settings.input_type, settings.output_type} != {"float32"}:
+            raise UsageError(
+                "Integer inputs, outputs and ops need ranges, and this model has no fake-quant "
+                "nodes. Pass quantize with --data (representative_dataset), or "
+                "--default-int8-range."
+            )
+        return model
+    spreads = _spreads(model, settings)
+    ranges = {
+        key: [
+            {n: (spreads[t].low, spreads[t].high) for n, t in ends.items() if t in spreads}
+            for ends in (s.inputs, s.outputs)
+        ]
+        for key, s in model.signatures.items()
+    }
+    if spreads:
+        for signature in model.signatures.values():
+            _set_ranges(signature.subgraph, spreads)
+        model = _through_mlir(model)
+    for key, signature in model.signatures.items():
+        subgraph = signature.subgraph
+        if not settings.is_fake_quantized:  # there the rounding is part of what was trained
+            edges.skip_round_trips(model, subgraph)
+        if not (settings.is_fake_quantized or settings.int8_only):
+            kept = subgraph.outputs if settings.output_type != "float32" else []
+            edges.move_in_float(subgraph, kept)
+        if settings.input_type != "float32":
+            edges.retype_inputs(signature, settings.input_type, ranges[key][0])
+        if settings.output_type != "float32":
+            edges.retype_outputs(signature, settings.output_type, ranges[key][1])
+        edges.fuse_conversions(model, subgraph)
+        if not settings.is_fake_quantized:
+            signs.round_down_before_signs(subgraph, log)
+    for operator in model.operators():
+        if operator.outputs and operator.output.quantization and operator.code != "QUANTIZE":
+            log.changed("int8 op")
+        elif settings.int8_only and _computes_in_float(operator):
+            raise ConversionError(
+                f"Only int8 ops were asked for, but {operator.code} in layer {operator.layer!r} "
+                "stays float. Add TFLITE_BUILTINS to supported_ops."
+            )
+    if settings.default_range is not None and settings.samples is None:
+        cure = "Use this file to measure latency only."
+        log.note(Code.GUESSED_RANGE, "The default int8 range is a guess.", cure)
+    return model
+
+
+def _computes_in_float(operator: Operator) -> bool:
+    is_edge = operator.is_custom or operator.code in ("QUANTIZE", "DEQUANTIZE")
+    return not is_edge and any(tensor.dtype == "float32" for tensor in operator.outputs)
+
+
+def _spreads(model: Model, settings: Int8) -> dict[Tensor, Spread]:
+    if settings.samples is not None:
+        return calibrate(model, lambda key, specs: _samples_for(key, specs, settings.samples))
+    if settings.default_range is None:
+        return {}
+    low, high = settings.default_range
+    tensors = (t for signature in model.signatures.values() for t in signature.subgraph.tensors())
+    return {
+        t: Spread(low, high, max(-low, high))
+        for t in tensors
+        if t.dtype == "float32" and not t.is_constant and not t.is_variable
+    }
+
+
+def _samples_for(key: str, specs: data.Specs, samples: Any) -> Iterable[dict[str, Array]]:
+    """As with the stock converter, a dataset may yield `(signature, inputs)`."""
+    source = getattr(samples, "input_gen", samples)
+    if not callable(source):
+        return data.samples(source, specs)
+
+    def items() -> Iterator[Any]:
+        for item in source():
+            is_keyed = isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str)
+            if not is_keyed or item[0] == key:
+                yield item[1] if is_keyed else item
+
+    return data.samples(items, specs)
+
+
+def _set_ranges(subgraph: Subgraph, spreads: dict[Tensor, Spread]) -> None:
+    """An op becomes int8 if all its tensors have a range."""
+    for operator in subgraph.operators:
+        for tensor in () if operator.is_custom else (*operator.operands, *operator.outputs):
+            if tensor in spreads and operator.code not in ("QUANTIZE", "DEQUANTIZE"):
+                tensor.range = spreads[tensor].low, spreads[tensor].high
+    readers = subgraph.readers()
+    for sign in signs_in(subgraph):
+        if sign.code == "FLOOR":  # rounded to int8, its halves would become zeros
+            sign.output.range = readers[sign.output][0].output.range = None
+    for _, op, between in signs.only_binarized(subgraph):
+        reach = None
+        if signs.has_own_bias(op) and op.input(0) in spreads and op.output in spreads:
+            largest = max(-spreads[op.input(0)].low, spreads[op.input(0)].high)
+            possible = signs.limit_bias(op, largest)
+            # Saturating costs nothing here, so the steps can be fine.
+            limit = min(spreads[op.output].typical, possible) or 1.0
+            reach = -limit, limit
+        for tensor in between:
+            tensor.range = reach
+
+
+def _quantized(model: Model) -> bytes:
+    """MLIR cannot always bring an op's inputs to one scale. Such ops then stay float."""
+    content = flatbuffer.write(model)
+    unranged = [t.name for op in model.operators() for t in op.outputs if t.range is None]
+    joined = [op.output.name for op in model.operators() if op.code in _NEED_ONE_SCALE]
+    for kept_float in (unranged, unranged + joined):
+        with contextlib.suppress(RuntimeError):
+            return private.quantize_calibrated(content, kept_float)
+    raise ConversionError(
+        "TensorFlow cannot quantize this model's activations; --debug shows why. "
+        "Leave out the samples to quantize only its weights."
+    )
+
+
+def _through_mlir(model: Model) -> Model:
+    layers: dict[str, str] = {}
+    for subgraph in model.subgraphs:
+        for tensor in subgraph.tensors():
+            tensor.name = f"t{len(layers)}x"
+            layers[tensor.name] = ""
+        for operator in subgraph.operators:
+            layers.update({tensor.name: operator.layer for tensor in operator.outputs})
+    result = flatbuffer.read(_quantized(model))
+    for subgraph in result.subgraphs:
+        latest = ""
+        for operator in subgraph.operators:
+            stem = "".join(operator.layer.partition("x")[:2])
+            latest = operator.layer = layers.get(stem) or latest
+    result.arrange({key: (list(s.inputs), list(s.outputs)) for key, s in model.signatures.items()})
+    result.forget_origin()
+    return result

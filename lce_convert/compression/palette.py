@@ -1,0 +1,88 @@
+"""Find the smallest exact palette for a matrix with a row a channel."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lce_convert.common.arrays import Array
+
+MOST_VALUES = 256
+DECODER_BYTES = 2048  # an upper bound on the ops that unpack one weight
+_GLANCE = 2048
+
+
+@dataclass(frozen=True)
+class Palette:
+    """`values[indices] * scale`. There is one row of values, or one for each channel."""
+
+    indices: Array
+    values: Array
+    scale: Array | None = None
+
+    @property
+    def bits(self) -> int:
+        return next(bits for bits in (1, 2, 4, 8) if self.values.shape[-1] <= 1 << bits)
+
+    @property
+    def nbytes(self) -> int:
+        extra = self.values.nbytes + (0 if self.scale is None else self.scale.nbytes)
+        return -(-self.indices.size * self.bits // 8) + extra
+
+    def packed(self) -> Array:
+        """The first index of each byte is in its lowest bits."""
+        per_byte = 8 // self.bits
+        fields = np.pad(self.indices.reshape(-1), (0, -self.indices.size % per_byte)).reshape(
+            -1, per_byte
+        )
+        return np.asarray(fields @ (1 << np.arange(0, 8, self.bits)).astype(np.uint8), np.uint8)
+
+
+def find_palette(rows: Array) -> Palette | None:
+    """None unless it saves more than its decoder costs."""
+    if rows.nbytes <= DECODER_BYTES or len(np.unique(rows[0, :_GLANCE])) > MOST_VALUES:
+        return None
+    best = _shared(rows)
+    if best is None or best.bits > 1:
+        found = [palette for palette in (best, _scaled(rows), _per_channel(rows)) if palette]
+        best = min(found, key=lambda palette: palette.nbytes, default=None)
+    return best if best and best.nbytes + DECODER_BYTES < rows.nbytes else None
+
+
+def _shared(rows: Array) -> Palette | None:
+    values = np.unique(rows.flat[:_GLANCE])
+    while len(values) <= MOST_VALUES and not np.isnan(values).any():
+        indices = np.minimum(np.searchsorted(values, rows), len(values) - 1).astype(np.uint8)
+        missing = rows[values[indices] != rows]
+        if not missing.size:
+            return Palette(indices, values)
+        values = np.union1d(values, missing[:: 1 + missing.size // _GLANCE])
+    return None
+
+
+def _scaled(rows: Array) -> Palette | None:
+    """What a batch norm, or a scale a channel, makes of a binary or ternary kernel."""
+    if rows.dtype.kind != "f" or len(np.unique(np.abs(rows[0, :_GLANCE]))) > 16:
+        return None
+    scale = np.abs(rows).max(axis=1, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        palette = _shared(np.where(scale > 0, rows / scale, np.float32(1)))
+    if palette is None or (palette.values[palette.indices] * scale != rows).any():
+        return None
+    return Palette(palette.indices, palette.values, scale)
+
+
+def _per_channel(rows: Array) -> Palette | None:
+    if 2 * len(np.unique(rows[0])) > rows.shape[1] * 1.5:
+        return None  # the palettes would be as large as the weights
+    order = np.argsort(rows, axis=1)
+    ordered = np.take_along_axis(rows, order, axis=1)
+    ranks = np.cumsum(np.diff(ordered, axis=1, prepend=ordered[:, :1]) != 0, axis=1)
+    if ranks.max() >= MOST_VALUES or not np.isfinite(ordered[:, [0, -1]]).all():
+        return None
+    indices, values = (
+        np.empty(rows.shape, np.uint8),
+        np.zeros((len(rows), ranks.max() + 1), rows.dtype),
+    )
+    np.put_along_axis(indices, order, ranks, axis=1)
+    np.put_along_axis(values, ranks, ordered, axis=1)
+    return Palette(indices, values)

@@ -1,0 +1,114 @@
+"""A stage of a conversion, and the loop that runs a list of them."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from lce_convert import flatbuffer
+from lce_convert.bridge.source import Source
+from lce_convert.common.diagnostics import Code
+from lce_convert.common.text import gist
+from lce_convert.errors import ConversionError, Error, PassError
+from lce_convert.flatbuffer import Model
+from lce_convert.graph import Graph, Log
+from lce_convert.pipeline import validation
+from lce_convert.pipeline.dumps import Dumps
+
+
+@dataclass
+class Conversion:
+    """What the stages work on: first the graph, and then the model that MLIR makes of it."""
+
+    source: Source
+    graph: Graph = field(init=False)
+    model: Model | None = None
+    logs: dict["Step", Log] = field(default_factory=dict)
+    is_lossy: bool = False
+    is_fake_quantized: bool = False
+    content: bytes = b""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """What the user sees of one or more stages: a row in the report, and something to blame."""
+
+    name: str
+    is_pass: bool = False
+    lossy: bool = False
+    calibrates: bool = False
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    work: Callable[[Conversion, Log], None]
+    step: Step
+    is_optional: bool = False  # whether it can be left out while the rest of its step runs
+    is_on_file: bool = False
+    without_loss: "Stage | None" = None  # what runs in its place if its step is left out
+
+
+def run(
+    stages: Sequence[Stage],
+    source: Source,
+    on_step: Callable[[str], None] = lambda name: None,
+    dumps: Dumps | None = None,
+    *,
+    thorough: bool = False,
+) -> Conversion:
+    """TensorFlow's own check of a graph is slow, so it is made only to explain a failure."""
+    conversion = Conversion(source)
+    for position, stage in enumerate(stages):
+        on_step(stage.name)
+        try:
+            _run_one(stage, conversion, thorough)
+        except ConversionError:
+            if not (thorough or stage.step.is_pass or conversion.model):
+                run(stages[:position], source, thorough=True)
+            raise
+        if dumps:
+            dumps.save(stage.name, conversion.model or conversion.graph)
+    if conversion.model:
+        conversion.content = flatbuffer.write(conversion.model)
+        _note_idle_passes(conversion.logs)
+    return conversion
+
+
+def _run_one(stage: Stage, conversion: Conversion, thorough: bool) -> None:
+    log = conversion.logs.setdefault(stage.step, Log(stage.step.name))
+    with _naming(stage, "failed"):
+        stage.work(conversion, log)
+    conversion.is_lossy |= stage.step.lossy and bool(log.changes)
+    with _naming(stage, f"left a broken {'file' if conversion.model else 'graph'}"):
+        if conversion.model:
+            validation.check_model(conversion.model)
+        else:
+            validation.check_graph(conversion.graph, with_tensorflow=thorough)
+
+
+def _note_idle_passes(logs: dict[Step, Log]) -> None:
+    """A lossy pass is asked for in order to shrink the file, so its idleness is news."""
+    is_calibrated = any(log.changes for step, log in logs.items() if step.calibrates)
+    for step, log in logs.items():
+        if step.is_pass and step.lossy and not (log.changes or (step.calibrates and is_calibrated)):
+            why = [
+                f" For layer {d.layer!r}: {d.cause}."
+                for d in log.diagnostics
+                if d.code is Code.DECLINED
+            ]
+            log.note(Code.IDLE_PASS, f"The pass {step.name} changed nothing.{''.join(why[:1])}")
+
+
+@contextlib.contextmanager
+def _naming(stage: Stage, what: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        cause = f"{stage.name!r} {what} ({type(error).__name__}: {gist(error)})"
+        if stage.step.is_pass:
+            cure = "Leave it out of --passes, or see where with --debug."
+            raise PassError(f"The pass {cause}. {cure}") from error
+        if isinstance(error, Error):
+            raise
+        cure = "This was not foreseen; --debug shows where it happened."
+        raise ConversionError(f"The stage {cause}. {cure}") from error

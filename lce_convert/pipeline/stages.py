@@ -1,0 +1,132 @@
+"""The way a model travels, from top to bottom."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from lce_convert.bridge import grappler, mlir
+from lce_convert.bridge.freezing import freeze
+from lce_convert.bridge.reshapes import fill_in_shapes
+from lce_convert.common.diagnostics import Code
+from lce_convert.compression.int8.activations import Int8, quantize_activations
+from lce_convert.flatbuffer import Model, lce
+from lce_convert.graph import Log, Pass
+from lce_convert.pipeline import finishing
+from lce_convert.pipeline.function_pass import name_of
+from lce_convert.pipeline.stage import Conversion, Stage, Step
+from lce_convert.targets import TARGETS
+from lce_convert.targets.lowering import OPTIMIZATIONS, lowering
+from lce_convert.targets.target import Target
+from lce_convert.tfra.freezing import freeze_lookups
+
+
+@dataclass(frozen=True)
+class Options:
+    passes: Sequence[Pass]
+    target: Target = TARGETS["lce"]
+    int8: Int8 = field(default_factory=Int8)
+    converter: mlir.Settings = field(default_factory=mlir.Settings)
+
+
+def stages(options: Options) -> list[Stage]:
+    passes = [(each, _step_of(each)) for each in options.passes]
+    target, faults = Step(f"target {options.target.names[0]}"), options.target.faults
+    int8 = Step("int8", lossy=options.int8.has_ranges, calibrates=True)
+    return [
+        *_rewriting(passes),
+        *_lowering(options.target, target),
+        _lossy(
+            "mlir",
+            _to_model,
+            options.converter,
+            replace(options.converter, float16=False),
+            Step("float16", lossy=options.converter.float16),
+        ),
+        _lossy("int8", _to_int8, options.int8, Int8(), int8),
+        *_finishing([(fault, target) for fault in faults if fault.is_early]),
+        *_finishing(passes),
+        *_finishing([(fault, target) for fault in faults if not fault.is_early]),
+        *_finishing([(finishing.Label(), Step("label"))]),
+    ]
+
+
+def until_lowering(passes: Sequence[Pass]) -> list[Stage]:
+    return _rewriting([(each, _step_of(each)) for each in passes])
+
+
+def without(listed: Sequence[Stage], left_out: Collection[Stage | Step]) -> list[Stage]:
+    kept = (s.without_loss if s in left_out or s.step in left_out else s for s in listed)
+    return [stage for stage in kept if stage]
+
+
+def _step_of(each: Pass) -> Step:
+    return Step(name_of(each), is_pass=True, lossy=each.lossy, calibrates=each.calibrates)
+
+
+def _rewriting(passes: Sequence[tuple[Pass, Step]]) -> list[Stage]:
+    rewrites = (Stage(step.name, partial(_rewrite, p), step) for p, step in passes)
+    return [Stage("freeze", _freeze, Step("freeze")), *rewrites]
+
+
+def _lowering(target: Target, step: Step) -> Iterator[Stage]:
+    for each in lowering(target):
+        if each.rewrites:
+            yield Stage(each.name, partial(_lower, each), step, isinstance(each, OPTIMIZATIONS))
+
+
+def _finishing(passes: Sequence[tuple[Pass, Step]]) -> Iterator[Stage]:
+    for each, step in passes:
+        if type(each).finish is not Pass.finish:
+            yield Stage(
+                name_of(each), partial(_finish, each), step, not step.is_pass, is_on_file=True
+            )
+
+
+def _lossy(name: str, work: Callable[..., None], given: Any, plain: Any, step: Step) -> Stage:
+    lossless = Stage(name, partial(work, plain), Step(name))
+    return Stage(name, partial(work, given), step, without_loss=lossless)
+
+
+def _freeze(conversion: Conversion, log: Log) -> None:
+    for doubt in conversion.source.doubts:
+        log.note(Code.GUESSED_CODE, *doubt)
+    graph = freeze(conversion.source)
+    freeze_lookups(graph, log)
+    conversion.graph = grappler.optimize(graph)
+
+
+def _rewrite(each: Pass, conversion: Conversion, log: Log) -> None:
+    each.run(conversion.graph, log)
+    if log.changes:
+        fill_in_shapes(conversion.graph)
+
+
+def _lower(each: Pass, conversion: Conversion, log: Log) -> None:
+    """The log counts what the user cares about, not each step of the way."""
+    each.run(conversion.graph, log)
+    log.changes.clear()
+    for node in conversion.graph.nodes():
+        if node.op in lce.OPS:
+            log.changed(node.op)
+
+
+def _to_model(settings: mlir.Settings, conversion: Conversion, log: Log) -> None:
+    conversion.is_fake_quantized = any(map(mlir.is_fake_quant, conversion.graph.nodes()))
+    conversion.model = mlir.convert(conversion.graph, settings)
+    conversion.is_lossy |= settings.float16
+
+
+def _to_int8(settings: Int8, conversion: Conversion, log: Log) -> None:
+    settings = replace(settings, is_fake_quantized=conversion.is_fake_quantized)
+    conversion.model = quantize_activations(_model_of(conversion), settings, log)
+    conversion.is_lossy |= settings.has_ranges
+
+
+def _finish(each: Pass, conversion: Conversion, log: Log) -> None:
+    each.finish(_model_of(conversion), log)
+
+
+def _model_of(conversion: Conversion) -> Model:
+    assert conversion.model, "this stage comes after MLIR"
+    return conversion.model

@@ -1,0 +1,146 @@
+"""Replace LCE's ops with builtin ones that give the same results. Bits become floats of ±1."""
+
+import copy
+
+import numpy as np
+
+from lce_convert.common.arrays import as_signs, compact, unpack_bits, words
+from lce_convert.errors import InterpreterError
+from lce_convert.flatbuffer import lce
+from lce_convert.flatbuffer.emitter import Emitter
+from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
+from lce_convert.flatbuffer.writer import table
+
+_NO_BITS = (
+    "Builtin ops cannot take or return packed bits. Install lce-convert again with a C compiler, "
+    "or install larq-compute-engine."
+)
+
+
+def expand_binary_ops(model: Model) -> None:
+    for subgraph in model.subgraphs:
+        _Expander(subgraph).run()
+
+
+class _Expander(Emitter):
+    def __init__(self, subgraph: Subgraph) -> None:
+        super().__init__()
+        self.subgraph = subgraph
+        self.signs = {
+            packed: packed.twin("float32", (*packed.shape[:-1], channels))
+            for packed, channels in lce.packed_channels(subgraph).items()
+        }
+
+    def run(self) -> None:
+        if self.signs.keys() & set(self.subgraph.outputs):
+            raise InterpreterError(_NO_BITS)
+        expansions = {
+            lce.QUANTIZE: self.quantize,
+            lce.DEQUANTIZE: self.dequantize,
+            lce.CONV: self.convolution,
+            lce.POOL: self.pool,
+        }
+        for operator in self.subgraph.operators:
+            self.layer = operator.layer
+            if operator.code in expansions:
+                expansions[operator.code](operator)
+                self.finish_in(self.signs.get(operator.output, operator.output))
+            elif operator.outputs and operator.output in self.signs:
+                self.carrier(operator)
+            else:
+                self.operators.append(operator)
+        self.subgraph.operators = self.operators
+
+    def unpacked(self, operator: Operator) -> Tensor:
+        if operator.input(0) not in self.signs:
+            raise InterpreterError(_NO_BITS)
+        return self.signs[operator.input(0)]
+
+    def quantize(self, operator: Operator) -> None:
+        self.bsign(operator.input(0))
+
+    def dequantize(self, operator: Operator) -> None:
+        x = self.unpacked(operator)
+        if operator.output.dtype == "bool":
+            self.op("GREATER", [x, np.float32(0)], operator.output)
+        elif operator.output.dtype == "int8":
+            self.op("QUANTIZE", [x], operator.output)
+        else:
+            self.reshape(x, operator.output)
+
+    def pool(self, operator: Operator) -> None:
+        given = lce.options(operator)
+        options = table(
+            "Pool2DOptions",
+            padding=given["padding"],
+            strideH=given["stride_height"],
+            strideW=given["stride_width"],
+            filterHeight=given["filter_height"],
+            filterWidth=given["filter_width"],
+        )
+        self.op("MAX_POOL_2D", [self.unpacked(operator)], operator.output, options)
+
+    def convolution(self, operator: Operator) -> None:
+        given, x, packed = lce.options(operator), self.unpacked(operator), operator.input(1).array
+        groups = words(given["channels_in"]) // packed.shape[-1]
+        kernel = as_signs(unpack_bits(packed, given["channels_in"] // groups))
+        options = table(
+            "Conv2DOptions",
+            padding=given["padding"],
+            strideH=given["stride_height"],
+            strideW=given["stride_width"],
+            dilationHFactor=given["dilation_height_factor"],
+            dilationWFactor=given["dilation_width_factor"],
+        )
+        if given["padding"] == lce.SAME and given["pad_values"] == 1:
+            x, options.padding = self.pad_same_with_ones(x, kernel.shape[1:3], given), lce.VALID
+        dot = operator.output.twin("float32", (*operator.output.shape[:-1], len(kernel)))
+        version = 6 if groups > 1 else 1
+        if operator.output.dtype == "int32":
+            # n bits differ where the dot product is K - 2n, and the output is +1 if n <= threshold.
+            depth = kernel[0].size
+            bias = 2 * np.clip(operator.input(4).array, -1, depth) - depth
+            self.bsign(
+                self.op("CONV_2D", [x, kernel, bias.astype(np.float32)], dot, options, version)
+            )
+            return
+        options.fusedActivationFunction = given["fused_activation_function"]
+        y = self.op(
+            "CONV_2D", [x, kernel, np.zeros(len(kernel), np.float32)], dot, options, version
+        )
+        # Kept out of the kernel, where they would round each product and so break exact ties.
+        multiplier, bias = compact(operator.input(2).array), compact(operator.input(3).array)
+        if (multiplier != 1).any():
+            y = self.arithmetic("MUL", y, multiplier)
+        if bias.any():
+            y = self.arithmetic("ADD", y, bias)
+        if operator.output.dtype == "int8":
+            self.op("QUANTIZE", [y], operator.output)
+
+    def pad_same_with_ones(
+        self, x: Tensor, window: tuple[int, ...], given: dict[str, int]
+    ) -> Tensor:
+        pads = np.zeros((4, 2), np.int32)
+        for axis, side in ((1, "height"), (2, "width")):
+            extent = (window[axis - 1] - 1) * given[f"dilation_{side}_factor"] + 1
+            pads[axis] = lce.same_padding(x.shape[axis], extent, given[f"stride_{side}"])
+        padded = x.twin(shape=tuple((x.shape + pads.sum(axis=1)).tolist()))
+        return self.op("PADV2", [x, pads, np.float32(1)], padded)
+
+    def carrier(self, operator: Operator) -> None:
+        output = self.signs[operator.output]
+        if operator.code == "RESHAPE":
+            self.reshape(self.unpacked(operator), output)
+        elif operator.code == "PAD":
+            self.op("PADV2", [self.unpacked(operator), operator.input(1), np.float32(1)], output)
+        elif operator.code == "BITWISE_XOR":
+            bits, mask = sorted(operator.operands, key=lambda tensor: tensor.is_constant)
+            self.arithmetic(
+                "MUL", self.signs[bits], as_signs(unpack_bits(mask.array, output.shape[-1]))
+            )
+            self.finish_in(output)
+        else:
+            twin = copy.copy(operator)
+            twin.inputs = [self.signs.get(tensor, tensor) for tensor in operator.operands]
+            twin.outputs, twin.version = [self.signs[tensor] for tensor in operator.outputs], 1
+            self.operators.append(twin)

@@ -1,0 +1,27 @@
+"""The convolutions that one of LCE's kernels refuses or gets wrong."""
+
+from lce_convert.graph import Capture, Graph, Value, op, rule
+from lce_convert.targets.lowering.legal import one_for_each_group, padded_with_ones
+from lce_convert.targets.lowering.nodes import conv_of, extents_of
+from lce_convert.targets.target import Fault
+
+
+class WrongZeroPadding(Fault):
+    """It is wrong if the window is larger than the input, and refused for odd channel counts."""
+
+    name = "wrong_zero_padding"
+
+    @rule(op.BinaryConv(Capture("x")))
+    def pad_with_ones(self, graph: Graph, root: Value, x: Value) -> Value | None:
+        fits = all(n <= (size or 0) for n, size in zip(extents_of(root), x.dims[1:3], strict=True))
+        return None if fits and conv_of(root).channels % 2 == 0 else padded_with_ones(graph, root)
+
+
+class RefusedGroups(Fault):
+    """LCE's default kernel takes no grouped filter, and neither does an old CONV_2D."""
+
+    name = "refused_groups"
+
+    @rule(op.BinaryConv)
+    def split_groups(self, graph: Graph, root: Value) -> Value | None:
+        return one_for_each_group(graph, root)

@@ -1,0 +1,34 @@
+"""From `Bsign` and TensorFlow's ops to bit-packed kernels.
+
+The stages run in this order because thresholds must be solved from the ops as the user wrote
+them. Once a batch norm is folded into a multiplier and a bias, its exact ties are lost.
+"""
+
+from lce_convert.graph import Pass
+from lce_convert.targets.lowering.binary_layers import FindBinaryLayers
+from lce_convert.targets.lowering.canonical import Canonicalize
+from lce_convert.targets.lowering.kernels import EmitKernels
+from lce_convert.targets.lowering.legal import Legalize
+from lce_convert.targets.lowering.outputs import FuseOutputs
+from lce_convert.targets.lowering.packing import KeepPacked, MaterializeFlips
+from lce_convert.targets.lowering.products import CanonicalizeProducts
+from lce_convert.targets.lowering.thresholds import PushThresholds
+from lce_convert.targets.target import Target
+
+# The file is right without these, only larger or slower.
+OPTIMIZATIONS = (PushThresholds, FuseOutputs, KeepPacked)
+
+
+def lowering(target: Target) -> list[Pass]:
+    return [
+        Canonicalize(),
+        CanonicalizeProducts(),
+        FindBinaryLayers(),
+        PushThresholds(),
+        FuseOutputs(),
+        Legalize(),
+        *target.faults,
+        EmitKernels(),
+        KeepPacked(target),
+        MaterializeFlips(target),
+    ]

@@ -1,0 +1,132 @@
+"""Give a convolution one spelling: channels last, dilated natively, its padding right before it."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from lce_convert.graph import (
+    Array,
+    Capture,
+    Constant,
+    Graph,
+    Pass,
+    Value,
+    evaluate,
+    monotone,
+    op,
+    ops,
+    rule,
+)
+from lce_convert.targets.lowering.layouts import is_layout, peel
+from lce_convert.targets.lowering.levels import levels
+
+Item = TypeVar("Item")
+_HAS_DATA_FORMAT = (
+    "Conv2D",
+    "DepthwiseConv2dNative",
+    "MaxPool",
+    "AvgPool",
+    "BiasAdd",
+    *monotone.BATCH_NORMS,
+)
+
+
+class Canonicalize(Pass):
+    name = "canonicalize"
+
+    @rule(op.Identity(Capture("x")))
+    def drop_hint(self, root: Value, x: Value) -> Value | None:
+        return x if "_tflite_function_name" in root.node.attrs else None
+
+    @rule(op(*_HAS_DATA_FORMAT)(Capture("x")))
+    def move_channels_last(self, graph: Graph, root: Value, x: Value) -> Value | None:
+        attrs, rank = root.node.attrs, len(x.dims)
+        if attrs.get("data_format") != "NCHW" or rank < 3 or attrs.get("padding") == "EXPLICIT":
+            return None
+        order = [0, *range(2, rank), 1]
+        moved = ops.like(graph, root, ops.transpose(graph, x, order))
+        moved.shape = tuple(root.dims[axis] for axis in order)
+        moved.node.attrs["data_format"] = "NHWC"
+        for name in attrs.keys() & {"strides", "dilations", "ksize"}:
+            moved.node.attrs[name] = [attrs[name][axis] for axis in order]
+        return ops.transpose(graph, moved, np.argsort(order).tolist())
+
+    @rule(op.BatchToSpaceND(Capture("y"), Constant("block"), Constant("crops")))
+    def dilate_natively(self, graph: Graph, y: Value, block: Array, crops: Array) -> Value | None:
+        conv, later = peel(y)
+        if conv.op != "Conv2D" or conv.node.attrs.get("data_format") == "NCHW":
+            return None
+        spread, earlier = peel(conv.node.inputs[0])
+        if spread.op != "SpaceToBatchND" or not all(v.is_constant for v in spread.node.inputs[1:]):
+            return None
+        x, spread_by, padded_by = spread.node.inputs
+        pads = evaluate(graph, padded_by) - crops
+        plain = {"padding": "VALID", "strides": [1] * 4, "dilations": [1] * 4}
+        if any(conv.node.attrs.get(name, value) != value for name, value in plain.items()):
+            return None
+        if (
+            not np.array_equal(evaluate(graph, spread_by), block)
+            or crops[:, 0].any()
+            or pads.min() < 0
+        ):
+            return None
+        if not _is_binary(graph, x):
+            return None  # MLIR does the same for a float convolution
+        if {v.op for v in earlier} - {"ExpandDims", "Transpose"} or "Reshape" in {
+            v.op for v in later
+        }:
+            return None
+        # The rates and the input travel through the layout ops together.
+        rest = len(x.dims) - 1 - len(block)
+        rates = [1, *block.tolist(), *[1] * rest]
+        x = ops.build(graph, "Pad", x, np.pad(pads, ((1, rest), (0, 0))).astype(np.int32))
+        for layout in earlier:
+            x = _again(graph, layout, x)
+            rates = _moved_along(graph, layout, rates, 1)
+        y = ops.build(
+            graph,
+            "Conv2D",
+            x,
+            conv.node.inputs[1],
+            strides=[1] * 4,
+            padding="VALID",
+            dilations=rates,
+        )
+        for layout in later:
+            y = _again(graph, layout, y)
+        return y
+
+    @rule(
+        op("ExpandDims", "Transpose")(
+            op("Pad", "PadV2")(Capture("x"), Constant("pads")).named("padded")
+        )
+    )
+    def pad_last(
+        self, graph: Graph, root: Value, padded: Value, x: Value, pads: Array
+    ) -> Value | None:
+        if not is_layout(root) or not _is_binary(graph, x):
+            return None
+        moved = np.array(_moved_along(graph, root, pads.tolist(), [0, 0]), np.int32)
+        inputs = [_again(graph, root, x), graph.constant(moved), *padded.node.inputs[2:]]
+        return graph.node(padded.op, inputs, {}, [(root.dtype, root.shape)]).output
+
+
+def _is_binary(graph: Graph, x: Value) -> bool:
+    return levels(graph, ops.behind(x, "Pad", "PadV2")) is not None
+
+
+def _again(graph: Graph, layout: Value, x: Value) -> Value:
+    """The same layout op on a value of other sizes."""
+    if layout.op == "Squeeze":
+        dropped = [axis % len(x.dims) for axis in layout.node.attrs["squeeze_dims"]]
+        return ops.reshape(graph, x, tuple(n for i, n in enumerate(x.dims) if i not in dropped))
+    return ops.build(graph, layout.op, x, layout.node.inputs[1])
+
+
+def _moved_along(graph: Graph, layout: Value, by_axis: list[Item], filler: Item) -> list[Item]:
+    """A list with an item an axis, after an ExpandDims or a Transpose."""
+    argument = evaluate(graph, layout.node.inputs[1])
+    if layout.op == "Transpose":
+        return [by_axis[axis] for axis in argument]
+    position = argument.item() % (len(by_axis) + 1)
+    return [*by_axis[:position], filler, *by_axis[position:]]

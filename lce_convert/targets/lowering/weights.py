@@ -1,0 +1,66 @@
+"""Arithmetic on binary kernels. A packed filter is int32, laid out as OHWI."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lce_convert.common.arrays import Array, pack_bits, two_levels, unpack_bits
+from lce_convert.graph import Graph, Value, evaluate
+from lce_convert.targets.lowering.nodes import Conv
+
+
+@dataclass(frozen=True)
+class BinaryKernel:
+    """`scale * sign + offset`, with a scale and an offset for each slice of the last axis."""
+
+    negative: Array
+    scale: Array
+    offset: Array
+
+
+def binary_kernel(graph: Graph, kernel: Value, *, transposed: bool = False) -> BinaryKernel | None:
+    """Judged by its values, so it does not matter which quantizer made them."""
+    if not kernel.is_constant or kernel.dtype != "float32" or len(kernel.dims) < 2:
+        return None
+    if kernel.op == "Bsign" and kernel.node.inputs[0].dtype == "float32" and not transposed:
+        negative = evaluate(graph, kernel.node.inputs[0]) < 0  # a quarter of the memory
+        return BinaryKernel(negative, np.ones(negative.shape[-1]), np.zeros(negative.shape[-1]))
+    array = evaluate(graph, kernel).T if transposed else evaluate(graph, kernel)
+    if (found := two_levels(array.reshape(-1, array.shape[-1]).T)) is None:
+        return None
+    low, high = (level.astype(np.float64) for level in found)
+    low, high = np.where(low == high, -abs(low), low), np.where(low == high, abs(low), high)
+    return BinaryKernel(array < high.astype(np.float32), (high - low) / 2, (high + low) / 2)
+
+
+def pack_kernel(negative_hwio: Array) -> Array:
+    return pack_bits(negative_hwio.transpose(3, 0, 1, 2))
+
+
+def tap_sums(packed: Array, channels: int) -> Array:
+    """The sum of the signs at each position of the window, as OHW."""
+    return np.asarray(channels - 2 * unpack_bits(packed, channels).sum(axis=-1, dtype=np.int64))
+
+
+def negate(packed: Array, mask: Array) -> Array:
+    """Negate the weights where the mask, which broadcasts to OHWI and spans I, is true."""
+    return np.asarray(packed ^ pack_bits(np.ascontiguousarray(mask)))
+
+
+def border_sums(packed: Array, conv: Conv, size: tuple[int, int]) -> tuple[Array, Array, Array]:
+    """The sum of the weights that lie on padding, at each output position.
+
+    Most positions are alike, so it is a small table and an index into its rows and its columns.
+    """
+    patterns, indices = [], []
+    for axis in (0, 1):
+        before, after = conv.pads[axis]
+        taps = np.arange(packed.shape[1 + axis]) * conv.dilations[axis]
+        starts = np.arange(-before, size[axis] + after - taps[-1], conv.strides[axis])
+        inside = (starts[:, None] + taps >= 0) & (starts[:, None] + taps < size[axis])
+        pattern, index = np.unique(inside, axis=0, return_inverse=True)
+        patterns.append(pattern)
+        indices.append(index.reshape(-1).astype(np.int32))
+    on_padding = ~(patterns[0][:, None, :, None] & patterns[1][None, :, None, :])
+    table = np.einsum("rchw,ohw->rco", on_padding, tap_sums(packed, conv.channels))
+    return table, indices[0], indices[1]

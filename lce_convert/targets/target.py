@@ -1,0 +1,24 @@
+"""A runtime, described by the ops that it lacks and the faults that it has."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from lce_convert.graph import Pass
+
+
+class Fault(Pass):
+    """Something that a runtime gets wrong or refuses, and how a file avoids it.
+
+    Its rules see each `BinaryConv` just before it becomes an op, and its `finish` sees the file.
+    """
+
+    # Whether `finish` comes before that of the passes, which may hide a kernel behind a decoder.
+    is_early: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class Target:
+    names: tuple[str, ...]  # its own, and then any others
+    summary: str
+    faults: tuple[Fault, ...]
+    lacks: frozenset[str] = frozenset()  # ops that lowering must do without

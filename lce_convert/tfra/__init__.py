@@ -1,0 +1,1 @@
+"""The hash tables of tensorflow-recommenders-addons, handled without that package."""

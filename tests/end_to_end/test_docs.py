@@ -1,0 +1,93 @@
+"""The manual's code runs, prints what the manual shows, and its reference is complete."""
+
+import argparse
+import importlib
+import inspect
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from networks import noise, small_cnn
+from tools import ROOT
+
+import lce_convert
+from lce_convert.cli import arguments
+from lce_convert.common.diagnostics import Code
+from lce_convert.passes import BUILT_IN
+from lce_convert.pipeline import pass_list
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+
+
+def each_page(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+def unmentioned(page, names):
+    code = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs" / page).read_text()))
+    return set(names) - set(re.findall(r"[\w-]+", code))
+
+
+@each_page([page for page in PAGES if BLOCK.search(page.read_text())])
+def test_the_code_runs(page, cli, capfd, rng, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = small_cnn()
+    (images,) = noise(model, rng, 16)
+    model.save("model.h5")
+    model.save("saved_model")
+    np.save("samples.npy", images)
+    Path("model.tflite").write_bytes(lce_convert.convert(model))
+    scope = {"model": model, "images": images, "__name__": __name__}
+    for language, code, shown in BLOCK.findall(page.read_text()):
+        if language == "python":
+            capfd.readouterr()
+            exec(code, scope)
+            assert not shown or capfd.readouterr().out == shown
+        for line in re.findall(r"^lce-convert (.*)", code, re.MULTILINE):
+            status, _, errors = cli(*shlex.split(line, comments=True))
+            assert status == 0, errors
+
+
+@each_page(PAGES)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+
+
+def test_every_flag_is_described():
+    parser = argparse.ArgumentParser(add_help=False, conflict_handler="resolve")
+    for define in arguments._COMMANDS.values():
+        define(parser)
+    flags = re.findall(r"--[\w-]+", parser.format_help())
+    assert len(flags) > 20
+    assert not unmentioned("command-line.md", flags)
+
+
+def test_every_code_and_folder_is_described():
+    assert not unmentioned("size.md", [code.value for code in Code])
+    folders = [path.parent.name.lstrip("_") for path in ROOT.glob("lce_convert/*/__init__.py")]
+    assert not unmentioned("architecture.md", folders)
+
+
+def test_every_pass_and_option_is_described():
+    names = [name for kind in BUILT_IN for name in (kind.name, *pass_list.options_of(kind))]
+    assert not unmentioned("passes.md", names)
+
+
+def test_every_public_name_is_described():
+    keywords = inspect.signature(lce_convert.convert).parameters
+    assert not unmentioned("python.md", [*lce_convert.__all__, *keywords])
+    for name in ("graph", "flatbuffer", "testing"):
+        public = importlib.import_module(f"lce_convert.{name}").__all__
+        assert not unmentioned("writing-a-pass.md", public)
