@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lce_convert import loading
 from lce_convert.flatbuffer.reader import FileOrContent, content_of
+from lce_convert.loading import LoadOptions
 from lce_convert.pipeline import plugins
 from lce_convert.pipeline.pass_list import PassSpec
 from lce_convert.report.data import Verification
@@ -56,13 +57,7 @@ def convert_keras_model(
     experimental_default_int8_range: tuple[float, float] | None = None,
 ) -> bytes:
     """As `larq_compute_engine.convert_keras_model`."""
-    return convert(
-        model,
-        target=target,
-        inference_input_type=inference_input_type,
-        inference_output_type=inference_output_type,
-        experimental_default_int8_range=experimental_default_int8_range,
-    )
+    return convert(**locals())
 
 
 def convert_saved_model(saved_model_dir: str | os.PathLike[str], **options: Any) -> bytes:
@@ -91,12 +86,9 @@ def verify(
 
     content = content_of(tflite)
     refuse_if_unsafe(flatbuffer.read(content), content, Switches())
-    options = loading.LoadOptions(
-        batch_size,
-        input_shapes or {},
-        _as_list(signature),
-        modules=plugins.import_all(imports),
-        allow_lambda=allow_lambda,
+    shapes, modules = input_shapes or {}, plugins.import_all(imports)
+    options = LoadOptions(
+        batch_size, shapes, _as_list(signature), ("serve",), modules, allow_lambda
     )
     return compare(loading.load(model, options), content, data, tolerance, lossy=lossy)
 

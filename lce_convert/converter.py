@@ -72,11 +72,8 @@ class Converter(tf.lite.TFLiteConverter):
 
     def convert(self) -> bytes:
         if not self.experimental_new_converter:
-            warnings.warn(
-                "TensorFlow has dropped toco, so MLIR converts this model.",
-                ConversionWarning,
-                stacklevel=2,
-            )
+            message = "TensorFlow has dropped toco, so MLIR converts this model."
+            warnings.warn(message, ConversionWarning, stacklevel=2)
         self._last = self._report = None
         modules = plugins.import_all(self.imports)
         listed = stages(stock_settings.options_of(self, pass_list.resolve(self.passes, modules)))
@@ -116,11 +113,8 @@ class Converter(tf.lite.TFLiteConverter):
             result = self._compare(listed, conversion, data, tolerance)
             if result.tolerance is None and result.error > LOSSY_WARNING_ABOVE:
                 self._verify_without_loss(listed, conversion, data)
-                self._warn(
-                    Code.LARGE_LOSS,
-                    f"Lossy steps moved an output by {result.error:.0%} of its largest value.",
-                    "Check the accuracy, and set --tolerance.",
-                )
+                cause = f"Lossy steps moved an output by {result.error:.0%} of its largest value."
+                self._warn(Code.LARGE_LOSS, cause, "Check the accuracy, and set --tolerance.")
         except UnverifiableError as error:
             self._warn(Code.NOT_VERIFIED, f"The file is not verified. {error}")
             return None

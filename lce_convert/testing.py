@@ -15,7 +15,7 @@ from lce_convert.loading import LoadOptions, load
 from lce_convert.pipeline import pass_list
 from lce_convert.pipeline.pass_list import PassSpec
 from lce_convert.pipeline.stage import run
-from lce_convert.pipeline.stages import until_lowering
+from lce_convert.pipeline.stages import Options, stages
 from lce_convert.report.rendering import in_words
 
 __all__ = ["Rewrite", "check_pass", "count_ops", "rewrite", "trace"]
@@ -41,7 +41,8 @@ def trace(function: Callable[..., Any], *inputs: Sequence[int | None] | tf.Tenso
 
 def rewrite(model: Any, *passes: PassSpec) -> Rewrite:
     """Freeze the model and run the passes on its graph, without converting."""
-    source, listed = load(model, LoadOptions()), until_lowering(pass_list.resolve(passes))
+    source, resolved = load(model, LoadOptions()), pass_list.resolve(passes)
+    listed = stages(Options(resolved))[: 1 + len(resolved)]
     before, after = run(listed[:1], source), run(listed, source, thorough=True)
     noted = (each for log in after.logs.values() for each in log.diagnostics)
     reasons = [in_words(each) for each in noted if each.code not in WARNINGS]

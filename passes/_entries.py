@@ -68,10 +68,8 @@ class Densifier:
             earlier, order = self._before_transposing(node.inputs[0])
             mask = self.places(earlier)
             return ops.transpose(self.graph, mask, order) if order else mask
-        if (
-            node.op == "SparseReshape"
-            and self.sizes(node.inputs[1]) == self.places(node.inputs[0]).dims
-        ):
+        is_reshape = node.op == "SparseReshape"
+        if is_reshape and self.sizes(node.inputs[1]) == self.places(node.inputs[0]).dims:
             return ops.reshape(self.graph, self.places(node.inputs[0]), self._reshaped(node))
         if node.op == "SparseFillEmptyRows":
             return self._filled(node).mask
@@ -136,10 +134,8 @@ class Densifier:
             elif not (value.node.inputs or value.is_constant):
                 raise Skip("its shape depends on the input")
         sizes = evaluate(self.graph, shape, given).tolist()
-        return tuple(
-            None if size % _UNKNOWN_SIZE == 0 and self._is_dynamic(given) else size
-            for size in sizes
-        )
+        is_dynamic = any((dims % _UNKNOWN_SIZE == 0).any() for dims in given.values())
+        return tuple(None if n % _UNKNOWN_SIZE == 0 and is_dynamic else n for n in sizes)
 
     def _reshaped(self, reshape: Node) -> Shape:
         """The new shape of a SparseReshape, with its -1 worked out."""
@@ -161,9 +157,6 @@ class Densifier:
         if not are_flipped or sorted(axes) != list(range(columns.dims[0] or 0)):
             return indices, []
         return columns.node.inputs[0], axes
-
-    def _is_dynamic(self, given: dict[Value, Any]) -> bool:
-        return any((sizes % _UNKNOWN_SIZE == 0).any() for sizes in given.values())
 
     def _densify(self, value: Value) -> Entries:
         node, graph = value.node, self.graph
@@ -233,24 +226,14 @@ class Densifier:
 
     def _elementwise(self, value: Value) -> Entries:
         constants = [broadcast_constant(self.graph, operand) for operand in value.node.inputs]
-        lists = [
-            v
-            for v, c in zip(value.node.inputs, constants, strict=True)
-            if c is None and self._is_list(v)
-        ]
+        varying = [v for v, c in zip(value.node.inputs, constants, strict=True) if c is None]
+        lists = list(filter(self._is_list, varying))
         found = [self.entries(operand) for operand in lists]
-        others = [
-            v
-            for v, c in zip(value.node.inputs, constants, strict=True)
-            if c is None and v not in lists
-        ]
+        others = [v for v in varying if v not in lists]
         ranks = [len(v.dims) + 1 if v.shape is not None else math.inf for v in others]
         ranks += [c.ndim + 1 for c in constants if c is not None]
-        if (
-            not found
-            or max(ranks, default=0) > len(value.dims)
-            or len({(len(f.element), f.unique) for f in found}) > 1
-        ):
+        kinds = {(len(f.element), f.unique) for f in found}
+        if len(kinds) != 1 or max(ranks, default=0) > len(value.dims):
             raise Skip(f"its {value.op} pairs a sparse list with something else")
         mask = found[0].mask
         for other in found[1:]:
@@ -276,17 +259,12 @@ class Densifier:
 
     def _filter(self, value: Value) -> Value | None:
         """The list of booleans by which `tf.sparse.retain` has shortened this one."""
-        if (
-            not self._is_row_gather(value)
-            or (positions := value.node.inputs[1]).op not in ops.RESHAPES
-        ):
+        positions = value.node.inputs[1] if self._is_row_gather(value) else None
+        if positions is None or positions.op not in ops.RESHAPES:
             return None
         where = positions.node.inputs[0]
-        return (
-            where.node.inputs[0]
-            if where.op == "Where" and len(where.node.inputs[0].dims) == 1
-            else None
-        )
+        is_filter = where.op == "Where" and len(where.node.inputs[0].dims) == 1
+        return where.node.inputs[0] if is_filter else None
 
     def _kept(self, keep: Value) -> Value:
         found = self.entries(keep)

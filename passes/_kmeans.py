@@ -26,11 +26,8 @@ def cluster(values: Array, count: int, init: Init, rng: np.random.Generator) -> 
         if len(moved) == len(centroids) and np.abs(moved - centroids).max() <= 1e-6 * np.ptp(moved):
             break
         centroids = moved
-    return np.asarray(
-        centroids.astype(values.dtype)[
-            np.searchsorted(_midpoints(centroids).astype(values.dtype), values)
-        ]
-    )
+    nearest = np.searchsorted(_midpoints(centroids).astype(values.dtype), values)
+    return np.asarray(centroids.astype(values.dtype)[nearest])
 
 
 def _midpoints(centroids: Array) -> Array:
@@ -56,10 +53,7 @@ def _initial(ordered: Array, count: int, init: Init, rng: np.random.Generator) -
     centroids = [rng.choice(sample)]
     distance = (sample - centroids[0]) ** 2
     while len(centroids) < count and distance.any():
-        centroids.append(
-            sample[
-                np.searchsorted(np.cumsum(distance), rng.random() * distance.sum()) % len(sample)
-            ]
-        )
+        drawn = np.searchsorted(np.cumsum(distance), rng.random() * distance.sum())
+        centroids.append(sample[drawn % len(sample)])
         distance = np.minimum(distance, (sample - centroids[-1]) ** 2)
     return np.array(centroids)

@@ -76,15 +76,9 @@ class Cluster(Pass):
 
 def _weights(graph: Graph) -> dict[Value, str]:
     """The final value of each kernel, with its layer."""
-    return {
-        value: node.layer
-        for node in graph.nodes()
-        if not node.is_constant
-        for value in node.inputs
-        if value.is_constant
-        and value.dtype == "float32"
-        and sum(size != 1 for size in value.dims) > 1
-    }
+    reads = ((v, node) for node in graph.nodes() if not node.is_constant for v in node.inputs)
+    floats = ((v, node) for v, node in reads if v.is_constant and v.dtype == "float32")
+    return {v: node.layer for v, node in floats if sum(size != 1 for size in v.dims) > 1}
 
 
 def _has_few_values(weights: Array, count: int) -> bool:

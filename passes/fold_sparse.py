@@ -60,11 +60,8 @@ class FoldSparse(Pass):
         if x.is_constant or not zeros.dims or x.shape != root.shape:
             return None
         scalar = broadcast_constant(graph, zeros)
-        return (
-            None
-            if scalar is None or scalar.ndim
-            else ops.like(graph, root, x, graph.constant(scalar))
-        )
+        is_scalar = scalar is not None and not scalar.ndim
+        return ops.like(graph, root, x, graph.constant(scalar)) if is_scalar else None
 
     @rule(op.SparseToDense(_INDICES, _SHAPE, _VALUES, Capture("default")))
     def fold_round_trip(
@@ -156,12 +153,8 @@ class FoldSparse(Pass):
             return total
         count = ops.build(graph, "Maximum", count, graph.constant(1, table.dtype))
         divisor = count if root.op == "SparseSegmentMean" else ops.build(graph, "Sqrt", count)
-        return ops.build(
-            graph,
-            "RealDiv",
-            total,
-            ops.reshape(graph, divisor, (*count.dims, *(1,) * (len(total.dims) - 1))),
-        )
+        by_row = ops.reshape(graph, divisor, (*count.dims, *(1,) * (len(total.dims) - 1)))
+        return ops.build(graph, "RealDiv", total, by_row)
 
     @rule(op.Select(op.Tile(op.Reshape(Capture("empty"))), Scalar("filler"), Capture("y")))
     def fold_empty_rows(self, graph: Graph, empty: Value, filler: float, y: Value) -> Value | None:

@@ -38,11 +38,8 @@ class FuseBsign(Pass):
 
     @rule(op(*monotone.MONOTONE))
     def fuse_step(self, graph: Graph, root: Value) -> Value | None:
-        if (
-            root.dtype != "float32"
-            or root.op in ("Bsign", "Identity")
-            or not _follows(root, monotone.JUMPS)
-        ):
+        is_open = root.dtype == "float32" and root.op not in ("Bsign", "Identity")
+        if not is_open or not _follows(root, monotone.JUMPS):
             return None
         step = monotone.find_step(graph, root)
         if step is None:
@@ -89,10 +86,8 @@ class FuseBsign(Pass):
     @rule(op.Identity)
     def fuse_hint(self, graph: Graph, root: Value) -> Value | None:
         attrs = root.node.attrs
-        if (
-            attrs.get("_tflite_function_name") != HINT_NAME
-            or "_tflite_function_output_index" not in attrs
-        ):
+        is_hinted = attrs.get("_tflite_function_name") == HINT_NAME
+        if not is_hinted or "_tflite_function_output_index" not in attrs:
             return None
         marker = _hinted_input(root)
         x = marker.node.inputs[0]
@@ -148,10 +143,8 @@ def _check_is_sign(graph: Graph, marker: Value, output: Value) -> None:
     else:
         shape = [size or 1 for size in marker.dims]
         values = np.array(_PROBES, np.float32)
-        trials = [
-            np.resize(np.roll(values, -i), shape)
-            for i in range(0, len(values), np.prod(shape, dtype=int))
-        ]
+        starts = range(0, len(values), np.prod(shape, dtype=int))
+        trials = [np.resize(np.roll(values, -start), shape) for start in starts]
     for trial in trials:
         try:
             result = evaluate(graph, output, {marker: trial})

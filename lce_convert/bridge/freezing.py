@@ -61,10 +61,9 @@ def is_repeatable(source: Source) -> bool:
     """Whether `source.call` leaves the model as it was, and computes in our precision."""
     graph_def = inline_calls(source.serialized).graph_def
     narrow = {tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum}
-    return not any(
-        node.op.startswith(_CHANGES_STATE)
-        or (node.op == "Cast" and node.attr["DstT"].type in narrow)
-        for node in all_nodes(graph_def)
+    casts = {node.attr["DstT"].type for node in all_nodes(graph_def) if node.op == "Cast"}
+    return not (
+        casts & narrow or any(n.op.startswith(_CHANGES_STATE) for n in all_nodes(graph_def))
     )
 
 

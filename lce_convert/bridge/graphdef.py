@@ -81,10 +81,8 @@ def to_serialized(graph: Graph, *, whole: bool) -> tuple[Serialized, dict[Node, 
         if op == "Output":
             op = "Identity"
         elif op in ("Const", "Sealed"):
-            op, attrs = (
-                "Const",
-                {"value": attrs["value"], **({SEALED: True} if op == "Sealed" else {})},
-            )
+            marks = {SEALED: True} if op == "Sealed" else {}
+            op, attrs = "Const", {"value": attrs["value"], **marks}
             if not whole and not _stays_inline(node):
                 serialized.weights[names[node]] = attrs.pop("value")
                 op, attrs["shape"] = "Placeholder", node.output.shape

@@ -45,11 +45,7 @@ def as_array(tensor: tf.Tensor) -> Array:
     """The tensor's contents, without a copy where NumPy can share them."""
     if tensor.dtype == tf.string:
         return np.asarray(tensor.numpy(), object)
-    if (
-        tensor.dtype == tf.float32
-        and "CPU" in tensor.backing_device
-        and tensor.shape.num_elements()
-    ):
+    if tensor.dtype == tf.float32 and "CPU" in tensor.backing_device and 0 not in tensor.shape:
         return np.asarray(memoryview(tensor))
     return np.asarray(tensor.numpy())
 

@@ -67,12 +67,9 @@ def convert(graph: Graph, settings: Settings) -> Model:
     _restore_signatures(model, graph)
     model.forget_origin()
     if not settings.allow_custom_ops and (unknown := lce.unknown_ops(model)):
-        cure = (
-            "Not even Select TF ops have it; "
-            "set allow_custom_ops (--allow-custom-ops) if you have a kernel."
-            if settings.select_tf_ops
-            else "Pass --select-tf-ops for TensorFlow's kernel, or --allow-custom-ops for yours."
-        )
+        cure = "Pass --select-tf-ops for TensorFlow's kernel, or --allow-custom-ops for yours."
+        if settings.select_tf_ops:
+            cure = "Not even Select TF ops have it; pass --allow-custom-ops if you have a kernel."
         raise ConversionError(f"LiteRT has no builtin op for {listing(unknown)}. {cure}")
     return model
 
@@ -82,10 +79,8 @@ def is_fake_quant(node: Node) -> bool:
 
 
 def _flags(settings: Settings, is_fake_quantized: bool) -> dict[str, Any]:
-    ops_sets = {
-        tf.lite.OpsSet.TFLITE_BUILTINS,
-        *[tf.lite.OpsSet.SELECT_TF_OPS] * settings.select_tf_ops,
-    }
+    select = [tf.lite.OpsSet.SELECT_TF_OPS] if settings.select_tf_ops else []
+    ops_sets = {tf.lite.OpsSet.TFLITE_BUILTINS, *select}
     flags = {**settings.flags, "target_ops": ops_sets, "allow_custom_ops": True}
     if is_fake_quantized:
         return {**flags, "inference_type": tf.int8, "inference_input_type": tf.float32}
@@ -112,12 +107,8 @@ def _fold_constants(graph: Graph) -> None:
 def _is_large_table(value: Value) -> bool:
     """MLIR has nothing to add to a table, and would copy it many times."""
     only_looked_up = all(u.op == "GatherV2" and u.inputs[0] is value for u in value.users)
-    return (
-        only_looked_up
-        and value.op == "Const"
-        and value.dtype != "string"
-        and (value.node.attrs["value"].nbytes >= SEALED_TABLE_BYTES)
-    )
+    is_table = only_looked_up and value.op == "Const" and value.dtype != "string"
+    return is_table and value.node.attrs["value"].nbytes >= SEALED_TABLE_BYTES
 
 
 def _check_size(graph: Graph) -> None:
@@ -135,11 +126,8 @@ def _hide_from_mlir(graph: Graph) -> list[Node]:
 
     def opaque(node: Node) -> Value:
         hidden.append(node)
-        attrs = {
-            "id": len(hidden) - 1,
-            "T": node.output.dtype,
-            "Tin": [v.dtype for v in node.inputs],
-        }
+        types = {"T": node.output.dtype, "Tin": [v.dtype for v in node.inputs]}
+        attrs = {"id": len(hidden) - 1, **types}
         return graph.node(OPAQUE, node.inputs, attrs, [(node.output.dtype, None)]).output
 
     for node in graph.nodes():

@@ -15,10 +15,8 @@ def widen_mixed_precision(graph: Graph) -> None:
     if graph.library.function:
         return  # their bodies would still expect 16 bits; MLIR names the ops that it lacks
     for node in nodes:
-        node.attrs = {
-            k: "float32" if isinstance(v, str) and v in _NARROW else v
-            for k, v in node.attrs.items()
-        }
+        narrow = [name for name, v in node.attrs.items() if isinstance(v, str) and v in _NARROW]
+        node.attrs = node.attrs | dict.fromkeys(narrow, "float32")
         for value in node.outputs:
             if value.dtype in _NARROW:
                 value.dtype = "float32"

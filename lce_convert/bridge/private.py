@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterable
-from functools import cache
 from typing import Any
 
 import tensorflow as tf
@@ -35,20 +34,14 @@ if op_def_registry.get("LceConvertOpaque") is None:
     lite.register_custom_opdefs(list(_OUR_OPS))
 
 
-@cache
-def _registered(op: str) -> Any:
-    definition = op_def_registry.get(op)
-    if definition is None:
-        raise KeyError(op)  # and so not cached: the user may yet load it
-    return definition
+_known: dict[str, Any] = {}
 
 
 def op_def(op: str) -> Any:
     """The op's definition, or None if TensorFlow does not know it."""
-    try:
-        return _registered(op)
-    except KeyError:
-        return None
+    if _known.get(op) is None:  # the user may yet load it
+        _known[op] = op_def_registry.get(op)
+    return _known[op]
 
 
 def run_grappler(graph_def: Any, keep: Iterable[str], optimizers: Iterable[str]) -> Any:
@@ -69,10 +62,8 @@ def output_properties(graph_def: Any, keep: Iterable[str]) -> dict[str, list[Any
 
 def converter_flags(converter: tf.lite.TFLiteConverter) -> dict[str, Any]:
     """The stock converter's settings, as MLIR takes them."""
-    return {
-        **converter._get_base_converter_args(),
-        "enable_tflite_resource_variables": converter.experimental_enable_resource_variables,
-    }
+    variables = converter.experimental_enable_resource_variables
+    return {**converter._get_base_converter_args(), "enable_tflite_resource_variables": variables}
 
 
 def run_mlir(folder: str, signatures: list[str], flags: dict[str, Any]) -> bytes:

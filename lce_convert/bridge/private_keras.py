@@ -105,10 +105,8 @@ def restore_sparsity_masks(model: Any) -> None:
     """tfmot does not save which weights it holds at zero. Reloaded, it draws them at random."""
     for layer in all_layers(model):
         for name in getattr(layer, "sparsity_masks", ()):
-            lookup, latent = (
-                layer.clustering_algorithms[name],
-                layer.original_clusterable_weights[name],
-            )
+            lookup = layer.clustering_algorithms[name]
+            latent = layer.original_clusterable_weights[name]
             trained = lookup.cluster_centroids
             count = trained.shape.num_elements()
             lookup.cluster_centroids = tf.reshape(tf.range(count, dtype=tf.float32), trained.shape)

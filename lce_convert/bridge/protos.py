@@ -123,20 +123,12 @@ class Body:
 
     def readers(self, tensor: str) -> list[tuple[Any, int]]:
         spellings = (tensor, f"{tensor}:0")
-        return [
-            (node, i)
-            for node in self.nodes
-            for i, name in enumerate(node.input)
-            if name in spellings
-        ]
+        return [(n, i) for n in self.nodes for i, name in enumerate(n.input) if name in spellings]
 
     def results(self, tensor: str) -> list[str]:
         """The names under which a function returns this tensor."""
-        return (
-            [name for name, value in self.function.ret.items() if value == tensor]
-            if self.function
-            else []
-        )
+        returned = self.function.ret if self.function else {}
+        return [name for name, value in returned.items() if value == tensor]
 
     def reroute(self, old: str, new: str) -> None:
         for node, index in self.readers(old):

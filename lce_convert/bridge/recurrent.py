@@ -9,6 +9,7 @@ from lce_convert.common.arrays import Array, Shape
 from lce_convert.graph import Graph, Node, Value, evaluate, ops
 
 _KERAS_LIST = "TensorArrayV2"
+_LIST_OPS = ("TensorListReserve", "TensorListStack")
 
 
 def fix_recurrent_sizes(graph: Graph) -> None:
@@ -21,11 +22,7 @@ def fix_recurrent_sizes(graph: Graph) -> None:
             leading = node.inputs[0].dims[:2]
             for value in node.outputs:
                 _settle(graph, value, leading if len(value.dims) == 3 else node.inputs[1].dims[:1])
-        elif (
-            batch
-            and _KERAS_LIST in node.name
-            and node.op in ("TensorListReserve", "TensorListStack")
-        ):
+        elif batch and _KERAS_LIST in node.name and node.op in _LIST_OPS:
             _fix_list(graph, node, batch)
     for node in (node for function in layers.values() for node in function.node_def):
         is_shape = node.name.startswith(_KERAS_LIST) and node.name.endswith("element_shape")

@@ -118,10 +118,8 @@ def _simulate(graph: Graph, uses: list[Node], state: Array) -> tuple[Array, dict
 
 
 def _only_feeds(value: Value, writes: list[Node]) -> bool:
-    return all(
-        user in writes or (not user.is_pinned and all(_only_feeds(y, writes) for y in user.outputs))
-        for user in value.users
-    )
+    readers = (user for user in value.users if user not in writes)
+    return all(not r.is_pinned and all(_only_feeds(y, writes) for y in r.outputs) for r in readers)
 
 
 def _forward_writes(graph: Graph, fill: Node) -> None:
@@ -135,11 +133,8 @@ def _forward_writes(graph: Graph, fill: Node) -> None:
 
 
 def _any_body_writes(graph: Graph) -> bool:
-    return any(
-        n.op.startswith(("Assign", "ResourceScatter"))
-        for f in graph.library.function
-        for n in f.node_def
-    )
+    inner = (node for function in graph.library.function for node in function.node_def)
+    return any(node.op.startswith(("Assign", "ResourceScatter")) for node in inner)
 
 
 def _drop_unobserved(graph: Graph, fills: list[Node]) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -37,150 +38,101 @@ def parse(argv: list[str]) -> tuple[str, argparse.Namespace]:
         inherited_absl_flags=None,
     )
     define(parser)
-    parser.add_argument(
-        "--debug", action="store_true", help="show tracebacks and TensorFlow's logs"
-    )
+    _add(parser, "--debug", "show tracebacks and TensorFlow's logs")
     parser.add_argument("--version", action="version", version=f"lce-convert {__version__}")
     args = parser.parse_args(_joined(argv))
     args.given = {word.partition("=")[0] for word in argv if word.startswith("--")}
     return command, args
 
 
+def _add(group: Any, usage: str, meaning: str | None = None, **options: Any) -> None:
+    """`usage` is as --help shows it. A flag without a value is a switch."""
+    flags = [word for word in usage.split() if word.startswith("-")]
+    if value := usage.split()[len(flags) :]:
+        options["metavar"] = value[0]
+    elif "choices" not in options:
+        options.setdefault("action", "store_true")
+    group.add_argument(*flags or [usage.lower()], help=meaning, **options)
+
+
 def _convert(parser: Any) -> None:
     """Convert a Keras file or a SavedModel to a .tflite, verify it, and explain its size."""
     parser.usage = "%(prog)s MODEL [-o OUT] [options]"
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a .h5, a .keras or a SavedModel")
-    parser.add_argument(
-        "-o", "--output", type=Path, metavar="OUT", help="default: beside the model"
-    )
-    add = parser.add_argument_group("what to make").add_argument
-    add(
-        "--passes",
-        action="append",
-        metavar="LIST",
-        help="such as default,cluster:clusters=8; default means fuse_bsign,fold_sparse",
-    )
-    add(
-        "--target",
-        choices=TARGETS,
-        default="lce",
-        help="; ".join(f"{t.names[0]}: {t.summary}" for t in dict.fromkeys(TARGETS.values())),
-    )
-    add(
-        "--format",
-        choices=("tflite", "saved_model"),
-        default="tflite",
-        help="saved_model casts TFRA tables in a copy",
-    )
-    add(
-        "--select-tf-ops",
-        action="store_true",
-        help="use TensorFlow's kernels where LiteRT has none",
-    )
-    add("--allow-custom-ops", action="store_true", help="keep ops that your runtime registers")
+    _add(parser, "MODEL", "a .h5, a .keras or a SavedModel", type=Path)
+    _add(parser, "-o --output OUT", "default: beside the model", type=Path)
+
+    add = partial(_add, parser.add_argument_group("what to make"))
+    passes = "such as default,cluster:clusters=8; default means fuse_bsign,fold_sparse"
+    add("--passes LIST", passes, action="append")
+    targets = "; ".join(f"{t.names[0]}: {t.summary}" for t in dict.fromkeys(TARGETS.values()))
+    add("--target", f"{targets}. Default: lce", choices=TARGETS, default="lce")
+    add("--format", "saved_model casts TFRA tables in a copy", choices=("tflite", "saved_model"))
+    add("--select-tf-ops", "use TensorFlow's kernels where LiteRT has none")
+    add("--allow-custom-ops", "keep ops that your runtime registers")
     for end in ("input", "output"):
-        add(
-            f"--inference-{end}-type",
-            choices=("float32", "int8", "uint8"),
-            default="float32",
-            help=f"the type of each float {end}",
-        )
-    add(
-        "--default-int8-range",
-        dest="experimental_default_int8_range",
-        type=_range,
-        metavar="LOW,HIGH",
-        help="guess every range, for latency tests",
+        types = "float32", "int8", "uint8"
+        add(f"--inference-{end}-type", f"the type of each float {end}", choices=types)
+    guess = partial(add, dest="experimental_default_int8_range", type=_range)
+    guess("--default-int8-range LOW,HIGH", "guess every range, for latency tests")
+
+    _imports(group := parser.add_argument_group("how to load"))
+    add, add_many = partial(_add, group), partial(_add, group, action="append", default=[])
+    add("--allow-lambda", "run the bytecode of Lambda layers")
+    add("--batch-size N|dynamic", "default: 1", type=_batch_size)
+    add_many(
+        "--input-shape NAME=1,224,224,3", "fix unknown sizes", dest="input_shapes", type=_shape
     )
-    add = parser.add_argument_group("how to load").add_argument
-    _imports(add)
-    add("--allow-lambda", action="store_true", help="run the bytecode of Lambda layers")
-    add("--batch-size", type=_batch_size, metavar="N|dynamic", help="default: 1")
-    add(
-        "--input-shape",
-        dest="input_shapes",
-        type=_input_shape,
-        action="append",
-        default=[],
-        metavar="NAME=1,224,224,3",
-        help="fix unknown sizes",
-    )
-    add("--signature", action="append", default=[], metavar="KEY", help="default: all of them")
-    add = parser.add_argument_group("checks and reports").add_argument
-    add(
-        "--data",
-        type=Path,
-        metavar="FILE",
-        help=".npy or .npz samples, to verify and to calibrate quantize",
-    )
-    add(
-        "--tolerance",
-        type=_tolerance,
-        metavar="X",
-        help="the error allowed, as a share of the largest output",
-    )
-    add("--no-verify", dest="verify", action="store_false", help="do not compare with the source")
-    add("--strict", action="store_true", help="fail if a binary layer stays float")
-    add("--explain", action="store_true", help="list every declined rewrite")
-    add("--dump-dir", type=Path, metavar="DIR", help="save the graph after each stage")
-    _report_flags(add)
+    add_many("--signature KEY", "default: all of them")
+
+    add = partial(_add, group := parser.add_argument_group("checks and reports"))
+    add("--data FILE", ".npy or .npz samples, to verify and to calibrate quantize", type=Path)
+    add("--tolerance X", "the error allowed, as a share of the largest output", type=_tolerance)
+    add("--no-verify", "do not compare with the source", dest="verify", action="store_false")
+    add("--strict", "fail if a binary layer stays float")
+    add("--explain", "list every declined rewrite")
+    add("--dump-dir DIR", "save the model after each stage", type=Path)
+    _report_flags(group)
 
 
 def _inspect(parser: Any) -> None:
     """Show where the bytes of any .tflite go."""
-    parser.add_argument("file", type=Path, metavar="FILE")
-    _report_flags(parser.add_argument)
+    _add(parser, "FILE", type=Path)
+    _report_flags(parser)
 
 
 def _run(parser: Any) -> None:
     """Run any .tflite on the samples in a .npy, or a .npz with an array for each input."""
-    parser.add_argument("file", type=Path, metavar="FILE")
-    parser.add_argument("input", type=Path, metavar="INPUT")
-    parser.add_argument(
-        "-o", "--output", type=Path, metavar="OUT", help="a .npy or .npz; default: print"
-    )
-    parser.add_argument("--signature", metavar="KEY", help="default: the first")
-    parser.add_argument("--threads", type=_count, default=1, metavar="N")
+    _add(parser, "FILE", type=Path)
+    _add(parser, "INPUT", type=Path)
+    _add(parser, "-o --output OUT", "a .npy or .npz; default: print", type=Path)
+    _add(parser, "--signature KEY", "default: the first")
+    _add(parser, "--threads N", type=_count, default=1)
 
 
 def _benchmark(parser: Any) -> None:
     """Measure the latency of any .tflite by kernel, XNNPACK and threads."""
-    parser.add_argument("file", type=Path, metavar="FILE")
-    parser.add_argument(
-        "--threads", type=_counts, default=[1, 2], metavar="LIST", help="default: 1,2"
-    )
-    parser.add_argument("--runs", type=_count, default=10, metavar="N", help="default: 10")
-    parser.add_argument("--profile", action="store_true", help="also time each binary layer")
+    _add(parser, "FILE", type=Path)
+    _add(parser, "--threads LIST", "default: 1,2", type=_counts, default=[1, 2])
+    _add(parser, "--runs N", "default: 10", type=_count, default=10)
+    _add(parser, "--profile", "also time each binary layer")
 
 
 def _passes(parser: Any) -> None:
     """List the passes, with their options."""
-    _imports(parser.add_argument)
+    _imports(parser)
 
 
-def _imports(add: Callable[..., Any]) -> None:
-    add(
-        "--import",
-        dest="imports",
-        action="append",
-        default=[],
-        metavar="MODULE_OR_FILE",
-        help="supplies layers, quantizers and passes by name",
-    )
+def _imports(group: Any) -> None:
+    meaning = "supplies layers, quantizers and passes by name"
+    _add(group, "--import MODULE_OR_FILE", meaning, dest="imports", action="append", default=[])
 
 
-def _report_flags(add: Callable[..., Any]) -> None:
-    add("--json", type=Path, metavar="FILE", help="write the report")
-    add("--netron", action="store_true", help="serve the file in Netron until Ctrl-C")
+def _report_flags(group: Any) -> None:
+    _add(group, "--json FILE", "write the report", type=Path)
+    _add(group, "--netron", "serve the file in Netron until Ctrl-C")
 
 
-_COMMANDS = {
-    "convert": _convert,
-    "inspect": _inspect,
-    "run": _run,
-    "benchmark": _benchmark,
-    "passes": _passes,
-}
+_COMMANDS = {f.__name__[1:]: f for f in (_convert, _inspect, _run, _benchmark, _passes)}
 
 
 def _joined(argv: list[str]) -> list[str]:
@@ -222,7 +174,7 @@ def _batch_size(text: str) -> int | str:
 
 
 @_reading("of the form NAME=1,224,224,3")
-def _input_shape(text: str) -> tuple[str, tuple[int | None, ...]]:
+def _shape(text: str) -> tuple[str, tuple[int | None, ...]]:
     name, sizes = text.rsplit("=", 1)
     words = re.split(r"\s*[,x]\s*", sizes.strip("()[] ").rstrip(","))
     return name.strip(), tuple(None if word in ("?", "None") else _count(word) for word in words)

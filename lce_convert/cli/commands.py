@@ -9,7 +9,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from lce_convert import api, loading
+from lce_convert import api, flatbuffer, loading
 from lce_convert.cli import terminal
 from lce_convert.common import data, files
 from lce_convert.common.diagnostics import Code, Log
@@ -24,9 +24,11 @@ from lce_convert.report.netron_server import preview
 from lce_convert.report.rendering import render
 from lce_convert.report.report import Report
 from lce_convert.runtime import timing
+from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.interpreter import Interpreter
 from lce_convert.runtime.on_delegate import why_missing
 from lce_convert.runtime.profile import profile
+from lce_convert.runtime.trial import refuse_if_unsafe
 
 _FOR_SAVED_MODELS = {
     "--output",
@@ -91,10 +93,8 @@ def run(args: Namespace) -> None:
         )
     results = interpreter.predict(samples, verbose=sys.stderr.isatty())
     listed = results if isinstance(results, list) else [results]
-    outputs = {
-        name: y.astype(bytes) if y.dtype == object else y
-        for name, y in zip(interpreter.output_names, listed, strict=True)
-    }
+    listed = [y.astype(bytes) if y.dtype == object else y for y in listed]
+    outputs = dict(zip(interpreter.output_names, listed, strict=True))
     if args.output:
         files.write_file(
             args.output, data.as_npy(*outputs.values()) if is_single else data.as_npz(outputs)
@@ -102,26 +102,20 @@ def run(args: Namespace) -> None:
     for name, y in outputs.items():
         print(f"{plain(name)}: {y.dtype} {y.shape}" + ("" if args.output else f"\n{y}"))
     kernel = f", {interpreter.kernel} kernel" if interpreter.kernel else ""
-    print(
-        f"Ran on {interpreter.runtime}{kernel}"
-        + (f"; wrote {plain(str(args.output))}" if args.output else "")
-    )
+    written = f"; wrote {plain(str(args.output))}" if args.output else ""
+    print(f"Ran on {interpreter.runtime}{kernel}{written}")
 
 
 def benchmark(args: Namespace) -> None:
     with terminal.progress() as show:
         show("measuring")
         content = content_of(args.file)
+        refuse_if_unsafe(flatbuffer.read(content), content, Switches())
         timings = timing.benchmark(content, args.threads, args.runs)
         layers = profile(content, args.threads[0], args.runs) if args.profile else {}
+    switch = {True: "on", False: "off"}
     rows = [
-        (
-            t.runtime,
-            t.kernel or "-",
-            "on" if t.xnnpack else "off",
-            str(t.threads),
-            f"{t.milliseconds:.3f}",
-        )
+        (t.runtime, t.kernel or "-", switch[t.xnnpack], str(t.threads), f"{t.ms:.3f}")
         for t in timings
     ]
     print(table([("runtime", "kernel", "XNNPACK", "threads", "ms"), *rows], "<<<>>"))
@@ -142,10 +136,8 @@ def passes(args: Namespace) -> None:
         except UsageError as error:
             terminal.complain("warning", str(error))
             continue
-        traits = [
-            "lossy" if getattr(maker, "lossy", False) else "lossless",
-            *["default"] * (maker in DEFAULT),
-        ]
+        traits = ["lossy" if getattr(maker, "lossy", False) else "lossless"]
+        traits += ["default"] * (maker in DEFAULT)
         print(f"{plain(name)} ({', '.join(traits)})")
         for line in (maker.__doc__ or "").strip().splitlines()[:1]:
             print(f"    {plain(line)}")

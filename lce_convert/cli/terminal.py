@@ -33,11 +33,8 @@ def quiet(*, unless: bool) -> Iterator[None]:
         sys.stdout.reconfigure(errors="backslashreplace")
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # clean up on `kill` as on Ctrl-C
-            stack.callback(
-                signal.signal,
-                signal.SIGTERM,
-                signal.signal(signal.SIGTERM, signal.default_int_handler),
-            )
+            earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, earlier)
         if unless:
             absl_logging.use_absl_handler()
             absl_logging.set_verbosity(absl_logging.INFO)

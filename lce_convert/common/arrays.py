@@ -62,10 +62,8 @@ def compact(array: Array) -> Array:
 
 def is_splat(array: Array) -> bool:
     """Whether the array is one value, broadcast."""
-    return array.size > 0 and all(
-        stride == 0 or length == 1
-        for stride, length in zip(array.strides, array.shape, strict=True)
-    )
+    axes = zip(array.strides, array.shape, strict=True)
+    return array.size > 0 and all(stride == 0 or length == 1 for stride, length in axes)
 
 
 def all_finite(array: Array) -> bool:

@@ -106,11 +106,8 @@ def calls(
     step = fixed or dynamic_batch
     for start in range(0, total, step):
         missing = max(0, start + step - total) if fixed else 0
-        rows = (
-            np.minimum(range(start, start + step), total - 1)
-            if missing
-            else slice(start, start + step)
-        )
+        end = start + step
+        rows = np.minimum(range(start, end), total - 1) if missing else slice(start, end)
         yield {name: x[rows] for name, x in arrays.items()}, step - missing if missing else None
 
 

@@ -79,10 +79,8 @@ def _per_channel(rows: Array) -> Palette | None:
     ranks = np.cumsum(np.diff(ordered, axis=1, prepend=ordered[:, :1]) != 0, axis=1)
     if ranks.max() >= MOST_VALUES or not np.isfinite(ordered[:, [0, -1]]).all():
         return None
-    indices, values = (
-        np.empty(rows.shape, np.uint8),
-        np.zeros((len(rows), ranks.max() + 1), rows.dtype),
-    )
+    indices = np.empty(rows.shape, np.uint8)
+    values = np.zeros((len(rows), ranks.max() + 1), rows.dtype)
     np.put_along_axis(indices, order, ranks, axis=1)
     np.put_along_axis(values, ranks, ordered, axis=1)
     return Palette(indices, values)

@@ -17,16 +17,14 @@ def store_palettes(model: Model, log: Log, wanted: Callable[[str], bool]) -> Non
     """Every weight of the wanted layers for which that makes the file smaller."""
     decoder, readers = Emitter(), {}
     for number, weight in enumerate(find_weights(model, ("float32", "int8"))):
-        if not wanted(weight.layer) or any(op.code == "DEQUANTIZE" for _, op, _ in weight.uses):
+        if not wanted(weight.layer) or any(op.code == "DEQUANTIZE" for op, _ in weight.uses):
             continue
         palette = find_palette(weight.by_channel())
         # Each further tensor for the same weight needs ops of its own to read the variable.
-        tensors = dict.fromkeys(tensor for _, _, tensor in weight.uses)
+        tensors = dict.fromkeys(tensor for _, tensor in weight.uses)
         if palette is None or palette.nbytes + 512 * (len(tensors) + 3) >= weight.tensor.nbytes:
-            log.declined(
-                weight.layer,
-                "its weights are too few, or have too many values, for a palette to pay",
-            )
+            reason = "its weights are too few, or have too many values, for a palette to pay"
+            log.declined(weight.layer, reason)
             continue
         name = f"palette{len(model.subgraphs)}_{number}"
         decoder.layer = weight.layer
@@ -49,12 +47,8 @@ def store_palettes(model: Model, log: Log, wanted: Callable[[str], bool]) -> Non
 
 
 def _handle(out: Emitter, name: str) -> Tensor:
-    return out.op(
-        "VAR_HANDLE",
-        [],
-        Tensor("resource", ()),
-        table("VarHandleOptions", container="", sharedName=name),
-    )
+    options = table("VarHandleOptions", container="", sharedName=name)
+    return out.op("VAR_HANDLE", [], Tensor("resource", ()), options)
 
 
 def _decode(out: Emitter, palette: Palette, weight: Weight) -> Tensor:

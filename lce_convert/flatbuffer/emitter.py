@@ -54,10 +54,7 @@ def signs_in(subgraph: Subgraph) -> list[Operator]:
 
     def starts_a_sign(op: Operator) -> bool:
         later = readers[op.output] if op.code == "FLOOR" else []
-        return (
-            [r.code for r in later] == ["ADD"]
-            and later[0].input(1).is_constant
-            and later[0].input(1).array.tolist() == 0.5
-        )
+        added = later[0].input(1) if [r.code for r in later] == ["ADD"] else None
+        return added is not None and added.is_constant and added.array.tolist() == 0.5
 
     return [op for op in subgraph.operators if op.code == lce.QUANTIZE or starts_a_sign(op)]

@@ -54,10 +54,9 @@ def select_tf_ops(model: Model) -> list[Operator]:
 
 def unknown_ops(model: Model) -> list[Operator]:
     """Custom ops that none of our runtimes has."""
+    known = select_tf_ops(model)
     return [
-        op
-        for op in model.operators()
-        if op.is_custom and op.code not in OPS and not op.code.startswith("Flex")
+        op for op in model.operators() if op.is_custom and op.code not in OPS and op not in known
     ]
 
 

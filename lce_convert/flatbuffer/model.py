@@ -228,13 +228,8 @@ class Model:
             return [tensor and twins[tensor] for tensor in tensors]
 
         def operator(op: Operator) -> Operator:
-            return replace(
-                op,
-                inputs=each(op.inputs),
-                outputs=each(op.outputs),
-                intermediates=each(op.intermediates),
-                options=copy.copy(op.options),
-            )
+            ends: Any = {n: each(getattr(op, n)) for n in ("inputs", "outputs", "intermediates")}
+            return replace(op, **ends, options=copy.copy(op.options))
 
         graphs = {
             g: Subgraph(g.name, each(g.inputs), each(g.outputs), list(map(operator, g.operators)))

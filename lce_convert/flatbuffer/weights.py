@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from lce_convert.common.arrays import Array
-from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
+from lce_convert.flatbuffer.model import Model, Operator, Tensor
 
 KERNEL_OPS = (
     *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE"),
@@ -18,22 +18,22 @@ _CHANNELS_LAST = ("DEPTHWISE_CONV_2D", "CONV_3D", "BATCH_MATMUL")
 class Weight:
     """One constant matrix. Several signatures or loop bodies may each have a tensor for it."""
 
-    uses: list[tuple[Subgraph, Operator, Tensor]] = field(default_factory=list)
+    uses: list[tuple[Operator, Tensor]] = field(default_factory=list)
 
     @property
     def tensor(self) -> Tensor:
-        return self.uses[0][2]
+        return self.uses[0][1]
 
     @property
     def layer(self) -> str:
-        return self.uses[0][1].layer
+        return self.uses[0][0].layer
 
     @property
     def channel_axis(self) -> int:
-        return len(self.tensor.shape) - 1 if self.uses[0][1].code in _CHANNELS_LAST else 0
+        return len(self.tensor.shape) - 1 if self.uses[0][0].code in _CHANNELS_LAST else 0
 
     def by_channel(self) -> Array:
-        return by_channel(self.uses[0][1], self.tensor)
+        return by_channel(self.uses[0][0], self.tensor)
 
 
 def by_channel(op: Operator, kernel: Tensor) -> Array:
@@ -51,7 +51,7 @@ def find_weights(model: Model, dtypes: tuple[str, ...] = ("float32",)) -> list[W
             for t in dict.fromkeys(operator.operands):
                 if t.is_matrix and t.dtype in dtypes and not t.is_variable:
                     key = hashlib.blake2b(t.array.data).digest(), t.shape, t.dtype, t.quantization
-                    weights[key].uses.append((subgraph, operator, t))
+                    weights[key].uses.append((operator, t))
     return list(weights.values())
 
 

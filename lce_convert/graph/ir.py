@@ -186,11 +186,8 @@ class Graph:
 
     def nodes(self) -> list[Node]:
         """Every live node, each after its inputs."""
-        ends = [
-            node
-            for signature in self.signatures.values()
-            for node in (*signature.inputs.values(), *signature.outputs.values())
-        ]
+        named = (nodes for s in self.signatures.values() for nodes in (s.inputs, s.outputs))
+        ends = [node for nodes in named for node in nodes.values()]
         return list(upstream([*ends, *self.initializers]))
 
 

@@ -146,10 +146,8 @@ def crossing(function: Monotone, level: Array) -> tuple[Array, Array]:
     guesses = np.stack([np.full(shape, -1), np.full(shape, 0)])  # most crossings are at zero
     while ((high - low > 1) & ~constant).any():
         past = holds(guesses) == at_high
-        low, high = (
-            np.where(past, low, guesses).max(axis=0),
-            np.where(past, guesses, high).min(axis=0),
-        )
+        low = np.where(past, low, guesses).max(axis=0)
+        high = np.where(past, guesses, high).min(axis=0)
         guesses = low + (high - low) * fractions // parts
     threshold = np.where(constant, np.where(at_low, -np.inf, np.inf), _float_at(high))
     return threshold.astype(np.float32), at_low & ~at_high

@@ -17,6 +17,7 @@ LARGEST_CONFIG = 64 << 20
 LARGEST_RATIO = 200  # of unpacked to packed size, once past LARGEST_CONFIG
 _HDF5, _ZIP, _LFS = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04", b"version https://git-lfs"
 _AGAIN = "Copy or download it again."
+_GIVE_A_MODEL = "Give a SavedModel, a .h5 or a .keras."
 _SAVE_WHOLE = "Build the model, load these weights into it, and save it with model.save()."
 
 
@@ -82,11 +83,7 @@ def _head(path: Path) -> bytes:
 def _saved_model(folder: Path) -> SavedModelFolder:
     if not (folder / "saved_model.pb").exists():
         inner = sorted(path.parent for path in folder.glob("*/saved_model.pb"))
-        cure = (
-            f"Did you mean {str(inner[-1])!r}?"
-            if inner
-            else "Give a SavedModel, a .h5 or a .keras."
-        )
+        cure = f"Did you mean {str(inner[-1])!r}?" if inner else _GIVE_A_MODEL
         raise ModelError(f"is a folder without a saved_model.pb. {cure}")
     for file in (folder / "saved_model.pb", *folder.glob("variables/variables.index")):
         try:

@@ -32,10 +32,7 @@ def screen(config: Config, *, allow_lambda: bool) -> None:
         item.pop("compile_config", None)  # losses and metrics are never loaded
         kind, settings = item["class_name"], _settings(item)
         name = settings.get("name", kind)
-        has_bytecode = "lambda" in (
-            settings.get("function_type"),
-            settings.get("output_shape_type"),
-        )
+        has_bytecode = "lambda" in map(settings.get, ("function_type", "output_shape_type"))
         has_bytecode = has_bytecode or any(
             _is_kind(value, "__lambda__") for value in settings.values()
         )
@@ -77,10 +74,8 @@ def mend(config: Config, lookup: Lookup, is_stock: Callable[[str], bool]) -> lis
             item["class_name"] = "Functional" if "input_layers" in settings else "Sequential"
             if "module" in item:
                 is_functional = item["class_name"] == "Functional"
-                item.update(
-                    module="keras.src.engine.functional" if is_functional else "keras",
-                    registered_name=None,
-                )
+                home = "keras.src.engine.functional" if is_functional else "keras"
+                item.update(module=home, registered_name=None)
         if kind == "Lambda" and settings.get("function_type") == "function":
             settings.pop("module", None)  # Keras would take the function from any loaded module
         for key, value in settings.items():
@@ -135,11 +130,8 @@ def _forbid_imports(item: Config) -> None:
     module = item.get("module")
     if not isinstance(module, str):
         return
-    if (
-        module == "builtins"
-        and not hasattr(builtins, str(item.get("config")))
-        and item["class_name"] == "function"
-    ):
+    is_function = module == "builtins" and item["class_name"] == "function"
+    if is_function and not hasattr(builtins, str(item.get("config"))):
         return  # how Keras writes its own activations
     if not _TRUSTED.match(module) or _NOT_FOR_MODELS.search(module):
         item["module"] = None

@@ -45,11 +45,8 @@ class LoadOptions:
             raise UsageError(
                 f"The model has no input {name!r}. {choose_from(name, set(names.values()))}"
             )
-        batches = {
-            shape[0]
-            for key, shape in declared.items()
-            if shape and names[key] not in self.input_shapes
-        }
+        free = (shape for key, shape in declared.items() if names[key] not in self.input_shapes)
+        batches = {shape[0] for shape in free if shape}
         if batches and self.batch_size and not batches & {None, self.batch_size}:
             raise UsageError(
                 f"The model's batch size is fixed at {batches.pop()}. Leave out --batch-size, "

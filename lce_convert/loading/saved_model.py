@@ -68,10 +68,8 @@ def choose_meta_graph(saved_model: Any, options: LoadOptions) -> Any:
 
 def _signature_keys(meta_graph: Any, options: LoadOptions) -> list[str]:
     """The default signature comes first, as that is the one a plain interpreter runs."""
-    keys = sorted(
-        (k for k in meta_graph.signature_def if not k.startswith("__")),
-        key=lambda k: (k != "serving_default", k),
-    )
+    keys = [key for key in meta_graph.signature_def if not key.startswith("__")]
+    keys.sort(key=lambda key: (key != "serving_default", key))
     if not keys:
         raise ModelError("The SavedModel has no signature. Export it with signatures={...}.")
     for key in options.signatures:
@@ -107,11 +105,8 @@ def _settle_inputs(meta_graph: Any, serialized: Serialized, options: LoadOptions
 
 def _restore(meta_graph: Any, serialized: Serialized, folder: Path) -> SessionState:
     feeds = _asset_paths(meta_graph, folder)
-    steps = [
-        node
-        for name in _INIT_COLLECTIONS
-        for node in meta_graph.collection_def[name].node_list.value
-    ]
+    collections = (meta_graph.collection_def[name] for name in _INIT_COLLECTIONS)
+    steps = [node for collection in collections for node in collection.node_list.value]
     steps += [
         info.name for info in meta_graph.signature_def[private.INIT_SIGNATURE].outputs.values()
     ]
@@ -130,11 +125,7 @@ def _restore(meta_graph: Any, serialized: Serialized, folder: Path) -> SessionSt
             session.run(step, feeds)
     except tf.errors.OpError as error:
         is_op = "not registered" in error.message
-        cure = (
-            "Pass --import with the module that provides it."
-            if is_op
-            else "Copy the whole folder again."
-        )
+        cure = "Pass --import with the module that provides it." if is_op else exports.AGAIN
         raise ModelError(f"Cannot restore {str(folder)!r}: {gist(error)}. {cure}") from error
     return SessionState(session)
 
@@ -185,14 +176,8 @@ def _listed(config: dict[str, Any], key: str) -> list[str]:
 
 
 def _layer_names(graph_def: Any, keras_config: dict[str, Any]) -> frozenset[str]:
-    owners = [
-        n.attr["shared_name"].s.decode().split("/")[-2:-1]
-        for n in graph_def.node
-        if n.op == "VarHandleOp"
-    ]
-    listed = [
-        layer["config"].get("name")
-        for layer in keras_config.get("layers", [])
-        if "layers" not in layer["config"]
-    ]
+    names = (n.attr["shared_name"].s.decode() for n in graph_def.node if n.op == "VarHandleOp")
+    owners = [name.split("/")[-2:-1] for name in names]
+    configs = (layer["config"] for layer in keras_config.get("layers", []))
+    listed = [config.get("name") for config in configs if "layers" not in config]
     return frozenset(filter(None, [*listed, *(name for owner in owners for name in owner)]))

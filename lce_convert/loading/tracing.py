@@ -77,11 +77,8 @@ def _keras_entry(model: Any, options: LoadOptions) -> _Entry:
         return model(tf.nest.pack_sequence_as(structure, tensors), training=False)
 
     is_sequential = type(model).__name__ == "Sequential" and model.layers
-    return _Entry(
-        call,
-        specs,
-        getattr(model, "output_names", None) or ([model.layers[-1].name] if is_sequential else ()),
-    )
+    last = [model.layers[-1].name] if is_sequential else ()
+    return _Entry(call, specs, getattr(model, "output_names", None) or last)
 
 
 def _is_dense(spec: Any) -> bool:
@@ -94,10 +91,8 @@ def _subclass_inputs(model: Any, options: LoadOptions) -> Any:
         return signature[0]
     if hasattr(model, "save_spec") and (saved := model.save_spec()):
         return saved[0][0]
-    given = {
-        name: spec if isinstance(spec, tf.TensorSpec) else tf.TensorSpec(spec)
-        for name, spec in options.input_shapes.items()
-    }
+    shapes = options.input_shapes.items()
+    given = {name: x if isinstance(x, tf.TensorSpec) else tf.TensorSpec(x) for name, x in shapes}
     built = (model.get_build_config() or {}).get("input_shape") if model.built else None
     if given and isinstance(built, dict):
         return given
@@ -124,11 +119,8 @@ def _function_entries(model: Any, options: LoadOptions) -> dict[str, _Entry]:
     functions = getattr(model, "signatures", model)
     if not isinstance(functions, Mapping):
         listed = list(functions) if isinstance(functions, list | tuple) else [functions]
-        keys = (
-            [DEFAULT_KEY]
-            if len(listed) == 1
-            else [getattr(getattr(f, "graph", f), "name", "f") for f in listed]
-        )
+        names = [getattr(getattr(f, "graph", f), "name", "f") for f in listed]
+        keys = [DEFAULT_KEY] if len(listed) == 1 else names
         functions = dict(zip(_distinct(keys), listed, strict=True))
     if not functions:
         raise UsageError("There is no function to convert. Give at least one.")

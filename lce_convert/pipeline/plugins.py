@@ -7,6 +7,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -29,8 +30,6 @@ def import_all(items: Importable | Iterable[Importable]) -> list[ModuleType]:
 
 def available(modules: Sequence[ModuleType]) -> dict[str, Callable[[], PassMaker]]:
     """Each pass by name. An installed one is imported only when it is asked for."""
-    from importlib.metadata import entry_points
-
     found: dict[str, Callable[[], PassMaker]] = {
         point.name: point.load for point in entry_points(group=ENTRY_POINTS)
     }
@@ -39,9 +38,8 @@ def available(modules: Sequence[ModuleType]) -> dict[str, Callable[[], PassMaker
 
 
 def find(name: str, modules: Sequence[ModuleType]) -> PassMaker:
-    for kind in BUILT_IN:
-        if kind.name == name:
-            return kind
+    if own := [kind for kind in BUILT_IN if kind.name == name]:  # without a search of packages
+        return own[0]
     known = available(modules)
     if name in known:
         try:

@@ -91,11 +91,8 @@ def _note_idle_passes(logs: dict[Step, Log]) -> None:
     is_calibrated = any(log.changes for step, log in logs.items() if step.calibrates)
     for step, log in logs.items():
         if step.is_pass and step.lossy and not (log.changes or (step.calibrates and is_calibrated)):
-            why = [
-                f" For layer {d.layer!r}: {d.cause}."
-                for d in log.diagnostics
-                if d.code is Code.DECLINED
-            ]
+            declines = (d for d in log.diagnostics if d.code is Code.DECLINED)
+            why = [f" For layer {d.layer!r}: {d.cause}." for d in declines]
             log.note(Code.IDLE_PASS, f"The pass {step.name} changed nothing.{''.join(why[:1])}")
 
 

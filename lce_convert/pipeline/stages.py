@@ -32,27 +32,20 @@ class Options:
 def stages(options: Options) -> list[Stage]:
     passes = [(each, _step_of(each)) for each in options.passes]
     target, faults = Step(f"target {options.target.names[0]}"), options.target.faults
+    float16 = Step("float16", lossy=options.converter.float16)
     int8 = Step("int8", lossy=options.int8.has_ranges, calibrates=True)
+    exact = replace(options.converter, float16=False)
     return [
-        *_rewriting(passes),
+        Stage("freeze", _freeze, Step("freeze")),
+        *(Stage(step.name, partial(_rewrite, each), step) for each, step in passes),
         *_lowering(options.target, target),
-        _lossy(
-            "mlir",
-            _to_model,
-            options.converter,
-            replace(options.converter, float16=False),
-            Step("float16", lossy=options.converter.float16),
-        ),
+        _lossy("mlir", _to_model, options.converter, exact, float16),
         _lossy("int8", _to_int8, options.int8, Int8(), int8),
         *_finishing([(fault, target) for fault in faults if fault.is_early]),
         *_finishing(passes),
         *_finishing([(fault, target) for fault in faults if not fault.is_early]),
         *_finishing([(finishing.Label(), Step("label"))]),
     ]
-
-
-def until_lowering(passes: Sequence[Pass]) -> list[Stage]:
-    return _rewriting([(each, _step_of(each)) for each in passes])
 
 
 def without(listed: Sequence[Stage], left_out: Collection[Stage | Step]) -> list[Stage]:
@@ -62,11 +55,6 @@ def without(listed: Sequence[Stage], left_out: Collection[Stage | Step]) -> list
 
 def _step_of(each: Pass) -> Step:
     return Step(name_of(each), is_pass=True, lossy=each.lossy, calibrates=each.calibrates)
-
-
-def _rewriting(passes: Sequence[tuple[Pass, Step]]) -> list[Stage]:
-    rewrites = (Stage(step.name, partial(_rewrite, p), step) for p, step in passes)
-    return [Stage("freeze", _freeze, Step("freeze")), *rewrites]
 
 
 def _lowering(target: Target, step: Step) -> Iterator[Stage]:

@@ -22,10 +22,8 @@ _DEFAULT = {
 
 
 def options_of(converter: Any, passes: Sequence[Pass]) -> Options:
-    optimizations, spec = (
-        {tf.lite.Optimize(o) for o in converter.optimizations or ()},
-        converter.target_spec,
-    )
+    optimizations = {tf.lite.Optimize(o) for o in converter.optimizations or ()}
+    spec = converter.target_spec
     ops, types = set(spec.supported_ops), {tf.as_dtype(kind).name for kind in spec.supported_types}
     unsupported = [
         *(optimizations - _DEFAULT),

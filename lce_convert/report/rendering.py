@@ -9,12 +9,8 @@ LONGEST_NAME = 40
 
 
 def render(report: Findings, *, explain: bool = False) -> str:
-    sections = [
-        _passes(report),
-        _layers(report),
-        _losses(report),
-        _declines(report) if explain else "",
-    ]
+    declines = _declines(report) if explain else ""
+    sections = [_passes(report), _layers(report), _losses(report), declines]
     closing = [f"Runs on: {plain(report.runtime)}"]
     if report.verification:
         closing.append(_verification(report.verification))
@@ -47,19 +43,14 @@ def _layers(report: Findings) -> str:
         rows.append(
             summed(f"({counted(len(rest), 'small one')})", sum(x.bytes for x in rest), rest)
         )
-    rows += (
-        summed("(graph overhead)", report.overhead, []),
-        summed("total", report.size, report.layers),
-    )
+    rows.append(summed("(graph overhead)", report.overhead, []))
+    rows.append(summed("total", report.size, report.layers))
     return table(rows, "<<<>><")
 
 
 def _is_trivial(layer: Layer) -> bool:
-    return (
-        layer.bytes < SMALL
-        and not layer.advice
-        and layer.stored not in ("1 bit", "shared", "float32")
-    )
+    is_weight = layer.stored in ("1 bit", "shared", "float32")
+    return layer.bytes < SMALL and not layer.advice and not is_weight
 
 
 def _losses(report: Findings) -> str:
@@ -67,27 +58,19 @@ def _losses(report: Findings) -> str:
         (x.pass_name, x.layer, size(x.bytes_before), size(x.bytes_after), f"{x.error:.2e}")
         for x in report.losses
     ]
-    return (
-        table([("lossy pass", "layer", "before", "after", "relative error"), *rows], "<<>>>")
-        if rows
-        else ""
-    )
+    titles = "lossy pass", "layer", "before", "after", "relative error"
+    return table([titles, *rows], "<<>>>") if rows else ""
 
 
 def _declines(report: Findings) -> str:
     rows = [(decline.pass_name, decline.layer, decline.reason) for decline in report.declines]
-    return (
-        table([("declined by", "layer", "why"), *rows], "<<<")
-        if rows
-        else "No rewrite was declined."
-    )
+    titles = "declined by", "layer", "why"
+    return table([titles, *rows], "<<<") if rows else "No rewrite was declined."
 
 
 def _verification(result: Verification) -> str:
-    parts = [
-        f"{counted(result.calls, 'call')} on {result.inputs} inputs",
-        f"largest error {result.error:.1e}",
-    ]
+    calls = f"{counted(result.calls, 'call')} on {result.inputs} inputs"
+    parts = [calls, f"largest error {result.error:.1e}"]
     if result.tolerance is not None:
         parts[-1] += f" (tolerance {result.tolerance:g})"
     if result.lossy and result.top1_agreement is not None:

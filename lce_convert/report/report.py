@@ -28,10 +28,8 @@ class Report(Findings):
                 fields.update(
                     {key: [kind(**row) for row in fields[key]] for key, kind in _ROWS.items()}
                 )
-                fields["diagnostics"] = [
-                    Diagnostic(**{**row, "code": Code(row["code"])})
-                    for row in fields["diagnostics"]
-                ]
+                rows = ({**row, "code": Code(row["code"])} for row in fields["diagnostics"])
+                fields["diagnostics"] = [Diagnostic(**row) for row in rows]
                 if fields["verification"]:
                     fields["verification"] = Verification(**fields["verification"])
                 return cls(**fields)

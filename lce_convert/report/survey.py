@@ -23,14 +23,8 @@ from lce_convert.targets.unpacked import has_binary_kernel, sign_before, source_
 UNNAMED = "(unnamed)"
 WORTH_ADVICE = 4096  # bytes
 _MADE_UP = re.compile(r"(arith|tfl|std)\.|(Stateful)?PartitionedCall(_\d+)?:|Identity(_\d+)?$")
-_COMPUTES = (
-    lce.CONV,
-    *KERNEL_OPS,
-    "UNIDIRECTIONAL_SEQUENCE_LSTM",
-    "WHILE",
-    "GATHER",
-    "EMBEDDING_LOOKUP",
-)
+_LOOKUPS = ("GATHER", "EMBEDDING_LOOKUP")
+_COMPUTES = (lce.CONV, *KERNEL_OPS, "UNIDIRECTIONAL_SEQUENCE_LSTM", "WHILE", *_LOOKUPS)
 
 
 @dataclass
@@ -129,11 +123,8 @@ class _Surveyor:
 
     def _why_float(self, subgraph: Subgraph, op: Operator) -> tuple[str, bool]:
         """For a binary kernel that lowering was silent on, and whether its input is binary."""
-        if (
-            (source := source_of(op, self.writers))
-            and source.code == "FLOOR"
-            and source in self.signs
-        ):
+        source = source_of(op, self.writers)
+        if source and source.code == "FLOOR" and source in self.signs:
             return "builtin ops have no binary kernel", False
         if not sign_before(op, self.writers):
             return "input is not binarized", False
@@ -143,12 +134,8 @@ class _Surveyor:
 
 
 def _lossy_advice(op: Operator, tensor: Tensor, reasons: list[str]) -> str:
-    if op.code in ("GATHER", "EMBEDDING_LOOKUP"):
-        return (
-            reasons[0]
-            if reasons
-            else f"float table; `cast_tables` would save {size(tensor.nbytes / 2)}"
-        )
+    if op.code in _LOOKUPS:
+        return [*reasons, f"float table; `cast_tables` would save {size(tensor.nbytes / 2)}"][0]
     return f"float weights; `quantize` would save {size(tensor.nbytes * 3 / 4)}"
 
 
@@ -164,11 +151,8 @@ def _stored(row: _Row) -> str:
     _, op, tensor = max(row.constants, key=lambda use: use[2].nbytes)
     if op.code == "GATHER" and "BITCAST" in codes:
         return "float16"
-    return (
-        "int4"
-        if op.code == "GATHER" and tensor.dtype == "uint8" and "FLOOR" in codes
-        else tensor.dtype
-    )
+    is_int4 = op.code == "GATHER" and tensor.dtype == "uint8" and "FLOOR" in codes
+    return "int4" if is_int4 else tensor.dtype
 
 
 def _computed(row: _Row) -> str:
@@ -177,8 +161,4 @@ def _computed(row: _Row) -> str:
     result = op.output.dtype if op.outputs else ""
     if op.code == lce.CONV:
         return "binary -> " + ("bits" if result == "int32" else result)
-    return (
-        "lookup"
-        if op.code in ("GATHER", "EMBEDDING_LOOKUP")
-        else f"{op.code.lower()} {result}".strip()
-    )
+    return "lookup" if op.code in _LOOKUPS else f"{op.code.lower()} {result}".strip()

@@ -1,6 +1,6 @@
 """`lce_convert.Interpreter`"""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,16 @@ from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 from lce_convert.runtime.trial import refuse_if_unsafe
 
-Scale = float | list[float] | None
+
+def _of_each(describe: Callable[[Tensor], Any]) -> tuple[Any, Any]:
+    """Two properties: a list for the inputs, and one for the outputs."""
+    inputs = property(lambda self: list(map(describe, self._inputs.values())))
+    return inputs, property(lambda self: list(map(describe, self._outputs.values())))
+
+
+def _scale(tensor: Tensor) -> float | list[float] | None:
+    scales = list(tensor.quantization.scale) if tensor.quantization else None
+    return scales[0] if scales and len(scales) == 1 else scales
 
 
 class Interpreter:
@@ -43,12 +52,8 @@ class Interpreter:
         kernel = (
             None if use_indirect_bgemm is None else "indirect" if use_indirect_bgemm else "default"
         )
-        switches = Switches(
-            num_threads,
-            use_xnnpack,
-            "reference" if use_reference_bconv else kernel,
-            delegates or (),
-        )
+        kernel = "reference" if use_reference_bconv else kernel
+        switches = Switches(num_threads, use_xnnpack, kernel, delegates or ())
         content = content_of(flatbuffer_model)
         model = flatbuffer.read(content)
         refuse_if_unsafe(model, content, switches)
@@ -107,10 +112,8 @@ class Interpreter:
 
     @property
     def signatures(self) -> dict[str, dict[str, list[str]]]:
-        return {
-            key: {"inputs": list(s.inputs), "outputs": list(s.outputs)}
-            for key, s in self._runner.signatures.items()
-        }
+        named = self._runner.signatures.items()
+        return {key: {"inputs": list(s.inputs), "outputs": list(s.outputs)} for key, s in named}
 
     @property
     def input_names(self) -> list[str]:
@@ -120,37 +123,12 @@ class Interpreter:
     def output_names(self) -> list[str]:
         return list(self._outputs)
 
-    @property
-    def input_types(self) -> list[np.dtype[Any]]:
-        return _types(self._inputs)
-
-    @property
-    def output_types(self) -> list[np.dtype[Any]]:
-        return _types(self._outputs)
-
-    @property
-    def input_shapes(self) -> list[tuple[int, ...]]:
-        return [tensor.shape for tensor in self._inputs.values()]
-
-    @property
-    def output_shapes(self) -> list[tuple[int, ...]]:
-        return [tensor.shape for tensor in self._outputs.values()]
-
-    @property
-    def input_scales(self) -> list[Scale]:
-        return _scales(self._inputs)
-
-    @property
-    def output_scales(self) -> list[Scale]:
-        return _scales(self._outputs)
-
-    @property
-    def input_zero_points(self) -> list[int | None]:
-        return _zero_points(self._inputs)
-
-    @property
-    def output_zero_points(self) -> list[int | None]:
-        return _zero_points(self._outputs)
+    input_types, output_types = _of_each(lambda t: np.dtype(t.dtype.replace("string", "S")))
+    input_shapes, output_shapes = _of_each(lambda tensor: tensor.shape)
+    input_scales, output_scales = _of_each(_scale)
+    input_zero_points, output_zero_points = _of_each(
+        lambda t: t.quantization and t.quantization.zero_point[0]
+    )
 
     def _known(self, key: str) -> str:
         if key not in self._runner.signatures:
@@ -173,16 +151,3 @@ class Interpreter:
             ):
                 arrays = {name: array[None] for name, array in arrays.items()}
             yield from data.calls(arrays, specs, batch_size)
-
-
-def _types(tensors: Mapping[str, Tensor]) -> list[np.dtype[Any]]:
-    return [np.dtype(bytes if t.dtype == "string" else t.dtype) for t in tensors.values()]
-
-
-def _scales(tensors: Mapping[str, Tensor]) -> list[Scale]:
-    scales = (list(t.quantization.scale) if t.quantization else None for t in tensors.values())
-    return [scale[0] if scale and len(scale) == 1 else scale for scale in scales]
-
-
-def _zero_points(tensors: Mapping[str, Tensor]) -> list[int | None]:
-    return [t.quantization.zero_point[0] if t.quantization else None for t in tensors.values()]

@@ -18,7 +18,6 @@ from lce_convert.errors import InterpreterError
 from lce_convert.flatbuffer import Tensor
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import BACKENDS, Runner
-from lce_convert.runtime.trial import refuse_if_unsafe
 
 
 @dataclass(frozen=True)
@@ -27,13 +26,12 @@ class Timing:
     kernel: str | None
     xnnpack: bool
     threads: int
-    milliseconds: float
+    ms: float
 
 
 def benchmark(content: bytes, threads: Sequence[int], runs: int) -> list[Timing]:
     """Each combination of kernel, XNNPACK and threads that can run the file."""
     model = flatbuffer.read(content)
-    refuse_if_unsafe(model, content, Switches())
     *tuned, expanded = (backend.kernels(model, Switches()) for backend in BACKENDS)
     kernels = [kernel for offered in tuned for kernel in offered] or expanded
     ready, failure = [], None
@@ -55,7 +53,7 @@ def benchmark(content: bytes, threads: Sequence[int], runs: int) -> list[Timing]
 def one_call(runner: Runner) -> Callable[[], Any]:
     """A call of the first signature on made-up inputs, warmed up."""
     key, signature = next(iter(runner.signatures.items()))
-    call = partial(runner.call, key, list(map(_made_up, signature.inputs.values())))
+    call = partial(runner.call, key, list(map(made_up, signature.inputs.values())))
     call()
     return call
 
@@ -75,22 +73,14 @@ def interleaved(calls: Sequence[Callable[[], Any]], runs: int) -> list[list[floa
 def platform_name() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    models = [
-        line.partition(":")[2].strip()
-        for line in lines
-        if line.lower().startswith(("model name", "model\t\t: r"))
-    ]
-    return " ".join(
-        filter(
-            None,
-            (platform.system(), platform.machine() + ",", *(models[:1] or [platform.processor()])),
-        )
-    ).rstrip(",")
+    named = (line for line in lines if line.lower().startswith(("model name", "model\t\t: r")))
+    processor = next((line.partition(":")[2].strip() for line in named), platform.processor())
+    return f"{platform.system()} {platform.machine()}, {processor}".rstrip(", ")
 
 
-def _made_up(tensor: Tensor) -> Array:
+def made_up(tensor: Tensor, whole_number: int = 0) -> Array:
     if tensor.dtype == "string":
         return np.full(tensor.shape, b"", object)
     if tensor.dtype.startswith("float"):  # within (0, 1), in case the floats are ids
         return np.random.default_rng(0).random(tensor.shape).astype(tensor.dtype)
-    return np.zeros(tensor.shape, tensor.dtype)
+    return np.full(tensor.shape, whole_number, tensor.dtype)

@@ -6,14 +6,13 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import numpy as np
-
 from lce_convert import flatbuffer
 from lce_convert.common.arrays import words
 from lce_convert.errors import ModelError
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
+from lce_convert.runtime.timing import made_up
 
 LARGEST_TENSOR = 1 << 31  # elements
 PATIENCE = 120  # seconds; a file that is still running then has not crashed
@@ -56,11 +55,10 @@ def _check_sizes(model: Model) -> None:
     for op in model.operators():
         if op.code in (lce.CONV, lce.POOL):
             options = lce.options(op)
-            if any(
-                not 0 < n < 1 << 16
-                for name, n in options.items()
-                if name.startswith(("stride", "dilation", "filter"))
-            ):
+            sizes = (
+                n for k, n in options.items() if k.startswith(("stride", "dilation", "filter"))
+            )
+            if not all(0 < n < 1 << 16 for n in sizes):
                 raise ValueError("a window is impossible")
             if op.code == lce.CONV and (
                 op.input(0).shape[-1] != words(options["channels_in"]) or not op.input(1).array.size
@@ -74,10 +72,7 @@ def _main() -> None:
         flatbuffer.read(content), Switches(1, sys.argv[2] == "1", sys.argv[1] or None), content
     )
     for key, signature in runner.signatures.items():
-        blank = {
-            n: np.full(t.shape, b"", object) if t.dtype == "string" else np.ones(t.shape, t.dtype)
-            for n, t in signature.inputs.items()
-        }
+        blank = {name: made_up(tensor, 1) for name, tensor in signature.inputs.items()}
         runner.run(key, blank)
 
 

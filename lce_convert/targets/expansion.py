@@ -1,6 +1,7 @@
 """Replace LCE's ops with builtin ones that give the same results. Bits become floats of ±1."""
 
 import copy
+from typing import Any
 
 import numpy as np
 
@@ -70,13 +71,8 @@ class _Expander(Emitter):
 
     def pool(self, operator: Operator) -> None:
         given = lce.options(operator)
-        options = table(
-            "Pool2DOptions",
-            padding=given["padding"],
-            strideH=given["stride_height"],
-            strideW=given["stride_width"],
-            filterHeight=given["filter_height"],
-            filterWidth=given["filter_width"],
+        options = _window(
+            "Pool2DOptions", given, filterHeight="filter_height", filterWidth="filter_width"
         )
         self.op("MAX_POOL_2D", [self.unpacked(operator)], operator.output, options)
 
@@ -84,14 +80,11 @@ class _Expander(Emitter):
         given, x, packed = lce.options(operator), self.unpacked(operator), operator.input(1).array
         groups = words(given["channels_in"]) // packed.shape[-1]
         kernel = as_signs(unpack_bits(packed, given["channels_in"] // groups))
-        options = table(
-            "Conv2DOptions",
-            padding=given["padding"],
-            strideH=given["stride_height"],
-            strideW=given["stride_width"],
-            dilationHFactor=given["dilation_height_factor"],
-            dilationWFactor=given["dilation_width_factor"],
-        )
+        rates = {
+            "dilationHFactor": "dilation_height_factor",
+            "dilationWFactor": "dilation_width_factor",
+        }
+        options = _window("Conv2DOptions", given, **rates)
         if given["padding"] == lce.SAME and given["pad_values"] == 1:
             x, options.padding = self.pad_same_with_ones(x, kernel.shape[1:3], given), lce.VALID
         dot = operator.output.twin("float32", (*operator.output.shape[:-1], len(kernel)))
@@ -144,3 +137,9 @@ class _Expander(Emitter):
             twin.inputs = [self.signs.get(tensor, tensor) for tensor in operator.operands]
             twin.outputs, twin.version = [self.signs[tensor] for tensor in operator.outputs], 1
             self.operators.append(twin)
+
+
+def _window(kind: str, given: dict[str, int], **names: str) -> Any:
+    """A builtin op's options. `names` says what LCE calls those beside padding and strides."""
+    names.update(padding="padding", strideH="stride_height", strideW="stride_width")
+    return table(kind, **{field: given[name] for field, name in names.items()})

@@ -37,11 +37,8 @@ def cast_saved_model(source: Path, output: Path, log: Log) -> int:
     proto, entries, stems = read_saved_model(source), set[str](), set[str]()
     for meta_graph in proto.meta_graphs:
         exports.refuse_other_tables(meta_graph.graph_def)
-        stems |= {
-            stem
-            for stem, node in exports.file_stems(meta_graph.graph_def).items()
-            if _is_cast(node)
-        }
+        loaders = exports.file_stems(meta_graph.graph_def)
+        stems |= {stem for stem, node in loaders.items() if _is_cast(node)}
         entries |= _Caster(meta_graph, log).run()
     if not entries and not stems:
         none = "The model has no float32 TFRA table. Leave out --format for a .tflite."
@@ -157,22 +154,16 @@ class _Caster:
             value = pending.pop()
             if value.HasField("tensor_spec_value") and value.tensor_spec_value.dtype == tf.float32:
                 value.tensor_spec_value.dtype = _HALF
-            pending += [
-                *value.list_value.values,
-                *value.tuple_value.values,
-                *value.dict_value.fields.values(),
-            ]
+            pending += (*value.list_value.values, *value.tuple_value.values)
+            pending += value.dict_value.fields.values()
 
 
 def _is_cast(node: Any) -> bool:
     types = {name: attr.type for name, attr in node.attr.items()}
     keys = {types.get(name) for name in ("key_dtype", "Tin", "Tkeys")}
     values = {types.get(name) for name in ("value_dtype", "Tout", "Tvalues")}
-    return (
-        node.op.startswith(exports.CUCKOO)
-        and tf.float32.as_datatype_enum in values
-        and tf.int32.as_datatype_enum not in keys
-    )
+    is_float = node.op.startswith(exports.CUCKOO) and tf.float32.as_datatype_enum in values
+    return is_float and tf.int32.as_datatype_enum not in keys
 
 
 def _rewrite_checkpoint(source: Path, folder: Path, entries: set[str], log: Log) -> None:
@@ -186,17 +177,11 @@ def _rewrite_checkpoint(source: Path, folder: Path, entries: set[str], log: Log)
             for name, dtype in dtypes.items()
         ]
     except (tf.errors.OpError, ValueError) as error:
-        raise ModelError(
-            f"Cannot read the checkpoint in {str(source)!r}: {gist(error)}. "
-            "Copy the whole folder again."
-        ) from error
+        cause = f"Cannot read the checkpoint in {str(source)!r}: {gist(error)}."
+        raise ModelError(f"{cause} {exports.AGAIN}") from error
     prefix = str(folder / "variables/variables")
-    tf.raw_ops.SaveV2(
-        prefix=prefix,
-        tensor_names=list(dtypes),
-        shape_and_slices=[""] * len(dtypes),
-        tensors=tensors,
-    )
+    names, slices = list(dtypes), [""] * len(dtypes)
+    tf.raw_ops.SaveV2(prefix=prefix, tensor_names=names, shape_and_slices=slices, tensors=tensors)
 
 
 def _table_name(entry: str) -> str:

@@ -13,11 +13,13 @@ from lce_convert.bridge.source import node_name
 from lce_convert.common.arrays import Array
 from lce_convert.common.files import inside
 from lce_convert.errors import ModelError
+from lce_convert.tfra.freezing import TABLE
 
 CUCKOO = "TFRA>CuckooHashTable"
+AGAIN = "Copy the whole folder again."
 FILES = "variables/TFRADynamicEmbedding"
 _STOCK = {
-    f"{CUCKOO}OfTensors": "MutableHashTableOfTensorsV2",
+    f"{CUCKOO}OfTensors": TABLE,
     f"{CUCKOO}Find": "LookupTableFindV2",
     f"{CUCKOO}FindWithExists": "LookupTableFindV2",
     f"{CUCKOO}Import": "LookupTableImportV2",
@@ -98,21 +100,15 @@ def refuse_remaining_ops(graph_def: Any) -> None:
 
 
 def load_table_files(session: tf.compat.v1.Session, folder: Path, stems: set[str]) -> None:
-    tables = {
-        op.name.replace("/", "_"): op
-        for op in session.graph.get_operations()
-        if op.type == "MutableHashTableOfTensorsV2"
-    }
+    found = (op for op in session.graph.get_operations() if op.type == TABLE)
+    tables = {op.name.replace("/", "_"): op for op in found}
     for stem in stems:
         table = tables.get(stem) or next(
             (op for op in tables.values() if op.name.endswith("/" + stem)), None
         )
         files = table_files(folder, stem)
         if table is None or not files:
-            raise ModelError(
-                f"The files of table {stem!r} are missing from {FILES}. "
-                "Copy the whole folder again."
-            )
+            raise ModelError(f"The files of table {stem!r} are missing from {FILES}. {AGAIN}")
         for pair in files:
             arrays = read_table(
                 *pair, table.get_attr("key_dtype"), table.get_attr("value_shape").dim[0].size
@@ -132,10 +128,8 @@ def read_table(
         keys = np.fromfile(keys_file, key_dtype.as_numpy_dtype)
         return keys, np.fromfile(values_file, np.float32).reshape(len(keys), width)
     except (OSError, ValueError) as error:
-        raise ModelError(
-            f"{values_file.name!r} is missing, truncated or not float32. "
-            "Copy the whole folder again."
-        ) from error
+        cause = f"{values_file.name!r} is missing, truncated or not float32."
+        raise ModelError(f"{cause} {AGAIN}") from error
 
 
 def _skip_file_loading(graph_def: Any) -> None:
@@ -157,11 +151,7 @@ def _skip_file_loading(graph_def: Any) -> None:
 
 def _loads_files(node: Any, graph_def: Any) -> bool:
     called = functions_called([node], graph_def.library.function)
-    return any(
-        inner.op == f"{CUCKOO}LoadFromFileSystem"
-        for function in called
-        for inner in function.node_def
-    )
+    return any(inner.op == f"{CUCKOO}LoadFromFileSystem" for f in called for inner in f.node_def)
 
 
 def _exists(body: Body, find: Any) -> str:
@@ -170,11 +160,8 @@ def _exists(body: Body, find: Any) -> str:
     rows = []
     for filler in ("ZerosLike", "OnesLike"):
         default = body.tensor(body.add(filler, find, [find.input[2]], T=value))
-        rows.append(
-            body.tensor(
-                body.add("LookupTableFindV2", find, [*find.input[:2], default], Tin=key, Tout=value)
-            )
-        )
+        inputs = [*find.input[:2], default]
+        rows.append(body.tensor(body.add("LookupTableFindV2", find, inputs, Tin=key, Tout=value)))
     # Only a function whose stateful nodes all lead to its end gets inlined.
     find.input.extend("^" + node_name(row) for row in rows)
     last = body.add("Const", find, [], dtype=tf.int32)

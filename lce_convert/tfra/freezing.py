@@ -124,22 +124,16 @@ class _SearchTables(Pass):
         identity = lookup.shards, lookup.default.tobytes()
         if identity not in self.tables:
             known, rows = _contents(graph, lookup)
-            index = (
-                _string_index(graph, known, lookup.shards[0])
-                if keys.dtype == "string"
-                else ops.sealed(graph, known)
-            )
+            is_text, first = keys.dtype == "string", lookup.shards[0]
+            index = _string_index(graph, known, first) if is_text else ops.sealed(graph, known)
             self.tables[identity] = index, graph.constant(rows)
         index, table = self.tables[identity]
         missing = (table.dims[0] or 0) - 1
         if keys.dtype != "string":
             return ops.gather(graph, table, _binary_search(graph, index, keys, missing))
         inputs = [index, keys, graph.constant(missing, "int64")]
-        return ops.gather(
-            graph,
-            table,
-            graph.node("LookupTableFindV2", inputs, {}, [("int64", keys.shape)]).output,
-        )
+        find = graph.node("LookupTableFindV2", inputs, {}, [("int64", keys.shape)])
+        return ops.gather(graph, table, find.output)
 
 
 def _binary_search(graph: Graph, known: Value, keys: Value, missing: int) -> Value:
@@ -155,18 +149,12 @@ def _binary_search(graph: Graph, known: Value, keys: Value, missing: int) -> Val
 
 
 def _string_index(graph: Graph, known: Array, fill: Node) -> Value:
-    attrs = {
-        "key_dtype": "string",
-        "value_dtype": "int64",
-        "shared_name": fill.inputs[0].node.attrs["shared_name"],
-    }
+    name = fill.inputs[0].node.attrs["shared_name"]
+    attrs = {"key_dtype": "string", "value_dtype": "int64", "shared_name": name}
     handle = graph.node("HashTableV2", [], attrs, [("resource", ())]).output
     positions = graph.constant(np.arange(len(known), dtype=np.int64))
-    graph.initializers.append(
-        graph.node(
-            "LookupTableImportV2", [handle, graph.constant(known), positions], {}, [], fill.layer
-        )
-    )
+    inputs = [handle, graph.constant(known), positions]
+    graph.initializers.append(graph.node("LookupTableImportV2", inputs, {}, [], fill.layer))
     graph.initializers[-1].is_pinned = True
     return handle
 

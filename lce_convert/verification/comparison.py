@@ -31,6 +31,7 @@ from lce_convert.verification.sites import find_sites
 TOLERANCE = 1e-3  # of the largest output, for a lossless file
 CALLS, MOST_CALLS = 4, 256
 CALLS_WITHOUT_SITES = 32
+_DRAWS = ("Random", "Multinomial", "TruncatedNormal")
 WORK = 4_000_000  # activations to compare in all, where a hundred bytes of weights count as one
 
 
@@ -74,10 +75,7 @@ class _Comparison:
         self.written = Runner(model, content=content)
         graph = freeze(source)
         settle_default_rows(graph, Log(""))
-        if any(
-            node.op.startswith(("Random", "Multinomial", "TruncatedNormal"))
-            for node in graph.nodes()
-        ):
+        if any(node.op.startswith(_DRAWS) for node in graph.nodes()):
             raise UnverifiableError("The model draws random numbers, so no two runs agree.")
         self.specs = {
             k: {n: (x.output.dtype, x.output.dims) for n, x in s.inputs.items()}
@@ -112,16 +110,8 @@ class _Comparison:
                 f"{self.tolerance:g}{top}. Use a gentler pass, or raise --tolerance."
             )
         inputs_from = "seeded" if samples is None else "given"
-        return Verification(
-            tally.calls,
-            inputs_from,
-            self.written.runtime,
-            self.lossy,
-            error,
-            self.tolerance,
-            agreement,
-            tally.flips,
-        )
+        result = self.written.runtime, self.lossy, error, self.tolerance, agreement, tally.flips
+        return Verification(tally.calls, inputs_from, *result)
 
     def _largest_error(self) -> float:
         errors = {output: largest_error(gaps) for output, gaps in self.gaps.items()}
@@ -180,10 +170,8 @@ class _Comparison:
 
     def _call(self, key: str, own_key: str, inputs: Arrays) -> None:
         signature = self.written.signatures[own_key]
-        fed = {
-            name: _stored(x, signature.inputs[name])
-            for name, x in _pair(inputs, signature.inputs).items()
-        }
+        paired = _pair(inputs, signature.inputs)
+        fed = {name: _stored(x, signature.inputs[name]) for name, x in paired.items()}
         data.check_shapes(fed, self.written.specs(own_key))
         raw = self.written.run(own_key, fed)
         got = {name: _real(y, signature.outputs[name]) for name, y in raw.items()}
@@ -205,17 +193,12 @@ class _Comparison:
         if matcher.faults and (is_off or any(fault.is_certain for fault in matcher.faults)):
             first = matcher.faults[0]
             reader = first.site.value.node.layer
-            raise _mismatch(
-                first.site.layers,
-                f"{first.wrong:,} of the {first.total:,} signs that {reader!r} reads are wrong",
-            )
+            how = f"{first.wrong:,} of the {first.total:,} signs that {reader!r} reads are wrong"
+            raise _mismatch(first.site.layers, how)
         self._measure(key, got, want)
         # The reference is the source as we froze it. Away from edges, the model must agree too.
-        if (
-            self.can_call_source
-            and not (self.lossy or matcher.was_close)
-            and self.tally.calls < CALLS
-        ):
+        is_clear = not (self.lossy or matcher.was_close)
+        if self.can_call_source and is_clear and self.tally.calls < CALLS:
             self._measure_model(key, inputs, got)
         self.tally.calls += 1
         self.tally.flips += matcher.flipped
@@ -255,11 +238,8 @@ def _pair(arrays: Arrays, others: dict[str, Any]) -> Arrays:
             "The file and the source have different inputs or outputs: "
             f"{plain(', '.join([*arrays, '/', *others]))}."
         )
-    return (
-        arrays
-        if arrays.keys() == others.keys()
-        else dict(zip(others, arrays.values(), strict=True))
-    )
+    is_named_alike = arrays.keys() == others.keys()
+    return arrays if is_named_alike else dict(zip(others, arrays.values(), strict=True))
 
 
 def _stored(x: Array, tensor: Tensor) -> Array:

@@ -34,7 +34,5 @@ def largest_error(gaps: Sequence[Gap]) -> float:
     """A call whose output happens to be near zero is judged on the scale of a typical call."""
     typical = statistics.median(each.magnitude for each in gaps)
     scales = (max(each.magnitude, typical) for each in gaps)
-    return max(
-        each.difference / (scale if scale > 1e-30 else 1)
-        for each, scale in zip(gaps, scales, strict=True)
-    )
+    pairs = zip(gaps, scales, strict=True)
+    return max(each.difference / (scale if scale > 1e-30 else 1) for each, scale in pairs)

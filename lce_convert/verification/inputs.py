@@ -57,12 +57,8 @@ class InputMaker:
             names = [name for name, node in self.nodes[key].items() if node in pair]
             if len(names) > 1 and len({inputs[name].shape for name in names}) == 1:
                 present = np.logical_and.reduce([inputs[name] != 0 for name in names])
-                inputs.update(
-                    {
-                        name: np.where(present, inputs[name], 0).astype(inputs[name].dtype)
-                        for name in names
-                    }
-                )
+                for name in names:
+                    inputs[name] = np.where(present, inputs[name], 0).astype(inputs[name].dtype)
         return inputs
 
     def _learn(self, graph: Graph, node: Node) -> None:
@@ -94,11 +90,8 @@ def _id_limit(graph: Graph, node: Node) -> int | None:
         return int(evaluate(graph, node.inputs[1]))
     if node.op == "GatherV2" and node.inputs[2].is_constant and node.inputs[0].dims:
         return node.inputs[0].dims[int(evaluate(graph, node.inputs[2]))]
-    if (
-        node.op in ("GatherNd", *SEGMENT_OPS[1:])
-        and node.inputs[0].dims
-        and node.inputs[1].op != "Where"
-    ):
+    is_lookup = node.op in ("GatherNd", *SEGMENT_OPS[1:]) and node.inputs[1].op != "Where"
+    if is_lookup and node.inputs[0].dims:
         depth = (
             (node.inputs[1].dims[-1] or 1) if node.op == "GatherNd" and node.inputs[1].dims else 1
         )
@@ -116,19 +109,14 @@ def _draw(
             object if dtype == "string" else dtype
         )
     if dtype == "string":
-        return np.asarray(
-            rng.choice(np.array([b"1", b"2"] if gentle else [b"a", b"b c", b"1"], object), shape),
-            object,
-        )
+        words = np.array([b"1", b"2"] if gentle else [b"a", b"b c", b"1"], object)
+        return np.asarray(rng.choice(words, shape), object)
     if dtype == "bool":
         return np.asarray(rng.random(shape) < 0.5)
     if np.dtype(dtype).kind in "iu":
         info = np.iinfo(dtype)
-        low, high = (
-            (info.min, info.max + 1)
-            if info.bits == 8 and not use.limit
-            else (0, min(use.limit or 10, info.max))
-        )
+        is_bytes = info.bits == 8 and not use.limit
+        low, high = (info.min, info.max + 1) if is_bytes else (0, min(use.limit or 10, info.max))
         return np.asarray(
             rng.integers(*((0, min(2, high)) if gentle else (low, high)), shape), dtype
         )
@@ -159,11 +147,8 @@ def keep_trailing_rows(graph: Graph) -> bool:
                 ops.gather(graph, ops.build(graph, "Shape", v), 0) for v in (node.output, mask)
             )
             rows = ops.build(graph, "Range", 0, have, 1)
-            graph.replace(
-                node.output,
-                ops.build(graph, "UnsortedSegmentSum", node.output, rows, want),
-                readers,
-            )
+            padded = ops.build(graph, "UnsortedSegmentSum", node.output, rows, want)
+            graph.replace(node.output, padded, readers)
     return any(mask is not None for _, mask in lookups)
 
 

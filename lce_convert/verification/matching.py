@@ -111,8 +111,6 @@ def _arrangements(values: Array, shape: tuple[int, ...]) -> Iterator[Array]:
 
 
 def _is_whole_channels(differs: Array) -> bool:
-    by_axis = (
-        np.moveaxis(differs, axis, 0).reshape(differs.shape[axis], -1)
-        for axis in (-1, 1 % differs.ndim)
-    )
+    axes = -1, 1 % differs.ndim
+    by_axis = (np.moveaxis(differs, axis, 0).reshape(differs.shape[axis], -1) for axis in axes)
     return any((rows.any(axis=1) == rows.all(axis=1)).all() for rows in by_axis)

@@ -55,11 +55,8 @@ def find_sites(graph: Graph) -> list[Site]:
                 covered.update(inner)
     sites = []
     for node in nodes:
-        link = (
-            monotone.as_monotone(graph, node.output)
-            if node.op in monotone.JUMPS and not node.is_constant
-            else None
-        )
+        is_jump = node.op in monotone.JUMPS and not node.is_constant
+        link = monotone.as_monotone(graph, node.output) if is_jump else None
         if node in steps:
             sites.append(steps[node])
         elif link and node not in covered:

@@ -13,7 +13,7 @@ from lce_convert.common import data
 from lce_convert.common.arrays import Array
 from lce_convert.common.diagnostics import Code
 from lce_convert.compression.int8 import edges, signs
-from lce_convert.compression.int8.calibration import Spread, calibrate
+from lce_convert.compression.int8.calibration import Spread, calibrate, is_activation
 from lce_convert.compression.int8.edges import Range
 from lce_convert.errors import ConversionError, UsageError
 from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
@@ -109,11 +109,7 @@ def _spreads(model: Model, settings: Int8) -> dict[Tensor, Spread]:
         return {}
     low, high = settings.default_range
     tensors = (t for signature in model.signatures.values() for t in signature.subgraph.tensors())
-    return {
-        t: Spread(low, high, max(-low, high))
-        for t in tensors
-        if t.dtype == "float32" and not t.is_constant and not t.is_variable
-    }
+    return {t: Spread(low, high, max(-low, high)) for t in tensors if is_activation(t)}
 
 
 def _samples_for(key: str, specs: data.Specs, samples: Any) -> Iterable[dict[str, Array]]:

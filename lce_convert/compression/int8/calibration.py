@@ -19,6 +19,10 @@ class Spread:
     typical: float = 0.0  # the largest median magnitude of any call
 
 
+def is_activation(tensor: Tensor) -> bool:
+    return tensor.dtype == "float32" and not tensor.is_constant and not tensor.is_variable
+
+
 def calibrate(
     model: Model, samples: Callable[[str, Specs], Iterable[dict[str, Array]]]
 ) -> dict[Tensor, Spread]:
@@ -27,11 +31,7 @@ def calibrate(
         pairs = zip(
             signature.subgraph.tensors(), model.signatures[key].subgraph.tensors(), strict=True
         )
-        floats = {
-            t: original
-            for t, original in pairs
-            if t.dtype == "float32" and not t.is_constant and not t.is_variable and t.size
-        }
+        floats = {t: original for t, original in pairs if is_activation(t) and t.size}
         written = {*signature.subgraph.inputs, *signature.subgraph.writers()}
         originals[key] = {
             name: floats[t] for name, t in signature.expose(written & floats.keys()).items()
@@ -51,8 +51,6 @@ def _widen(spread: Spread, values: Array) -> None:
     if not all_finite(values):
         spread.high = np.inf  # such a tensor stays float
     elif values.size:
-        spread.low, spread.high = (
-            min(spread.low, float(values.min())),
-            max(spread.high, float(values.max())),
-        )
+        spread.low = min(spread.low, float(values.min()))
+        spread.high = max(spread.high, float(values.max()))
         spread.typical = max(spread.typical, float(np.median(np.abs(values.flat[:4096]))))

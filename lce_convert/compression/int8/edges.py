@@ -56,10 +56,7 @@ def fuse_conversions(model: Model, subgraph: Subgraph) -> None:
         source = earlier.input(0)
         if op.code == lce.QUANTIZE and source.dtype == "int8":
             op.inputs = [source]
-        elif op.code == "QUANTIZE" and (source.dtype, source.quantization) == (
-            op.output.dtype,
-            op.output.quantization,
-        ):
+        elif op.code == "QUANTIZE" and _encoding(source) == _encoding(op.output):
             same[op.output] = source
         elif op.code == "QUANTIZE":
             op.inputs = [source]
@@ -72,6 +69,10 @@ def fuse_conversions(model: Model, subgraph: Subgraph) -> None:
             if op.output not in subgraph.outputs and not lce.pads_with_zeros(op):
                 op.outputs = later[0].outputs
                 subgraph.operators.remove(later[0])
+
+
+def _encoding(tensor: Tensor) -> tuple[str, Quantization | None]:
+    return tensor.dtype, tensor.quantization
 
 
 def retype_inputs(signature: Signature, dtype: str, ranges: Mapping[str, Range]) -> None:
@@ -92,11 +93,8 @@ def retype_outputs(signature: Signature, dtype: str, ranges: Mapping[str, Range]
     subgraph, writers = signature.subgraph, signature.subgraph.writers()
     for name, tensor in signature.outputs.items():
         if tensor.dtype == "float32":
-            known = (
-                writers[tensor].operands
-                if tensor in writers and writers[tensor].code == "DEQUANTIZE"
-                else []
-            )
+            writer = writers.get(tensor)
+            known = writer.operands if writer and writer.code == "DEQUANTIZE" else []
             stored = signature.outputs[name] = _as_integers(
                 tensor, dtype, known, ranges.get(name), name
             )

@@ -9,6 +9,7 @@ from lce_convert.common.walks import walk
 from lce_convert.compression.int8.edges import MOVES
 from lce_convert.flatbuffer.emitter import signs_in
 from lce_convert.flatbuffer.model import Operator, Subgraph, Tensor
+from lce_convert.flatbuffer.weights import by_channel
 
 _WITH_BIAS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _KEEP_SIGNS = (*MOVES, "DEQUANTIZE")
@@ -35,12 +36,7 @@ def has_own_bias(op: Operator) -> bool:
 
 def limit_bias(op: Operator, largest_input: float) -> float:
     """Cut down the huge bias of a channel that never changes sign, and return the layer's reach."""
-    kernel = np.abs(op.input(1).array)
-    rows = (
-        kernel.reshape(-1, kernel.shape[-1]).T
-        if op.code == "DEPTHWISE_CONV_2D"
-        else kernel.reshape(len(kernel), -1)
-    )
+    rows = np.abs(by_channel(op, op.input(1)))
     reach = 2 * largest_input * rows.sum(axis=1) + np.float32(1e-6)
     bias = op.operands[2].array if op.operands[2:] else np.zeros(len(rows))
     op.inputs[2:] = [Tensor.of(np.clip(bias, -reach, reach).astype(np.float32))]
@@ -52,12 +48,8 @@ def round_down_before_signs(subgraph: Subgraph, log: Log) -> None:
     exact, writers = set(), subgraph.writers()
     for sign, op, _ in only_binarized(subgraph):
         bias = op.operands[2] if has_own_bias(op) and op.operands[2:] else None
-        if (
-            bias
-            and bias.quantization
-            and op.output.quantization
-            and not op.options.fusedActivationFunction
-        ):
+        is_plain = bias and not op.options.fusedActivationFunction
+        if is_plain and bias and bias.quantization and op.output.quantization:
             # Just short of half, so that an exact zero stays +1 however a kernel rounds.
             steps = op.output.quantization.scale[0] / np.array(bias.quantization.scale)
             half_step = np.maximum(np.ceil(steps / 2) - 2, 0)

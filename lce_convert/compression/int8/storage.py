@@ -19,18 +19,15 @@ def store_as_int8(
 ) -> None:
     makers = {}
     for weight in find_weights(model):
-        readers = {op.code for _, op, _ in weight.uses}
+        readers = {op.code for op, _ in weight.uses}
         # A table that is also a kernel is widened whole in any case.
         readers = readers - {"GATHER"} or readers
         if not wanted(weight.layer) or not readers.issubset(_READERS):
             continue
         rows, like = weight.by_channel(), weight.tensor
         size = like.size + _BYTES_A_CHANNEL * len(rows)
-        if (
-            like.size < SMALLEST
-            or size + 256 * len(weight.uses) >= like.nbytes
-            or not np.isfinite(rows).all()
-        ):
+        pays = like.size >= SMALLEST and size + 256 * len(weight.uses) < like.nbytes
+        if not pays or not np.isfinite(rows).all():
             log.declined(weight.layer, "its weights are too few for int8 to pay, or are infinite")
             continue
         codes, scale = _quantize(rows)
@@ -44,7 +41,7 @@ def store_as_int8(
             tuple(scale.ravel().tolist()), (0,) * len(scale), weight.channel_axis
         )
         stored = (codes.T if weight.channel_axis else codes).reshape(like.shape)
-        for _, _, tensor in weight.uses:
+        for _, tensor in weight.uses:
             source = Tensor.of(stored, quantization)
             makers[tensor] = [
                 Operator("DEQUANTIZE", [source], [tensor], version=5, layer=weight.layer)

@@ -54,11 +54,8 @@ class MovingInputs(Fault):
         for subgraph in {subgraph for subgraph, _ in at_risk}:
             out = Emitter()
             # What these keep lies among the variables, so it must be placed before the first call.
-            early = [
-                op
-                for op in subgraph.operators
-                if op.code == "DEQUANTIZE" and op.input(0).is_constant
-            ]
+            widenings = (op for op in subgraph.operators if op.code == "DEQUANTIZE")
+            early = [op for op in widenings if op.input(0).is_constant]
             for operator in (*early, *(op for op in subgraph.operators if op not in early)):
                 if operator in convs:
                     # A copy by PAD: the result of a RESHAPE shares its operand's memory.

@@ -29,10 +29,8 @@ _VERSIONS = {code: version for version, codes in _NEWEST_IN_LCE.items() for code
 
 def newest_in_lce(code: str) -> int:
     """The newest version of a builtin op that LCE loads, or 0."""
-    if (
-        code.startswith("STABLEHLO")
-        or getattr(schema.BuiltinOperator, code) > schema.BuiltinOperator.REDUCE_WINDOW
-    ):
+    numbers = schema.BuiltinOperator
+    if code.startswith("STABLEHLO") or getattr(numbers, code) > numbers.REDUCE_WINDOW:
         return 0
     return _VERSIONS.get(code, 1)
 

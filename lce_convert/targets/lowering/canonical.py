@@ -1,6 +1,6 @@
 """Give a convolution one spelling: channels last, dilated natively, its padding right before it."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -61,14 +61,11 @@ class Canonicalize(Pass):
             return None
         x, spread_by, padded_by = spread.node.inputs
         pads = evaluate(graph, padded_by) - crops
-        plain = {"padding": "VALID", "strides": [1] * 4, "dilations": [1] * 4}
+        plain: dict[str, Any] = {"padding": "VALID", "strides": [1] * 4, "dilations": [1] * 4}
         if any(conv.node.attrs.get(name, value) != value for name, value in plain.items()):
             return None
-        if (
-            not np.array_equal(evaluate(graph, spread_by), block)
-            or crops[:, 0].any()
-            or pads.min() < 0
-        ):
+        is_same_block = np.array_equal(evaluate(graph, spread_by), block)
+        if not is_same_block or crops[:, 0].any() or pads.min() < 0:
             return None
         if not _is_binary(graph, x):
             return None  # MLIR does the same for a float convolution
@@ -83,15 +80,7 @@ class Canonicalize(Pass):
         for layout in earlier:
             x = _again(graph, layout, x)
             rates = _moved_along(graph, layout, rates, 1)
-        y = ops.build(
-            graph,
-            "Conv2D",
-            x,
-            conv.node.inputs[1],
-            strides=[1] * 4,
-            padding="VALID",
-            dilations=rates,
-        )
+        y = ops.build(graph, "Conv2D", x, conv.node.inputs[1], **{**plain, "dilations": rates})
         for layout in later:
             y = _again(graph, layout, y)
         return y

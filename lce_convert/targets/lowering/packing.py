@@ -80,10 +80,8 @@ class KeepPacked(MergesLayouts):
         axis, x = y.node.inputs
         bits = quantize(graph, x)
         twins = (n for n in bits.users if n.op == "Split" and n.inputs[0] is axis)
-        split = (
-            next(twins, None)
-            or ops.build(graph, "Split", axis, bits, num_split=len(y.node.outputs)).node
-        )
+        count = len(y.node.outputs)
+        split = next(twins, None) or ops.build(graph, "Split", axis, bits, num_split=count).node
         return split.outputs[y.index]
 
     @rule(op.LceQuantize(op.ConcatV2.named("y")))
@@ -103,12 +101,8 @@ class KeepPacked(MergesLayouts):
         self, graph: Graph, y: Value, x: Value, w: Value, m: Value, b: Value
     ) -> Value | None:
         attrs, bias = y.node.attrs, contents(b).astype(np.float64)
-        if (
-            y.is_shared
-            or attrs["fused_activation_function"]
-            or (contents(m) != 1).any()
-            or (bias % 1 != 0.5).any()
-        ):
+        is_threshold = (contents(m) == 1).all() and (bias % 1 == 0.5).all()
+        if y.is_shared or attrs["fused_activation_function"] or not is_threshold:
             return None
         if attrs["pad_values"] == 0:
             raise Skip("its input passes through float, as the layer before pads with zeros")
