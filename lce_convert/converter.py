@@ -21,7 +21,9 @@ from lce_convert.report.data import Verification
 from lce_convert.report.rendering import in_words
 from lce_convert.report.report import Report
 from lce_convert.verification.blame import blame
-from lce_convert.verification.comparison import UnverifiableError, compare
+from lce_convert.verification.comparison import RuntimeFaultError, compare, replayable
+from lce_convert.verification.dependence import check_dependence
+from lce_convert.verification.trial import UnverifiableError
 
 LOSSY_WARNING_ABOVE = 0.1
 
@@ -82,6 +84,7 @@ class Converter(tf.lite.TFLiteConverter):
         source = load(self._model, LoadOptions(*shapes, self._tags, modules, self.allow_lambda))
         dumps = None if self.dump_dir is None else Dumps(self.dump_dir)
         conversion = run(listed, source, self.on_step, dumps)
+        check_dependence(conversion)
         self._last = listed, conversion
         for diagnostic in assembly.diagnostics_in(list(conversion.logs.values())):
             if diagnostic.code in WARNINGS:
@@ -109,6 +112,7 @@ class Converter(tf.lite.TFLiteConverter):
         """Compare the last conversion with its source. None, and a warning, if it cannot run."""
         listed, conversion = self._converted()
         self.on_step("verifying")
+        data = replayable(data)
         try:
             result = self._compare(listed, conversion, data, tolerance)
             if result.tolerance is None and result.error > LOSSY_WARNING_ABOVE:
@@ -118,6 +122,11 @@ class Converter(tf.lite.TFLiteConverter):
         except UnverifiableError as error:
             self._warn(Code.NOT_VERIFIED, f"The file is not verified. {error}")
             return None
+        if not result.is_telling:
+            cause = (
+                f"The outputs hardly varied on the {result.inputs} inputs, so nothing was shown."
+            )
+            self._warn(Code.NOTHING_SHOWN, cause, "Pass --data with real samples of each class.")
         self.report.verification = result
         return result
 
@@ -129,7 +138,7 @@ class Converter(tf.lite.TFLiteConverter):
 
         try:
             return check(conversion)
-        except UnverifiableError:
+        except (UnverifiableError, RuntimeFaultError):
             raise
         except VerificationError as error:
             self.on_step("finding the pass to blame")

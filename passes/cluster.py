@@ -1,7 +1,9 @@
 """Cluster the weights of a trained model, and store them as a palette.
 
-Before: Conv2D(x, a kernel of any values)
-After:  Conv2D(x, a kernel of at most `clusters` values), packed as by `palettize`
+Before: CONV_2D(x, a kernel of any values)
+After:  CONV_2D(x, a kernel of at most `clusters` values), packed as by `palettize`
+
+It works on the file, whose kernels are final, so a kernel changes only if it gets smaller.
 """
 
 from dataclasses import dataclass
@@ -10,9 +12,12 @@ from typing import get_args
 import numpy as np
 
 from lce_convert.flatbuffer import Model, store_palettes
-from lce_convert.graph import Array, Graph, Log, Pass, Value, evaluate, relative_error
+from lce_convert.graph import Array, Log, Pass
 from lce_convert.passes import _kmeans
 from lce_convert.passes._selection import is_selected, require_one_of
+
+_UNEVEN = 2  # the ratio of two channels' magnitudes from which each gets a scale
+_SHORTEST_SCALED = 8  # weights a channel
 
 
 @dataclass(frozen=True)
@@ -36,25 +41,31 @@ class Cluster(Pass):
         if not 2 <= self.clusters <= 256 or self.seed < 0:
             raise ValueError("clusters must be from 2 to 256, and seed at least 0.")
 
-    def run(self, graph: Graph, log: Log) -> None:
-        for weight, layer in _weights(graph).items():
-            if not is_selected(layer, self.only):
-                continue
-            array = evaluate(graph, weight)
-            if array.size < self.min_size:
-                log.declined(layer, f"it has {array.size} weights, fewer than min_size")
-            elif not np.isfinite(array).all():
-                log.declined(layer, "a weight is infinite")
-            elif not _has_few_values(array, self.clusters):
-                clustered = self.clustered(array)
-                graph.replace(weight, graph.constant(clustered))
-                log.changed("cluster weights")
-                log.approximated(
-                    layer, array.nbytes, self._bytes(array), relative_error(clustered, array)
-                )
-
     def finish(self, model: Model, log: Log) -> None:
-        store_palettes(model, log, lambda layer: is_selected(layer, self.only))
+        def approximate(rows: Array, layer: str) -> tuple[Array, Array | None] | None:
+            if rows.size < self.min_size:
+                log.declined(layer, f"it has {rows.size} weights, fewer than min_size")
+            elif not np.isfinite(rows).all():
+                log.declined(layer, "a weight is infinite")
+            elif not _has_few_values(rows.T, self.clusters):
+                return self._fewer(rows)
+            return None
+
+        store_palettes(model, log, lambda layer: is_selected(layer, self.only), approximate)
+
+    def _fewer(self, rows: Array) -> tuple[Array, Array | None]:
+        """A folded batch norm scales each channel, so such a scale is taken out before."""
+        if rows.dtype != np.float32:
+            return np.rint(self.clustered(rows.T.astype(np.float32))).T.astype(rows.dtype), None
+        spread = np.sqrt(np.square(rows, dtype=np.float64).mean(axis=1, keepdims=True))
+        if (
+            self.per_channel
+            or rows.shape[1] < _SHORTEST_SCALED
+            or spread.max() <= _UNEVEN * spread.min()
+        ):
+            return self.clustered(rows.T).T, None
+        scale = spread.astype(np.float32)
+        return self.clustered((rows / np.where(scale > 0, scale, np.float32(1))).T).T, scale
 
     def clustered(self, weights: Array) -> Array:
         """The weights as this pass would store them. Channels are the last axis."""
@@ -66,19 +77,6 @@ class Cluster(Pass):
             if len(group[free]):
                 group[free] = _kmeans.cluster(group[free], count, self.init, rng)
         return groups.T.reshape(weights.shape)
-
-    def _bytes(self, weights: Array) -> int:
-        bits = next(bits for bits in (1, 2, 4, 8) if self.clusters <= 1 << bits)
-        return weights.size * bits // 8 + 4 * self.clusters * (
-            weights.shape[-1] if self.per_channel else 1
-        )
-
-
-def _weights(graph: Graph) -> dict[Value, str]:
-    """The final value of each kernel, with its layer."""
-    reads = ((v, node) for node in graph.nodes() if not node.is_constant for v in node.inputs)
-    floats = ((v, node) for v, node in reads if v.is_constant and v.dtype == "float32")
-    return {v: node.layer for v, node in floats if sum(size != 1 for size in v.dims) > 1}
 
 
 def _has_few_values(weights: Array, count: int) -> bool:

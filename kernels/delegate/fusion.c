@@ -28,6 +28,11 @@ static bool same_shape(const tflite_ints *a, const tflite_ints *b) {
   return true;
 }
 
+bool lce_is_zero(const tflite_tensor *tensor) {
+  return tensor->allocation_type == TFLITE_READ_ONLY && tensor->dims->size == 0 && tensor->data &&
+         tensor->bytes == sizeof(float) && !memcmp(tensor->data, &(float){0}, sizeof(float));
+}
+
 static bool is_per_channel(const tflite_ints *shift, const tflite_ints *x) {
   return shift->size == 1 && x->size >= 1 && shift->data[0] == lce_last_size(x);
 }
@@ -48,7 +53,8 @@ static bool is_worth_claiming(const tflite_context *context, const tflite_node *
                       *other = context->tensors[ends[1 - i]].dims;
     const bool is_from_conv = uses[ends[i]].writer == &lce_conv_op && uses[ends[i]].readers == 1;
     if (is_from_conv && same_shape(x, other) && options->activation <= TFLITE_RELU6) return true;
-    if (only_binarized && is_per_channel(other, x)) return true;
+    const bool is_idle = lce_is_zero(&context->tensors[ends[1 - i]]);
+    if (only_binarized && (is_idle || is_per_channel(other, x))) return true;
   }
   return false;
 }
@@ -118,9 +124,10 @@ static void fuse_shift(lce_step *first, lce_step *quantize) {
   if (!add || add->kind != &lce_add_op || add->activation || !is_passing(quantize->inputs[0]))
     return;
   for (int i = 0; i < 2 && add->kind; i++) {
-    if (!is_per_channel(add->inputs[1 - i]->dims, add->inputs[i]->dims)) continue;
+    lce_value *shift = add->inputs[1 - i];
+    if (!shift->is_zero && !is_per_channel(shift->dims, add->inputs[i]->dims)) continue;
     quantize->inputs[0] = add->inputs[i];
-    quantize->inputs[LCE_SIGN_SHIFT] = add->inputs[1 - i];
+    quantize->inputs[LCE_SIGN_SHIFT] = shift->is_zero ? NULL : shift;
     add->kind = NULL;
   }
 }

@@ -127,6 +127,7 @@ static const char *describe(const tflite_context *context, lce_value *value) {
   value->scale = tensor->scale;
   value->zero_point = tensor->zero_point;
   value->is_constant = tensor->allocation_type == TFLITE_READ_ONLY;
+  value->is_zero = lce_is_zero(tensor);
   return NULL;
 }
 

@@ -30,7 +30,7 @@ typedef struct {
   size_t elements, bytes;
   float scale;
   int32_t zero_point;
-  bool is_constant;
+  bool is_constant, is_zero;
   bool is_private;  // to one partition, which allocates it
   size_t readers;
   void *data;

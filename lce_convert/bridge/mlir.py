@@ -29,6 +29,7 @@ OPAQUE = "LceConvertOpaque"
 FAKE_QUANT = ("FakeQuantWithMinMax", "QuantizeAndDequantize")
 SEALED_TABLE_BYTES = 1 << 20
 _ENSURE_SHAPE = ("EnsureShape", "FlexEnsureShape")
+_OURS = (OPAQUE, "EnsureShape")
 _NUMBERED = re.compile(r"\bnode(\d+)x")
 
 
@@ -48,22 +49,14 @@ def convert(graph: Graph, settings: Settings) -> Model:
         BypassLargeDense().run(graph, Log(""))
     _check_size(graph)
     hidden = _hide_from_mlir(graph)
-    nodes = graph.nodes()
-    for number, node in enumerate(nodes):
-        node.name = f"node{number}x"  # MLIR joins the names of the ops that it fuses
-        if "shared_name" in node.attrs:  # MLIR looks for a variable's node by this
-            node.attrs["shared_name"] = node.name
-    with tempfile.TemporaryDirectory(prefix="lce-convert-") as folder:
-        Path(folder, "saved_model.pb").write_bytes(_saved_model(graph).SerializeToString())
-        try:
-            content = private.run_mlir(folder, list(graph.signatures), flags)
-        except private.MlirError as error:
-            raise ConversionError(_explain(error, nodes)) from error
-    model = flatbuffer.read(content)
+    model, nodes = _converted(graph, flags, hidden)
     for subgraph in model.subgraphs:
         for operator in subgraph.operators:
             operator.layer = _layer_in(";".join(t.name for t in operator.outputs), nodes)
         _reveal(model, subgraph, hidden)
+    for caller in [op for op in model.operators() if op.code != "CALL_ONCE"]:
+        for operator in (op for body in model.called_by([caller]) for op in body.operators):
+            operator.layer = operator.layer or caller.layer
     _restore_signatures(model, graph)
     model.forget_origin()
     if not settings.allow_custom_ops and (unknown := lce.unknown_ops(model)):
@@ -76,6 +69,32 @@ def convert(graph: Graph, settings: Settings) -> Model:
 
 def is_fake_quant(node: Node) -> bool:
     return node.op.startswith(FAKE_QUANT)
+
+
+def _converted(graph: Graph, flags: dict[str, Any], hidden: list[Node]) -> tuple[Model, list[Node]]:
+    """Some of MLIR's fusions break a valid graph. It is then fenced off from the ops it names."""
+    fenced: set[Node] = set()
+    _join_initializers(graph)
+    while True:
+        nodes = graph.nodes()
+        for number, node in enumerate(nodes):
+            node.name = f"node{number}x"  # MLIR joins the names of the ops that it fuses
+            if "shared_name" in node.attrs:  # MLIR looks for a variable's node by this
+                node.attrs["shared_name"] = node.name
+        with tempfile.TemporaryDirectory(prefix="lce-convert-") as folder:
+            Path(folder, "saved_model.pb").write_bytes(_saved_model(graph).SerializeToString())
+            try:
+                return flatbuffer.read(private.run_mlir(folder, [*graph.signatures], flags)), nodes
+            except private.MlirError as error:
+                named = [n for n in _named_in(str(error), nodes) if n.op not in _OURS]
+                if fenced.issuperset(named) or "'tfl." not in str(error):
+                    raise ConversionError(_explain(error, graph, nodes)) from error
+        for node in (node for node in named if node not in fenced):
+            fenced.add(node)
+            for index, x in enumerate(node.inputs):
+                if not x.is_constant and x.dtype not in ("resource", "variant"):
+                    fence = Node("Output", [x], {}, "", node.layer, [x])
+                    graph.set_input(node, index, _shaped(graph, _opaque(graph, fence, hidden), x))
 
 
 def _flags(settings: Settings, is_fake_quantized: bool) -> dict[str, Any]:
@@ -95,6 +114,8 @@ def _fold_constants(graph: Graph) -> None:
         if is_fake_quant(node) or any(value.node in fake_quantized for value in node.inputs):
             fake_quantized.add(node)
     for node in reversed(graph.nodes()):
+        if node.op == "TopKV2" and node.inputs[1].is_constant:  # MLIR knows only an int32 k
+            graph.set_input(node, 1, graph.constant(evaluate(graph, node.inputs[1]), "int32"))
         if not node.is_constant or node.is_removed or node in fake_quantized:
             continue
         for value in [value for value in node.outputs if value.users]:
@@ -123,23 +144,23 @@ def _check_size(graph: Graph) -> None:
 
 def _hide_from_mlir(graph: Graph) -> list[Node]:
     hidden: list[Node] = []
-
-    def opaque(node: Node) -> Value:
-        hidden.append(node)
-        types = {"T": node.output.dtype, "Tin": [v.dtype for v in node.inputs]}
-        attrs = {"id": len(hidden) - 1, **types}
-        return graph.node(OPAQUE, node.inputs, attrs, [(node.output.dtype, None)]).output
-
     for node in graph.nodes():
         if node.op == "Output":  # or the last op would lose its name, and so its layer
-            graph.set_input(node, 0, opaque(node))
+            graph.set_input(node, 0, _opaque(graph, node, hidden))
         elif node.op in ("Sealed", "Bsign", DENSE, *lce.OPS) or _widens_halves(node):
-            value = node.output
-            # The importer drops `_output_shapes`, but believes this op.
-            attrs = {"shape": value.shape}
-            shaped = graph.node("EnsureShape", [opaque(node)], attrs, [(value.dtype, value.shape)])
-            graph.replace(value, shaped.output)
+            graph.replace(node.output, _shaped(graph, _opaque(graph, node, hidden), node.output))
     return hidden
+
+
+def _opaque(graph: Graph, node: Node, hidden: list[Node]) -> Value:
+    hidden.append(node)
+    attrs = {"id": len(hidden) - 1, "T": node.output.dtype, "Tin": [v.dtype for v in node.inputs]}
+    return graph.node(OPAQUE, node.inputs, attrs, [(node.output.dtype, None)]).output
+
+
+def _shaped(graph: Graph, x: Value, like: Value) -> Value:
+    """The importer drops `_output_shapes`, but believes this op."""
+    return graph.node("EnsureShape", [x], {"shape": like.shape}, [(like.dtype, like.shape)]).output
 
 
 def _widens_halves(node: Node) -> bool:
@@ -148,11 +169,14 @@ def _widens_halves(node: Node) -> bool:
     return source is not None and (source.op, source.dtype) == ("Bitcast", "float16")
 
 
-def _saved_model(graph: Graph) -> Any:
+def _join_initializers(graph: Graph) -> None:
     if graph.initializers:
         everything = graph.node("NoOp", [], {}, [])
         everything.after, everything.name = graph.initializers, "init"
         graph.initializers = [everything]
+
+
+def _saved_model(graph: Graph) -> Any:
     serialized, names = to_serialized(graph, whole=True)
     saved_model = private.SavedModel(saved_model_schema_version=1)
     meta_graph = saved_model.meta_graphs.add(graph_def=serialized.graph_def)
@@ -224,19 +248,24 @@ def _restore_signatures(model: Model, graph: Graph) -> None:
     model.arrange({key: (list(s.inputs), list(s.outputs)) for key, s in graph.signatures.items()})
 
 
+def _named_in(text: str, nodes: list[Node]) -> list[Node]:
+    return [nodes[int(n)] for n in _NUMBERED.findall(text) if int(n) < len(nodes)]
+
+
 def _layer_in(text: str, nodes: list[Node]) -> str:
     """Of several fused nodes, the one with the weights stands for all."""
-    named = [nodes[int(n)] for n in _NUMBERED.findall(text) if int(n) < len(nodes)]
+    named = _named_in(text, nodes)
     weighted = [node for node in named if node.op in ops.WEIGHTED]
     return next((node.layer for node in (*weighted, *named) if node.layer), "")
 
 
-def _explain(error: Exception, nodes: list[Node]) -> str:
+def _explain(error: Exception, graph: Graph, nodes: list[Node]) -> str:
     layer = _layer_in(str(error), nodes)
     where = f" at layer {plain(layer)!r}" if layer else ""
     cause = re.sub(r".*error: (loc\(.*\): )?", "", gist(error, limit=4000))[:300]
-    return (
-        f"TensorFlow's converter failed{where}: {cause}. "
-        "Try a fixed --batch-size, --select-tf-ops, or the Keras file in place of a SavedModel. "
-        "--debug shows the whole message."
-    )
+    cure = "Write that layer with other ops."
+    if any(None in x.output.dims for s in graph.signatures.values() for x in s.inputs.values()):
+        cure = "Try a fixed --batch-size."
+    elif graph.library.function:
+        cure = "Try --select-tf-ops, or the Keras file in place of a SavedModel."
+    return f"TensorFlow's converter failed{where}: {cause}. {cure} --debug shows the whole message."

@@ -1,12 +1,14 @@
 """Every private TensorFlow API that we use. They are the same from 2.16 to 2.21."""
 
+import contextlib
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.lite.python import convert as lite
+from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.grappler import item, tf_optimizer
 from tensorflow.python.saved_model.fingerprinting_utils import write_fingerprint
@@ -53,6 +55,19 @@ def run_grappler(graph_def: Any, keep: Iterable[str], optimizers: Iterable[str])
     result = tf_optimizer.OptimizeGraph(config, _meta_graph(graph_def, keep), verbose=False)
     _rename_ops(result, _SHAPED_INPUT, "Placeholder")
     return result
+
+
+@contextlib.contextmanager
+def without_remapping() -> Iterator[None]:
+    """For this thread's functions. Grappler fuses a batch norm into a Conv2D whatever its axis."""
+    current = context.context()
+    options, config = current.function_call_options, current.config
+    config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
+    current.function_call_options = context.FunctionCallOptions(config_proto=config)
+    try:
+        yield
+    finally:
+        current.function_call_options = options
 
 
 def output_properties(graph_def: Any, keep: Iterable[str]) -> dict[str, list[Any]]:

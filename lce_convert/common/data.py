@@ -4,7 +4,7 @@ import io
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from lce_convert.common.text import gist, plain
 from lce_convert.errors import UsageError
 
 Specs = Mapping[str, tuple[str, Shape]]  # input -> dtype and shape
+Encode = Callable[[str, Array], Array]  # what an input makes of the numbers, before their cast
 
 
 def load_arrays(path: str | os.PathLike[str]) -> Array | dict[str, Array]:
@@ -49,7 +50,7 @@ def as_npz(arrays: Mapping[str, Array]) -> bytes:
     return file.getvalue()
 
 
-def by_name(data: Any, specs: Specs) -> dict[str, Array]:
+def by_name(data: Any, specs: Specs, encode: Encode = lambda name, x: x) -> dict[str, Array]:
     """An array, a list in the inputs' order, or a dict, with each array of its input's type."""
     names = list(specs)
     if isinstance(data, Mapping):
@@ -70,7 +71,8 @@ def by_name(data: Any, specs: Specs) -> dict[str, Array]:
             "Give one array for each."
         )
     return {
-        name: _as_type(name, array, specs[name][0]) for name, array in zip(names, data, strict=True)
+        name: _as_type(name, array, specs[name][0], encode)
+        for name, array in zip(names, data, strict=True)
     }
 
 
@@ -130,7 +132,7 @@ def suits(data: Any, specs: Specs) -> bool:
         return False
 
 
-def _as_type(name: str, given: Any, dtype: str) -> Array:
+def _as_type(name: str, given: Any, dtype: str, encode: Encode) -> Array:
     try:
         array = np.asarray(given)
     except ValueError as error:
@@ -144,6 +146,7 @@ def _as_type(name: str, given: Any, dtype: str) -> Array:
         return np.array(words, object).reshape(array.shape)
     if dtype != "string" and array.dtype.kind in "biuf":
         with np.errstate(invalid="ignore"):
+            array = encode(name, array)
             cast = array.astype(dtype, copy=False)
         if cast is array or cast.dtype.kind in "fc" or (cast == array).all():
             return cast

@@ -9,6 +9,7 @@ class Code(str, Enum):
 
     DECLINED = "declined"
     ROUNDED_SIGN = "rounded-sign"
+    EXPANDED = "expanded"
 
     UNFUSED_SIGN = "unfused-sign"
     UNEVEN_INPUT = "uneven-input"
@@ -25,6 +26,8 @@ class Code(str, Enum):
     UNPACKED_LAYERS = "unpacked-layers"
     NOT_VERIFIED = "not-verified"
     LARGE_LOSS = "large-loss"
+    NOTHING_SHOWN = "nothing-shown"
+    TARGET_REFUSES = "target-refuses"
 
 
 _CODES = list(Code)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
+import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -26,12 +27,28 @@ def check_writable(path: Path, inputs: Iterable[Path] = (), *, folder: bool = Fa
         raise OutputError(f"{str(path)!r} exists already. Remove it, or choose another path.")
     if not folder and target.exists() and not target.is_file():
         raise OutputError(f"{str(path)!r} is not a regular file. Give the name of a file to write.")
+    if not folder and target.is_file() and _is_a_source_model(target):
+        raise OutputError(
+            f"{str(path)!r} is a saved model, which would be lost. Choose another path."
+        )
     if not target.parent.is_dir():
         raise OutputError(
             f"The folder {str(path.parent)!r} does not exist. Create it, or choose another."
         )
     with _staged(path) as trial:
         trial.touch()
+
+
+def _is_a_source_model(path: Path) -> bool:
+    with contextlib.suppress(OSError, zipfile.BadZipFile), path.open("rb") as file:
+        head = file.read(4)
+        is_keras = head == b"PK\x03\x04" and "config.json" in zipfile.ZipFile(file).namelist()
+        return (
+            is_keras
+            or head == b"\x89HDF"
+            or (any(path.parent.glob("saved_model.pb")) and path.suffix == ".pb")
+        )
+    return False
 
 
 def inside(folder: Path, path: Path) -> Path:

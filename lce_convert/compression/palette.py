@@ -7,7 +7,6 @@ import numpy as np
 from lce_convert.common.arrays import Array
 
 MOST_VALUES = 256
-DECODER_BYTES = 2048  # an upper bound on the ops that unpack one weight
 _GLANCE = 2048
 
 
@@ -26,26 +25,32 @@ class Palette:
     @property
     def nbytes(self) -> int:
         extra = self.values.nbytes + (0 if self.scale is None else self.scale.nbytes)
-        return -(-self.indices.size * self.bits // 8) + extra
+        starts = 4 * len(self.values) * (self.values.ndim > 1)
+        return -(-self.indices.size * self.bits // 8) + extra + starts
 
-    def packed(self) -> Array:
-        """The first index of each byte is in its lowest bits."""
-        per_byte = 8 // self.bits
-        fields = np.pad(self.indices.reshape(-1), (0, -self.indices.size % per_byte)).reshape(
-            -1, per_byte
-        )
-        return np.asarray(fields @ (1 << np.arange(0, 8, self.bits)).astype(np.uint8), np.uint8)
+    def decoded(self) -> Array:
+        values = np.broadcast_to(self.values, (len(self.indices), self.values.shape[-1]))
+        rows = np.take_along_axis(values, self.indices, axis=1)
+        return np.asarray(rows if self.scale is None else rows * self.scale)
+
+    def packed(self, *, transposed: bool) -> Array:
+        """As int8. The first index of each byte is in its lowest bits."""
+        flat, per_byte = (self.indices.T if transposed else self.indices).ravel(), 8 // self.bits
+        fields = np.pad(flat, (0, -flat.size % per_byte)).reshape(-1, per_byte)
+        return np.asarray(fields @ (1 << np.arange(0, 8, self.bits)).astype(np.uint8)).view(np.int8)
 
 
-def find_palette(rows: Array) -> Palette | None:
-    """None unless it saves more than its decoder costs."""
-    if rows.nbytes <= DECODER_BYTES or len(np.unique(rows[0, :_GLANCE])) > MOST_VALUES:
+def find_palette(rows: Array, scale: Array | None = None) -> Palette | None:
+    """Of `rows`, times `scale` if there is one."""
+    if len(np.unique(rows[0, :_GLANCE])) > MOST_VALUES:
         return None
     best = _shared(rows)
+    if scale is not None:
+        return best and Palette(best.indices, best.values, scale)
     if best is None or best.bits > 1:
         found = [palette for palette in (best, _scaled(rows), _per_channel(rows)) if palette]
         best = min(found, key=lambda palette: palette.nbytes, default=None)
-    return best if best and best.nbytes + DECODER_BYTES < rows.nbytes else None
+    return best
 
 
 def _shared(rows: Array) -> Palette | None:

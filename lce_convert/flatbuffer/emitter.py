@@ -11,9 +11,9 @@ from lce_convert.flatbuffer.writer import table
 
 
 class Emitter:
-    def __init__(self) -> None:
+    def __init__(self, layer: str = "") -> None:
         self.operators: list[Operator] = []
-        self.layer = ""
+        self.layer = layer
 
     def op(
         self, code: str, inputs: list[Any], output: Tensor, options: Any = None, version: int = 1
@@ -24,9 +24,18 @@ class Emitter:
         return output
 
     def arithmetic(self, code: str, x: Tensor, operand: Any, activation: int = 0) -> Tensor:
-        """ADD or MUL of floats with a constant."""
+        """ADD or MUL of floats."""
         options = table(f"{code.title()}Options", fusedActivationFunction=activation)
-        return self.op(code, [x, np.asarray(operand, np.float32)], x.twin(), options)
+        other = operand if isinstance(operand, Tensor) else np.asarray(operand, np.float32)
+        return self.op(code, [x, other], x.twin(), options)
+
+    def pad(self, x: Tensor, pads: Any) -> Tensor:
+        """With zeros."""
+        padded = x.twin(shape=tuple((x.shape + np.sum(pads, axis=1)).tolist()))
+        padded.quantization = x.quantization
+        return self.op(
+            "PAD", [x, np.asarray(pads, np.int32)], padded, version=1 + (x.dtype == "int8")
+        )
 
     def bsign(self, x: Tensor) -> Tensor:
         """+1 where x is at least zero (or true), else -1."""

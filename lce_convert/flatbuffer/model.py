@@ -13,6 +13,7 @@ import numpy as np
 
 from lce_convert.common.arrays import Array, Shape
 from lce_convert.common.text import plain
+from lce_convert.common.walks import walk
 from lce_convert.errors import ModelError
 
 
@@ -77,6 +78,20 @@ class Tensor:
         self.dtype, self.shape, self.resizable = array.dtype.name, array.shape, ()
         self.data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
+    def stored(self, x: Array) -> Array:
+        """Floats as this tensor holds them: quantized, if it has a scale."""
+        if not self.quantization or x.dtype.kind != "f" or self.dtype.startswith("float"):
+            return x
+        limits = np.iinfo(self.dtype)
+        steps = np.rint(x / self.quantization.scale[0]) + self.quantization.zero_point[0]
+        return np.asarray(np.clip(steps, limits.min, limits.max), self.dtype)
+
+    def real(self, y: Array) -> Array:
+        if not self.quantization:
+            return np.asarray(y)
+        steps = y.astype(np.float32) - self.quantization.zero_point[0]
+        return np.asarray(steps * self.quantization.scale[0])
+
     def twin(self, dtype: str | None = None, shape: tuple[int, ...] | None = None) -> Tensor:
         """A new activation like this one."""
         return Tensor(
@@ -140,6 +155,11 @@ class Subgraph:
 
     def writers(self) -> dict[Tensor, Operator]:
         return {tensor: operator for operator in self.operators for tensor in operator.outputs}
+
+    def upstream(self, operators: Iterable[Operator]) -> set[Operator]:
+        """These, and all that they depend on."""
+        writers = self.writers()
+        return set(walk(operators, lambda op: (writers[t] for t in op.operands if t in writers)))
 
     def drop_unread(self, *codes: str) -> None:
         """Remove the ops of these kinds whose results nothing reads."""

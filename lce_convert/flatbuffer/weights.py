@@ -25,6 +25,10 @@ class Weight:
         return self.uses[0][1]
 
     @property
+    def tensors(self) -> list[Tensor]:
+        return list(dict.fromkeys(tensor for _, tensor in self.uses))
+
+    @property
     def layer(self) -> str:
         return self.uses[0][0].layer
 

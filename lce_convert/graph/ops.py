@@ -1,5 +1,6 @@
 """Build nodes. Operands may be values, arrays or numbers."""
 
+import functools
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -84,6 +85,27 @@ def concat(graph: Graph, parts: Sequence[Value]) -> Value:
     if len(parts) == 1:
         return parts[0]
     return build(graph, "ConcatV2", *parts, len(parts[0].dims) - 1, N=len(parts))
+
+
+def part(graph: Graph, x: Value, axis: int, start: int, stop: int) -> Value:
+    """`x[start:stop]` along one axis."""
+    if (start, stop) == (0, x.dims[axis]):
+        return x
+    bounds = [np.array([0] * axis + [end], np.int32) for end in (start, stop)]
+    whole = (1 << axis) - 1
+    return build(
+        graph,
+        "StridedSlice",
+        x,
+        *bounds,
+        np.ones(axis + 1, np.int32),
+        begin_mask=whole,
+        end_mask=whole,
+    )
+
+
+def total(graph: Graph, terms: Sequence[Value]) -> Value:
+    return functools.reduce(lambda a, b: build(graph, "AddV2", a, b), terms)
 
 
 def gather(graph: Graph, table: Value, indices: Any, axis: int = 0) -> Value:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from lce_convert.common.child import exit_code
 from lce_convert.common.text import gist, size
 from lce_convert.errors import ModelError
 from lce_convert.loading.keras_config import screen
@@ -96,6 +97,7 @@ def _saved_model(folder: Path) -> SavedModelFolder:
 def _h5(path: Path) -> ModelFile:
     import h5py
 
+    _try_elsewhere(path)
     try:
         with h5py.File(path, "r") as file:
             _screen_h5(file)
@@ -110,6 +112,11 @@ def _h5(path: Path) -> ModelFile:
             "is an HDF5 file, but not one of Keras. Give a file that model.save() wrote."
         )
     return ModelFile(path, ".h5", _major(version), _parse(config))
+
+
+def _try_elsewhere(path: Path, *member: str) -> None:
+    if exit_code("lce_convert.common.hdf5_trial", str(path.absolute()), *member):
+        raise ModelError(f"is truncated or damaged. {_AGAIN}")
 
 
 def _screen_h5(file: Any) -> None:
@@ -144,6 +151,7 @@ def _archive(path: Path) -> ModelFile:
             _screen_archive(members)
             config = archive.read("config.json")
             metadata = _parse(archive.read("metadata.json")) if "metadata.json" in members else {}
+            _try_elsewhere(path, "model.weights.h5")
             with archive.open("model.weights.h5") as weights, h5py.File(weights, "r") as file:
                 _screen_h5(file)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, KeyError, RuntimeError) as error:

@@ -10,14 +10,14 @@ import tensorflow as tf
 from lce_convert.bridge import private
 from lce_convert.bridge.grappler import CALLS
 from lce_convert.bridge.kernels import shape_of
-from lce_convert.bridge.protos import extract, read_saved_model
+from lce_convert.bridge.protos import callees, extract, reachable, read_saved_model
 from lce_convert.bridge.session import SessionState, open_session
 from lce_convert.bridge.source import Arrays, Serialized, Source, node_name
 from lce_convert.common.files import inside
 from lce_convert.common.text import choose_from, gist
 from lce_convert.errors import ModelError, UsageError
 from lce_convert.loading.file_access import refuse_file_access, refuse_foreign_paths
-from lce_convert.loading.options import LoadOptions
+from lce_convert.loading.options import DYNAMIC, LoadOptions
 from lce_convert.tfra import exports
 from lce_convert.tfra.freezing import TABLE
 
@@ -41,6 +41,15 @@ def load(folder: Path, options: LoadOptions) -> Source:
         serialized.inputs[key] = {name: node_name(tensor) for name, tensor in inputs.items()}
         order = _order(signature.outputs, _listed(keras_config, "output_layers"))
         serialized.outputs[key] = {name: signature.outputs[name].name for name in order}
+    if (
+        options.batch_size != DYNAMIC
+        and not options.input_shapes
+        and _takes_parts(meta_graph, serialized)
+    ):
+        raise ModelError(
+            "The model has a ragged or sparse input, which a .tflite cannot take. Export it with a "
+            "padded, dense one. Or pass --batch-size dynamic, and feed the input's parts."
+        )
     _settle_inputs(meta_graph, serialized, options)
     exports.refuse_other_tables(graph_def)
     stems = set(exports.file_stems(graph_def))
@@ -76,6 +85,17 @@ def _signature_keys(meta_graph: Any, options: LoadOptions) -> list[str]:
         if key not in keys:
             raise UsageError(f"There is no signature {key!r}. {choose_from(key, keys)}")
     return list(dict.fromkeys(options.signatures)) or keys
+
+
+def _takes_parts(meta_graph: Any, serialized: Serialized) -> bool:
+    """A signature lists the values and the indices of such an input as if each were a batch."""
+    described = meta_graph.object_graph_def.concrete_functions
+    calls = reachable(meta_graph.graph_def, serialized.ends())
+    wrappers = {name for node in calls if node.op in CALLS for name in callees(node)}
+    functions = (f for f in meta_graph.graph_def.library.function if f.signature.name in wrappers)
+    inner = [name for f in functions for node in f.node_def for name in callees(node)]
+    specs = (described[name].canonicalized_input_signature for name in inner if name in described)
+    return any(re.search("(RAGGED|SPARSE)_TENSOR_SPEC", str(spec)) for spec in specs)
 
 
 def _settle_inputs(meta_graph: Any, serialized: Serialized, options: LoadOptions) -> None:

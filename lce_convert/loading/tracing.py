@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from lce_convert.bridge import private_keras
+from lce_convert.bridge import private, private_keras
 from lce_convert.bridge.kernels import as_array, shape_of
 from lce_convert.bridge.source import Arrays, Serialized, Source, node_name
 from lce_convert.common.arrays import Array
@@ -199,7 +199,8 @@ def _trace(entries: dict[str, _Entry], options: LoadOptions, layer_names: frozen
     refuse_file_access(serialized)
 
     def call(key: str, inputs: Arrays) -> Arrays:
-        results = functions[key](*(tf.constant(inputs[name]) for name in serialized.inputs[key]))
+        with private.without_remapping():
+            results = functions[key](*(tf.constant(inputs[n]) for n in serialized.inputs[key]))
         return dict(
             zip(serialized.outputs[key], map(as_array, tf.nest.flatten(results)), strict=True)
         )

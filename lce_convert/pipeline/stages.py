@@ -9,7 +9,7 @@ from lce_convert.bridge import grappler, mlir
 from lce_convert.bridge.freezing import freeze
 from lce_convert.bridge.reshapes import fill_in_shapes
 from lce_convert.common.diagnostics import Code
-from lce_convert.compression.int8.activations import Int8, quantize_activations
+from lce_convert.compression.int8.activations import Int8, quantize_activations, refuse_float_ops
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.graph import Log, Pass
 from lce_convert.pipeline import finishing
@@ -35,13 +35,15 @@ def stages(options: Options) -> list[Stage]:
     float16 = Step("float16", lossy=options.converter.float16)
     int8 = Step("int8", lossy=options.int8.has_ranges, calibrates=True)
     exact = replace(options.converter, float16=False)
+    ranged = replace(options.int8, signs_need_int8=options.target.signs_need_int8)
     return [
         Stage("freeze", _freeze, Step("freeze")),
         *(Stage(step.name, partial(_rewrite, each), step) for each, step in passes),
         *_lowering(options.target, target),
         _lossy("mlir", _to_model, options.converter, exact, float16),
-        _lossy("int8", _to_int8, options.int8, Int8(), int8),
+        _lossy("int8", _to_int8, ranged, Int8(), int8),
         *_finishing([(fault, target) for fault in faults if fault.is_early]),
+        Stage("check_int8", partial(_check_int8, options.int8), int8),
         *_finishing(passes),
         *_finishing([(fault, target) for fault in faults if not fault.is_early]),
         *_finishing([(finishing.Label(), Step("label"))]),
@@ -109,6 +111,11 @@ def _to_int8(settings: Int8, conversion: Conversion, log: Log) -> None:
     settings = replace(settings, is_fake_quantized=conversion.is_fake_quantized)
     conversion.model = quantize_activations(_model_of(conversion), settings, log)
     conversion.is_lossy |= settings.has_ranges
+
+
+def _check_int8(settings: Int8, conversion: Conversion, log: Log) -> None:
+    if settings.int8_only:
+        refuse_float_ops(_model_of(conversion))
 
 
 def _finish(each: Pass, conversion: Conversion, log: Log) -> None:

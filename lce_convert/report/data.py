@@ -41,6 +41,8 @@ class Verification:
     tolerance: float | None
     top1_agreement: float | None
     sign_flips: int  # that rounding explains
+    settings: list[str] = field(default_factory=list)  # the runtimes that it ran on, in words
+    is_telling: bool = True  # whether the outputs varied enough to show a wrong file
 
 
 @dataclass

@@ -14,6 +14,8 @@ def render(report: Findings, *, explain: bool = False) -> str:
     closing = [f"Runs on: {plain(report.runtime)}"]
     if report.verification:
         closing.append(_verification(report.verification))
+        if report.verification.settings:
+            closing.append(f"Ran on: {', '.join(report.verification.settings)}")
     return "\n\n".join(filter(None, [*sections, "\n".join(closing)]))
 
 
@@ -77,4 +79,5 @@ def _verification(result: Verification) -> str:
         parts.append(f"top-1 agreement {result.top1_agreement:.1%}")
     if result.sign_flips:
         parts.append(f"{counted(result.sign_flips, 'sign')} flipped by rounding")
-    return f"{'Compared' if result.tolerance is None else 'Verified'}: {', '.join(parts)}"
+    is_proof = result.tolerance is not None and result.is_telling
+    return f"{'Verified' if is_proof else 'Compared'}: {', '.join(parts)}"

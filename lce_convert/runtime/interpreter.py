@@ -32,6 +32,7 @@ class Interpreter:
     """Runs any .tflite on the runtime that can. It takes the place of LCE's `testing.Interpreter`.
 
     `signature` is the one that `predict` and the properties refer to; by default the first.
+    Threads may share one, and then take turns.
     """
 
     def __init__(
@@ -71,7 +72,7 @@ class Interpreter:
     def run(self, inputs: Any, signature: str | None = None) -> dict[str, Array]:
         """One call, with inputs of exactly the file's shapes. Returns the outputs by name."""
         key = self._known(signature or self._key)
-        arrays = data.by_name(inputs, self._runner.specs(key))
+        arrays = self._by_name(inputs, key)
         data.check_shapes(arrays, self._runner.specs(key))
         return self._runner.run(key, arrays)
 
@@ -99,6 +100,10 @@ class Interpreter:
             raise UsageError("There are no samples. Give at least one.")
         outputs = [np.concatenate(parts) for parts in zip(*results, strict=True)]
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def reset(self) -> None:
+        """Put a stateful model back as it was before its first call."""
+        self._runner.reset()
 
     @property
     def runtime(self) -> str:
@@ -137,6 +142,10 @@ class Interpreter:
             )
         return key
 
+    def _by_name(self, given: Any, key: str) -> dict[str, Array]:
+        tensors = self._runner.signatures[key].inputs
+        return data.by_name(given, self._runner.specs(key), lambda name, x: tensors[name].stored(x))
+
     def _is_one_call(self, arrays: list[Any]) -> bool:
         """If so nothing need be checked or cut, which would take longer than a small model."""
         return [type(x) is np.ndarray and (x.shape, x.dtype) for x in arrays] == self._one_call
@@ -144,7 +153,7 @@ class Interpreter:
     def _calls(self, x: Any, batch_size: int) -> Iterator[tuple[dict[str, Array], int | None]]:
         specs = self._runner.specs(self._key)
         for item in x if isinstance(x, Iterator) else [x]:
-            arrays = data.by_name(item, specs)
+            arrays = self._by_name(item, self._key)
             # An iterator yields single samples, as for LCE, or whole batches.
             if isinstance(x, Iterator) and all(
                 arrays[n].ndim < len(shape) for n, (_, shape) in specs.items()

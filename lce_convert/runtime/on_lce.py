@@ -62,6 +62,12 @@ class OnLce:
         by_speed = ("indirect", "default") if is_x86 else ("default", "indirect")
         return [kernel for kernel in by_speed if is_right[kernel]] or ["reference"]
 
+    @staticmethod
+    def suits_reference(model: Model) -> bool:
+        """That kernel refuses to pad an odd number of channels with zeros."""
+        padded = (op for op in model.operators() if lce.pads_with_zeros(op))
+        return not any(lce.options(op)["channels_in"] % 2 for op in padded)
+
     def __init__(self, model: Model, content: bytes | None, switches: Switches) -> None:
         if switches.kernel == "indirect" and not moving_tensors.suits_indirect_kernel(model):
             raise InterpreterError(

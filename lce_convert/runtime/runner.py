@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from lce_convert.common.arrays import Array
 from lce_convert.common.data import Specs
@@ -45,8 +46,14 @@ class Runner:
         self.signatures, self.lock = model.entry_points(), threading.Lock()
         backend, self.kernel = choose(model, switches := switches or Switches())
         self.runtime = backend.runtime_for(model)
+        self.load = partial(backend, model, content, replace(switches, kernel=self.kernel))
+        self.reset()
+
+    def reset(self) -> None:
+        """By loading the file again, since no runtime can reset every kind of state."""
         try:
-            self.backend = backend(model, content, replace(switches, kernel=self.kernel))
+            with self.lock:
+                self.backend = self.load()
         except (RuntimeError, ValueError) as error:
             raise error if isinstance(error, InterpreterError) else self._failure(error) from error
 

@@ -1,13 +1,12 @@
 """Try an unknown file in another process first. The runtimes crash on some damaged files."""
 
 import hashlib
-import os
-import subprocess
 import sys
 from dataclasses import replace
 
 from lce_convert import flatbuffer
 from lce_convert.common.arrays import words
+from lce_convert.common.child import exit_code
 from lce_convert.errors import ModelError
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.runtime.backend import Switches
@@ -28,23 +27,9 @@ def refuse_if_unsafe(model: Model, content: bytes, switches: Switches) -> None:
     key = hashlib.blake2b(content).digest(), replace(switches, threads=1, delegates=())
     if key in _survivors:
         return
-    command = [sys.executable, "-m", __name__, switches.kernel or "", str(int(switches.xnnpack))]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    try:
-        # Not in the current folder, whose files would shadow our imports.
-        trial = subprocess.run(
-            command,
-            input=content,
-            capture_output=True,
-            timeout=PATIENCE,
-            env=environment,
-            cwd=os.path.dirname(sys.executable),
-            check=False,
-        )
-        if trial.returncode not in (0, 1):
-            raise ModelError(_DAMAGED.format("it crashes the runtime"))
-    except subprocess.TimeoutExpired:
-        pass
+    arguments = switches.kernel or "", str(int(switches.xnnpack))
+    if exit_code(__name__, *arguments, given=content, patience=PATIENCE) not in (0, 1, None):
+        raise ModelError(_DAMAGED.format("it crashes the runtime"))
     _survivors.add(key)
 
 

@@ -1,10 +1,13 @@
-"""Any runtime with LiteRT's builtin ops, however old."""
+"""Any runtime with LiteRT's builtin ops, however old, and TFLite Micro."""
 
-from lce_convert.flatbuffer import Model
+from lce_convert.common.diagnostics import Code
+from lce_convert.flatbuffer import Model, lce
 from lce_convert.graph import Log
+from lce_convert.targets import common_faults
 from lce_convert.targets.expansion import expand_binary_ops
 from lce_convert.targets.lce.convolutions import RefusedGroups
-from lce_convert.targets.lstm_state import OverwrittenLstmState
+from lce_convert.targets.lce.strides import StridePastKernel
+from lce_convert.targets.micro import FirstScaleOnly
 from lce_convert.targets.target import Fault, Target
 
 
@@ -14,11 +17,13 @@ class NoBinaryOps(Fault):
 
     def finish(self, model: Model, log: Log) -> None:
         log.changes = {f"{code} as builtin ops": count for code, count in log.changes.items()}
+        for conv in (op for op in model.operators() if op.code == lce.CONV):
+            log.note(Code.EXPANDED, "builtin ops have no binary kernel", layer=conv.layer)
         expand_binary_ops(model)
 
 
 TARGET = Target(
     ("builtin",),
     "any LiteRT, with binary layers computed in float",
-    (RefusedGroups(), NoBinaryOps(), OverwrittenLstmState()),
+    (RefusedGroups(), NoBinaryOps(), FirstScaleOnly(), StridePastKernel(), *common_faults.FAULTS),
 )

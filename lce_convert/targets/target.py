@@ -22,3 +22,4 @@ class Target:
     summary: str
     faults: tuple[Fault, ...]
     lacks: frozenset[str] = frozenset()  # ops that lowering must do without
+    signs_need_int8: bool = False

@@ -6,6 +6,7 @@ from lce_convert.common.arrays import two_levels
 from lce_convert.flatbuffer import Operator, Tensor, lce
 from lce_convert.flatbuffer.weights import KERNEL_OPS, by_channel
 
+_SIGNS = ("SIGN", "FLOOR", lce.DEQUANTIZE)  # `Emitter.bsign` starts with FLOOR
 _CARRY_SIGNS = (
     *("RESHAPE", "PAD", "PADV2", "MAX_POOL_2D", "TRANSPOSE", "EXPAND_DIMS", "SQUEEZE"),
     *("MUL", "ADD"),
@@ -30,4 +31,4 @@ def source_of(op: Operator, writers: Mapping[Tensor, Operator]) -> Operator | No
 
 def sign_before(op: Operator, writers: Mapping[Tensor, Operator]) -> bool:
     source = source_of(op, writers)
-    return source is not None and source.code in ("SIGN", lce.DEQUANTIZE)
+    return source is not None and source.code in _SIGNS

@@ -1,10 +1,13 @@
 """XMOS's tools, which take LCE's ops."""
 
-from lce_convert.flatbuffer import lce
+from lce_convert.common.diagnostics import Code, Log
+from lce_convert.flatbuffer import Model, Operator, lce
 from lce_convert.graph import Graph, Value, op, rule
 from lce_convert.targets.lce import FAULTS
 from lce_convert.targets.lowering.legal import padded_with_ones
 from lce_convert.targets.target import Fault, Target
+
+_USE_INT8 = "Pass quantize with --data, and --inference-input-type int8."
 
 
 class NoZeroPadding(Fault):
@@ -15,6 +18,42 @@ class NoZeroPadding(Fault):
         return padded_with_ones(graph, root)
 
 
+class Refusals(Fault):
+    """What only a change to the model or to the flags can mend."""
+
+    name = "refusals"
+
+    def finish(self, model: Model, log: Log) -> None:
+        for each in model.operators():
+            if refusal := _refusal(each):
+                cause = f"XMOS's xcore-opt will refuse layer {each.layer!r}: {refusal[0]}."
+                log.note(Code.TARGET_REFUSES, cause, refusal[1], layer=each.layer)
+
+
+def _refusal(op: Operator) -> tuple[str, str] | None:
+    if op.code in (lce.QUANTIZE, "MAX_POOL_2D") and op.input(0).dtype != "int8":
+        return f"its {op.code} reads {op.input(0).dtype}", _USE_INT8
+    if op.code == lce.DEQUANTIZE:
+        return "it unpacks bits", "Keep the scale of the batch norm before it positive."
+    if op.code != lce.CONV:
+        return None
+    options, units = lce.options(op), op.input(1).shape[0]
+    if options["channels_in"] % 32:
+        return f"it reads {options['channels_in']} channels", "Give it a multiple of 32."
+    if op.output.dtype == "int32":
+        return (f"it writes {units} signs", "Give it a multiple of 32.") if units % 32 else None
+    if options["fused_activation_function"] != lce.RELU:
+        cure = "Let a binary layer read it, or use activation='relu', pad_values=1 and no bias."
+        return "it writes neither signs nor the result of a ReLU", cure
+    if op.output.dtype != "int8":
+        return "it writes float32", _USE_INT8
+    return (f"it writes {units} channels", "Give it a multiple of 4.") if units % 4 else None
+
+
 TARGET = Target(
-    ("xcore",), "XMOS's tools", (NoZeroPadding(), *FAULTS), frozenset((lce.POOL, "BitwiseXor"))
+    ("xcore",),
+    "XMOS's tools",
+    (NoZeroPadding(), *FAULTS, Refusals()),
+    frozenset((lce.POOL, "BitwiseXor")),
+    signs_need_int8=True,
 )

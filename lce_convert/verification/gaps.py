@@ -1,12 +1,14 @@
 """How far an output lies from what it should be."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from lce_convert.common.arrays import Array
+
+_NOTICEABLE = 0.01  # of the largest value
 
 
 class Gap(NamedTuple):
@@ -36,3 +38,22 @@ def largest_error(gaps: Sequence[Gap]) -> float:
     scales = (max(each.magnitude, typical) for each in gaps)
     pairs = zip(gaps, scales, strict=True)
     return max(each.difference / (scale if scale > 1e-30 else 1) for each, scale in pairs)
+
+
+def varies(outputs: Sequence[Array]) -> bool:
+    """Whether one output, over several calls, moves by well more than a tolerance would allow."""
+    if len({y.shape for y in outputs}) > 1 or outputs[0].dtype.kind != "f":
+        return any(not np.array_equal(y, outputs[0]) for y in outputs)
+    stack = np.nan_to_num(np.stack(outputs).astype(np.float64), posinf=0, neginf=0)
+    return bool(np.ptp(stack, axis=0).max(initial=0) > _NOTICEABLE * np.abs(stack).max(initial=0))
+
+
+def same_tops(pairs: Iterable[tuple[Array, Array]]) -> float | None:
+    """How often the largest score of a row is one that should be the largest."""
+    hits = [
+        np.take_along_axis(want, got.argmax(axis=-1)[..., None], axis=-1)[..., 0]
+        == want.max(axis=-1)
+        for got, want in pairs
+        if got.dtype.kind == "f" and got.size and got.shape[-1:] > (1,)
+    ]
+    return float(np.concatenate([np.ravel(each) for each in hits]).mean()) if hits else None

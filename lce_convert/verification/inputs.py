@@ -10,6 +10,9 @@ from lce_convert.common.data import Specs
 from lce_convert.graph import Graph, Node, Value, evaluate, ops, walk
 from lce_convert.graph.ir import upstream
 
+Range = tuple[float, float]
+GENTLE = (0.1, 1.0)  # for a source that rejects the usual inputs, which are normal around zero
+OTHER_RANGES = ((0, 1), (-0.05, 0.05), (-30, 30), (0, 255), (-100, 0))  # for one that ignores them
 SEGMENT_OPS = ("SegmentSum", "SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
 # The operands whose values an op passes on.
 _PASSES_ON = {
@@ -35,18 +38,21 @@ class _Use:
 class InputMaker:
     def __init__(self, graph: Graph) -> None:
         self.nodes = {key: signature.inputs for key, signature in graph.signatures.items()}
+        self.specs: dict[str, Specs] = {
+            key: {name: (x.output.dtype, x.output.dims) for name, x in inputs.items()}
+            for key, inputs in self.nodes.items()
+        }
         self.uses = {node: _Use() for inputs in self.nodes.values() for node in inputs.values()}
         self.pairs: list[list[Node]] = []  # ids and weights, which must be zero in the same places
         for node in graph.nodes():
             self._learn(graph, node)
 
-    def make(self, key: str, specs: Specs, rng: np.random.Generator, *, gentle: bool) -> Arrays:
-        """`gentle` inputs are small and positive, for a source that rejects the others."""
+    def make(self, key: str, rng: np.random.Generator, spread: Range | None = None) -> Arrays:
         batch = int(rng.integers(1, 4))
         inputs = {}
-        for name, (dtype, shape) in specs.items():
+        for name, (dtype, shape) in self.specs[key].items():
             use = self.uses[self.nodes[key][name]]
-            values = _draw(rng, dtype, tuple(size or batch for size in shape), use, gentle)
+            values = _draw(rng, dtype, tuple(size or batch for size in shape), use, spread)
             inputs[name] = _thin_out(values, rng) if use.is_sparse else values
         return self.paired(key, inputs)
 
@@ -100,8 +106,9 @@ def _id_limit(graph: Graph, node: Node) -> int | None:
 
 
 def _draw(
-    rng: np.random.Generator, dtype: str, shape: tuple[int, ...], use: _Use, gentle: bool
+    rng: np.random.Generator, dtype: str, shape: tuple[int, ...], use: _Use, spread: Range | None
 ) -> Array:
+    gentle = spread is GENTLE
     if use.keys:
         known = np.asarray(rng.choice(use.keys[int(rng.integers(len(use.keys)))], shape))
         unknown = np.asarray(b"no such key" if dtype == "string" else 1_000_003, known.dtype)
@@ -122,9 +129,8 @@ def _draw(
         )
     if use.limit:
         return np.asarray(rng.integers(0, use.limit, shape), dtype)
-    return np.asarray(
-        rng.uniform(0.1, 1, shape) if gentle or use.is_sparse else rng.normal(size=shape), dtype
-    )
+    spread = GENTLE if use.is_sparse else spread
+    return np.asarray(rng.uniform(*spread, shape) if spread else rng.normal(size=shape), dtype)
 
 
 def _thin_out(values: Array, rng: np.random.Generator) -> Array:

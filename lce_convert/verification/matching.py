@@ -83,9 +83,9 @@ class Matcher:
             self.flipped += flipped
             return proposal
         if site.step and own.size >= _FEWEST_BITS and wrong <= _MOST_WRONG * own.size:
-            self.faults.append(
-                Fault(site, wrong, own.size, not _is_whole_channels(proposal != own))
-            )
+            # The closest tensor may be another site's, when this one's has a channel negated.
+            is_negated = any(_is_whole_channels(p != own) for p in self._proposals(site, x, own))
+            self.faults.append(Fault(site, wrong, own.size, not is_negated))
         return own
 
     def _proposals(self, site: Site, x: Array, own: Array) -> Iterator[Array]:

@@ -102,7 +102,7 @@ def _possible_flips(graph: Graph, site: Site) -> list[Array]:
         elif is_layout(value):
             level = carry(graph, level, [value], back=True)
             layouts.insert(0, value)
-        elif value.op != "MaxPool":
+        elif value.op != "MaxPool" or level.ndim > 1:
             break
         value = link.operand if link else value.node.inputs[0]
     return [*flips, *(~flip for flip in flips)]

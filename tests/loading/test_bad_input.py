@@ -244,3 +244,32 @@ def test_an_asset_that_links_outside_is_refused(tmp_path):
     (tmp_path / "m/assets/words.txt").symlink_to(tmp_path / "words.txt")
     with pytest.raises(lce_convert.ModelError, match="outside the SavedModel"):
         lce_convert.convert(tmp_path / "m")
+
+
+def test_a_file_on_which_hdf5_would_hang_is_refused(tmp_path, cli):
+    content = bytearray(saved(tmp_path / "m.h5").read_bytes())
+    heap = content.index(b"GCOL") + 16
+    content[heap : heap + 512] = bytes(512)
+    (tmp_path / "m.h5").write_bytes(content)
+    code, _, err = cli(tmp_path / "m.h5")
+    assert (code, "truncated or damaged" in err) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["other.keras", "other.h5"])
+def test_no_source_model_is_replaced(tmp_path, cli, name):
+    before = saved(tmp_path / name).read_bytes()
+    code, _, err = cli(saved(tmp_path / "m.h5"), "-o", tmp_path / name)
+    assert (code, "is a saved model" in err) == (1, True)
+    assert (tmp_path / name).read_bytes() == before
+
+
+@pytest.mark.parametrize("kind", ["ragged", "sparse"])
+def test_a_ragged_or_sparse_input_is_refused(tmp_path, kind):
+    if kind == "ragged":
+        layers = K.Embedding(9, 4), K.GlobalAvgPool1D()
+        model = chain((None,), *layers, ragged=True, dtype="int32")
+    else:
+        model = chain((8,), K.Dense(2), sparse=True)
+    model.save(tmp_path / "m")
+    with pytest.raises(lce_convert.ModelError, match="ragged or sparse input"):
+        lce_convert.convert(tmp_path / "m")

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter as LiteRT
@@ -194,3 +196,29 @@ def test_a_file_that_parses_but_crashes_the_runtime():
         Interpreter(flatbuffer.write(model), use_indirect_bgemm=False)
     with pytest.raises(lce_convert.InterpreterError, match="lacks an int32 threshold"):
         Interpreter(flatbuffer.write(model)).predict(np.zeros((1, 12, 12, 3), "f"))
+
+
+def test_threads_share_a_model_and_an_interpreter(rng):
+    model = residual_cnn()
+    with ThreadPoolExecutor(4) as pool:
+        (content,) = set(pool.map(lce_convert.convert, [model] * 4))
+        interpreter, samples = Interpreter(content), [noise(model, rng)[0] for _ in range(400)]
+        together = list(pool.map(interpreter.predict, samples))
+    np.testing.assert_array_equal(together, [interpreter.predict(x) for x in samples])
+
+
+def test_a_stateful_model_can_be_reset(rng):
+    model = chain((3, 4), K.LSTM(4, stateful=True), batch_size=1)
+    interpreter, (x,) = Interpreter(lce_convert.convert(model)), noise(model, rng)
+    first, second = interpreter.predict(x), interpreter.predict(x)
+    interpreter.reset()
+    assert (interpreter.predict(x) == first).all()
+    assert (second != first).any()
+
+
+def test_floats_are_quantized_for_an_int8_input_even_if_whole(rng):
+    model = chain((4,), K.Dense(3))
+    options = {"data": 3 * noise(model, rng, 32)[0], "inference_input_type": "int8"}
+    interpreter = Interpreter(lce_convert.convert(model, "quantize", **options))
+    x = np.float32([[1, -2, 3, 0]])
+    assert error(interpreter.predict(x), model(x).numpy()) < 0.1

@@ -46,6 +46,7 @@ CASES = {
     "no_zero_padding": (lambda x: conv(x, padding="SAME"), IMAGE),
     "wrong_zero_padding": (lambda x: conv(x, 5, "SAME"), IMAGE),
     "refused_groups": (lambda x: conv(x, groups=2), (1, 4, 4, 64)),
+    "deep_filters": (lambda x: conv(x, 1), (1, 1, 1, 65_000)),
     "emit_kernels": (lambda x: conv(x + 2), IMAGE),
     "keep_packed": (lambda x: conv(tf.nn.max_pool2d(conv(x), 2, 2, "VALID"), 1), IMAGE),
     "materialize_flips": (lambda x: conv(3 - x, 1), IMAGE),

@@ -1,21 +1,24 @@
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import BINARY, K, Q, chain, lq, noise, residual_cnn, small_cnn, trained
+from networks import BINARY, K, Q, chain, lce, lq, noise, residual_cnn, small_cnn, trained
 
 import lce_convert
 from lce_convert import flatbuffer
+from lce_convert.graph import Pass, op, rule
 from lce_convert.testing import trace
 
 
 def with_operand(content, layer, operand, change):
     file = flatbuffer.read(content)
-    (op,) = [
-        op
-        for op in file.operators()
-        if op.code in ("LceBconv2d", "CONV_2D") and op.input(1).name == layer
+    (conv,) = [
+        each
+        for each in file.operators()
+        if each.code in ("LceBconv2d", "CONV_2D") and each.input(1).name == layer
     ]
-    op.inputs[operand] = flatbuffer.Tensor.of(change(op.input(operand).array))
+    conv.inputs[operand] = flatbuffer.Tensor.of(change(conv.input(operand).array))
     return flatbuffer.write(file)
 
 
@@ -159,3 +162,50 @@ def test_one_signature_of_several(tmp_path):
     assert lce_convert.verify(tmp_path / "m", content, signature="square").error == 0
     with pytest.raises(lce_convert.VerificationError):
         lce_convert.verify(tmp_path / "m", content, signature="double")
+
+
+def saturated(sign):
+    model = chain((8,), K.Dense(2, "softmax"))
+    model.set_weights([sign * np.linspace(-1, 1, 16).reshape(8, 2), np.array([0, 60])])
+    return model
+
+
+def test_a_saturated_softmax_hides_nothing():
+    assert lce_convert.verify(saturated(1), lce_convert.convert(saturated(1))).is_telling
+    with pytest.raises(lce_convert.VerificationError, match="before its last op"):
+        lce_convert.verify(saturated(1), lce_convert.convert(saturated(-1)))
+
+
+def test_outputs_that_never_move_show_nothing():
+    converter = lce_convert.Converter(chain((8,), K.Lambda(lambda x: tf.minimum(x * x + 2, 1))))
+    converter.convert()
+    with pytest.warns(lce_convert.ConversionWarning, match="nothing was shown"):
+        assert converter.verify().top1_agreement is None
+    assert "Verified" not in str(converter.report)
+
+
+def test_every_setting_runs_and_a_wrong_one_is_blamed():
+    model = chain((8, 8, 32), Q.QuantConv2D(8, 1, **BINARY), K.Conv2D(16, (1, 3), 2, "same"))
+    ran = lce_convert.verify(model, lce_convert.convert(model)).settings
+    assert [sum(word in each for each in ran) for word in ("our", "LCE's", "without")] == [2, 3, 3]
+    with pytest.raises(lce_convert.VerificationError, match="so on LCE's indirect kernel with XNN"):
+        lce_convert.verify(model, lce.convert_keras_model(model))
+
+
+def test_a_norm_on_another_axis_is_no_false_alarm():
+    model = trained(chain((6, 6, 3), K.Conv2D(4, 3), K.BatchNormalization(axis=1)))
+    assert lce_convert.verify(model, lce_convert.convert(model)).error < 1e-5
+
+
+def test_an_output_that_lost_its_inputs_is_an_error_even_unverified():
+    @dataclass(frozen=True)
+    class Forget(Pass):
+        name = "forget"
+
+        @rule(op.Tanh)
+        def forget(self, graph, root):
+            return graph.constant(np.zeros(root.shape, np.float32))
+
+    with pytest.raises(lce_convert.ConversionError, match="would not depend on the inputs"):
+        lce_convert.convert(trace(tf.tanh, (1, 4)), [Forget()])
+    assert lce_convert.convert(trace(tf.zeros_like, (1, 4)))

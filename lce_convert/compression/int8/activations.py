@@ -16,7 +16,7 @@ from lce_convert.compression.int8 import edges, signs
 from lce_convert.compression.int8.calibration import Spread, calibrate, is_activation
 from lce_convert.compression.int8.edges import Range
 from lce_convert.errors import ConversionError, UsageError
-from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
+from lce_convert.flatbuffer import Model, Subgraph, Tensor
 from lce_convert.flatbuffer.emitter import signs_in
 from lce_convert.graph import Log
 
@@ -33,6 +33,7 @@ class Int8:
     output_type: str = "float32"
     int8_only: bool = False
     is_fake_quantized: bool = False
+    signs_need_int8: bool = False  # otherwise a sign reads floats where that spares it a rounding
 
     def __post_init__(self) -> None:
         if self.default_range is not None:
@@ -67,7 +68,7 @@ def quantize_activations(model: Model, settings: Int8, log: Log) -> Model:
     }
     if spreads:
         for signature in model.signatures.values():
-            _set_ranges(signature.subgraph, spreads)
+            _set_ranges(signature.subgraph, spreads, settings.signs_need_int8)
         model = _through_mlir(model)
     for key, signature in model.signatures.items():
         subgraph = signature.subgraph
@@ -86,20 +87,20 @@ def quantize_activations(model: Model, settings: Int8, log: Log) -> Model:
     for operator in model.operators():
         if operator.outputs and operator.output.quantization and operator.code != "QUANTIZE":
             log.changed("int8 op")
-        elif settings.int8_only and _computes_in_float(operator):
-            raise ConversionError(
-                f"Only int8 ops were asked for, but {operator.code} in layer {operator.layer!r} "
-                "stays float. Add TFLITE_BUILTINS to supported_ops."
-            )
     if settings.default_range is not None and settings.samples is None:
         cure = "Use this file to measure latency only."
         log.note(Code.GUESSED_RANGE, "The default int8 range is a guess.", cure)
     return model
 
 
-def _computes_in_float(operator: Operator) -> bool:
-    is_edge = operator.is_custom or operator.code in ("QUANTIZE", "DEQUANTIZE")
-    return not is_edge and any(tensor.dtype == "float32" for tensor in operator.outputs)
+def refuse_float_ops(model: Model) -> None:
+    for op in model.operators():
+        is_edge = op.is_custom or op.code in ("QUANTIZE", "DEQUANTIZE")
+        if not is_edge and any(tensor.dtype == "float32" for tensor in op.outputs):
+            raise ConversionError(
+                f"Only int8 ops were asked for, but {op.code} in layer {op.layer!r} stays float. "
+                "Add TFLITE_BUILTINS to supported_ops. A binary layer needs the target lce instead."
+            )
 
 
 def _spreads(model: Model, settings: Int8) -> dict[Tensor, Spread]:
@@ -127,7 +128,7 @@ def _samples_for(key: str, specs: data.Specs, samples: Any) -> Iterable[dict[str
     return data.samples(items, specs)
 
 
-def _set_ranges(subgraph: Subgraph, spreads: dict[Tensor, Spread]) -> None:
+def _set_ranges(subgraph: Subgraph, spreads: dict[Tensor, Spread], signs_need_int8: bool) -> None:
     """An op becomes int8 if all its tensors have a range."""
     for operator in subgraph.operators:
         for tensor in () if operator.is_custom else (*operator.operands, *operator.outputs):
@@ -139,13 +140,14 @@ def _set_ranges(subgraph: Subgraph, spreads: dict[Tensor, Spread]) -> None:
             sign.output.range = readers[sign.output][0].output.range = None
     for _, op, between in signs.only_binarized(subgraph):
         reach = None
-        if signs.has_own_bias(op) and op.input(0) in spreads and op.output in spreads:
+        takes_int8 = signs.has_own_bias(op) or (signs_need_int8 and signs.is_shift(op))
+        if takes_int8 and op.input(0) in spreads and op.output in spreads:
             largest = max(-spreads[op.input(0)].low, spreads[op.input(0)].high)
             possible = signs.limit_bias(op, largest)
             # Saturating costs nothing here, so the steps can be fine.
             limit = min(spreads[op.output].typical, possible) or 1.0
             reach = -limit, limit
-        for tensor in between:
+        for tensor in between if reach or not signs_need_int8 else ():
             tensor.range = reach
 
 

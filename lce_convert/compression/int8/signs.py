@@ -34,8 +34,15 @@ def has_own_bias(op: Operator) -> bool:
     return op.code in _WITH_BIAS and all(tensor.is_constant for tensor in op.operands[1:])
 
 
+def is_shift(op: Operator) -> bool:
+    return op.code == "ADD" and op.input(1).is_constant
+
+
 def limit_bias(op: Operator, largest_input: float) -> float:
     """Cut down the huge bias of a channel that never changes sign, and return the layer's reach."""
+    if is_shift(op):
+        op.inputs[1] = Tensor.of(op.input(1).array.clip(-1.1 * largest_input, 1.1 * largest_input))
+        return largest_input / 4
     rows = np.abs(by_channel(op, op.input(1)))
     reach = 2 * largest_input * rows.sum(axis=1) + np.float32(1e-6)
     bias = op.operands[2].array if op.operands[2:] else np.zeros(len(rows))

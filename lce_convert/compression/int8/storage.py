@@ -7,7 +7,7 @@ import numpy as np
 from lce_convert.common.arrays import Array, relative_error, row_scales
 from lce_convert.common.diagnostics import Log
 from lce_convert.flatbuffer.model import Model, Operator, Quantization, Tensor
-from lce_convert.flatbuffer.weights import KERNEL_OPS, compute_before_use, find_weights
+from lce_convert.flatbuffer.weights import KERNEL_OPS, Weight, compute_before_use, find_weights
 
 SMALLEST = 1024  # weights, as with the stock converter
 _BYTES_A_CHANNEL = 12
@@ -19,15 +19,10 @@ def store_as_int8(
 ) -> None:
     makers = {}
     for weight in find_weights(model):
-        readers = {op.code for op, _ in weight.uses}
-        # A table that is also a kernel is widened whole in any case.
-        readers = readers - {"GATHER"} or readers
-        if not wanted(weight.layer) or not readers.issubset(_READERS):
+        if not wanted(weight.layer) or not takes(weight):
             continue
         rows, like = weight.by_channel(), weight.tensor
-        size = like.size + _BYTES_A_CHANNEL * len(rows)
-        pays = like.size >= SMALLEST and size + 256 * len(weight.uses) < like.nbytes
-        if not pays or not np.isfinite(rows).all():
+        if saving(weight) <= 0 or not np.isfinite(rows).all():
             log.declined(weight.layer, "its weights are too few for int8 to pay, or are infinite")
             continue
         codes, scale = _quantize(rows)
@@ -41,15 +36,29 @@ def store_as_int8(
             tuple(scale.ravel().tolist()), (0,) * len(scale), weight.channel_axis
         )
         stored = (codes.T if weight.channel_axis else codes).reshape(like.shape)
-        for _, tensor in weight.uses:
+        for tensor in weight.tensors:
             source = Tensor.of(stored, quantization)
             makers[tensor] = [
                 Operator("DEQUANTIZE", [source], [tensor], version=5, layer=weight.layer)
             ]
         log.changed("int8 weights")
         if error:
-            log.approximated(weight.layer, like.nbytes, size, error)
+            log.approximated(
+                weight.layer, like.nbytes, like.size + _BYTES_A_CHANNEL * len(rows), error
+            )
     compute_before_use(model, makers)
+
+
+def takes(weight: Weight) -> bool:
+    readers = {op.code for op, _ in weight.uses}
+    # A table that is also a kernel is widened whole in any case.
+    return weight.tensor.dtype == "float32" and (readers - {"GATHER"} or readers).issubset(_READERS)
+
+
+def saving(weight: Weight) -> int:
+    like = weight.tensor
+    stored = like.size + _BYTES_A_CHANNEL * like.shape[weight.channel_axis] + 256 * len(weight.uses)
+    return like.nbytes - stored if like.size >= SMALLEST else 0
 
 
 def _quantize(rows: Array) -> tuple[Array, Array]:

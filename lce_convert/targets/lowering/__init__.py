@@ -24,7 +24,7 @@ def lowering(target: Target) -> list[Pass]:
         Canonicalize(),
         CanonicalizeProducts(),
         FindBinaryLayers(),
-        PushThresholds(),
+        PushThresholds(target),
         FuseOutputs(),
         Legalize(),
         *target.faults,

@@ -16,7 +16,6 @@ from lce_convert.graph import Capture, Graph, Pass, Skip, Value, op, ops, rule
 from lce_convert.targets.lowering import weights
 from lce_convert.targets.lowering.layouts import MergesLayouts, carry, is_layout, peel, rearrange
 from lce_convert.targets.lowering.levels import levels
-from lce_convert.targets.lowering.negative_zero import may_be_negative_zero
 from lce_convert.targets.lowering.nodes import (
     channels_of,
     contents,
@@ -41,8 +40,6 @@ class KeepPacked(MergesLayouts):
             return None
         x = sign.node.inputs[0]
         if sign.op == "Bsign":
-            if may_be_negative_zero(graph, x):
-                x = ops.build(graph, "GreaterEqual", x, 0.0)
             return quantize(graph, rearrange(graph, x, layouts))
         mask = carry(graph, sign.node.attrs["mask"], layouts)
         if mask is None:
@@ -156,6 +153,11 @@ class MaterializeFlips(Pass):
         if "BitwiseXor" not in self.target.lacks:
             words = ops.sealed(graph, pack_bits(np.ascontiguousarray(mask)))
             return graph.node("BitwiseXor", [x, words], {}, [("int32", x.shape)]).output
+        if x.op == lce.QUANTIZE and (v := x.node.inputs[0]).dtype == "float32":
+            # v < 0 where -v - tiny >= 0. Sealed, or MLIR would round the tiny away.
+            shift = np.where(mask, -np.finfo(np.float32).tiny, np.float32(0))
+            negated = ops.build(graph, "Mul", v, ops.sealed(graph, as_signs(mask)))
+            return quantize(graph, ops.build(graph, "AddV2", negated, ops.sealed(graph, shift)))
         signs = graph.node(lce.DEQUANTIZE, [x], {}, [("float32", (*x.dims[:-1], mask.shape[-1]))])
         return quantize(graph, ops.build(graph, "Mul", signs.output, as_signs(mask)))
 

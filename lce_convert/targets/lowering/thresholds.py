@@ -6,17 +6,23 @@ After:  Flip(MaxPool(Bsign(BinaryConv(x) + 0.5 - threshold)))
 A channel that the batch norm scales by a negative number comes out flipped, after the pool.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from lce_convert.common.arrays import WORD, Array
+from lce_convert.flatbuffer import lce
 from lce_convert.graph import Capture, Graph, Node, Skip, Value, evaluate, monotone, op, ops, rule
 from lce_convert.targets.lowering.layouts import MergesLayouts, carry, is_layout, rearrange
 from lce_convert.targets.lowering.levels import levels
 from lce_convert.targets.lowering.nodes import channels_of, contents, conv_of, flip, step, with_conv
+from lce_convert.targets.target import Target
 
 
+@dataclass(frozen=True)
 class PushThresholds(MergesLayouts):
     name = "push_thresholds"
+    target: Target
 
     @rule(op.Bsign(Capture("x")))
     def solve_float_sign(self, graph: Graph, x: Value) -> Value | None:
@@ -65,6 +71,8 @@ class PushThresholds(MergesLayouts):
         if threshold.ndim > 1 or not is_spatial_pool(y):
             return None
         if not levels(graph, y):
+            if lce.POOL in self.target.lacks:
+                return None  # signs would be pooled as floats, where their operand may be int8
             # Anywhere else the shift would be an op of its own, on the larger tensor.
             if y.is_shared or (
                 threshold.any() and _origin(graph, x).op not in ("BinaryConv", "Conv2D")

@@ -1,0 +1,52 @@
+"""On AArch64 LceQuantize reads the sign bit, so -0.0 is -1 there and +1 everywhere else.
+
+Adding +0.0 clears it. That is done unless the tensor is known to hold no -0.0.
+"""
+
+import numpy as np
+
+from lce_convert.flatbuffer import Emitter, Model, Operator, Tensor, lce
+from lce_convert.graph import Log
+from lce_convert.targets.target import Fault
+
+# These make none: they convert integers, or add up from a bias or from +0.0.
+_NEVER = ("DEQUANTIZE", "CAST", "ABS", "EXP", "LOGISTIC", "SOFTMAX", lce.DEQUANTIZE)
+_FROM_A_BIAS = {"CONV_2D": 2, "DEPTHWISE_CONV_2D": 2, "FULLY_CONNECTED": 2, lce.CONV: 3}
+_PASS_ON = """
+    AVERAGE_POOL_2D CONCATENATION DEPTH_TO_SPACE EXPAND_DIMS GATHER MAX_POOL_2D MAXIMUM MINIMUM PAD
+    PADV2 RELU RELU6 RELU_N1_TO_1 RESHAPE SLICE SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE
+    TRANSPOSE
+"""
+
+
+class NegativeZero(Fault):
+    name = "negative_zero"
+
+    def finish(self, model: Model, log: Log) -> None:
+        for subgraph in model.subgraphs:
+            out, safe = Emitter(), set[Tensor]()
+            for op in subgraph.operators:
+                if op.code == lce.QUANTIZE and not _is_safe(op.input(0), safe):
+                    out.layer = op.layer
+                    op.inputs = [out.arithmetic("ADD", op.input(0), 0)]
+                elif _makes_none(op, safe):
+                    safe.update(op.outputs)
+                out.operators.append(op)
+            subgraph.operators = out.operators
+
+
+def _is_safe(tensor: Tensor, safe: set[Tensor]) -> bool:
+    if tensor.dtype == "float32" and tensor.is_constant:
+        return not (np.signbit(tensor.array) & (tensor.array == 0)).any()
+    return tensor.dtype != "float32" or tensor in safe
+
+
+def _makes_none(op: Operator, safe: set[Tensor]) -> bool:
+    if op.code in _FROM_A_BIAS:
+        return all(_is_safe(t, safe) for t in op.inputs[_FROM_A_BIAS[op.code] :] if t)
+    if op.code == "ADD":  # a sum is -0.0 only if both its terms are
+        return any(_is_safe(tensor, safe) for tensor in op.operands)
+    if op.code in _NEVER:
+        return op.input(0).dtype != "float16"
+    is_passed_on = op.code in _PASS_ON.split() or op.code == "SUB"
+    return is_passed_on and all(_is_safe(tensor, safe) for tensor in op.operands)

@@ -1,0 +1,36 @@
+"""The ways to run a file that verification tries: each runtime, with and without XNNPACK."""
+
+import math
+
+from lce_convert.flatbuffer import Model, lce
+from lce_convert.runtime.backend import Switches
+from lce_convert.runtime.on_lce import OnLce
+from lce_convert.runtime.runner import choose
+
+# About a second of each, in multiply-adds.
+_AFFORDABLE = {"default": 1e10, "reference": 2e9}
+
+
+def settings_for(model: Model) -> list[Switches]:
+    """The one that `Interpreter` would choose comes first."""
+    _, fastest = choose(model, Switches())
+    kernels = [*OnLce.kernels(model, Switches())]
+    if kernels and OnLce.suits_reference(model) and calls_worth_making(model, "reference") > 1:
+        kernels.append("reference")
+    # XNNPACK only matters to the float ops, so LCE's kernels can take turns with it.
+    on_lce = [Switches(1, kernel == "indirect", kernel) for kernel in kernels]
+    return list(dict.fromkeys([Switches(1, True, fastest), Switches(1, False, fastest), *on_lce]))
+
+
+def calls_worth_making(model: Model, kernel: str | None) -> float:
+    convs = (op for op in model.operators() if op.code == lce.CONV)
+    work = sum(math.prod(op.output.shape[:-1]) * op.input(1).size * 32 for op in convs)
+    return _AFFORDABLE.get(kernel or "", math.inf) / max(work, 1)
+
+
+def describe(switches: Switches) -> str:
+    kernel = switches.kernel
+    where = f"LCE's {kernel} kernel" if kernel in OnLce.KERNELS else "LiteRT"
+    if kernel not in (*OnLce.KERNELS, "builtin", None):
+        where = f"our {kernel} kernels"
+    return f"{where} {'with' if switches.xnnpack else 'without'} XNNPACK"

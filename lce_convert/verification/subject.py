@@ -1,0 +1,87 @@
+"""The file under test, called in the source's terms: its keys, its names and real numbers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lce_convert.bridge.source import Arrays
+from lce_convert.common import data
+from lce_convert.common.text import plain
+from lce_convert.errors import VerificationError
+from lce_convert.flatbuffer import Model, Tensor
+from lce_convert.runtime.backend import Switches
+from lce_convert.runtime.runner import Runner
+from lce_convert.targets.expansion import expand_binary_ops
+from lce_convert.verification import squashing
+from lce_convert.verification.matching import Matcher, stair_tensors
+
+
+class Subject:
+    def __init__(
+        self, model: Model, content: bytes, switches: Switches, keys: Sequence[str]
+    ) -> None:
+        self.model, self.content, self.switches = model, content, switches
+        self.written = Runner(model, switches, content)
+        self.runtime, own = self.written.runtime, list(self.written.signatures)
+        if not set(own) <= set(keys) and len(own) > 1:
+            raise VerificationError(
+                f"The file has the signatures {own}, and the source {keys}. Is it the right file?"
+            )
+        self.keys = {key: key for key in own} if set(own) <= set(keys) else {keys[0]: own[0]}
+        self.tapped: Runner | None = None
+        self.stairs: dict[str, dict[str, int | None]] = {}
+        self.scores: dict[str, dict[str, tuple[str, Tensor]]] = {}
+
+    def on(self, switches: Switches) -> "Subject":
+        return Subject(self.model, self.content, switches, list(self.keys))
+
+    def tap(
+        self, squashes: Mapping[str, Mapping[str, squashing.Squashes]], *, stairs: bool
+    ) -> None:
+        """Prepare a second copy, with the scores exposed, and if asked the binarized tensors."""
+        model = self.model.copy()
+        if self.written.kernel == "builtin":
+            expand_binary_ops(model)
+        model.signatures = model.entry_points()
+        for key, own in self.keys.items():
+            signature, scores = model.signatures[own], {}
+            for name, output in paired(signature.outputs, squashes[key]).items():
+                tensor, found = squashing.in_file(signature.subgraph, output)
+                if found and found == squashes[key][name]:
+                    scores[name] = tensor
+            channels = stair_tensors(signature.subgraph) if stairs else {}
+            taps = {t: tap for tap, t in signature.expose({*channels, *scores.values()}).items()}
+            self.stairs[key] = {tap: channels[t] for t, tap in taps.items() if t in channels}
+            self.scores[key] = {name: (taps[t], t) for name, t in scores.items()}
+        if any((*self.stairs.values(), *self.scores.values())):
+            self.tapped = Runner(model, self.switches)
+
+    def run(self, key: str, inputs: Arrays) -> Arrays:
+        """The outputs of the file as written, with nothing exposed."""
+        outputs = self.written.signatures[self.keys[key]].outputs
+        raw = self.written.run(self.keys[key], self._fed(key, inputs))
+        return {name: outputs[name].real(y) for name, y in raw.items()}
+
+    def look_inside(self, key: str, inputs: Arrays) -> tuple[Matcher, Arrays]:
+        """What holds the binarized tensors, and the scores by their output's name."""
+        inside = self.tapped.run(self.keys[key], self._fed(key, inputs)) if self.tapped else {}
+        matcher = Matcher()
+        for tap, channels in self.stairs[key].items():
+            matcher.add(inside[tap], channels)
+        return matcher, {name: t.real(inside[tap]) for name, (tap, t) in self.scores[key].items()}
+
+    def _fed(self, key: str, inputs: Arrays) -> Arrays:
+        tensors = self.written.signatures[self.keys[key]].inputs
+        fed = {name: tensors[name].stored(x) for name, x in paired(inputs, tensors).items()}
+        data.check_shapes(fed, self.written.specs(self.keys[key]))
+        return fed
+
+
+def paired(items: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
+    """The items under the other side's names: by name if they are the same, else by position."""
+    if len(items) != len(others):
+        raise VerificationError(
+            "The file and the source have different inputs or outputs: "
+            f"{plain(', '.join([*items, '/', *others]))}."
+        )
+    is_named_alike = items.keys() == others.keys()
+    return dict(items if is_named_alike else zip(others, items.values(), strict=True))

@@ -1,0 +1,163 @@
+"""A random low-bit network for each seed, from every form that we fuse and much that we do not."""
+
+import random
+
+import tensorflow as tf
+from networks import K, Q, lq, trained
+
+import lce_convert
+
+
+def hinted(x):
+    hint = tf.compat.v1.lite.OpHint("larq.bsign")
+    return hint.add_output(lq.math.sign(hint.add_input(x)))
+
+
+ACTIVATIONS = {
+    "ste_sign": lambda: "ste_sign",
+    "approx_sign": lambda: "approx_sign",
+    "swish_sign": lambda: "swish_sign",
+    "ours": lambda: lce_convert.ste_sign,
+    "hinted": lambda: hinted,
+    "where": lambda: lambda x: tf.where(x >= 0, 1.0, -1.0),
+    "where_strict": lambda: lambda x: tf.where(x > 0, tf.ones_like(x), -tf.ones_like(x)),
+    "ste_heaviside": lambda: "ste_heaviside",
+    "dorefa": lambda: lq.quantizers.DoReFa(k_bit=1),
+}
+KERNELS = {
+    **{name: ACTIVATIONS[name] for name in ("ste_sign", "hinted", "where", "ste_heaviside")},
+    "magnitude_aware_sign": lambda: "magnitude_aware_sign",
+    "dorefa": lambda: lq.quantizers.DoReFa(k_bit=1, mode="weights"),
+}
+WIDTHS = [32, 64, 3, 8, 34, 33]
+
+
+class Network:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        sizes = [self.random.randint(2, 9) for _ in range(self.pick(1, 2, 2))]
+        x = image = K.Input((*sizes, self.pick(*WIDTHS)))
+        self.earlier = []
+        blocks = [self.convolution] * 3 + [self.dense, self.flattened, self.shortcut, self.gated]
+        blocks += [self.branches, self.shared, self.read_twice]
+        for _ in range(self.random.randint(1, 4)):
+            for _ in range(self.pick(0, 0, 1, 1, 2)):
+                x = self.pick(self.float_layer, self.move)(x)
+            x = self.pick(*blocks)(x)
+        others = [y for y in self.earlier if y is not x]
+        outputs = [x, *self.random.sample(others, min(len(others), self.pick(0, 0, 1, 2)))]
+        self.model = trained(tf.keras.Model(image, outputs), seed)
+
+    def pick(self, *choices):
+        return self.random.choice(choices)
+
+    def binary(self):
+        kernel = self.pick(*["ste_sign"] * 4, *KERNELS)
+        is_scaled = kernel == "magnitude_aware_sign"
+        return {
+            "input_quantizer": ACTIVATIONS[self.pick(*["ste_sign"] * 3, *ACTIVATIONS)](),
+            "kernel_quantizer": KERNELS[kernel](),
+            # Keras rounds sums of scaled weights, so its ties are noise unless a bias hides them.
+            "use_bias": is_scaled or self.pick(True, False),
+            "activation": None if is_scaled else self.pick(None, None, "relu"),
+        }
+
+    def window(self, x):
+        sizes = x.shape[1:-1]
+        window = [self.random.randint(1, 4) for _ in sizes]
+        dilation = self.pick(1, 1, 1, 2, 3)
+        fits = all((k - 1) * dilation < n for k, n in zip(window, sizes, strict=True))
+        return {
+            "kernel_size": window,
+            "dilation_rate": dilation,
+            "strides": 1 if dilation > 1 else self.pick(1, 1, 2, 3, 4),
+            "padding": self.pick("same", *["valid"] * fits),
+        }
+
+    def convolution(self, x):
+        if len(x.shape) == 2:
+            return self.dense(x)
+        window, channels = self.window(x), x.shape[-1]
+        if len(x.shape) == 3 and self.pick(True, False, False):
+            window["padding"] = "causal"
+        if window["padding"] == "same":
+            window["pad_values"] = self.pick(0.0, 1.0, 1.0, -1.0)
+        groups = self.pick(1, 1, 1, 2) if channels % 2 == 0 and channels > 8 else 1
+        kind = Q.QuantConv1D if len(x.shape) == 3 else Q.QuantConv2D
+        layer = kind(self.pick(*WIDTHS) * groups, groups=groups, **window, **self.binary())
+        return self.after(layer(x))
+
+    def dense(self, x):
+        return self.after(Q.QuantDense(self.pick(*WIDTHS), **self.binary())(x))
+
+    def flattened(self, x):
+        return self.dense(K.Flatten()(x))
+
+    def branch(self, x, width=None):
+        return self.norm(Q.QuantDense(width or self.pick(*WIDTHS), **self.binary())(x))
+
+    def shortcut(self, x):
+        return x + self.branch(x, x.shape[-1])
+
+    def branches(self, x):
+        axis = self.pick(-1, -1, 1)
+        width = None if axis == -1 else self.pick(*WIDTHS)
+        return K.Concatenate(axis)([self.branch(x, width) for _ in range(2)])
+
+    def gated(self, x):
+        """As in RealToBinaryNet, a batch norm feeds both a sign and an average."""
+        x = self.norm(x)
+        y = self.branch(x)
+        if len(x.shape) == 4 and self.pick(True, False):
+            average = K.AvgPool2D(x.shape[1:3])(x)
+        else:
+            average = tf.reduce_mean(x, list(range(1, len(x.shape) - 1)), keepdims=True)
+        return y * K.Dense(y.shape[-1], "sigmoid")(average)
+
+    def shared(self, x):
+        layer = Q.QuantDense(x.shape[-1], **self.binary())
+        return self.after(layer(self.norm(layer(x))))
+
+    def read_twice(self, x):
+        y = self.shortcut(x)
+        scaled = self.norm(K.Flatten()(y))
+        return K.Concatenate()([self.branch(scaled), K.Flatten()(self.branch(y, 3))])
+
+    def float_layer(self, x):
+        width, rank = self.pick(*WIDTHS), len(x.shape) - 2
+        if not rank:
+            return self.after(K.Dense(width)(x))
+        if self.pick(True, False):
+            return self.after((K.Conv1D, K.Conv2D)[rank - 1](width, **self.window(x))(x))
+        kind = (K.DepthwiseConv1D, K.DepthwiseConv2D)[rank - 1]
+        return self.after(kind(depth_multiplier=self.pick(1, 1, 2), **self.window(x))(x))
+
+    def move(self, x):
+        """A reshape, a transpose, a slice or a pad."""
+        sizes, axis = list(x.shape[1:]), self.random.randrange(1, len(x.shape))
+        kind = self.pick("reshape", "transpose", "slice", "pad")
+        if kind == "reshape":
+            return K.Reshape(self.pick(sizes[::-1], (-1, sizes[-1]), (1, -1, sizes[-1])))(x)
+        if kind == "transpose":
+            return K.Permute(self.random.sample(range(1, len(x.shape)), len(sizes)))(x)
+        if kind == "slice":
+            part = slice(self.pick(0, x.shape[axis] // 2), None, self.pick(1, 1, 2))
+            return x[(slice(None),) * axis + (part,)]
+        pads = [(self.pick(0, 1), self.pick(0, 2)) if i else (0, 0) for i in range(len(x.shape))]
+        return tf.pad(x, pads, constant_values=self.pick(0.0, 0.0, 1.0, -1.0))
+
+    def norm(self, x):
+        return K.BatchNormalization(self.pick(*[-1] * 7, 1), scale=self.pick(True, False))(x)
+
+    def pool(self, x):
+        if len(x.shape) == 2:
+            return x
+        size, kind = self.pick(2, 3), K.MaxPool1D if len(x.shape) == 3 else K.MaxPool2D
+        fits = min(x.shape[1:-1]) >= size
+        return kind(size, self.pick(1, 2), self.pick("same", *["valid"] * fits))(x)
+
+    def after(self, x):
+        for _ in range(self.random.randint(0, 3)):
+            self.earlier.append(x)
+            x = self.pick(self.norm, self.norm, self.pool, K.ReLU())(x)
+        return x

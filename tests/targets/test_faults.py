@@ -1,0 +1,121 @@
+"""Files that some runtime would get wrong, but for a known fault of their target."""
+
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from networks import BINARY, K, Q, assert_matches, chain, lq, noise, trained
+
+import lce_convert
+from lce_convert import Interpreter, flatbuffer
+from lce_convert.testing import count_ops, trace
+
+pytestmark = pytest.mark.oldest
+
+DEEP = {
+    "dense": lambda: [
+        K.Input((64, 64, 3)),
+        K.Conv2D(20, 3),
+        K.Flatten(),
+        Q.QuantDense(10, **BINARY),
+    ],
+    "padded": lambda: [K.Input((4, 4, 3072)), Q.QuantConv2D(2, 7, padding="same", **BINARY)],
+    "long": lambda: [
+        K.Input((4300, 3)),
+        Q.QuantConv1D(2, 2100, dilation_rate=2, activation="relu", **BINARY),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_no_filter_is_too_deep_for_lce_on_arm(name):
+    model = trained(tf.keras.Sequential([*DEEP[name](), K.BatchNormalization()]))
+    content = lce_convert.convert(model, strict=True)
+    filters = [
+        op.input(1) for op in flatbuffer.read(content).operators() if op.code == "LceBconv2d"
+    ]
+    assert max(128 * math.ceil(math.prod(w.shape[1:]) / 4) for w in filters) < 65_024
+    assert_matches(model, content, calls=3, misses=1)
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        list,
+        lambda: [K.Dense(32), K.PReLU()],
+        lambda: [K.Lambda(lambda x: x * tf.round(x)), K.Permute((2, 1))],
+        lambda: [K.Lambda(lambda x: x * tf.round(x) + x * tf.floor(x))],
+    ],
+)
+def test_no_negative_zero_reaches_a_sign(rng, layers):
+    model = chain((32, 32), *layers(), Q.QuantDense(8, **BINARY))
+    file = flatbuffer.read(lce_convert.convert(model))
+    signs = {op.input(0) for op in file.operators() if op.code == "LceQuantize"}
+    taps = file.signatures["serving_default"].expose(signs)
+    x = rng.choice(np.float32([-0.0, 0.25, -0.25, -1, 1]), (1, 32, 32))
+    for xnnpack in (True, False):
+        results = Interpreter(flatbuffer.write(file), use_xnnpack=xnnpack).run(x)
+        zeros = np.concatenate([results[tap][results[tap] == 0] for tap in taps])
+        assert zeros.size
+        assert not np.signbit(zeros).any()
+
+
+def read_twice():
+    image = K.Input((4, 4, 3))
+    x = K.Dense(32)(image)
+    x += K.BatchNormalization()(Q.QuantConv2D(32, 3, padding="same", **BINARY)(x))
+    heads = K.ReLU()(K.BatchNormalization()(K.Flatten()(x))), K.GlobalAvgPool2D()(x)
+    return tf.keras.Model(image, [K.Dense(4)(head) for head in heads])
+
+
+class ScaledCell(K.Layer):
+    state_size = 32
+
+    def build(self, shape):
+        self.kernel = self.add_weight("kernel", (shape[-1] + 32, 32))
+
+    def call(self, x, states):
+        signs = lq.math.sign(tf.concat([x, *states], -1))
+        y = (signs @ lq.math.sign(self.kernel)) * 0.1
+        return y, [y]
+
+
+@pytest.mark.parametrize("target", ["lce", "builtin"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        read_twice,
+        lambda: chain((8, 8, 8), K.Conv2D(16, (1, 3), strides=2, padding="same")),
+        lambda: chain((12, 9, 8), K.DepthwiseConv2D(2, strides=4, padding="same")),
+        lambda: chain((4, 32), K.RNN(ScaledCell())),
+    ],
+)
+def test_right_on_every_setting(build, target):
+    model = trained(build())
+    assert_matches(model, lce_convert.convert(model, target=target))
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: (x + np.float32([1])) @ tf.ones((2, 3)) + [1, 2, 3], (1, 2)),
+        (lambda x: x @ [[2.0, 3.0]] @ np.arange(8, dtype="f").reshape(2, 4), (4, 4, 1)),
+        (lambda x: tf.math.top_k(x, np.int64(3)).values, (1, 8)),
+    ],
+)
+def test_what_tensorflows_own_fusions_break(function, shape):
+    model = trace(function, shape)
+    assert lce_convert.verify(model, lce_convert.convert(model)).error < 1e-5
+
+
+def test_int8_only_is_honoured_for_builtin_ops(rng):
+    model = chain((6, 6, 8), K.Conv2D(32, 1), Q.QuantConv2D(8, 3, name="binary", **BINARY))
+    converter = lce_convert.Converter(model)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: (noise(model, rng) for _ in range(4))
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+    assert "LceBconv2d" in count_ops(converter.convert())
+    converter.target = "builtin"
+    with pytest.raises(lce_convert.ConversionError, match="layer 'binary' stays float"):
+        converter.convert()
