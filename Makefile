@@ -3,7 +3,9 @@ BIN := .venv/bin
 COMPILE := uv pip compile --quiet --universal --no-annotate --no-header
 C_SOURCES := $(wildcard kernels/*/*.[ch] kernels/*/*.cc tests/*/*.c)
 BUILD_FILES := pyproject.toml kernels/setup.py kernels/compile_flags.txt $(filter kernels/%,$(C_SOURCES))
-QUICK := graph flatbuffer pipeline targets passes/test_fuse_bsign.py end_to_end/test_random_networks.py
+# For the tests. Its own list of dependencies names packages that it does not use.
+QKERAS := qkeras==0.9.0
+QUICK := graph flatbuffer pipeline targets/test_stages.py targets/test_lowering.py passes/test_fuse_bsign.py end_to_end/test_random_networks.py
 
 .PHONY: demo quick test lint bench lock
 
@@ -42,7 +44,7 @@ lock:
 .venv/installed .venv-tf216/installed:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet -r $(filter requirements/%,$^)
-	$(@D)/bin/pip install --quiet --no-deps --editable .
+	$(@D)/bin/pip install --quiet --no-deps --editable . $(QKERAS)
 	touch $@
 
 .venv-zoo/installed: requirements/zoo.txt

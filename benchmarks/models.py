@@ -84,6 +84,14 @@ def quicknet_like(blocks: int, width: int) -> Any:
     return tf.keras.Model(image, x)
 
 
+def low_bit(input_bits: int, kernel_bits: int) -> Any:
+    inputs, kernel = (
+        larq.quantizers.DoReFa(input_bits),
+        larq.quantizers.DoReFa(kernel_bits, "weights"),
+    )
+    return stack((16, 16, 128), [Conv(128, 3, input_quantizer=inputs, kernel_quantizer=kernel)])
+
+
 def weight_only() -> Any:
     return stack((1024,), *([Dense(1024, activation="relu", **FIRST)] for _ in range(4)))
 

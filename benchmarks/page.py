@@ -38,6 +38,8 @@ def write(results: Figures, hardware: str) -> None:
             latency=_latency(latency),
             paths=_paths(latency),
             overhead=f"{calls['predict'] - calls['invoke']:.1f} µs to the {calls['invoke']:.1f} µs",
+            planes=_planes(results["planes"]),
+            dorefa=f"{_fastest(latency['DoReFaNet']) / latency['DoReFaNet']['stock']:.2f}",
             costs=_costs(conversions),
             scaling=_runs("Model", results["scaling"]),
             start_up=f"{start_up['ours']:.2f} s to TensorFlow's {start_up['tensorflow']:.1f} s",
@@ -69,6 +71,12 @@ def _paths(latency: Figures) -> str:
         _table(["Path", "Geometric mean", "Worst model"], rows)
         + f"\n\nWith two threads, QuickNet takes {threads:.2f} of its time with one."
     )
+
+
+def _planes(planes: Figures) -> str:
+    paths = [isa for isa in PATHS if isa in next(iter(planes.values()))]
+    rows = ([n, *(f"{ms[isa] / ms['float']:.2f}" for isa in paths)] for n, ms in planes.items())
+    return _table(["Input bits x kernel bits", *(PATHS[isa] for isa in paths)], rows)
 
 
 def _headline(ratios: dict[str, Ratios]) -> str:

@@ -74,6 +74,17 @@ def latency() -> Figures:
     return results
 
 
+def planes() -> Figures:
+    results, packed, in_float = {}, file_of("planes", "ours"), file_of("planes", "float")
+    for inputs, kernel in ((2, 1), (2, 2), (3, 2), (4, 2), (4, 4)):
+        worker("planes", inputs, kernel, packed, in_float)
+        tuned = [isa for isa in _kernels.instruction_sets() if isa != "portable"]
+        calls = {isa: call_of(packed, Switches(kernel=isa)) for isa in tuned}
+        calls["float"] = call_of(in_float, Switches())
+        results[f"{inputs} x {kernel}"] = milliseconds(calls, 200)
+    return results
+
+
 def call_overhead() -> Figures:
     """The microseconds of one sample through the MLP, by `predict` and by LiteRT's own calls."""
     from ai_edge_litert.interpreter import Interpreter as LiteRT
@@ -140,7 +151,7 @@ def start_up() -> Figures:
 
 def main(chosen: list[str]) -> None:
     WORK.mkdir(parents=True, exist_ok=True)
-    parts = (conversions, latency, call_overhead, scaling, tables, shrinking, start_up)
+    parts = (conversions, latency, planes, call_overhead, scaling, tables, shrinking, start_up)
     for part in parts:
         if not chosen or part.__name__ in chosen:
             (WORK / f"{part.__name__}.json").write_text(json.dumps(part(), indent=1))

@@ -73,6 +73,19 @@ def convert(name: str, converter: str, output: str, passes: str = "default") -> 
     return {**figures, "bytes": len(content)}
 
 
+def planes(input_bits: str, kernel_bits: str, packed: str, in_float: str) -> Figures:
+    """One layer, with its planes packed however many they are, and with none packed."""
+    import models
+
+    from lce_convert import convert
+    from lce_convert.targets.lowering import planes
+
+    model = models.low_bit(int(input_bits), int(kernel_bits))
+    for planes.MOST_PRODUCTS, output in ((16, packed), (0, in_float)):
+        Path(output).write_bytes(convert(model))
+    return {}
+
+
 def save(name: str, output: str) -> Figures:
     load(name).save(output)
     return {}

@@ -28,6 +28,7 @@ from lce_convert.graph import (
     rule,
 )
 from lce_convert.passes._entries import Densifier, Entries, column_of, fixed_size
+from lce_convert.passes._shards import merged_lookup
 
 _INDICES, _VALUES, _SHAPE = Capture("indices"), Capture("values"), Capture("shape")
 _LOOKUPS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
@@ -62,6 +63,10 @@ class FoldSparse(Pass):
         scalar = broadcast_constant(graph, zeros)
         is_scalar = scalar is not None and not scalar.ndim
         return ops.like(graph, root, x, graph.constant(scalar)) if is_scalar else None
+
+    @rule(op("DynamicStitch", "ParallelDynamicStitch"))
+    def merge_shards(self, graph: Graph, root: Value) -> Value | None:
+        return merged_lookup(graph, root)
 
     @rule(op.SparseToDense(_INDICES, _SHAPE, _VALUES, Capture("default")))
     def fold_round_trip(
@@ -149,12 +154,26 @@ class FoldSparse(Pass):
             found = _by_row(dense, rows, dense.looked_up(table, ids))
             total = _row_sums(dense, found)
             count = ops.build(graph, "Sum", ops.cast(graph, found.mask, table.dtype), 1)
-        if root.op == "SparseSegmentSum":
-            return total
-        count = ops.build(graph, "Maximum", count, graph.constant(1, table.dtype))
-        divisor = count if root.op == "SparseSegmentMean" else ops.build(graph, "Sqrt", count)
-        by_row = ops.reshape(graph, divisor, (*count.dims, *(1,) * (len(total.dims) - 1)))
-        return ops.build(graph, "RealDiv", total, by_row)
+        return _combined(graph, root.op, total, count)
+
+    @rule(
+        op(*(f"{name}WithNumSegments" for name in _LOOKUPS))(
+            Capture("table"), Capture("ids"), Capture("rows"), Capture("size")
+        )
+    )
+    def fold_counted_lookup(
+        self, graph: Graph, root: Value, table: Value, ids: Value, rows: Value, size: Value
+    ) -> Value | None:
+        """How TFRA's FieldWiseEmbedding pools the rows of each field."""
+        if root.is_constant or table.dtype != "float32":
+            return None
+        segments = ops.cast(graph, rows, "int32"), ops.cast(graph, size, "int32")
+        ones = ops.build(graph, "OnesLike", ops.cast(graph, rows, table.dtype))
+        total, count = (
+            ops.build(graph, "UnsortedSegmentSum", terms, *segments)
+            for terms in (ops.gather(graph, table, ids), ones)
+        )
+        return _combined(graph, root.op.removesuffix("WithNumSegments"), total, count)
 
     @rule(op.Select(op.Tile(op.Reshape(Capture("empty"))), Scalar("filler"), Capture("y")))
     def fold_empty_rows(self, graph: Graph, empty: Value, filler: float, y: Value) -> Value | None:
@@ -168,6 +187,15 @@ class FoldSparse(Pass):
         else:
             is_empty = Densifier(graph).empty_rows(empty.node)
         return ops.build(graph, "SelectV2", is_empty, graph.constant(filler, y.dtype), y)
+
+
+def _combined(graph: Graph, kind: str, total: Value, count: Value) -> Value:
+    if kind == "SparseSegmentSum":
+        return total
+    count = ops.build(graph, "Maximum", count, graph.constant(1, total.dtype))
+    divisor = count if kind == "SparseSegmentMean" else ops.build(graph, "Sqrt", count)
+    by_row = ops.reshape(graph, divisor, (*count.dims, *(1,) * (len(total.dims) - 1)))
+    return ops.build(graph, "RealDiv", total, by_row)
 
 
 def _sparse_tensor(dense: Densifier, indices: Value, values: Value, shape: Value) -> Entries:

@@ -3,9 +3,11 @@
 Before: Sign(AddV2(Sign(x), 0.1))        Sign(Relu(x))
 After:  Bsign(x)                         Bsign(Greater(x, 0)) * 0.5 + 0.5
 
-Most spellings are not listed here: a chain of elementwise ops is fused if it is provably a step.
+Most spellings are not listed here: an elementwise expression is fused if it is provably a step.
 """
 
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,20 +15,24 @@ import numpy as np
 from lce_convert.graph import (
     Capture,
     Graph,
+    Log,
     Pass,
-    Scalar,
     Skip,
     Value,
+    bounds,
     evaluate,
     monotone,
     op,
     ops,
     rule,
+    stairs,
     walk,
 )
 
 HINT_NAME = "larq.bsign"
-_X = Capture("x")
+_JUMPS = (*monotone.JUMPS, "Equal", "NotEqual")
+_ROUNDING = 1e-7  # how far from zero `round(x + 0.5)` jumps
+_SIGNS_OF_TERMS = {"Add": (1.0, 1.0), "AddV2": (1.0, 1.0), "Sub": (1.0, -1.0), "Neg": (-1.0,)}
 _PROBES = (0.0, 1e-30, -1e-30, 1e-3, -1e-3, 0.4, -0.4, 0.9, -0.9, 1.0, -1.0, 3.0, -3.0, 1e4, -1e4)
 
 
@@ -35,18 +41,28 @@ class FuseBsign(Pass):
     """Recognize binarization, so that the target can pack it into bits."""
 
     name = "fuse_bsign"
+    zero_is_positive: bool = False
 
-    @rule(op(*monotone.MONOTONE))
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lossy", self.zero_is_positive)
+
+    def run(self, graph: Graph, log: Log) -> None:
+        _CancelTerms().run(graph, log)
+        super().run(graph, log)
+        if self.zero_is_positive:
+            _ZeroIsPositive().run(graph, log)
+
+    @rule(op(*stairs.OPS))
     def fuse_step(self, graph: Graph, root: Value) -> Value | None:
-        is_open = root.dtype == "float32" and root.op not in ("Bsign", "Identity")
-        if not is_open or not _follows(root, monotone.JUMPS):
+        if root.dtype != "float32" or root.op in ("Bsign", "Identity"):
+            return None
+        rejoins = not root.is_constant and sum(not v.is_constant for v in root.node.inputs) > 1
+        if not _follows(root, (*_JUMPS, "Bsign") if rejoins else _JUMPS):
             return None
         step = monotone.find_step(graph, root)
         if step is None:
-            if root.op == "Sign" and root.node.inputs[0].op != "Sign" and _feeds_a_layer(root):
-                raise Skip("this sign is 0 at zero, so it has three values; use ste_sign")
             return None
-        x, threshold = step.operand, np.float32(step.threshold)
+        x, threshold = _before_scaling(graph, step.operand, np.float32(step.threshold))
         if threshold:
             x = _at_least(graph, x, threshold)
         scale, offset = (step.above - step.below) / 2, (step.above + step.below) / 2
@@ -61,27 +77,6 @@ class FuseBsign(Pass):
             if chain.operand.op == "Bsign":
                 return chain.operand if chain.at([-1, 1]).tolist() == [-1, 1] else None
         return None
-
-    @rule(
-        op("Select", "SelectV2")(op.Equal(_X, Scalar("zero")), Scalar("fill"), op.Sign(_X)),
-        op("Select", "SelectV2")(
-            op.Equal(op.Sign(_X), Scalar("zero")), Scalar("fill"), op.Sign(_X)
-        ),
-        op("Select", "SelectV2")(op.NotEqual(_X, Scalar("zero")), op.Sign(_X), Scalar("fill")),
-    )
-    def fuse_patched_sign(
-        self, graph: Graph, root: Value, x: Value, zero: float, fill: float
-    ) -> Value | None:
-        if zero != 0 or x.dtype != "float32" or x.shape != root.shape:
-            return None
-        if abs(fill) != 1:
-            raise Skip(f"this sign is {fill:g} at zero, so it has three values")
-        return ops.bsign(graph, x if fill == 1 else ops.build(graph, "Greater", x, 0.0))
-
-    @rule(op("Add", "AddV2")(_X, op.Sub(op.Bsign.named("sign"), _X)))
-    def fuse_straight_through(self, root: Value, sign: Value) -> Value | None:
-        """`x + stop_gradient(sign - x)`"""
-        return sign if sign.shape == root.shape else None
 
     @rule(op.Identity)
     def fuse_hint(self, graph: Graph, root: Value) -> Value | None:
@@ -99,6 +94,64 @@ class FuseBsign(Pass):
         return ops.bsign(graph, x)
 
 
+class _CancelTerms(Pass):
+    """`x + stop_gradient(sign - x)` is the sign, up to rounding, however the sum is arranged."""
+
+    name = "cancel_terms"
+
+    @rule(op("Add", "AddV2", "Sub"))
+    def fuse_straight_through(self, graph: Graph, root: Value) -> Value | None:
+        if root.dtype != "float32" or not _follows(root, (*_JUMPS, "Bsign")):
+            return None
+        terms: dict[Value, float] = defaultdict(float)
+        visits = Counter(part for part, _, _ in _terms(graph, root, 1, ()))
+        for term, factor, is_last in _terms(graph, root, 1, [v for v in visits if visits[v] > 1]):
+            if is_last:
+                terms[term] += factor
+        kept = {term: factor for term, factor in terms.items() if factor}
+        if len(kept) in (0, len(terms)):
+            return None
+        total = ops.total(graph, [ops.affine(graph, v, factor, 0) for v, factor in kept.items()])
+        return total if total.shape == root.shape else None
+
+
+class _ZeroIsPositive(Pass):
+    name = "zero_is_positive"
+
+    @rule(op.Sign(Capture("x")))
+    def take_zero_for_one(self, graph: Graph, root: Value, x: Value) -> Value | None:
+        """Only a bare sign. The signs within a ternary quantizer need their zeros."""
+        later = walk([root], lambda v: [n.output for n in v.users if n.op in stairs.OPS])
+        is_part = _follows(x, _JUMPS) or any(v.op in _JUMPS and v is not root for v in later)
+        return None if is_part or root.is_constant or x.dtype != "float32" else ops.bsign(graph, x)
+
+
+def _terms(
+    graph: Graph, value: Value, factor: float, whole: Collection[Value], depth: int = 4
+) -> Iterator[tuple[Value, float, bool]]:
+    """The value as a weighted sum: each part, its weight, and whether it is split no further."""
+    inputs = value.node.inputs
+    parts = list(zip(inputs, _SIGNS_OF_TERMS.get(value.op, ()), strict=False))
+    for scale, rest in (inputs, inputs[::-1]) if value.op == "Mul" else ():
+        if scale.is_constant and scale.shape == ():
+            parts = [(rest, float(evaluate(graph, scale)))]
+    is_last = value in whole or not (parts and depth)
+    yield value, factor, is_last
+    for part, weight in () if is_last else parts:
+        yield from _terms(graph, part, factor * weight, whole, depth - 1)
+
+
+def _before_scaling(graph: Graph, x: Value, threshold: np.float32) -> tuple[Value, np.float32]:
+    """The sign of a quotient is that of its dividend, if the divisor is positive."""
+    if x.op not in bounds.DIVISIONS or x.is_constant or abs(threshold) > _ROUNDING:
+        return x, threshold
+    dividend, divisor = x.node.inputs
+    is_positive = bounds.least(graph, divisor) > 0 or bounds.peak_factor(graph, dividend, divisor)
+    if divisor.is_constant or not is_positive or dividend.shape != x.shape:
+        return x, threshold
+    return ops.behind(dividend, "Tanh"), np.finfo(np.float32).tiny * (threshold > 0)
+
+
 def _at_least(graph: Graph, x: Value, threshold: np.float32) -> Value:
     """`x >= 0.50000006` is written as `x > 0.5`."""
     just_below = monotone.previous(np.asarray(threshold))
@@ -111,13 +164,9 @@ def _follows(value: Value, kinds: tuple[str, ...], depth: int = monotone.LONGEST
     """A cheap look upstream, before any constant is computed."""
     if value.op in kinds:
         return True
-    if not depth or value.op not in monotone.MONOTONE or value.op == "Bsign":
+    if not depth or value.op not in stairs.OPS or value.op == "Bsign":
         return False
     return any(_follows(operand, kinds, depth - 1) for operand in value.node.inputs)
-
-
-def _feeds_a_layer(value: Value) -> bool:
-    return not value.is_constant and any(user.op in ops.WEIGHTED for user in value.users)
 
 
 def _hinted_input(output: Value) -> Value:

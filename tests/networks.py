@@ -80,7 +80,7 @@ def trained(model, seed=0):
 
 def runtimes(content):
     """Each of LCE's kernels and of ours, as a function from inputs to outputs."""
-    for kernel in KERNELS:
+    for kernel in KERNELS if b"not for LCE" not in content else ():
         yield kernel, lce.testing.Interpreter(content, **kernel).interpreter.predict
     for isa in _kernels.instruction_sets():
         delegates = [lce_convert.delegate(isa=isa)]

@@ -13,6 +13,19 @@ def hinted(x):
     return hint.add_output(lq.math.sign(hint.add_input(x)))
 
 
+def straight_through(x, value):
+    return x + tf.stop_gradient(value - x)
+
+
+def zero_filled(x):
+    return straight_through(x, tf.sign(x) + (1 - tf.abs(tf.sign(x))))
+
+
+def hard_sigmoid(x):
+    share = tf.clip_by_value(0.5 * x + 0.5, 0, 1)
+    return 2 * straight_through(share, tf.round(share)) - 1
+
+
 ACTIVATIONS = {
     "ste_sign": lambda: "ste_sign",
     "approx_sign": lambda: "approx_sign",
@@ -23,12 +36,24 @@ ACTIVATIONS = {
     "where_strict": lambda: lambda x: tf.where(x > 0, tf.ones_like(x), -tf.ones_like(x)),
     "ste_heaviside": lambda: "ste_heaviside",
     "dorefa": lambda: lq.quantizers.DoReFa(k_bit=1),
+    "zero_filled": lambda: zero_filled,
+    "hard_sigmoid": lambda: hard_sigmoid,
+    "signed_dorefa": lambda: lq.quantizers.DoReFa(k_bit=1, mode="weights"),
+    "three_valued": lambda: tf.sign,
+    "ternary": lambda: lq.quantizers.SteTern(0.11),
+    "two_bits": lambda: lq.quantizers.DoReFa(k_bit=2),
 }
 KERNELS = {
-    **{name: ACTIVATIONS[name] for name in ("ste_sign", "hinted", "where", "ste_heaviside")},
+    **{
+        name: ACTIVATIONS[name]
+        for name in ("ste_sign", "hinted", "where", "ste_heaviside", "ternary")
+    },
+    "signed_two_bits": lambda: lq.quantizers.DoReFa(k_bit=2, mode="weights"),
     "magnitude_aware_sign": lambda: "magnitude_aware_sign",
     "dorefa": lambda: lq.quantizers.DoReFa(k_bit=1, mode="weights"),
 }
+# Keras rounds the sums of these, so its ties are noise unless a bias hides them.
+INEXACT = {"magnitude_aware_sign", "zero_filled", "hard_sigmoid", "two_bits", "signed_two_bits"}
 WIDTHS = [32, 64, 3, 8, 34, 33]
 
 
@@ -39,11 +64,12 @@ class Network:
         x = image = K.Input((*sizes, self.pick(*WIDTHS)))
         self.earlier = []
         blocks = [self.convolution] * 3 + [self.dense, self.flattened, self.shortcut, self.gated]
-        blocks += [self.branches, self.shared, self.read_twice]
+        blocks += [self.branches, self.shared, self.read_twice, self.transposed]
         for _ in range(self.random.randint(1, 4)):
             for _ in range(self.pick(0, 0, 1, 1, 2)):
                 x = self.pick(self.float_layer, self.move)(x)
             x = self.pick(*blocks)(x)
+        x = lq.math.sign(self.norm(x)) if self.random.random() < 0.1 else x
         others = [y for y in self.earlier if y is not x]
         outputs = [x, *self.random.sample(others, min(len(others), self.pick(0, 0, 1, 2)))]
         self.model = trained(tf.keras.Model(image, outputs), seed)
@@ -52,14 +78,14 @@ class Network:
         return self.random.choice(choices)
 
     def binary(self):
-        kernel = self.pick(*["ste_sign"] * 4, *KERNELS)
-        is_scaled = kernel == "magnitude_aware_sign"
+        inputs = self.pick(*["ste_sign"] * 4, *ACTIVATIONS)
+        kernel = self.pick(*["ste_sign"] * 5, *KERNELS)
+        is_inexact = bool(INEXACT & {inputs, kernel})
         return {
-            "input_quantizer": ACTIVATIONS[self.pick(*["ste_sign"] * 3, *ACTIVATIONS)](),
+            "input_quantizer": ACTIVATIONS[inputs](),
             "kernel_quantizer": KERNELS[kernel](),
-            # Keras rounds sums of scaled weights, so its ties are noise unless a bias hides them.
-            "use_bias": is_scaled or self.pick(True, False),
-            "activation": None if is_scaled else self.pick(None, None, "relu"),
+            "use_bias": is_inexact or self.pick(True, False),
+            "activation": None if is_inexact else self.pick(None, None, "relu"),
         }
 
     def window(self, x):
@@ -85,6 +111,16 @@ class Network:
         groups = self.pick(1, 1, 1, 2) if channels % 2 == 0 and channels > 8 else 1
         kind = Q.QuantConv1D if len(x.shape) == 3 else Q.QuantConv2D
         layer = kind(self.pick(*WIDTHS) * groups, groups=groups, **window, **self.binary())
+        return self.after(layer(x))
+
+    def transposed(self, x):
+        if len(x.shape) != 4 or max(x.shape[1:3]) > 9:
+            return self.convolution(x)
+        window, strides = ([self.random.randint(1, n) for _ in "hw"] for n in (4, 3))
+        padding, options = self.pick("same", "valid"), self.binary()
+        if options["kernel_quantizer"] == "magnitude_aware_sign":  # it would scale by input channel
+            options["kernel_quantizer"] = "ste_sign"
+        layer = Q.QuantConv2DTranspose(self.pick(*WIDTHS), window, strides, padding, **options)
         return self.after(layer(x))
 
     def dense(self, x):

@@ -40,6 +40,16 @@ def keras_model(path, *, inference=False, key_dtype=tf.int64, initializer=ZEROS,
     de.enable_train_mode()
 
 
+def field_wise(path, combiner="sum"):
+    ids = tf.keras.Input((3,), dtype=tf.int64, name="ids")
+    layer = de.keras.layers.FieldWiseEmbedding(
+        DIM, 4, lambda keys: keys % 4, combiner=combiner, initializer=ZEROS, name=path.name
+    )
+    model = tf.keras.Model(ids, layer(ids))
+    layer.params.upsert(KEYS, rows())
+    model.save(path, options=tf.saved_model.SaveOptions(namespace_whitelist=["TFRA"]))
+
+
 def module(path, key_dtype=tf.int64, initializer=0.25, scale=1, **options):
     root = tf.Module()
     root.table = de.get_variable(path.name, key_dtype, dim=DIM, initializer=initializer, **options)
@@ -89,6 +99,8 @@ EXPORTS = {
     "exists": module,
     "string_keys": lambda path: module(path, tf.string),
     "tf1": tf1,
+    "field_wise": field_wise,
+    "field_wise_mean": lambda path: field_wise(path, "mean"),
 }
 
 

@@ -15,6 +15,8 @@ SHAPE_SIZED = 64  # constants up to this size may decide an output's shape
 
 
 class TensorFlowKernels:
+    errors: tuple[type[Exception], ...] = (tf.errors.OpError, ValueError, TypeError, AttributeError)
+
     def is_stateful(self, op: str, attrs: Mapping[str, Any]) -> bool:
         definition = private.op_def(op)
         return op != "Bsign" and definition is not None and bool(definition.is_stateful)

@@ -15,7 +15,8 @@ import tensorflow as tf
 from flatbuffers import flexbuffers
 
 from lce_convert import flatbuffer
-from lce_convert.bridge import private
+from lce_convert.bridge import origins, private
+from lce_convert.bridge.bodies import close_bodies
 from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.large_dense import DENSE, BypassLargeDense
 from lce_convert.common.text import gist, plain, size
@@ -30,7 +31,6 @@ FAKE_QUANT = ("FakeQuantWithMinMax", "QuantizeAndDequantize")
 SEALED_TABLE_BYTES = 1 << 20
 _ENSURE_SHAPE = ("EnsureShape", "FlexEnsureShape")
 _OURS = (OPAQUE, "EnsureShape")
-_NUMBERED = re.compile(r"\bnode(\d+)x")
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,9 @@ def convert(graph: Graph, settings: Settings) -> Model:
     _check_size(graph)
     hidden = _hide_from_mlir(graph)
     model, nodes = _converted(graph, flags, hidden)
+    origins.name_layers(model, nodes)
     for subgraph in model.subgraphs:
-        for operator in subgraph.operators:
-            operator.layer = _layer_in(";".join(t.name for t in operator.outputs), nodes)
         _reveal(model, subgraph, hidden)
-    for caller in [op for op in model.operators() if op.code != "CALL_ONCE"]:
-        for operator in (op for body in model.called_by([caller]) for op in body.operators):
-            operator.layer = operator.layer or caller.layer
     _restore_signatures(model, graph)
     model.forget_origin()
     if not settings.allow_custom_ops and (unknown := lce.unknown_ops(model)):
@@ -76,17 +72,15 @@ def _converted(graph: Graph, flags: dict[str, Any], hidden: list[Node]) -> tuple
     fenced: set[Node] = set()
     _join_initializers(graph)
     while True:
-        nodes = graph.nodes()
-        for number, node in enumerate(nodes):
-            node.name = f"node{number}x"  # MLIR joins the names of the ops that it fuses
-            if "shared_name" in node.attrs:  # MLIR looks for a variable's node by this
-                node.attrs["shared_name"] = node.name
+        origins.number(nodes := graph.nodes())
         with tempfile.TemporaryDirectory(prefix="lce-convert-") as folder:
             Path(folder, "saved_model.pb").write_bytes(_saved_model(graph).SerializeToString())
             try:
-                return flatbuffer.read(private.run_mlir(folder, [*graph.signatures], flags)), nodes
+                return flatbuffer.read(
+                    private.run_mlir(folder, [*graph.entry_points()], flags)
+                ), nodes
             except private.MlirError as error:
-                named = [n for n in _named_in(str(error), nodes) if n.op not in _OURS]
+                named = [n for n in origins.named_in(str(error), nodes) if n.op not in _OURS]
                 if fenced.issuperset(named) or "'tfl." not in str(error):
                     raise ConversionError(_explain(error, graph, nodes)) from error
         for node in (node for node in named if node not in fenced):
@@ -144,8 +138,9 @@ def _check_size(graph: Graph) -> None:
 
 def _hide_from_mlir(graph: Graph) -> list[Node]:
     hidden: list[Node] = []
+    results = {y for s in graph.entry_points().values() for y in s.outputs.values()}
     for node in graph.nodes():
-        if node.op == "Output":  # or the last op would lose its name, and so its layer
+        if node in results:  # or the last op would lose its name, and so its layer
             graph.set_input(node, 0, _opaque(graph, node, hidden))
         elif node.op in ("Sealed", "Bsign", DENSE, *lce.OPS) or _widens_halves(node):
             graph.replace(node.output, _shaped(graph, _opaque(graph, node, hidden), node.output))
@@ -178,10 +173,11 @@ def _join_initializers(graph: Graph) -> None:
 
 def _saved_model(graph: Graph) -> Any:
     serialized, names = to_serialized(graph, whole=True)
+    close_bodies(serialized, graph.bodies)
     saved_model = private.SavedModel(saved_model_schema_version=1)
     meta_graph = saved_model.meta_graphs.add(graph_def=serialized.graph_def)
     meta_graph.meta_info_def.tags.append(tf.saved_model.SERVING)
-    for key, signature in graph.signatures.items():
+    for key, signature in graph.entry_points().items():
         definition = meta_graph.signature_def[key]
         for infos, nodes in (
             (definition.inputs, signature.inputs),
@@ -241,30 +237,21 @@ def _reveal(model: Model, subgraph: Subgraph, hidden: list[Node]) -> None:
 
 
 def _restore_signatures(model: Model, graph: Graph) -> None:
-    for key, wanted in graph.signatures.items():
+    for key, wanted in graph.entry_points().items():
         signature = model.signatures[key]
         signature.inputs = {n: signature.inputs[_slot(i)] for i, n in enumerate(wanted.inputs)}
         signature.outputs = {n: signature.outputs[_slot(i)] for i, n in enumerate(wanted.outputs)}
-    model.arrange({key: (list(s.inputs), list(s.outputs)) for key, s in graph.signatures.items()})
-
-
-def _named_in(text: str, nodes: list[Node]) -> list[Node]:
-    return [nodes[int(n)] for n in _NUMBERED.findall(text) if int(n) < len(nodes)]
-
-
-def _layer_in(text: str, nodes: list[Node]) -> str:
-    """Of several fused nodes, the one with the weights stands for all."""
-    named = _named_in(text, nodes)
-    weighted = [node for node in named if node.op in ops.WEIGHTED]
-    return next((node.layer for node in (*weighted, *named) if node.layer), "")
+    model.arrange(
+        {key: (list(s.inputs), list(s.outputs)) for key, s in graph.entry_points().items()}
+    )
 
 
 def _explain(error: Exception, graph: Graph, nodes: list[Node]) -> str:
-    layer = _layer_in(str(error), nodes)
-    where = f" at layer {plain(layer)!r}" if layer else ""
+    origin = origins.origin_in(str(error), nodes)
+    where = f" at layer {plain(origin.layer)!r}" if origin else ""
     cause = re.sub(r".*error: (loc\(.*\): )?", "", gist(error, limit=4000))[:300]
     cure = "Write that layer with other ops."
-    if any(None in x.output.dims for s in graph.signatures.values() for x in s.inputs.values()):
+    if any(None in x.output.dims for s in graph.entry_points().values() for x in s.inputs.values()):
         cure = "Try a fixed --batch-size."
     elif graph.library.function:
         cure = "Try --select-tf-ops, or the Keras file in place of a SavedModel."

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.lite.python import convert as lite
 from tensorflow.python.eager import context
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework import function_def_to_graph, op_def_registry
 from tensorflow.python.grappler import item, tf_optimizer
 from tensorflow.python.saved_model.fingerprinting_utils import write_fingerprint
 from tensorflow.python.util.deprecation import silence as silence_deprecations
@@ -73,6 +73,26 @@ def without_remapping() -> Iterator[None]:
 def output_properties(graph_def: Any, keep: Iterable[str]) -> dict[str, list[Any]]:
     """The dtype and shape of each node's outputs."""
     return dict(item.Item(_meta_graph(graph_def, keep)).GetOpProperties())
+
+
+def function_as_graph_def(function: Any) -> tuple[Any, dict[str, str]]:
+    """With a placeholder for each argument. Also the name that each tensor has there."""
+    recorded = function.attr["_input_shapes"].list.shape if "_input_shapes" in function.attr else []
+    shapes = [tf.TensorShape(shape) for shape in recorded] or None
+    with tf.Graph().as_default():
+        graph_def, names = function_def_to_graph.function_def_to_graph_def(function, shapes)
+    return graph_def, names
+
+
+def function_tensor(node: Any, index: int) -> str:
+    """How a function names this output of a NodeDef."""
+    for output in op_def(node.op).output_arg:
+        count = node.attr[output.number_attr].i if output.number_attr else 1
+        count = len(node.attr[output.type_list_attr].list.type) if output.type_list_attr else count
+        if index < count:
+            return f"{node.name}:{output.name}:{index}"
+        index -= count
+    raise IndexError(node.name)
 
 
 def converter_flags(converter: tf.lite.TFLiteConverter) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def _convert(parser: Any) -> None:
     add("--select-tf-ops", "use TensorFlow's kernels where LiteRT has none")
     add("--allow-custom-ops", "keep ops that your runtime registers")
     for end in ("input", "output"):
-        types = "float32", "int8", "uint8"
+        types = ["float32", "int8", "uint8"] + ["bits"] * (end == "output")
         add(f"--inference-{end}-type", f"the type of each float {end}", choices=types)
     guess = partial(add, dest="experimental_default_int8_range", type=_range)
     guess("--default-int8-range LOW,HIGH", "guess every range, for latency tests")

@@ -10,6 +10,7 @@ class Code(str, Enum):
     DECLINED = "declined"
     ROUNDED_SIGN = "rounded-sign"
     EXPANDED = "expanded"
+    FLOAT_PRODUCT = "float-product"
 
     UNFUSED_SIGN = "unfused-sign"
     UNEVEN_INPUT = "uneven-input"
@@ -17,6 +18,8 @@ class Code(str, Enum):
     NO_BINARY_KERNEL = "no-binary-kernel"
     IN_A_LOOP = "in-a-loop"
     VARYING_SIZE = "varying-size"
+    TOO_MANY_LEVELS = "too-many-levels"
+    UNKNOWN_SPELLING = "unknown-spelling"
 
     WARNING = "warning"
     GUESSED_CODE = "guessed-code"

@@ -1,6 +1,7 @@
 """Serialize a model compactly. Whatever is equal is stored once."""
 
 import copy
+import pickle
 import struct
 import zlib
 from collections import defaultdict
@@ -18,6 +19,7 @@ from lce_convert.flatbuffer.schema import schema
 
 ALIGNMENT = 16
 SCHEMA_VERSION = 3
+_SMALL = 32  # bytes: a shape or a scalar, which needs no more alignment than its type
 
 
 def write(model: Model) -> bytes:
@@ -29,7 +31,9 @@ def write(model: Model) -> bytes:
     parts: list[Any] = [head]
     end = len(head)
     for blob in packer.blobs:
-        gap = -(end + 4) % ALIGNMENT
+        gap = -(end + 4) % (
+            ALIGNMENT if blob.data.size > _SMALL else 4 if blob.data.size % 8 else 8
+        )
         field = len(head) - blob.field_from_end
         if end + gap + blob.data.size >= LARGEST_FILE - 2 * ALIGNMENT:
             total = size(sum(blob.data.size for blob in packer.blobs))
@@ -56,6 +60,19 @@ class _Blob:
         builder.PrependUint32Slot(0, 1, 0)
         self.field_from_end = builder.Offset()
         return int(builder.EndObject())
+
+
+class _Shared:
+    """A table that is written once for all its equals."""
+
+    def __init__(self, table: Any) -> None:
+        self.table = table
+
+    def Pack(self, builder: "_SharingBuilder") -> int:  # noqa: N802
+        key = type(self.table), pickle.dumps(vars(self.table))
+        if key not in builder.seen:
+            builder.seen[key] = self.table.Pack(builder)
+        return builder.seen[key]
 
 
 class _SharingBuilder(flatbuffers.Builder):
@@ -167,7 +184,7 @@ class _Packer:
             if operator.intermediates
             else None,
             builtinOptionsType=getattr(schema.BuiltinOptions, kind),
-            builtinOptions=options,
+            builtinOptions=options and _Shared(options),
             customOptions=np.frombuffer(custom, np.uint8) if custom else None,
             **operator.extras,
         )

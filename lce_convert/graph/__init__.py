@@ -3,7 +3,7 @@
 from lce_convert.common.arrays import Array, relative_error, row_scales
 from lce_convert.common.diagnostics import Log
 from lce_convert.common.walks import walk
-from lce_convert.graph import monotone, ops
+from lce_convert.graph import bounds, monotone, ops, stairs
 from lce_convert.graph.dump import dump
 from lce_convert.graph.evaluation import broadcast_constant, evaluate
 from lce_convert.graph.ir import Graph, Node, Value
@@ -21,6 +21,7 @@ __all__ = [
     "Scalar",
     "Skip",
     "Value",
+    "bounds",
     "broadcast_constant",
     "dump",
     "evaluate",
@@ -30,5 +31,6 @@ __all__ = [
     "relative_error",
     "row_scales",
     "rule",
+    "stairs",
     "walk",
 ]

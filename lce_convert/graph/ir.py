@@ -87,6 +87,8 @@ class Signature:
 class Kernels(Protocol):
     """What only TensorFlow knows about an op."""
 
+    errors: tuple[type[Exception], ...]  # what `run` raises for an op that it cannot run
+
     def is_stateful(self, op: str, attrs: Mapping[str, Any]) -> bool: ...
 
     def infer(self, op: str, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> list[Type]: ...
@@ -100,6 +102,7 @@ class Graph:
         self.signatures: dict[str, Signature] = {}
         self.initializers: list[Node] = []  # fill tables and variables, once
         self.library: Any = None  # the bodies of loops and branches, which passes do not enter
+        self.bodies: list[str] = []  # the signatures that are such bodies, opened for the passes
         self.filters: dict[object, Value] = {}  # by content, so that layers can share them
         self.created: list[Node] = []  # since the rewrite driver last looked
         self._count = 0
@@ -181,8 +184,16 @@ class Graph:
         for node in live:
             node.is_constant = _is_constant(node)
 
+    def entry_points(self) -> dict[str, Signature]:
+        return {key: each for key, each in self.signatures.items() if key not in self.bodies}
+
+    def is_in_a_body(self, node: Node) -> bool:
+        return node in upstream(
+            y for key in self.bodies for y in self.signatures[key].outputs.values()
+        )
+
     def become(self, other: Graph) -> None:
-        vars(self).update(vars(other))
+        vars(self).update(vars(other), bodies=self.bodies)
 
     def nodes(self) -> list[Node]:
         """Every live node, each after its inputs."""

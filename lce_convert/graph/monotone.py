@@ -1,7 +1,7 @@
 """Elementwise ops that never change direction, and where exactly they cross a level.
 
 A chain of such ops is monotone too, rounding included. So bisection over the float32 numbers
-finds its crossing exactly, and two neighbouring numbers prove that it is a single step.
+finds its crossing exactly.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,15 +11,14 @@ from typing import Any
 import numpy as np
 
 from lce_convert.common.arrays import Array, Shape, as_signs
+from lce_convert.common.floats import LIMIT, float_at, rank_of
 from lce_convert.graph.evaluation import ELEMENTWISE, broadcast_constant
 from lce_convert.graph.ir import Graph, Value
+from lce_convert.graph.stairs import find_stairs
 
 Function = Callable[[Array], Array]
 
-# Activations are taken to lie within this. It leaves room to add them without overflow.
-LIMIT = np.float32(1e30)
 LONGEST_CHAIN = 8
-_SMALLEST_NORMAL = 0x00800000
 
 JUMPS = ("Sign", "Round", "Rint", "Floor", "Ceil", "Less", "LessEqual", "Greater", "GreaterEqual")
 BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
@@ -120,12 +119,9 @@ def find_step(graph: Graph, value: Value) -> Step | None:
 
 
 def _prove_step(graph: Graph, value: Value) -> Step | None:
-    for chain in scalar_chains(graph, value):
-        below, above = chain.at([-LIMIT, LIMIT])
-        if chain.operand.dtype == "float32" and below != above and abs(above - below) < LIMIT:
-            threshold, _ = crossing(chain, np.asarray(max(below, above)))
-            if chain.at([previous(threshold), threshold]).tolist() == [below, above]:
-                return Step(chain.operand, float(threshold), float(below), float(above))
+    for found in find_stairs(graph, value):
+        if len(found.values) == 2:
+            return Step(found.operand, found.thresholds[0], *found.values)
     return None
 
 
@@ -134,9 +130,9 @@ def crossing(function: Monotone, level: Array) -> tuple[Array, Array]:
     shape = np.broadcast_shapes(function.shape, level.shape)
 
     def holds(rank: Array) -> Array:
-        return np.asarray(function.at(_float_at(rank)) >= level)
+        return np.asarray(function.at(float_at(rank)) >= level)
 
-    end = _rank_of(np.asarray(LIMIT))
+    end = rank_of(np.asarray(LIMIT))
     low, high = np.full(shape, -end), np.full(shape, end)
     at_low, at_high = holds(low), holds(high)
     constant = at_low == at_high
@@ -149,24 +145,13 @@ def crossing(function: Monotone, level: Array) -> tuple[Array, Array]:
         low = np.where(past, low, guesses).max(axis=0)
         high = np.where(past, guesses, high).min(axis=0)
         guesses = low + (high - low) * fractions // parts
-    threshold = np.where(constant, np.where(at_low, -np.inf, np.inf), _float_at(high))
+    threshold = np.where(constant, np.where(at_low, -np.inf, np.inf), float_at(high))
     return threshold.astype(np.float32), at_low & ~at_high
 
 
 def previous(x: Array) -> Array:
     """The float32 number just below."""
-    return _float_at(_rank_of(x) - 1)
-
-
-def _rank_of(x: Array) -> Array:
-    """Number the floats in order. Denormals are left out: TensorFlow flushes them to zero."""
-    bits = np.abs(x).astype(np.float32).view(np.int32).astype(np.int64)
-    return np.asarray(np.maximum(bits - _SMALLEST_NORMAL + 1, 0) * np.where(x < 0, -1, 1))
-
-
-def _float_at(rank: Array) -> Array:
-    magnitude = np.asarray(np.abs(rank) + _SMALLEST_NORMAL - 1, np.int32).view(np.float32)
-    return np.asarray(magnitude * np.sign(rank), np.float32)
+    return float_at(rank_of(x) - 1)
 
 
 def _operand_positions(value: Value) -> list[int]:

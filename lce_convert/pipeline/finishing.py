@@ -1,6 +1,9 @@
-"""The last stage: names for the tensors, and the oldest runtime that can load the file."""
+"""The last stages: packed outputs, tensors' names, and the oldest runtime that loads the file."""
 
-from lce_convert.flatbuffer import Model
+from dataclasses import dataclass
+
+from lce_convert.errors import UsageError
+from lce_convert.flatbuffer import Model, Tensor, lce
 from lce_convert.graph import Log, Pass
 
 # The ops that we write after MLIR, where they need more than TensorFlow Lite 1.14.
@@ -14,16 +17,49 @@ _FIRST_RUNTIME = {
 _KEY = "min_runtime_version"
 
 
-class Label(Pass):
-    name = "label"
+class ReturnBits(Pass):
+    name = "return_bits"
 
     def finish(self, model: Model, log: Log) -> None:
+        last = [op for op in model.operators() if op.code == lce.DEQUANTIZE]
+        if not last:
+            raise UsageError(
+                "The output type is bits, but no output is a sign that this target can pack. "
+                "End the model in ste_sign, and use the target lce or delegate."
+            )
+        for signature in model.signatures.values():
+            subgraph = signature.subgraph
+            packed = {op.output: op.input(0) for op in last}
+            signature.outputs = {name: packed.get(y, y) for name, y in signature.outputs.items()}
+            subgraph.outputs = [packed.get(y, y) for y in subgraph.outputs]
+            subgraph.drop_unread(lce.DEQUANTIZE)
+
+
+@dataclass(frozen=True)
+class Label(Pass):
+    name = "label"
+    description: bytes
+
+    def finish(self, model: Model, log: Log) -> None:
+        model.extras["description"] = self.description
+        _share_small_constants(model)
         _name_tensors(model)
         by_mlir = tuple(
             map(int, model.metadata.get(_KEY, b"").rstrip(b"\0").replace(b".", b" ").split())
         )
         ours = (_FIRST_RUNTIME.get((op.code, op.version), ()) for op in model.operators())
         model.metadata[_KEY] = ".".join(map(str, max(by_mlir, (1, 14, 0), *ours))).encode()
+
+
+def _share_small_constants(model: Model) -> None:
+    """A shape or a scalar takes less room than the tensor that describes it."""
+    for subgraph in model.subgraphs:
+        first: dict[object, Tensor] = {}
+        for op in subgraph.operators:
+            for index, t in enumerate(op.inputs):
+                if t and t.is_constant and t.size <= {"float32": 1, "int32": 8}.get(t.dtype, 0):
+                    key = t.dtype, t.shape, t.quantization, t.array.tobytes()
+                    op.inputs[index] = t if op.is_custom else first.setdefault(key, t)
 
 
 def _name_tensors(model: Model) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from lce_convert.bridge import grappler, mlir
+from lce_convert.bridge.bodies import open_bodies
 from lce_convert.bridge.freezing import freeze
 from lce_convert.bridge.reshapes import fill_in_shapes
 from lce_convert.common.diagnostics import Code
@@ -17,7 +18,7 @@ from lce_convert.pipeline.function_pass import name_of
 from lce_convert.pipeline.stage import Conversion, Stage, Step
 from lce_convert.targets import TARGETS
 from lce_convert.targets.lowering import OPTIMIZATIONS, lowering
-from lce_convert.targets.target import Target
+from lce_convert.targets.target import Fault, Target
 from lce_convert.tfra.freezing import freeze_lookups
 
 
@@ -27,6 +28,7 @@ class Options:
     target: Target = TARGETS["lce"]
     int8: Int8 = field(default_factory=Int8)
     converter: mlir.Settings = field(default_factory=mlir.Settings)
+    packed_outputs: bool = False
 
 
 def stages(options: Options) -> list[Stage]:
@@ -36,17 +38,21 @@ def stages(options: Options) -> list[Stage]:
     int8 = Step("int8", lossy=options.int8.has_ranges, calibrates=True)
     exact = replace(options.converter, float16=False)
     ranged = replace(options.int8, signs_need_int8=options.target.signs_need_int8)
+    last = [
+        *[finishing.ReturnBits()] * options.packed_outputs,
+        finishing.Label(options.target.description),
+    ]
     return [
         Stage("freeze", _freeze, Step("freeze")),
         *(Stage(step.name, partial(_rewrite, each), step) for each, step in passes),
-        *_lowering(options.target, target),
+        *_lowering(options, target),
         _lossy("mlir", _to_model, options.converter, exact, float16),
         _lossy("int8", _to_int8, ranged, Int8(), int8),
         *_finishing([(fault, target) for fault in faults if fault.is_early]),
         Stage("check_int8", partial(_check_int8, options.int8), int8),
         *_finishing(passes),
         *_finishing([(fault, target) for fault in faults if not fault.is_early]),
-        *_finishing([(finishing.Label(), Step("label"))]),
+        *_finishing([(each, Step(each.name)) for each in last]),
     ]
 
 
@@ -59,8 +65,8 @@ def _step_of(each: Pass) -> Step:
     return Step(name_of(each), is_pass=True, lossy=each.lossy, calibrates=each.calibrates)
 
 
-def _lowering(target: Target, step: Step) -> Iterator[Stage]:
-    for each in lowering(target):
+def _lowering(options: Options, step: Step) -> Iterator[Stage]:
+    for each in lowering(options.target, packed_outputs=options.packed_outputs):
         if each.rewrites:
             yield Stage(each.name, partial(_lower, each), step, isinstance(each, OPTIMIZATIONS))
 
@@ -69,7 +75,11 @@ def _finishing(passes: Sequence[tuple[Pass, Step]]) -> Iterator[Stage]:
     for each, step in passes:
         if type(each).finish is not Pass.finish:
             yield Stage(
-                name_of(each), partial(_finish, each), step, not step.is_pass, is_on_file=True
+                name_of(each),
+                partial(_finish, each),
+                step,
+                isinstance(each, Fault),
+                is_on_file=True,
             )
 
 
@@ -83,7 +93,7 @@ def _freeze(conversion: Conversion, log: Log) -> None:
         log.note(Code.GUESSED_CODE, *doubt)
     graph = freeze(conversion.source)
     freeze_lookups(graph, log)
-    conversion.graph = grappler.optimize(graph)
+    conversion.graph = open_bodies(grappler.optimize(graph))
 
 
 def _rewrite(each: Pass, conversion: Conversion, log: Log) -> None:

@@ -13,6 +13,7 @@ from lce_convert.passes import Quantize
 from lce_convert.pipeline.stages import Options
 from lce_convert.targets import target_named
 
+BITS = "bits"
 _OPS = tf.lite.OpsSet
 _DEFAULT = {
     tf.lite.Optimize.DEFAULT,
@@ -41,16 +42,19 @@ def options_of(converter: Any, passes: Sequence[Pass]) -> Options:
     float16 = bool(optimizations) and "float16" in types
     if ((optimizations and not float16) or int8_only) and not any(p.calibrates for p in passes):
         passes = [*passes, Quantize()]
+    packs = (
+        isinstance(converter.inference_output_type, str) and converter.inference_output_type == BITS
+    )
     int8 = Int8(
         converter.representative_dataset if any(p.calibrates for p in passes) else None,
         converter.experimental_default_int8_range,
         _end_type(converter, "inference_input_type"),
-        _end_type(converter, "inference_output_type"),
+        "float32" if packs else _end_type(converter, "inference_output_type"),
         int8_only,
     )
     flags, select_tf_ops = private.converter_flags(converter), _OPS.SELECT_TF_OPS in ops
     settings = mlir.Settings(flags, float16, select_tf_ops, converter.allow_custom_ops)
-    return Options(passes, target_named(converter.target), int8, settings)
+    return Options(passes, target_named(converter.target), int8, settings, packs)
 
 
 def _end_type(converter: tf.lite.TFLiteConverter, attribute: str) -> str:

@@ -59,3 +59,4 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     verification: Verification | None = None
     diagnostics: list[Diagnostic] = field(default_factory=list)  # the declines and warnings as data
+    overhead_parts: dict[str, int] = field(default_factory=dict)  # bytes, by what they describe

@@ -45,7 +45,8 @@ def _layers(report: Findings) -> str:
         rows.append(
             summed(f"({counted(len(rest), 'small one')})", sum(x.bytes for x in rest), rest)
         )
-    rows.append(summed("(graph overhead)", report.overhead, []))
+    parts = ", ".join(f"{n:,} for {what}" for what, n in report.overhead_parts.items())
+    rows.append((*summed("(graph overhead)", report.overhead, [])[:-1], parts))
     rows.append(summed("total", report.size, report.layers))
     return table(rows, "<<<>><")
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from lce_convert import flatbuffer
 from lce_convert.common.diagnostics import STAYS_FLOAT, Code, Diagnostic
 from lce_convert.common.layers import layers_of
+from lce_convert.common.text import counted
 from lce_convert.compression.palette_storage import paying_palette
 from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor, lce
 from lce_convert.flatbuffer.weights import KERNEL_OPS, find_weights
@@ -17,6 +18,7 @@ from lce_convert.report.data import Layer
 from lce_convert.report.rendering import in_words
 from lce_convert.report.report import Report
 from lce_convert.targets import micro
+from lce_convert.targets.delegate import is_barred_from_lce
 from lce_convert.targets.unpacked import has_binary_kernel, sign_before
 
 UNNAMED = "(unnamed)"
@@ -36,9 +38,24 @@ def survey(content: bytes, diagnostics: Sequence[Diagnostic] | None = None) -> R
     model = flatbuffer.read(content)
     surveyor = _Surveyor(model, diagnostics)
     layers = [surveyor.describe(name, row) for name, row in _rows(model).items()]
-    layers = [x for x in layers if x.bytes or x.stayed_float or x.computed.startswith("binary")]
+    layers = [x for x in layers if x.bytes or x.advice or x.computed.startswith("binary")]
     overhead = len(content) - sum(layer.bytes for layer in layers)
-    return Report(len(content), overhead, _runtimes(model), layers)
+    return Report(
+        len(content), overhead, _runtimes(model), layers, overhead_parts=_parts(model, overhead)
+    )
+
+
+def _parts(model: Model, overhead: int) -> dict[str, int]:
+    """Equal names and options are stored once."""
+    tensors = [tensor for subgraph in model.subgraphs for tensor in subgraph.tensors()]
+    operators = list(model.operators())
+    parts = {
+        "options of custom ops": sum(map(len, {op.custom_options or b"" for op in operators})),
+        "names": sum(len(name.encode()) for name in {tensor.name for tensor in tensors}),
+        "metadata": sum(map(len, model.metadata.values())) + len(model.trailer),
+    }
+    tables = f"{counted(len(operators), 'op')} and {counted(len(tensors), 'tensor')}"
+    return {tables: overhead - sum(parts.values())} | {what: n for what, n in parts.items() if n}
 
 
 def _runtimes(model: Model) -> str:
@@ -46,7 +63,9 @@ def _runtimes(model: Model) -> str:
     if unknown := sorted({op.code for op in lce.unknown_ops(model)}):
         extras.append(f"custom ops ({', '.join(unknown)})")
     needs = f" with {' and '.join(extras)}" if extras else ""
-    runtime = "LiteRT with our kernels, or Larq Compute Engine" if lce.is_used(model) else "LiteRT"
+    runtime = "LiteRT with our kernels" if lce.is_used(model) else "LiteRT"
+    if lce.is_used(model) and not is_barred_from_lce(model):
+        runtime += ", or Larq Compute Engine"
     if missing := micro.obstacle(model):
         return f"{runtime}{needs}; not TFLite Micro, which lacks {missing}"
     return f"{runtime}, or TFLite Micro"
@@ -93,7 +112,11 @@ class _Surveyor:
     def describe(self, name: str, row: _Row) -> Layer:
         noted = [d for d in self.diagnostics or () if (d.layer or UNNAMED) == name]
         total = ideal = sum(tensor.nbytes for _, tensor in row.constants)
-        advice = [in_words(d) for d in noted if d.code in (*STAYS_FLOAT, Code.EXPANDED)]
+        advice = [
+            in_words(d)
+            for d in noted
+            if d.code in (*STAYS_FLOAT, Code.EXPANDED, Code.FLOAT_PRODUCT)
+        ]
         stayed_float = any(d.code in STAYS_FLOAT for d in noted)
         for op, tensor in row.constants:
             if op.code == lce.CONV and tensor is op.inputs[1]:

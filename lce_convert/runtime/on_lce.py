@@ -16,6 +16,7 @@ from lce_convert.common.arrays import Array, words
 from lce_convert.errors import InterpreterError
 from lce_convert.flatbuffer import Model, Operator, lce
 from lce_convert.runtime.backend import Switches
+from lce_convert.targets.delegate import is_barred_from_lce
 from lce_convert.targets.lce import moving_tensors, versions
 
 _EXTENSION = "larq_compute_engine.tflite.python.interpreter_wrapper_lite"
@@ -105,6 +106,7 @@ def _can_run(model: Model) -> bool:
     )
     return (
         lce.is_used(model)
+        and not is_barred_from_lce(model)
         and not (lce.select_tf_ops(model) or versions.too_new_for_lce(model))
         and all(tensor.dtype in _TYPES for tensor in ends)
         and not (keeps_state and (is_resizable or len(signatures) > 1))

@@ -8,7 +8,7 @@ from lce_convert.targets.expansion import expand_binary_ops
 from lce_convert.targets.lce.convolutions import RefusedGroups
 from lce_convert.targets.lce.strides import StridePastKernel
 from lce_convert.targets.micro import FirstScaleOnly
-from lce_convert.targets.target import Fault, Target
+from lce_convert.targets.target import ZERO_PADDED_BITS, Fault, Target
 
 
 class NoBinaryOps(Fault):
@@ -26,4 +26,5 @@ TARGET = Target(
     ("builtin",),
     "any LiteRT, with binary layers computed in float",
     (RefusedGroups(), NoBinaryOps(), FirstScaleOnly(), StridePastKernel(), *common_faults.FAULTS),
+    frozenset((ZERO_PADDED_BITS,)),
 )

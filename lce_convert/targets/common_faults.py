@@ -114,7 +114,7 @@ def _tying_scales(op: Operator) -> Array | None:
         return None
     with np.errstate(all="ignore"):
         sums = (op.operands[2].array if op.operands[2:] else 0) / scales
-    return scales if (np.abs(sums - np.rint(sums)) < 1e-5).any() else None
+        return scales if (np.abs(sums - np.rint(sums)) < 1e-5).any() else None
 
 
 FAULTS = (FoldedScale(), OverwrittenLstmState(), OverwrittenView())

@@ -5,6 +5,10 @@ from typing import ClassVar
 
 from lce_convert.graph import Pass
 
+# What a target may lack, beside ops.
+LOOPS = "binary ops in a loop or branch"
+ZERO_PADDED_BITS = "packed output from a layer that pads with zeros"
+
 
 class Fault(Pass):
     """Something that a runtime gets wrong or refuses, and how a file avoids it.
@@ -21,5 +25,6 @@ class Target:
     names: tuple[str, ...]  # its own, and then any others
     summary: str
     faults: tuple[Fault, ...]
-    lacks: frozenset[str] = frozenset()  # ops that lowering must do without
+    lacks: frozenset[str] = frozenset()  # what lowering must do without
     signs_need_int8: bool = False
+    description: bytes = b"lce-convert"  # which its files carry

@@ -3,7 +3,7 @@
 from lce_convert.common.diagnostics import Code, Log
 from lce_convert.flatbuffer import Model, Operator, lce
 from lce_convert.graph import Graph, Value, op, rule
-from lce_convert.targets.lce import FAULTS
+from lce_convert.targets.lce import FAULTS, LACKS
 from lce_convert.targets.lowering.legal import padded_with_ones
 from lce_convert.targets.target import Fault, Target
 
@@ -54,6 +54,6 @@ TARGET = Target(
     ("xcore",),
     "XMOS's tools",
     (NoZeroPadding(), *FAULTS, Refusals()),
-    frozenset((lce.POOL, "BitwiseXor")),
+    LACKS | {lce.POOL, "BitwiseXor"},
     signs_need_int8=True,
 )

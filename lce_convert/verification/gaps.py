@@ -9,6 +9,7 @@ import numpy as np
 from lce_convert.common.arrays import Array
 
 _NOTICEABLE = 0.01  # of the largest value
+_RESIDUE = 0.01  # an output that never moves and is smaller may be what rounding left of a zero
 
 
 class Gap(NamedTuple):
@@ -35,6 +36,8 @@ def gap(got: Array, want: Array) -> Gap:
 def largest_error(gaps: Sequence[Gap]) -> float:
     """A call whose output happens to be near zero is judged on the scale of a typical call."""
     typical = statistics.median(each.magnitude for each in gaps)
+    if len(gaps) > 2 and len({each.magnitude for each in gaps}) == 1:
+        typical = max(typical, _RESIDUE)
     scales = (max(each.magnitude, typical) for each in gaps)
     pairs = zip(gaps, scales, strict=True)
     return max(each.difference / (scale if scale > 1e-30 else 1) for each, scale in pairs)

@@ -101,7 +101,7 @@ def _id_limit(graph: Graph, node: Node) -> int | None:
         depth = (
             (node.inputs[1].dims[-1] or 1) if node.op == "GatherNd" and node.inputs[1].dims else 1
         )
-        return min(size or 1 for size in node.inputs[0].dims[:depth])
+        return min(size or 0 for size in node.inputs[0].dims[:depth]) or None
     return None
 
 

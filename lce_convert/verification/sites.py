@@ -94,15 +94,18 @@ def _possible_flips(graph: Graph, site: Site) -> list[Array]:
     """A converter may leave it to the next layer to undo a negative scale before the sign."""
     flips, layouts, value = [np.asarray(False)], list[Value](), site.operand
     level: Array | None = np.asarray(site.step.threshold if site.step else 0, np.float32)
+    is_pooled = False
     while level is not None:
         if link := monotone.as_monotone(graph, value):
             level, falling = monotone.crossing(link, level)
-            if falling.any() and (moved := carry(graph, falling, layouts)) is not None:
+            can_flip = falling.any() and (falling.ndim < 2 or not is_pooled)
+            if can_flip and (moved := carry(graph, falling, layouts)) is not None:
                 flips.append(flips[-1] ^ moved)
         elif is_layout(value):
             level = carry(graph, level, [value], back=True)
             layouts.insert(0, value)
         elif value.op != "MaxPool" or level.ndim > 1:
             break
+        is_pooled |= value.op == "MaxPool"
         value = link.operand if link else value.node.inputs[0]
     return [*flips, *(~flip for flip in flips)]

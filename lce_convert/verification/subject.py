@@ -5,9 +5,10 @@ from typing import Any
 
 from lce_convert.bridge.source import Arrays
 from lce_convert.common import data
+from lce_convert.common.arrays import as_signs, unpack_bits
 from lce_convert.common.text import plain
 from lce_convert.errors import VerificationError
-from lce_convert.flatbuffer import Model, Tensor
+from lce_convert.flatbuffer import Model, Tensor, lce
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 from lce_convert.targets.expansion import expand_binary_ops
@@ -57,9 +58,13 @@ class Subject:
 
     def run(self, key: str, inputs: Arrays) -> Arrays:
         """The outputs of the file as written, with nothing exposed."""
-        outputs = self.written.signatures[self.keys[key]].outputs
+        signature = self.written.signatures[self.keys[key]]
+        packed = lce.packed_channels(signature.subgraph)
         raw = self.written.run(self.keys[key], self._fed(key, inputs))
-        return {name: outputs[name].real(y) for name, y in raw.items()}
+        return {
+            name: as_signs(unpack_bits(raw[name], packed[t])) if t in packed else t.real(raw[name])
+            for name, t in signature.outputs.items()
+        }
 
     def look_inside(self, key: str, inputs: Arrays) -> tuple[Matcher, Arrays]:
         """What holds the binarized tensors, and the scores by their output's name."""

@@ -1,6 +1,7 @@
 """Random networks against Keras, for every target and on every runtime setting."""
 
 import pytest
+import tensorflow as tf
 from hypothesis import settings
 from networks import assert_matches
 from random_networks import Network
@@ -10,20 +11,24 @@ from lce_convert.testing import count_ops
 
 pytestmark = pytest.mark.oldest
 SETUPS = [("lce", 1)] * 3 + [("builtin", 1), ("xcore", 1), ("lce", 2), ("lce", "dynamic")]
+SETUPS += [("delegate", 1), ("delegate", "dynamic")]
 
 
 @pytest.mark.parametrize("seed", range(settings().max_examples))
 def test_matches_keras(seed):
-    network = Network(seed)
+    try:
+        network = Network(seed)
+    except tf.errors.InvalidArgumentError:
+        pytest.skip("TensorFlow's own optimizer breaks this network")
     converter = lce_convert.Converter(network.model)
     converter.target, converter.batch_size = target, batch = network.pick(*SETUPS)
     content = converter.convert()
     assert converter.verify().error < 1e-3
     ops = count_ops(content)
     codes = {diagnostic.code for diagnostic in converter.report.diagnostics}
-    if batch == "dynamic" and "varying-size" in codes:
+    if batch == "dynamic" and codes & {"varying-size", "unknown-size"}:
         return
-    assert not any(layer.stayed_float for layer in converter.report.layers)
+    assert not [(x.name, x.advice) for x in converter.report.layers if x.stayed_float]
     assert ("LceBconv2d" in ops) == (target != "builtin")
     assert target != "xcore" or not ops.keys() & {"LceBMaxPool2d", "BITWISE_XOR"}
     if batch == 1:

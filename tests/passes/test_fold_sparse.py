@@ -246,3 +246,11 @@ def test_a_lookup_that_is_not_folded_warns_of_empty_rows():
 
     with pytest.warns(lce_convert.ConversionWarning, match="fails on an empty row"):
         lce_convert.convert(trace(function, (4, 6)), select_tf_ops=True)
+
+
+@pytest.mark.parametrize("strategy", ["mod", "div"])
+def test_a_table_in_shards(rng, strategy):
+    shards = [tf.constant(part) for part in np.array_split(TABLE, 3)]
+    lookup = tf.compat.v1.nn.embedding_lookup_sparse
+    model = trace(lambda ids: lookup(shards, sparse(ids), None, strategy, combiner="mean"), IDS)
+    folds(model, entries(rng)[0])

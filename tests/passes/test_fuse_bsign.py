@@ -48,6 +48,9 @@ def exact(function):
         (hinted(lq.math.sign), SIGN),
         (hinted(odd_sign), SIGN),
         (patched_sign, SIGN),
+        (lambda x: tf.sign(x) + (1 - tf.abs(tf.sign(x))), SIGN),
+        (lambda x: tf.cast(x >= 0, tf.float32) - tf.cast(x < 0, tf.float32), SIGN),
+        (lambda x: tf.where(tf.abs(x) > 0, tf.sign(x), -1.0), STRICT),
         (lambda x: tf.where(x >= 0, 1.0, -1.0), SIGN),
         (lambda x: tf.where(x < 0, -tf.ones_like(x), tf.ones_like(x)), SIGN),
         (lambda x: 2 * tf.cast(x >= 0, tf.float32) - 1, SIGN),
@@ -77,6 +80,7 @@ def test_each_spelling_becomes_one_op_with_the_same_edges(function, after):
         lq.quantizers.SteTern(),
         lq.quantizers.DoReFa(2),
         lambda x: tf.sign(tf.sign(x) + 2),
+        lambda x: tf.where(tf.equal(x, 7), -1.0, tf.sign(x)),
     ],
 )
 def test_look_alikes_are_left_alone(function):
@@ -87,6 +91,19 @@ def test_look_alikes_are_left_alone(function):
 def test_the_straight_through_idiom():
     model = trace(lambda x: x + tf.stop_gradient(lq.math.sign(x) - x), [4])
     assert check_pass(model, "fuse_bsign").after == SIGN
+
+
+def test_a_sign_needs_no_division_by_the_largest_value():
+    model = trace(lambda x: lq.quantizers.DoReFa(1, "weights")(x), [1, 64])
+    assert check_pass(model, "fuse_bsign").after == STRICT
+
+
+def test_zero_can_be_taken_for_one_at_a_loss():
+    model = trace(lambda x: (tf.sign(x), lq.quantizers.SteTern()(x)), [1, 64])
+    converter = lce_convert.Converter(model)
+    converter.passes = "fuse_bsign:zero_is_positive"
+    sign, ternary = lce_convert.Interpreter(converter.convert()).predict(np.zeros((1, 64), "f"))
+    assert (sign.min(), abs(ternary).max(), converter.verify().lossy) == (1, 0, True)
 
 
 def two_inputs(x):
@@ -102,8 +119,6 @@ def two_inputs(x):
         (hinted(lambda x: tf.reduce_sum(x)), "same shape"),
         (lambda x: hinted(lambda y: y * x)(x + 1), "more than its input"),
         (two_inputs, "2 inputs"),
-        (lambda x: tf.sign(x) @ tf.ones((4, 2)), "0 at zero"),
-        (lambda x: tf.where(tf.equal(x, 0), 0.5, tf.sign(x)), "0.5 at zero"),
     ],
 )
 def test_declines_say_why(function, reason):

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.xdist_group("tfra")
 TESTS = Path(__file__).parent.parent
 OLD_PYTHON = TESTS.parent / ".venv-tf216/bin/python"
 KINDS = """training inference keras_shards bp_v2 files file_shards int32_keys variable shards exists
-string_keys tf1 not_unique""".split()  # noqa: SIM905
+string_keys tf1 not_unique field_wise field_wise_mean""".split()  # noqa: SIM905
 
 
 def with_tfra(*arguments):
@@ -52,7 +52,7 @@ def digest(folder):
 def test_a_builtin_file_that_answers_as_tfra_does(exports, kind):
     served = np.load(exports / f"{kind}.npz")
     content = lce_convert.convert(exports / kind, batch_size=4, verify=True)
-    assert lce_convert.inspect(content).runtime == "LiteRT"
+    assert lce_convert.inspect(content).runtime.startswith(("LiteRT;", "LiteRT,"))
     assert error(lce_convert.Interpreter(content).predict(served["ids"]), served["out"]) < 1e-5
     assert len(content) < 30_000 or kind == "exists"  # so without the optimizer's two tables
 

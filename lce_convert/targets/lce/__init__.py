@@ -7,7 +7,7 @@ from lce_convert.targets.lce.moving_tensors import MovingInputs, UnpinnableInput
 from lce_convert.targets.lce.negative_zero import NegativeZero
 from lce_convert.targets.lce.strides import StridePastKernel
 from lce_convert.targets.lce.versions import OldVersions
-from lce_convert.targets.target import Target
+from lce_convert.targets.target import LOOPS, ZERO_PADDED_BITS, Target
 
 FAULTS = (
     WrongZeroPadding(),
@@ -20,4 +20,5 @@ FAULTS = (
     OldVersions(),
     MovingInputs(),
 )
-TARGET = Target(("lce", "arm"), "LiteRT with our kernels, or Larq Compute Engine", FAULTS)
+LACKS = frozenset((LOOPS, ZERO_PADDED_BITS))
+TARGET = Target(("lce", "arm"), "LiteRT with our kernels, or Larq Compute Engine", FAULTS, LACKS)

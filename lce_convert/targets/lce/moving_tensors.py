@@ -11,14 +11,12 @@ from lce_convert.flatbuffer import Emitter, Model, Operator, Subgraph, lce
 from lce_convert.targets.expansion import expand_binary_ops
 from lce_convert.targets.lce.sizing import is_sized_late
 from lce_convert.targets.target import Fault
-from lce_convert.targets.unpacked import has_binary_kernel, sign_before
 
-IN_A_LOOP = "it is inside a loop or branch, where LCE's kernels are not safe"
 _VARYING_SIZE = (
     "an input of varying size beside a loop, a computed shape, tf.slice or top_k breaks LCE's "
     "indirect kernel"
 )
-_FIX_THE_SIZE = "give every binary layer a fixed size"
+_FIX_THE_SIZE = "use --target delegate, or give every binary layer a fixed size"
 
 
 def suits_indirect_kernel(model: Model) -> bool:
@@ -27,17 +25,12 @@ def suits_indirect_kernel(model: Model) -> bool:
 
 
 class UnpinnableInputs(Fault):
-    """A variable has a fixed size and lies outside any loop, so some layers must stay float."""
+    """A variable has a fixed size, so some layers must stay float."""
 
     name = "unpinnable_inputs"
     is_early = True
 
     def finish(self, model: Model, log: Log) -> None:
-        for body in model.bodies():
-            writers = body.writers()
-            for op in body.operators:
-                if has_binary_kernel(op) and sign_before(op, writers):
-                    log.note(Code.IN_A_LOOP, IN_A_LOOP, layer=op.layer)
         if any(conv.input(0).resizable for _, conv in _at_risk(model)):
             for conv in (op for op in model.operators() if op.code == lce.CONV):
                 log.note(Code.VARYING_SIZE, _VARYING_SIZE, _FIX_THE_SIZE, layer=conv.layer)

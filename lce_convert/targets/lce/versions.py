@@ -48,5 +48,5 @@ class OldVersions(Fault):
         if too_new := too_new_for_lce(model)[:1]:
             raise ConversionError(
                 f"LCE's runtime is too old for version {too_new[0].version} of "
-                f"{listing(too_new)}. Use --target builtin."
+                f"{listing(too_new)}. Use --target delegate or builtin."
             )

@@ -7,28 +7,34 @@ them. Once a batch norm is folded into a multiplier and a bias, its exact ties a
 from lce_convert.graph import Pass
 from lce_convert.targets.lowering.binary_layers import FindBinaryLayers
 from lce_convert.targets.lowering.canonical import Canonicalize
+from lce_convert.targets.lowering.ends import PackResults
 from lce_convert.targets.lowering.kernels import EmitKernels
 from lce_convert.targets.lowering.legal import Legalize
+from lce_convert.targets.lowering.missed import FindMissedLayers
 from lce_convert.targets.lowering.outputs import FuseOutputs
 from lce_convert.targets.lowering.packing import KeepPacked, MaterializeFlips
 from lce_convert.targets.lowering.products import CanonicalizeProducts
 from lce_convert.targets.lowering.thresholds import PushThresholds
+from lce_convert.targets.lowering.transposed import SplitPhases
 from lce_convert.targets.target import Target
 
 # The file is right without these, only larger or slower.
 OPTIMIZATIONS = (PushThresholds, FuseOutputs, KeepPacked)
 
 
-def lowering(target: Target) -> list[Pass]:
+def lowering(target: Target, *, packed_outputs: bool = False) -> list[Pass]:
     return [
         Canonicalize(),
         CanonicalizeProducts(),
-        FindBinaryLayers(),
+        SplitPhases(),
+        FindMissedLayers(),
+        FindBinaryLayers(target),
         PushThresholds(target),
         FuseOutputs(),
         Legalize(),
         *target.faults,
         EmitKernels(),
+        PackResults(packed_outputs),
         KeepPacked(target),
         MaterializeFlips(target),
     ]

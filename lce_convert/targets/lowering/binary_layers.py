@@ -1,10 +1,12 @@
-"""Rewrite every layer with a binary input and a binary kernel as one op.
+"""Rewrite every layer whose input and kernel have few values as binary convolutions.
 
 Before: MatMul(x, w) or Conv2D(Pad(x), w), where x and w each take two values
 After:  BinaryConv(Step(x), packed w) * scale + offset
+
+With more values, each side is a sum of planes of signs, and each pair of planes is one such op.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,17 +16,22 @@ from lce_convert.common.diagnostics import Code
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Capture, Graph, Skip, Value, evaluate, monotone, op, ops, rule
 from lce_convert.targets.lowering import weights
+from lce_convert.targets.lowering.input_planes import Plane, input_planes
 from lce_convert.targets.lowering.layouts import MergesLayouts, is_sized
-from lce_convert.targets.lowering.levels import Levels, levels, pad_value, why_not_levels
-from lce_convert.targets.lowering.nodes import NO_PADS, Conv, binary_conv, flip, step
-from lce_convert.targets.lowering.weights import BinaryKernel, binary_kernel
+from lce_convert.targets.lowering.levels import Levels, ladder, pad_value, why_not_levels
+from lce_convert.targets.lowering.nodes import NO_PADS, Conv, binary_conv
+from lce_convert.targets.lowering.planes import check_pays
+from lce_convert.targets.lowering.weights import Kernel, low_bit_kernel
+from lce_convert.targets.target import LOOPS, Target
 
 MOST_GROUPS = 64  # each becomes an op of its own
 SPARE_BYTES = 1024  # what a filter may waste so that a flattened input can stay packed
 
 
+@dataclass(frozen=True)
 class FindBinaryLayers(MergesLayouts):
     name = "find_binary_layers"
+    target: Target
 
     @rule(op("MatMul", "BatchMatMulV2", "BatchMatMulV3")(Capture("x"), Capture("w")))
     def pack_dense(self, graph: Graph, root: Value, x: Value, w: Value) -> Value | None:
@@ -34,12 +41,12 @@ class FindBinaryLayers(MergesLayouts):
         kernel = _kernel(graph, w, transposed=bool(attrs.get("transpose_b") or attrs.get("adj_y")))
         if not is_sized(root):
             raise Skip("more than one of its sizes is unknown", code=Code.UNKNOWN_SIZE)
-        depth, units = kernel.negative.shape
+        depth, units = kernel.shape
         rows = element_count(root.dims[:-1])
         window = _flattened_window(graph, x, depth, units) or (1, 1, depth)
-        kernel = replace(kernel, negative=kernel.negative.reshape(*window, units))
+        kernel = kernel.reshaped(*window, units)
         image = ops.reshape(graph, x, (rows, *window))
-        y = self._convolve(graph, image, known, kernel, Conv(window[2]), (rows, 1, 1, units))
+        y = self._convolve(graph, root, image, known, kernel, Conv(window[2]), (rows, 1, 1, units))
         return ops.reshape(graph, y, root.dims)
 
     @rule(op.Conv2D(Capture("x"), Capture("w")))
@@ -49,7 +56,7 @@ class FindBinaryLayers(MergesLayouts):
         if known is None or root.node.attrs.get("data_format") == "NCHW":
             return None
         kernel, attrs = _kernel(graph, w), root.node.attrs
-        channels, (_, *strides, _) = kernel.negative.shape[2], attrs["strides"]
+        channels, (_, *strides, _) = kernel.shape[2], attrs["strides"]
         if len(x.dims) != 4 or None in x.dims[1:] or None in root.dims[1:]:
             raise Skip("its height, width or channel count is unknown", code=Code.UNKNOWN_SIZE)
         groups = (x.dims[3] or 0) // channels
@@ -58,52 +65,74 @@ class FindBinaryLayers(MergesLayouts):
             raise Skip(cause, code=Code.NO_BINARY_KERNEL)
         _, *dilations, _ = attrs.get("dilations", [1] * 4)
         conv = Conv(channels, groups, (*strides,), (*dilations,), pads, fill)
-        return self._convolve(graph, x, known, kernel, conv, root.dims)
+        return self._convolve(graph, root, x, known, kernel, conv, root.dims)
 
     @rule(op(*ops.WEIGHTED))
     def explain_the_rest(self, graph: Graph, root: Value) -> None:
         x, w = ops.operand_and_kernel(root)
         x = x if root.op == "Conv2D" else ops.behind(x, "Pad", "PadV2", "SpaceToBatchND")
-        no_kernel = Skip(f"LCE has no binary kernel for this {root.op}", code=Code.NO_BINARY_KERNEL)
-        reason = no_kernel if levels(graph, x) else why_not_levels(graph, x)
-        if reason and not x.is_constant and binary_kernel(graph, w):
+        if x.is_constant:
+            return
+        if not w.is_constant and ladder(graph, x):
+            _kernel(graph, w)
+        no_kernel = Skip(
+            f"there is no binary kernel for this {root.op}", code=Code.NO_BINARY_KERNEL
+        )
+        reason = no_kernel if ladder(graph, x) else why_not_levels(graph, x)
+        if reason and low_bit_kernel(graph, w):
             raise reason
 
     def _convolve(
-        self, graph: Graph, x: Value, known: Levels, kernel: BinaryKernel, conv: Conv, shape: Shape
+        self,
+        graph: Graph,
+        root: Value,
+        x: Value,
+        known: Levels,
+        kernel: Kernel,
+        conv: Conv,
+        shape: Shape,
     ) -> Value:
         """With x = scale * signs + offset, the product is scale * dot + offset * sum(kernel)."""
-        scale, offset = (known[1] - known[0]) / 2, (known[1] + known[0]) / 2
-        signs = step(graph, x, np.asarray(offset))
-        fill = 1.0 if conv.pads == NO_PADS else (conv.pad_value - offset) / scale
-        if fill == -1:  # the kernels pad with +1 only
-            signs, scale, fill = flip(graph, signs, np.asarray(True)), -scale, 1.0
-        conv = replace(conv, pad_value=fill)
+        if LOOPS in self.target.lacks and graph.is_in_a_body(root.node):
+            cause = "it is inside a loop or branch, where LCE's kernels are not safe"
+            raise Skip(cause, "use --target delegate", Code.IN_A_LOOP)
+        inputs = input_planes(graph, x, known, None if conv.pads == NO_PADS else conv.pad_value)
+        check_pays(len(inputs) * len(kernel.planes))
 
         def product(negative: Array, factor: Array) -> Value:
-            packed = weights.pack_kernel(negative)
-            dot = binary_conv(graph, signs, packed, conv, shape)
+            packed, offset = weights.pack_kernel(negative), (known[0] + known[-1]) / 2
             sums = weights.tap_sums(packed, conv.channels).sum(axis=(1, 2)) if offset else 0
-            return ops.affine(graph, dot, factor * scale, factor * offset * sums)
 
-        y = product(kernel.negative, kernel.scale)
+            def term(plane: Plane, bias: Array) -> Value:
+                dot = binary_conv(
+                    graph, plane.signs, packed, replace(conv, pad_value=plane.fill), shape
+                )
+                return ops.affine(graph, dot, factor * plane.scale, bias)
+
+            biases = [factor * offset * sums, *[0 * factor] * (len(inputs) - 1)]
+            return ops.total(graph, list(map(term, inputs, biases)))
+
+        terms = [product(*plane) for plane in kernel.planes]
         if kernel.offset.any():  # a kernel of 0 and 1, say, also adds up its input
             rows = 1 if conv.groups == 1 else len(kernel.offset)
-            total = product(np.zeros((*kernel.negative.shape[:3], rows), bool), np.ones(rows))
-            y = ops.build(
-                graph, "AddV2", y, ops.build(graph, "Mul", total, kernel.offset.astype(np.float32))
-            )
-        return y
+            total = product(np.zeros((*kernel.shape[:3], rows), bool), np.ones(rows))
+            terms.append(ops.build(graph, "Mul", total, kernel.offset.astype(np.float32)))
+        return ops.total(graph, terms)
 
 
 def _input_levels(graph: Graph, x: Value) -> Levels | None:
     """A layer that reads a constant, such as a position embedding, is folded away instead."""
-    return None if x.is_constant else levels(graph, x)
+    return None if x.is_constant else ladder(graph, x)
 
 
-def _kernel(graph: Graph, w: Value, *, transposed: bool = False) -> BinaryKernel:
-    kernel = binary_kernel(graph, w, transposed=transposed)
+def _kernel(graph: Graph, w: Value, *, transposed: bool = False) -> Kernel:
+    kernel = low_bit_kernel(graph, w, transposed=transposed)
     if kernel is None:
+        if not w.is_constant and ladder(graph, w):
+            raise Skip(
+                "a product of two binarized activations is computed in float",
+                code=Code.FLOAT_PRODUCT,
+            )
         raise Skip("its input is binary, but its kernel is not")
     return kernel
 

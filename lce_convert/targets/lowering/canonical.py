@@ -17,8 +17,8 @@ from lce_convert.graph import (
     ops,
     rule,
 )
-from lce_convert.targets.lowering.layouts import is_layout, peel
-from lce_convert.targets.lowering.levels import levels
+from lce_convert.targets.lowering.layouts import is_layout, is_sized, peel
+from lce_convert.targets.lowering.levels import ladder
 
 Item = TypeVar("Item")
 _HAS_DATA_FORMAT = (
@@ -67,7 +67,7 @@ class Canonicalize(Pass):
         is_same_block = np.array_equal(evaluate(graph, spread_by), block)
         if not is_same_block or crops[:, 0].any() or pads.min() < 0:
             return None
-        if not _is_binary(graph, x):
+        if not _is_binary(graph, x) or not is_sized(x):
             return None  # MLIR does the same for a float convolution
         if {v.op for v in earlier} - {"ExpandDims", "Transpose"} or "Reshape" in {
             v.op for v in later
@@ -101,7 +101,7 @@ class Canonicalize(Pass):
 
 
 def _is_binary(graph: Graph, x: Value) -> bool:
-    return levels(graph, ops.behind(x, "Pad", "PadV2")) is not None
+    return ladder(graph, ops.behind(x, "Pad", "PadV2")) is not None
 
 
 def _again(graph: Graph, layout: Value, x: Value) -> Value:

@@ -7,8 +7,9 @@ After:  LceBconv2d(LceQuantize(Bsign(x - threshold)))
 import numpy as np
 
 from lce_convert.common.arrays import Array
+from lce_convert.common.floats import LIMIT
 from lce_convert.flatbuffer import lce
-from lce_convert.graph import Capture, Graph, Value, monotone, op, ops, rule
+from lce_convert.graph import Capture, Graph, Value, op, ops, rule
 from lce_convert.targets.lowering.layouts import MergesLayouts
 from lce_convert.targets.lowering.nodes import NO_PADS, contents, conv_of, pads_as_same, quantize
 
@@ -18,7 +19,7 @@ class EmitKernels(MergesLayouts):
 
     @rule(op.Step(Capture("x")))
     def shift_to_zero(self, graph: Graph, root: Value, x: Value) -> Value:
-        threshold = np.clip(root.node.attrs["threshold"], -monotone.LIMIT, monotone.LIMIT)
+        threshold = np.clip(root.node.attrs["threshold"], -LIMIT, LIMIT)
         if x.dtype == "bool":
             if ((threshold > 0) & (threshold <= 1)).all():
                 return ops.bsign(graph, x)

@@ -1,9 +1,12 @@
-"""Which values are known to take only two values."""
+"""Which values are known to take only a few values."""
+
+import numpy as np
 
 from lce_convert.common.diagnostics import Code
-from lce_convert.graph import Graph, Skip, Value, broadcast_constant, monotone, ops
+from lce_convert.graph import Graph, Skip, Value, broadcast_constant, monotone, ops, stairs
+from lce_convert.targets.lowering.planes import MOST_LEVELS, steps_between
 
-Levels = tuple[float, float]
+Levels = tuple[float, ...]  # in rising order
 _SELECTING = (
     *(*ops.LAYOUTS, "MaxPool", "StridedSlice", "Slice", "Tile", "SpaceToDepth", "DepthToSpace"),
 )
@@ -11,25 +14,43 @@ _SELECTING = (
 
 def levels(graph: Graph, value: Value) -> Levels | None:
     """The lower and the higher value, if this is an affine map of a `Bsign`, rearranged."""
+    found = _possible(graph, value, prove=False)
+    return found if found and len(found) == 2 else None
+
+
+def ladder(graph: Graph, value: Value) -> Levels | None:
+    """Evenly spaced values, among which are all that this one takes."""
+    found = _possible(graph, value, prove=True)
+    steps = int(steps_between(np.array([found]), found[0], found[-1])[0]) if found else 0
+    return tuple(np.linspace(found[0], found[-1], steps + 1).tolist()) if found and steps else None
+
+
+def _possible(graph: Graph, value: Value, *, prove: bool) -> Levels | None:
     node = value.node
     if value.op in ("Bsign", "Step", "Flip"):
         return -1.0, 1.0
-    if value.op in _SELECTING:
-        return levels(graph, node.inputs[0])
-    if value.op == "Split":
-        return levels(graph, node.inputs[1])
-    if value.op == "ConcatV2":
-        first = levels(graph, node.inputs[-2])
-        return first if first and all(levels(graph, v) == first for v in node.inputs[:-2]) else None
-    if value.op in ("Pad", "PadV2"):
-        inner = levels(graph, node.inputs[0])
-        return inner if inner and pad_value(graph, value) in inner else None
-    link = monotone.as_monotone(graph, value)
-    inner = levels(graph, link.operand) if link and not link.shape else None
-    if link is None or inner is None or value.dtype != "float32":
-        return None
-    low, high = sorted(link.at(inner).tolist())
-    return (low, high) if low < high else None
+    if value.op in (*_SELECTING, "Split"):
+        return _possible(graph, node.inputs[value.op == "Split"], prove=prove)
+    found: set[float] = set()
+    if value.op in ("ConcatV2", "Pad", "PadV2"):
+        for part in reversed(node.inputs[: -1 if value.op == "ConcatV2" else 1]):
+            if not (inner := _possible(graph, part, prove=prove)):
+                return None
+            found.update(inner)
+        if value.op != "ConcatV2":
+            if (fill := pad_value(graph, value)) is None:
+                return None
+            found.add(fill)
+    elif value.dtype == "float32":
+        link = monotone.as_monotone(graph, value)
+        inner = _possible(graph, link.operand, prove=prove) if link and not link.shape else None
+        if link and inner:
+            found.update(link.at(inner).tolist())
+        if prove and len(inner or ()) != 2:
+            proofs = [set(each.values) for each in stairs.find_stairs(graph, value)]
+            found = min(filter(None, [found, *proofs]), key=len, default=found)
+            found = found if len(found) > 2 else set()  # a step is left to fuse_bsign
+    return tuple(sorted(found)) if 2 <= len(found) <= MOST_LEVELS else None
 
 
 def pad_value(graph: Graph, padded: Value) -> float | None:

@@ -25,7 +25,7 @@ from lce_convert.targets.lowering.nodes import (
     shared_filter,
 )
 from lce_convert.targets.lowering.thresholds import is_spatial_pool, joins_whole_words
-from lce_convert.targets.target import Target
+from lce_convert.targets.target import ZERO_PADDED_BITS, Target
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,9 @@ class KeepPacked(MergesLayouts):
         is_threshold = (contents(m) == 1).all() and (bias % 1 == 0.5).all()
         if y.is_shared or attrs["fused_activation_function"] or not is_threshold:
             return None
-        if attrs["pad_values"] == 0:
+        # With zeros for an odd number of channels, a sum's parity varies and no threshold fits.
+        is_refused = ZERO_PADDED_BITS in self.target.lacks or attrs["channels_in"] % 2
+        if attrs["pad_values"] == 0 and is_refused:
             raise Skip("its input passes through float, as the layer before pads with zeros")
         # A bit is set where K - 2n + bias < 0, for n differing bits.
         thresholds = np.floor((_depth(y) + bias) / 2).astype(np.int32)
@@ -122,7 +124,7 @@ class KeepPacked(MergesLayouts):
         mask = _mask(root)
         if y.is_shared or w.is_shared or mask.ndim > 1:
             return None
-        rows = np.repeat(mask[:, None, None, None], y.node.attrs["channels_in"], axis=-1)
+        rows = np.repeat(mask[:, None, None, None], _channels_a_group(y), axis=-1)
         negated = shared_filter(graph, weights.negate(contents(w), rows))
         mirrored = np.where(mask, _depth(y) - 1 - contents(thresholds), contents(thresholds))
         return ops.like(graph, y, x, negated, ops.sealed(graph, mirrored.astype(np.int32)))
@@ -170,7 +172,8 @@ def _absorbs(conv: Value, flipped: Value) -> bool:
     """Padding with ones is not flipped along, and a shared filter must stay one filter."""
     attrs = conv.node.attrs
     pads_ones = attrs["padding"] == lce.SAME and attrs["pad_values"] == 1
-    return not pads_ones and not conv.node.inputs[1].is_shared and _mask(flipped).ndim == 1
+    fits = _mask(flipped).shape == (_channels_a_group(conv),)
+    return fits and not pads_ones and not conv.node.inputs[1].is_shared
 
 
 def _mask(flipped: Value) -> Array:
@@ -180,4 +183,9 @@ def _mask(flipped: Value) -> Array:
 
 def _depth(conv: Value) -> int:
     _, height, width, _ = contents(conv.node.inputs[1]).shape
-    return int(height * width * conv.node.attrs["channels_in"])
+    return int(height * width * _channels_a_group(conv))
+
+
+def _channels_a_group(conv: Value) -> int:
+    """Groups are whole words."""
+    return int(min(conv.node.attrs["channels_in"], WORD * contents(conv.node.inputs[1]).shape[-1]))

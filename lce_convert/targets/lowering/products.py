@@ -8,8 +8,8 @@ import string
 
 from lce_convert.common.arrays import element_count
 from lce_convert.graph import Capture, Graph, Pass, Value, op, ops, rule
-from lce_convert.targets.lowering.levels import levels
-from lce_convert.targets.lowering.weights import binary_kernel
+from lce_convert.targets.lowering.levels import ladder
+from lce_convert.targets.lowering.weights import low_bit_kernel
 
 _A, _B = Capture("a"), Capture("b")
 
@@ -41,7 +41,7 @@ def _contract(graph: Graph, root: Value, equation: str) -> Value | None:
     order = (1, 0) if values[0].is_constant else (0, 1)
     (x, of_x), (w, of_w) = ((values[i], axes[i]) for i in order)
     is_sized = all(v.shape is not None for v in values) and x.dims.count(None) <= 1
-    if x.is_constant or not w.is_constant or not is_sized or not levels(graph, x):
+    if x.is_constant or not w.is_constant or not is_sized or not ladder(graph, x):
         return None
     summed = [axis for axis in of_x if axis in of_w]
     rows, units = ([axis for axis in term if axis not in summed] for term in (of_x, of_w))
@@ -58,7 +58,7 @@ def _contract(graph: Graph, root: Value, equation: str) -> Value | None:
         return ops.reshape(graph, arranged, shape)
 
     kernel = matrix(w, of_w, summed, units)
-    if binary_kernel(graph, kernel) is None:
+    if low_bit_kernel(graph, kernel) is None:
         return None
     y = ops.build(graph, "MatMul", matrix(x, of_x, rows, summed), kernel)
     y = ops.reshape(graph, y, tuple(sizes[axis] for axis in rows + units))

@@ -1,36 +1,68 @@
-"""Arithmetic on binary kernels. A packed filter is int32, laid out as OHWI."""
+"""Arithmetic on low-bit kernels. A packed filter is int32, laid out as OHWI."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from lce_convert.common.arrays import Array, pack_bits, two_levels, unpack_bits
+from lce_convert.common.arrays import Array, all_finite, pack_bits, two_levels, unpack_bits
 from lce_convert.graph import Graph, Value, evaluate
+from lce_convert.targets.lowering import planes
 from lce_convert.targets.lowering.nodes import Conv
 
 
 @dataclass(frozen=True)
-class BinaryKernel:
-    """`scale * sign + offset`, with a scale and an offset for each slice of the last axis."""
+class Kernel:
+    """The sum of `scale * sign` over its planes, plus `offset`. Both go by the last axis."""
 
-    negative: Array
-    scale: Array
+    planes: list[tuple[Array, Array]]  # where the sign is negative, and the scale
     offset: Array
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.planes[0][0].shape
 
-def binary_kernel(graph: Graph, kernel: Value, *, transposed: bool = False) -> BinaryKernel | None:
+    def reshaped(self, *shape: int) -> "Kernel":
+        return Kernel([(signs.reshape(shape), scale) for signs, scale in self.planes], self.offset)
+
+
+def low_bit_kernel(graph: Graph, kernel: Value, *, transposed: bool = False) -> Kernel | None:
     """Judged by its values, so it does not matter which quantizer made them."""
     if not kernel.is_constant or kernel.dtype != "float32" or len(kernel.dims) < 2:
         return None
     if kernel.op == "Bsign" and kernel.node.inputs[0].dtype == "float32" and not transposed:
         negative = evaluate(graph, kernel.node.inputs[0]) < 0  # a quarter of the memory
-        return BinaryKernel(negative, np.ones(negative.shape[-1]), np.zeros(negative.shape[-1]))
+        return Kernel([(negative, np.ones(negative.shape[-1]))], np.zeros(negative.shape[-1]))
     array = evaluate(graph, kernel).T if transposed else evaluate(graph, kernel)
-    if (found := two_levels(array.reshape(-1, array.shape[-1]).T)) is None:
-        return None
+    rows = array.reshape(-1, array.shape[-1]).T
+    if (found := two_levels(rows)) is None:
+        return _in_planes(array, rows)
     low, high = (level.astype(np.float64) for level in found)
     low, high = np.where(low == high, -abs(low), low), np.where(low == high, abs(low), high)
-    return BinaryKernel(array < high.astype(np.float32), (high - low) / 2, (high + low) / 2)
+    return Kernel([(array < high.astype(np.float32), (high - low) / 2)], (high + low) / 2)
+
+
+def _in_planes(array: Array, rows: Array) -> Kernel | None:
+    """A channel need not use every level, so the whole kernel's range is tried, and its own."""
+    if rows.shape[1] <= 2 or not all_finite(array) or not planes.has_few_values(rows[0]):
+        return None
+    low, high = rows.min(axis=1).astype(np.float64), rows.max(axis=1).astype(np.float64)
+    reach = np.maximum(-low, high)
+    ranges = [(low * 0 + low.min(), high * 0 + high.max()), (-reach, reach), (low, high)]
+    fits = [(planes.steps_between(rows, *ends), *ends) for ends in ranges]
+    if not (fits := [fit for fit in fits if fit[0].all()]):
+        return None
+    steps, low, high = min(fits, key=lambda fit: int(fit[0].max()).bit_length())
+    most = int(steps.max())
+    steps = np.where(most % steps, steps, most)  # which keeps a channel centred
+    step = (high - low) / steps
+    left = np.rint((array - low.astype("f")) / np.where(step, step, 1).astype("f")).astype(np.int8)
+    found = []
+    for weight, least in planes.of(most):
+        negative = left < least
+        left -= ~negative * np.int8(weight)
+        found.append((negative, step * weight / 2))
+    offset = low + step * most / 2
+    return Kernel(found, np.where(np.abs(offset) > planes.TOLERANCE * (high - low), offset, 0))
 
 
 def pack_kernel(negative_hwio: Array) -> Array:

@@ -1,0 +1,152 @@
+"""Let the passes into the loops and branches that may hold a low-bit layer.
+
+Such a body becomes one more signature of the graph, with the weights that it reads as constants.
+Just before MLIR it is turned back into a function.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from lce_convert.bridge import grappler, private
+from lce_convert.bridge.graphdef import to_graph
+from lce_convert.bridge.protos import functions_called, reachable
+from lce_convert.bridge.reshapes import settle_shapes
+from lce_convert.bridge.source import Serialized, node_name
+from lce_convert.bridge.tidying import tidy
+from lce_convert.bridge.variables import READS, read_from
+from lce_convert.graph import Graph, Node, Value, evaluate, monotone, ops
+from lce_convert.graph.ir import Signature
+
+_LOOPS = ("While", "StatelessWhile")
+_CALLERS = {
+    **dict.fromkeys(_LOOPS, ("body",)),
+    **dict.fromkeys(("If", "StatelessIf"), ("then_branch", "else_branch")),
+}
+_FUNCTIONS = ("cond", "body", "then_branch", "else_branch")
+_EFFECTS = ("Assign", "ResourceScatter", "ResourceStrided", "LookupTable", "Random")
+
+
+def open_bodies(graph: Graph) -> Graph:
+    for caller, function in list(_candidates(graph)):
+        name, arguments = function.signature.name, caller.inputs[caller.op not in _LOOPS :]
+        body = _as_graph(graph, function, arguments, is_loop=caller.op in _LOOPS)
+        for node in body.nodes():
+            node.layer = caller.layer
+        graph.signatures[name] = body.signatures[name]
+        graph.bodies.append(name)
+        known = {each.signature.name for each in graph.library.function}
+        graph.library.function.extend(
+            f for f in body.library.function if f.signature.name not in known
+        )
+    for fill in list(graph.initializers) if graph.bodies else ():
+        if fill.op == "AssignVariableOp" and _never_written(graph, handle := fill.inputs[0]):
+            for reader in [node for node in handle.users if node.op in READS]:
+                read_from(graph, reader, fill.inputs[1])
+            if not any(_reads(graph, node, handle) for node in handle.users if node is not fill):
+                graph.initializers.remove(fill)
+    return tidy(graph) if graph.bodies else graph
+
+
+def close_bodies(serialized: Serialized, keys: Sequence[str]) -> None:
+    """Write each body over the function that it was made from."""
+    graph_def = serialized.graph_def
+    for function in (f for f in graph_def.library.function if f.signature.name in keys):
+        inputs = serialized.inputs.pop(function.signature.name)
+        outputs = serialized.outputs.pop(function.signature.name)
+        _fill(function, list(reachable(graph_def, [*outputs.values()])), inputs, outputs)
+    if keys:
+        kept = list(reachable(graph_def, serialized.ends()))
+        called = functions_called(kept, graph_def.library.function)
+        serialized.graph_def = tf.compat.v1.GraphDef(node=kept, versions=graph_def.versions)
+        serialized.graph_def.library.function.extend(called)
+
+
+def _candidates(graph: Graph) -> Iterator[tuple[Node, Any]]:
+    """Those with one caller, a layer, a jump and no effects."""
+    functions = {f.signature.name: f for f in graph.library.function}
+    calls = [(n, n.attrs[a].func.name) for n in graph.nodes() for a in _CALLERS.get(n.op, ())]
+    anywhere = {node.op for f in functions.values() for node in f.node_def}
+    for caller, name in calls if not any(op.startswith(_EFFECTS) for op in anywhere) else ():
+        inner = [
+            functions[name],
+            *functions_called(functions[name].node_def, [*functions.values()]),
+        ]
+        kinds = {node.op for function in inner for node in function.node_def}
+        is_low_bit = kinds & set(ops.WEIGHTED) and kinds & set(monotone.JUMPS)
+        if is_low_bit and [called for _, called in calls].count(name) == 1:
+            yield caller, functions[name]
+
+
+def _as_graph(outer: Graph, function: Any, arguments: list[Value], *, is_loop: bool) -> Graph:
+    name = function.signature.name
+    graph_def, tensors = private.function_as_graph_def(function)
+    graph_def.library.CopyFrom(outer.library)
+    inputs = {argument.name: argument.name for argument in function.signature.input_arg}
+    outputs = {y.name: tensors[function.ret[y.name]] for y in function.signature.output_arg}
+    serialized = grappler.inline_calls(Serialized(graph_def, {name: inputs}, {name: outputs}))
+    body = tidy(to_graph(serialized))
+    _bring_in(outer, body, body.signatures[name], arguments, is_loop)
+    settle_shapes(tidy(body))
+    return grappler.optimize(body)
+
+
+def _bring_in(
+    outer: Graph, body: Graph, own: Signature, arguments: list[Value], is_loop: bool
+) -> None:
+    """What the caller knows of the arguments that no round of a loop changes."""
+    results = list(own.outputs.values())
+    for position, (parameter, given) in enumerate(zip(own.inputs.values(), arguments, strict=True)):
+        x = parameter.output
+        if is_loop and results[position].inputs[0] is not x:
+            continue
+        readers = [node for node in x.users if node.op != "Output"]
+        if given.is_constant:
+            body.replace(x, body.constant(evaluate(outer, given)), readers)
+        elif (weight := _never_written(outer, given)) and all(r.op in READS for r in readers):
+            contents = body.constant(evaluate(outer, weight))
+            for reader in readers:
+                read_from(body, reader, contents)
+
+
+def _never_written(graph: Graph, handle: Value) -> Value | None:
+    """The variable's contents."""
+    fills = [n for n in handle.users if n.op == "AssignVariableOp" and n in graph.initializers]
+    others = (node for node in handle.users if node not in fills)
+    is_fixed = fills and all(node.op in (*READS, *_CALLERS) for node in others)
+    return fills[0].inputs[1] if is_fixed else None
+
+
+def _reads(graph: Graph, caller: Node, handle: Value) -> bool:
+    """Whether one of its functions does more with the variable than to pass it round a loop."""
+    names = {value.func.name for key, value in caller.attrs.items() if key in _FUNCTIONS}
+    given = [i - (caller.op not in _LOOPS) for i, v in enumerate(caller.inputs) if v is handle]
+    for function in (f for f in graph.library.function if f.signature.name in names):
+        for argument in (function.signature.input_arg[i].name for i in given):
+            if opened := graph.signatures.get(function.signature.name):
+                if any(node.op != "Output" for node in opened.inputs[argument].output.users):
+                    return True
+            elif any(argument in node.input for node in function.node_def):
+                return True
+    return False
+
+
+def _fill(function: Any, nodes: list[Any], inputs: dict[str, str], outputs: dict[str, str]) -> None:
+    by_name, arguments = {node.name: node for node in nodes}, {v: k for k, v in inputs.items()}
+
+    def spelled(tensor: str) -> str:
+        name = node_name(tensor)
+        if name in arguments or tensor.startswith("^"):
+            return arguments.get(tensor, tensor)
+        return private.function_tensor(by_name[name], int(tensor.partition(":")[2] or 0))
+
+    del function.node_def[:]
+    del function.signature.control_output[:]
+    function.control_ret.clear()
+    function.signature.is_stateful = True
+    for node in (node for node in nodes if node.name not in arguments):
+        twin = function.node_def.add()
+        twin.CopyFrom(node)
+        twin.input[:] = map(spelled, node.input)
+    function.ret.update({name: spelled(tensor) for name, tensor in outputs.items()})

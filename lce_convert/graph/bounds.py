@@ -1,0 +1,46 @@
+"""What is known of a value that was scaled by a size taken from the data."""
+
+import math
+
+from lce_convert.graph import ops
+from lce_convert.graph.evaluation import broadcast_constant
+from lce_convert.graph.ir import Graph, Value
+
+DIVISIONS = ("RealDiv", "DivNoNan")
+
+
+def bounds(graph: Graph, value: Value) -> tuple[float, float]:
+    """`x / (c * max(abs(x)))` lies within 1 / c. Nothing else is bounded."""
+    factor = peak_factor(graph, *value.node.inputs) if value.op in DIVISIONS else 0
+    return (-1 / factor, 1 / factor) if factor else (-math.inf, math.inf)
+
+
+def peak_factor(graph: Graph, x: Value, divisor: Value) -> float:
+    """c, if the divisor is `c * max(abs(x))` over axes that still line up with x. Otherwise 0."""
+    inputs = divisor.node.inputs
+    if divisor.op == "Max" and inputs[0].op == "Abs" and inputs[0].node.inputs[0] is x:
+        return float(divisor.shape == () or divisor.node.attrs.get("keep_dims", False))
+    for scale, rest in (inputs, inputs[::-1]) if divisor.op == "Mul" else ():
+        constant = broadcast_constant(graph, scale)
+        if constant is not None and not constant.ndim and constant > 0:
+            return float(constant) * peak_factor(graph, x, rest)
+    return 0
+
+
+def least(graph: Graph, value: Value) -> float:
+    """A number that is not negative and that no element is below, or else -inf."""
+    if (constant := broadcast_constant(graph, value)) is not None:
+        return float(constant.min()) if constant.size and constant.min() >= 0 else -math.inf
+    inputs = value.node.inputs
+    if value.op in ("Abs", "Square", "Relu", "Relu6", "Exp", "Sigmoid"):
+        return 0
+    if value.op in ("Max", "Mean", "Sum", *ops.LAYOUTS):
+        return least(graph, inputs[0])
+    if value.op == "Sqrt":
+        return math.sqrt(max(0, least(graph, inputs[0])))
+    if value.op in ("Add", "AddV2", "Maximum", "Mul"):
+        a, b = (least(graph, v) for v in inputs)
+        if value.op == "Mul":
+            return a * b if min(a, b) >= 0 else -math.inf
+        return max(a, b) if value.op == "Maximum" else a + b
+    return -math.inf

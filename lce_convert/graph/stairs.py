@@ -1,0 +1,170 @@
+"""Prove that an elementwise expression of one tensor takes few values, and find where it jumps.
+
+The float32 numbers are cut into pieces on which the expression is monotone. It is constant on a
+piece whose ends agree, and bisection finds the jumps of any other. Branches may rejoin, as long as
+at most one of them still varies within a piece.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lce_convert.common.arrays import Array
+from lce_convert.common.floats import LIMIT, float_at, rank_of
+from lce_convert.graph.bounds import bounds
+from lce_convert.graph.evaluation import ELEMENTWISE, broadcast_constant
+from lce_convert.graph.ir import Graph, Value
+
+MOST_JUMPS = 32
+MOST_OPS = 24
+_PARTS = 256  # guesses a round of bisection
+_KERNELS: dict[str, Callable[..., Any]] = {
+    **ELEMENTWISE,
+    "Select": np.where,
+    "Cast": lambda x: x,
+    "Square": np.square,
+    "Tanh": np.tanh,
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+}
+OPS = tuple(_KERNELS)
+_TURNING = ("Abs", "Square", "Equal", "NotEqual")  # where their operands are zero, or equal
+_JUMPING = ("Sign", "Bsign", "Round", "Rint", "Floor", "Ceil")
+
+Function = Callable[[Array], Array]  # of ranks
+
+
+@dataclass(frozen=True)
+class Stairs:
+    """`values[i]`, where the operand has reached exactly i of the thresholds."""
+
+    operand: Value
+    thresholds: tuple[float, ...]
+    values: tuple[float, ...]
+
+
+def find_stairs(graph: Graph, value: Value) -> Iterator[Stairs]:
+    """For each operand of which the value is such a function, the nearest first."""
+    expression = _Expression(graph, value)
+    for operand in expression.operands():
+        if stairs := expression.stairs(operand):
+            yield stairs
+
+
+class _Expression:
+    def __init__(self, graph: Graph, root: Value) -> None:
+        self.graph, self.root = graph, root
+        self.scalars: dict[Value, Array] = {}
+        self.inner: list[Value] = []  # each before its operands
+
+    def operands(self) -> Iterator[Value]:
+        """Grow the expression upstream. Yields each value through which all its paths lead."""
+        frontier = [self.root]
+        while len(self.inner) < MOST_OPS:
+            # One that another may still read waits, so that branches meet where they began.
+            ready = (v for v in frontier if not any(_leads_to(v, other) for other in frontier))
+            value = next((v for v in ready if self._take(v)), None)
+            if value is None:
+                return
+            self.inner.append(value)
+            more = (v for v in value.node.inputs if v not in self.scalars)
+            frontier = list(dict.fromkeys([*(v for v in frontier if v is not value), *more]))
+            has_jump = any(v.op in _JUMPING or v.dtype == "bool" for v in self.inner)
+            if len(frontier) == 1 and frontier[0].dtype == "float32" and has_jump:
+                yield frontier[0]
+
+    def _take(self, value: Value) -> bool:
+        inputs = value.node.inputs
+        types = {v.dtype for v in (value, *inputs)}
+        if value.op not in OPS or types - {"float32", "bool"}:
+            return False
+        if value.op == "Cast" and value.dtype == "bool":
+            return False
+        for v in inputs:
+            if (scalar := self._scalar(v)) is not None:
+                self.scalars[v] = scalar
+        varying = [v for v in inputs if v not in self.scalars]
+        is_weighted = not value.is_constant and any(v.is_constant for v in varying)
+        return bool(varying) and not is_weighted and all(v.shape == value.shape for v in varying)
+
+    def _scalar(self, value: Value) -> Array | None:
+        if self.root.is_constant and value.shape == self.root.shape:  # spare a kernel's chain
+            if value.op not in ("OnesLike", "ZerosLike", "Fill", "Const", "Neg"):
+                return None
+        constant = broadcast_constant(self.graph, value)
+        return constant if constant is not None and not constant.ndim else None
+
+    def stairs(self, operand: Value) -> Stairs | None:
+        ends = rank_of(np.clip(bounds(self.graph, operand), -LIMIT, LIMIT))
+
+        def function(value: Value) -> Function:
+            return lambda ranks: self._at(value, {operand: float_at(ranks)})
+
+        def difference(a: Value, *others: Value) -> Function:
+            return lambda r: np.sign(function(a)(r) - sum(function(b)(r) * 1.0 for b in others))
+
+        # The ranks at which a new piece starts. Most jumps are at zero.
+        cuts: dict[Value, set[int]] = {operand: {0, 1}}
+        for value in reversed(self.inner):
+            varying = [v for v in value.node.inputs if v not in self.scalars]
+            known = [cuts[v] for v in varying]
+            if len(varying) > 1 or value.op == "RealDiv":
+                steady = [_jumps(function(v), cuts[v], ends) for v in varying]
+                free = [v for v, jumps in zip(varying, steady, strict=True) if jumps is None]
+                known = [
+                    cuts[v] if jumps is None else jumps
+                    for v, jumps in zip(varying, steady, strict=True)
+                ]
+                if not _stays_monotone(value, free):
+                    return None
+            own = cuts[value] = set[int]().union(*known)
+            if value.op in _TURNING:
+                if (turns := _jumps(difference(*value.node.inputs), own, ends)) is None:
+                    return None
+                own |= turns
+        jumps = _jumps(function(self.root), cuts[self.root], ends)
+        if not jumps:
+            return None
+        starts = np.array([ends[0], *sorted(jumps)])
+        values = function(self.root)(starts).astype(np.float64)
+        if not (np.abs(values) < LIMIT / 4).all():
+            return None
+        return Stairs(operand, tuple(float_at(starts[1:]).tolist()), tuple(values.tolist()))
+
+    def _at(self, value: Value, known: dict[Value, Array]) -> Array:
+        if value in self.scalars:
+            return self.scalars[value]
+        if value not in known:
+            operands = [self._at(v, known) for v in value.node.inputs]
+            with np.errstate(all="ignore"):
+                known[value] = np.asarray(_KERNELS[value.op](*operands), value.dtype)
+        return known[value]
+
+
+def _leads_to(value: Value, later: Value, depth: int = MOST_OPS // 2) -> bool:
+    inputs = later.node.inputs if depth and later.op in OPS and later is not value else ()
+    return any(v is value or _leads_to(value, v, depth - 1) for v in dict.fromkeys(inputs))
+
+
+def _stays_monotone(value: Value, free: list[Value]) -> bool:
+    """`free` are the operands that vary within a piece."""
+    if value.op in ("Select", "SelectV2"):
+        return value.node.inputs[0] not in free
+    return len(free) <= 1 and not (value.op == "RealDiv" and value.node.inputs[1] in free)
+
+
+def _jumps(function: Function, cuts: set[int], ends: Array) -> set[int] | None:
+    """The ranks whose value differs from the one before, or None if there are too many."""
+    inside = (rank for cut in cuts for rank in (cut - 1, cut) if ends[0] < rank < ends[1])
+    ranks = np.unique([*ends, *inside])
+    while True:
+        values = function(ranks)
+        changes = np.flatnonzero(values[1:] != values[:-1])
+        if len(changes) > MOST_JUMPS or np.isnan(values).any():
+            return None
+        gaps = list(zip(ranks[changes], ranks[changes + 1], strict=True))
+        if all(b - a == 1 for a, b in gaps):
+            return {int(b) for _, b in gaps}
+        fractions = np.arange(_PARTS + 1)
+        ranks = np.unique([a + (b - a) * fractions // _PARTS for a, b in gaps])
