@@ -146,10 +146,14 @@ def _before_scaling(graph: Graph, x: Value, threshold: np.float32) -> tuple[Valu
     if x.op not in bounds.DIVISIONS or x.is_constant or abs(threshold) > _ROUNDING:
         return x, threshold
     dividend, divisor = x.node.inputs
-    is_positive = bounds.least(graph, divisor) > 0 or bounds.peak_factor(graph, dividend, divisor)
-    if divisor.is_constant or not is_positive or dividend.shape != x.shape:
+    tiny = np.finfo(np.float32).tiny
+    # Only a quotient of known size has a scale against which a threshold is all but zero.
+    is_safe = bounds.peak_factor(graph, dividend, divisor) or (
+        0 <= threshold <= tiny and bounds.least(graph, divisor) > 0
+    )
+    if divisor.is_constant or not is_safe or dividend.shape != x.shape:
         return x, threshold
-    return ops.behind(dividend, "Tanh"), np.finfo(np.float32).tiny * (threshold > 0)
+    return ops.behind(dividend, "Tanh"), tiny * (threshold > 0)
 
 
 def _at_least(graph: Graph, x: Value, threshold: np.float32) -> Value:

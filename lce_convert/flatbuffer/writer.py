@@ -44,8 +44,8 @@ def write(model: Model) -> bytes:
         struct.pack_into("<I", head, field, end + gap - field)
         parts += [bytes(gap), struct.pack("<I", blob.data.size), blob.data.data]
         end += gap + 4 + blob.data.size
-    # XNNPACK reads a little past a weight's end.
-    return b"".join([*parts, bytes(ALIGNMENT), model.trailer])
+    # XNNPACK, and LCE on ARM, read up to 28 bytes past a weight's end.
+    return b"".join([*parts, bytes(2 * ALIGNMENT), model.trailer])
 
 
 class _Blob:

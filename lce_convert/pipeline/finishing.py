@@ -21,7 +21,10 @@ class ReturnBits(Pass):
     name = "return_bits"
 
     def finish(self, model: Model, log: Log) -> None:
-        last = [op for op in model.operators() if op.code == lce.DEQUANTIZE]
+        results = {y for signature in model.signatures.values() for y in signature.outputs.values()}
+        last = [
+            op for op in model.operators() if op.code == lce.DEQUANTIZE and op.output in results
+        ]
         if not last:
             raise UsageError(
                 "The output type is bits, but no output is a sign that this target can pack. "

@@ -34,7 +34,7 @@ def _refusal(op: Operator) -> tuple[str, str] | None:
     if op.code in (lce.QUANTIZE, "MAX_POOL_2D") and op.input(0).dtype != "int8":
         return f"its {op.code} reads {op.input(0).dtype}", _USE_INT8
     if op.code == lce.DEQUANTIZE:
-        return "it unpacks bits", "Keep the scale of the batch norm before it positive."
+        return "it unpacks bits", "End the model before its last sign, or return bits."
     if op.code != lce.CONV:
         return None
     options, units = lce.options(op), op.input(1).shape[0]

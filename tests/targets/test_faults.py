@@ -42,7 +42,6 @@ def test_no_filter_is_too_deep_for_lce_on_arm(name):
 @pytest.mark.parametrize(
     "layers",
     [
-        list,
         lambda: [K.Dense(32), K.PReLU()],
         lambda: [K.Lambda(lambda x: x * tf.round(x)), K.Permute((2, 1))],
         lambda: [K.Lambda(lambda x: x * tf.round(x) + x * tf.floor(x))],

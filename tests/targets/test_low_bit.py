@@ -198,6 +198,16 @@ def test_no_low_bit_layer_stays_float_in_silence(quantizer, code, words):
         lce_convert.convert(model, strict=True)
 
 
+def test_few_values_from_a_table_or_unevenly_spaced_are_reported_too(rng):
+    table = chain((4,), K.Embedding(50, 32), Q.QuantDense(64, **WEIGHTS), dtype="int32")
+    table.layers[0].set_weights([rng.choice([-1, 1], (50, 32))])
+    uneven = chain((64,), Q.QuantDense(8, input_quantizer="ste_sign", use_bias=False))
+    uneven.set_weights([rng.choice([-1, 0.07, 0.9], (64, 8))])
+    for model, words in ((table, "in the way are GatherV2"), (uneven, "unevenly spaced")):
+        with pytest.raises(lce_convert.ConversionError, match=words):
+            lce_convert.convert(model, strict=True)
+
+
 @pytest.mark.parametrize("activation", ["relu", "tanh", "hard_sigmoid", "softmax"])
 def test_a_float_input_is_no_miss(activation):
     model = chain((64,), K.Dense(32, activation), Q.QuantDense(64, **WEIGHTS))

@@ -60,12 +60,12 @@ def test_a_flatten_of_spare_bits_stays_packed():
     model = trained(
         chain((5, 5, 32), conv(20), K.BatchNormalization(), K.Flatten(), Q.QuantDense(7, **BINARY))
     )
-    assert convert(model) == {"ADD": 1, "LceQuantize": 1, "LceBconv2d": 2, "RESHAPE": 1}
+    assert convert(model) == {"LceQuantize": 1, "LceBconv2d": 2, "RESHAPE": 1}
 
 
 def test_relu_and_norm_are_fused():
     model = trained(chain((6, 6, 32), conv(activation="relu", **ONES), K.BatchNormalization()))
-    assert convert(model) == {"ADD": 1, "LceQuantize": 1, "LceBconv2d": 1}
+    assert convert(model) == {"LceQuantize": 1, "LceBconv2d": 1}
 
 
 def test_a_negative_scale_is_not_folded_into_a_layer_that_pads_with_ones():
@@ -75,7 +75,7 @@ def test_a_negative_scale_is_not_folded_into_a_layer_that_pads_with_ones():
 
 def test_a_norm_before_a_sign_is_one_shift():
     model = trained(chain((6, 6, 32), K.BatchNormalization(), conv(padding="same")))
-    assert convert(model) == {"ADD": 1, "LceQuantize": 1, "LceBconv2d": 1}
+    assert convert(model) == {"LceQuantize": 1, "LceBconv2d": 1}
 
 
 @pytest.mark.parametrize("target", ["lce", "builtin", "xcore"])
@@ -326,7 +326,7 @@ def test_an_op_too_new_for_lce_is_refused():
             next(model.operators()).version = 12
 
     with pytest.raises(
-        lce_convert.ConversionError, match=r"version 12 of FULLY_CONNECTED.*--target builtin"
+        lce_convert.ConversionError, match=r"version 12 of FULLY_CONNECTED.*--target delegate"
     ):
         lce_convert.convert(chain((4,), K.Dense(2)), [Newer()])
 

@@ -1,6 +1,7 @@
 """On AArch64 LceQuantize reads the sign bit, so -0.0 is -1 there and +1 everywhere else.
 
-Adding +0.0 clears it. That is done unless the tensor is known to hold no -0.0.
+Adding +0.0 clears it. That is done unless the tensor is known to hold no -0.0. A -0.0 in the
+file's own input is left to the caller, so that a purely binary network needs no float op.
 """
 
 import numpy as np
@@ -24,7 +25,7 @@ class NegativeZero(Fault):
 
     def finish(self, model: Model, log: Log) -> None:
         for subgraph in model.subgraphs:
-            out, safe = Emitter(), set[Tensor]()
+            out, safe = Emitter(), set(() if subgraph in model.bodies() else subgraph.inputs)
             for op in subgraph.operators:
                 if op.code == lce.QUANTIZE and not _is_safe(op.input(0), safe):
                     out.layer = op.layer

@@ -21,7 +21,7 @@ from lce_convert.targets.lowering.layouts import MergesLayouts, is_sized
 from lce_convert.targets.lowering.levels import Levels, ladder, pad_value, why_not_levels
 from lce_convert.targets.lowering.nodes import NO_PADS, Conv, binary_conv
 from lce_convert.targets.lowering.planes import check_pays
-from lce_convert.targets.lowering.weights import Kernel, low_bit_kernel
+from lce_convert.targets.lowering.weights import Kernel, has_few_weights, low_bit_kernel
 from lce_convert.targets.target import LOOPS, Target
 
 MOST_GROUPS = 64  # each becomes an op of its own
@@ -38,7 +38,9 @@ class FindBinaryLayers(MergesLayouts):
         attrs, known = root.node.attrs, _input_levels(graph, x)
         if known is None or attrs.get("transpose_a") or attrs.get("adj_x") or len(w.dims) != 2:
             return None
-        kernel = _kernel(graph, w, transposed=bool(attrs.get("transpose_b") or attrs.get("adj_y")))
+        kernel = _kernel(
+            graph, root, w, transposed=bool(attrs.get("transpose_b") or attrs.get("adj_y"))
+        )
         if not is_sized(root):
             raise Skip("more than one of its sizes is unknown", code=Code.UNKNOWN_SIZE)
         depth, units = kernel.shape
@@ -55,7 +57,7 @@ class FindBinaryLayers(MergesLayouts):
         known = _input_levels(graph, x)
         if known is None or root.node.attrs.get("data_format") == "NCHW":
             return None
-        kernel, attrs = _kernel(graph, w), root.node.attrs
+        kernel, attrs = _kernel(graph, root, w), root.node.attrs
         channels, (_, *strides, _) = kernel.shape[2], attrs["strides"]
         if len(x.dims) != 4 or None in x.dims[1:] or None in root.dims[1:]:
             raise Skip("its height, width or channel count is unknown", code=Code.UNKNOWN_SIZE)
@@ -74,7 +76,7 @@ class FindBinaryLayers(MergesLayouts):
         if x.is_constant:
             return
         if not w.is_constant and ladder(graph, x):
-            _kernel(graph, w)
+            _kernel(graph, root, w)
         no_kernel = Skip(
             f"there is no binary kernel for this {root.op}", code=Code.NO_BINARY_KERNEL
         )
@@ -109,7 +111,9 @@ class FindBinaryLayers(MergesLayouts):
                 )
                 return ops.affine(graph, dot, factor * plane.scale, bias)
 
-            biases = [factor * offset * sums, *[0 * factor] * (len(inputs) - 1)]
+            # Equal biases are stored once, and halves and quarters are exact.
+            shares = 1 if len(inputs) == 3 else len(inputs)
+            biases = [factor * offset * sums / shares * (i < shares) for i in range(len(inputs))]
             return ops.total(graph, list(map(term, inputs, biases)))
 
         terms = [product(*plane) for plane in kernel.planes]
@@ -125,7 +129,7 @@ def _input_levels(graph: Graph, x: Value) -> Levels | None:
     return None if x.is_constant else ladder(graph, x)
 
 
-def _kernel(graph: Graph, w: Value, *, transposed: bool = False) -> Kernel:
+def _kernel(graph: Graph, layer: Value, w: Value, *, transposed: bool = False) -> Kernel:
     kernel = low_bit_kernel(graph, w, transposed=transposed)
     if kernel is None:
         if not w.is_constant and ladder(graph, w):
@@ -133,6 +137,8 @@ def _kernel(graph: Graph, w: Value, *, transposed: bool = False) -> Kernel:
                 "a product of two binarized activations is computed in float",
                 code=Code.FLOAT_PRODUCT,
             )
+        if has_few_weights(graph, layer):
+            raise Skip("its kernel's few values are unevenly spaced", code=Code.TOO_MANY_LEVELS)
         raise Skip("its input is binary, but its kernel is not")
     return kernel
 

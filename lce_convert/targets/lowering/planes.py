@@ -9,6 +9,7 @@ from lce_convert.common.diagnostics import Code
 from lce_convert.graph import Skip
 
 MOST_LEVELS = 16
+FEWEST = 8  # elements, for few values among them to mean anything
 MOST_PRODUCTS = 8  # of planes in a layer; docs/benchmarks.md shows where float catches up
 TOLERANCE = 2e-6  # of the range: what float rounding may do to a level
 

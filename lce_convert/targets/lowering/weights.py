@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lce_convert.common.arrays import Array, all_finite, pack_bits, two_levels, unpack_bits
-from lce_convert.graph import Graph, Value, evaluate
+from lce_convert.graph import Graph, Value, evaluate, ops
 from lce_convert.targets.lowering import planes
 from lce_convert.targets.lowering.nodes import Conv
 
@@ -39,6 +39,17 @@ def low_bit_kernel(graph: Graph, kernel: Value, *, transposed: bool = False) -> 
     low, high = (level.astype(np.float64) for level in found)
     low, high = np.where(low == high, -abs(low), low), np.where(low == high, abs(low), high)
     return Kernel([(array < high.astype(np.float32), (high - low) / 2)], (high + low) / 2)
+
+
+def has_few_weights(graph: Graph, layer: Value) -> bool:
+    """However they are spaced. The first channel stands for all."""
+    _, w = ops.operand_and_kernel(layer)
+    if not w.is_constant or w.dtype != "float32" or len(w.dims) < 2:
+        return False
+    attrs = layer.node.attrs
+    is_transposed = attrs.get("transpose_b") or attrs.get("adj_y") or "Backprop" in layer.op
+    first = np.take(evaluate(graph, w), 0, -2 if is_transposed else -1)
+    return first.size >= planes.FEWEST and bool(first.any()) and planes.has_few_values(first)
 
 
 def _in_planes(array: Array, rows: Array) -> Kernel | None:
