@@ -140,7 +140,7 @@ class _Packer:
         return table(
             "SubGraph",
             name=subgraph.name,
-            tensors=[self.tensor(tensor, index) for tensor in index],
+            tensors=[_Shared(self.tensor(tensor, index)) for tensor in index],
             inputs=_indices(index, subgraph.inputs),
             outputs=_indices(index, subgraph.outputs),
             operators=[self.operator(operator, index) for operator in subgraph.operators],
