@@ -104,7 +104,8 @@ class KeepPacked(MergesLayouts):
         # With zeros for an odd number of channels, a sum's parity varies and no threshold fits.
         is_refused = ZERO_PADDED_BITS in self.target.lacks or attrs["channels_in"] % 2
         if attrs["pad_values"] == 0 and is_refused:
-            raise Skip("its input passes through float, as the layer before pads with zeros")
+            cure = "use pad_values=1" if attrs["channels_in"] % 2 else "use --target delegate"
+            raise Skip("its input passes through float, as the layer before pads with zeros", cure)
         # A bit is set where K - 2n + bias < 0, for n differing bits.
         thresholds = np.floor((_depth(y) + bias) / 2).astype(np.int32)
         conv = graph.node(
