@@ -108,8 +108,7 @@ def _fold_constants(graph: Graph) -> None:
         if is_fake_quant(node) or any(value.node in fake_quantized for value in node.inputs):
             fake_quantized.add(node)
     for node in reversed(graph.nodes()):
-        if node.op == "TopKV2" and node.inputs[1].is_constant:  # MLIR knows only an int32 k
-            graph.set_input(node, 1, graph.constant(evaluate(graph, node.inputs[1]), "int32"))
+        _respell_constants(graph, node)
         if not node.is_constant or node.is_removed or node in fake_quantized:
             continue
         for value in [value for value in node.outputs if value.users]:
@@ -117,6 +116,16 @@ def _fold_constants(graph: Graph) -> None:
                 graph.replace(value, ops.sealed(graph, evaluate(graph, value)))
             elif node.op != "Const":
                 graph.replace(value, graph.constant(evaluate(graph, value)))
+
+
+def _respell_constants(graph: Graph, node: Node) -> None:
+    """MLIR knows only an int32 k, and folds a constant of shape [1] wrongly into a later Dense."""
+    if node.op == "TopKV2" and node.inputs[1].is_constant:
+        graph.set_input(node, 1, graph.constant(evaluate(graph, node.inputs[1]), "int32"))
+    if node.op in ("Add", "AddV2", "Sub", "Mul") and not node.is_constant:
+        for index, x in enumerate(node.inputs):
+            if x.op == "Const" and x.shape == (1,) and node.inputs[1 - index].dims:
+                graph.set_input(node, index, graph.constant(evaluate(graph, x).reshape(())))
 
 
 def _is_large_table(value: Value) -> bool:

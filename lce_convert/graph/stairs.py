@@ -61,7 +61,8 @@ class _Expression:
     def operands(self) -> Iterator[Value]:
         """Grow the expression upstream. Yields each value through which all its paths lead."""
         frontier = [self.root]
-        while len(self.inner) < MOST_OPS:
+        # Two values that are not elementwise can never meet.
+        while len(self.inner) < MOST_OPS and sum(v.op not in OPS for v in frontier) < 2:
             # One that another may still read waits, so that branches meet where they began.
             ready = (v for v in frontier if not any(_leads_to(v, other) for other in frontier))
             value = next((v for v in ready if self._take(v)), None)

@@ -75,7 +75,7 @@ def test_a_negative_scale_is_not_folded_into_a_layer_that_pads_with_ones():
 
 def test_a_norm_before_a_sign_is_one_shift():
     model = trained(chain((6, 6, 32), K.BatchNormalization(), conv(padding="same")))
-    assert convert(model) == {"LceQuantize": 1, "LceBconv2d": 1}
+    assert convert(model) == {"ADD": 1, "LceQuantize": 1, "LceBconv2d": 1}
 
 
 @pytest.mark.parametrize("target", ["lce", "builtin", "xcore"])
