@@ -38,7 +38,7 @@ _PROBES = (0.0, 1e-30, -1e-30, 1e-3, -1e-3, 0.4, -0.4, 0.9, -0.9, 1.0, -1.0, 3.0
 
 @dataclass(frozen=True)
 class FuseBsign(Pass):
-    """Recognize binarization, so that the target can pack it into bits."""
+    """Recognize binarization, so that it can be packed. With zero_is_positive it is lossy."""
 
     name = "fuse_bsign"
     zero_is_positive: bool = False
