@@ -1,13 +1,15 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
 COMPILE := uv pip compile --quiet --universal --no-annotate --no-header
 C_SOURCES := $(wildcard kernels/*/*.[ch] kernels/*/*.cc tests/*/*.c)
 BUILD_FILES := pyproject.toml kernels/setup.py kernels/compile_flags.txt $(filter kernels/%,$(C_SOURCES))
-# For the tests. Its own list of dependencies names packages that it does not use.
-QKERAS := qkeras==0.9.0
+# For the tests and the demo. QKeras lists packages that it does not use, and Larq runs on the
+# NumPy 2 that it forbids.
+WITHOUT_DEPENDENCIES := qkeras==0.9.0 larq==0.14.0
 QUICK := graph flatbuffer pipeline targets/test_stages.py targets/test_lowering.py passes/test_fuse_bsign.py end_to_end/test_random_networks.py
 
-.PHONY: demo quick test lint bench lock
+.PHONY: demo quick test test-oldest test-newest lint bench lock
 
 demo: .venv/installed
 	$(BIN)/python examples/digits.py build/demo
@@ -15,9 +17,14 @@ demo: .venv/installed
 quick: .venv/installed
 	EXAMPLES=12 $(BIN)/python -m pytest -q -n 2 $(addprefix tests/,$(QUICK))
 
-test: .venv/installed .venv-tf216/installed
-	.venv-tf216/bin/python -m pytest -q -m oldest $$(grep -rl mark.oldest tests --include='*.py')
+test: .venv/installed
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
+
+test-oldest: .venv-tf216/installed
+	EXAMPLES=30 .venv-tf216/bin/python -m pytest -q -m oldest $$(grep -rl mark.oldest tests --include='*.py')
+
+test-newest: .venv-newest/installed
+	EXAMPLES=12 .venv-newest/bin/python -m pytest -q -m 'not one_stack'
 
 lint: .venv/installed
 	$(BIN)/ruff check
@@ -39,12 +46,13 @@ lock:
 	$(COMPILE) --python-version 3.10 pyproject.toml requirements/oldest.in -o requirements/oldest.txt
 	$(COMPILE) --python-version 3.10 requirements/zoo.in -o requirements/zoo.txt
 
-.venv/installed: requirements/dev.txt $(BUILD_FILES)
+.venv-newest/installed: PYTHON := $(NEWEST_PYTHON)
+.venv/installed .venv-newest/installed: requirements/dev.txt $(BUILD_FILES)
 .venv-tf216/installed: requirements/oldest.txt $(BUILD_FILES)
-.venv/installed .venv-tf216/installed:
+.venv/installed .venv-tf216/installed .venv-newest/installed:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet -r $(filter requirements/%,$^)
-	$(@D)/bin/pip install --quiet --no-deps --editable . $(QKERAS)
+	$(@D)/bin/pip install --quiet --no-deps --editable . $(WITHOUT_DEPENDENCIES)
 	touch $@
 
 .venv-zoo/installed: requirements/zoo.txt

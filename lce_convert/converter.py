@@ -32,7 +32,7 @@ class Converter(tf.lite.TFLiteConverter):
     """The stock converter, with passes. Its attributes are described in docs/python.md."""
 
     def __init__(self, model: Any, trackable_obj: Any = None) -> None:
-        """`model` is a path, a Keras model or concrete functions."""
+        """`model` is a path, the bytes of a .tflite, a Keras model or concrete functions."""
         super().__init__([], trackable_obj)
         self.passes: PassSpec | Iterable[PassSpec] | None = None
         self.target = "lce"
@@ -78,10 +78,11 @@ class Converter(tf.lite.TFLiteConverter):
             warnings.warn(message, ConversionWarning, stacklevel=2)
         self._last = self._report = None
         modules = plugins.import_all(self.imports)
-        listed = stages(stock_settings.options_of(self, pass_list.resolve(self.passes, modules)))
+        options = stock_settings.options_of(self, pass_list.resolve(self.passes, modules))
         shapes = self.batch_size, self.input_shapes, self.signature_keys
         self.on_step("loading")
         source = load(self._model, LoadOptions(*shapes, self._tags, modules, self.allow_lambda))
+        listed = stages(options, source)
         dumps = None if self.dump_dir is None else Dumps(self.dump_dir)
         conversion = run(listed, source, self.on_step, dumps)
         check_dependence(conversion)

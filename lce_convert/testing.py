@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import tensorflow as tf
@@ -42,7 +43,8 @@ def trace(function: Callable[..., Any], *inputs: Sequence[int | None] | tf.Tenso
 def rewrite(model: Any, *passes: PassSpec) -> Rewrite:
     """Freeze the model and run the passes on its graph, without converting."""
     source, resolved = load(model, LoadOptions()), pass_list.resolve(passes)
-    listed = stages(Options(resolved))[: 1 + len(resolved)]
+    listed = stages(Options(resolved), source)
+    listed = [listed[0], *takewhile(lambda stage: stage.step.is_pass, listed[1:])]
     before, after = run(listed[:1], source), run(listed, source, thorough=True)
     noted = (each for log in after.logs.values() for each in log.diagnostics)
     reasons = [in_words(each) for each in noted if each.code not in WARNINGS]

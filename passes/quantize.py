@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from lce_convert.flatbuffer import Model, store_as_int8
 from lce_convert.graph import Graph, Log, Pass
+from lce_convert.passes._selection import is_selected
 from lce_convert.passes.cast_tables import CastTables
 
 
@@ -22,8 +23,17 @@ class Quantize(Pass):
     calibrates = True
     follows = ("fuse_bsign", "fold_sparse", "cast_tables", "cluster", "palettize")
 
+    only: str = "*"
+    weights_only: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "calibrates", not self.weights_only)
+
+    def selects(self, layer: str) -> bool:
+        return is_selected(layer, self.only)
+
     def run(self, graph: Graph, log: Log) -> None:
-        CastTables(dtype="int8").run(graph, log)  # DEQUANTIZE would widen a whole table in RAM
+        CastTables("int8", self.only).run(graph, log)  # DEQUANTIZE would widen a whole table in RAM
 
     def finish(self, model: Model, log: Log) -> None:
-        store_as_int8(model, log, lambda layer: True)
+        store_as_int8(model, log, self.selects)

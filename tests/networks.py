@@ -1,18 +1,23 @@
 """Small models, and a judge that owes nothing to the product: Keras against each runtime."""
 
+import importlib
 import subprocess
 import sys
 from functools import partial
 
 import larq as lq
-import larq_compute_engine as lce
 import numpy as np
+import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from binary_ops import call
 
 import lce_convert
 from lce_convert import _kernels
+
+# It has no wheels from Python 3.13 on.
+lce = importlib.import_module("larq_compute_engine") if sys.version_info < (3, 13) else None
+needs_lce = pytest.mark.skipif(lce is None, reason="LCE does not install on this Python")
 
 K = tf.keras.layers
 Q = lq.layers
@@ -80,7 +85,7 @@ def trained(model, seed=0):
 
 def runtimes(content):
     """Each of LCE's kernels and of ours, as a function from inputs to outputs."""
-    for kernel in KERNELS if b"not for LCE" not in content else ():
+    for kernel in KERNELS if lce and b"not for LCE" not in content else ():
         yield kernel, lce.testing.Interpreter(content, **kernel).interpreter.predict
     for isa in _kernels.instruction_sets():
         delegates = [lce_convert.delegate(isa=isa)]

@@ -32,7 +32,9 @@ def freeze(source: Source) -> Graph:
     """Variables that are written, or that a loop reads, stay variables for MLIR to deal with."""
     inlined = inline_calls(source.serialized)
     names = [node.name for node in inlined.graph_def.node]
-    graph = to_graph(replace(inlined, layers=layers_of(names, source.layer_names)))
+    graph = to_graph(
+        replace(inlined, layers=inlined.layers or layers_of(names, source.layer_names))
+    )
     inputs = {node for signature in graph.signatures.values() for node in signature.inputs.values()}
     for node in graph.nodes():
         if node.op in _TF1_VARIABLES:

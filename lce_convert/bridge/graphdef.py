@@ -88,7 +88,7 @@ def to_serialized(graph: Graph, *, whole: bool) -> tuple[Serialized, dict[Node, 
                 op, attrs["shape"] = "Placeholder", node.output.shape
         definition.op = op
         attributes.encode(Node(op, node.inputs, attrs, "", "", node.outputs), definition.attr)
-        if graph.library.function or any(None in value.dims for value in node.outputs):
+        if graph_def.library.function or any(None in value.dims for value in node.outputs):
             definition.attr[SHAPES].list.shape.extend(
                 tf.TensorShape(v.shape).as_proto() for v in node.outputs
             )

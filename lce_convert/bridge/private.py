@@ -1,4 +1,4 @@
-"""Every private TensorFlow API that we use. They are the same from 2.16 to 2.21."""
+"""Every private TensorFlow API that we use. They are the same from 2.16 to 2.22."""
 
 import contextlib
 import inspect

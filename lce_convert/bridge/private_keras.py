@@ -71,7 +71,10 @@ def model_from_h5_config(keras: Any, config: dict[str, Any], custom_objects: dic
         return [decode(value) for value in item] if isinstance(item, list) else item
 
     if keras.__name__ == "tf_keras":
-        return keras.layers.deserialize(decode(config), custom_objects, use_legacy_format=True)
+        # Without this scope, a functional model passes its layers to the newer format's reader.
+        scope = _module(keras, f"{legacy}.saved_model.utils").keras_option_scope
+        with scope(save_traces=False, in_tf_saved_model_scope=True):
+            return keras.layers.deserialize(decode(config), custom_objects, use_legacy_format=True)
     with _module(keras, f"{legacy}.saving_options").keras_option_scope(use_legacy_config=True):
         return _module(keras, f"{legacy}.saving_utils").model_from_config(
             decode(config), custom_objects

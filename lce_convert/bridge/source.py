@@ -37,13 +37,21 @@ class State(Protocol):
     def table(self, node: str, key_dtype: str, value_dtype: str) -> tuple[Array, Array]: ...
 
 
+class NoState:
+    def variable(self, node: str) -> None:
+        return None
+
+    def table(self, node: str, key_dtype: str, value_dtype: str) -> tuple[Array, Array]:
+        raise KeyError(node)
+
+
 @dataclass
 class Source:
     """A traced model with its input shapes settled."""
 
     serialized: Serialized
     state: State
-    call: Callable[[str, Arrays], Arrays]  # runs a signature in TensorFlow, untouched by us
+    call: Callable[[str, Arrays], Arrays]  # runs a signature on its own runtime, untouched by us
     layer_names: frozenset[str] = frozenset()
     doubts: list[Doubt] = field(default_factory=list)
 

@@ -16,7 +16,7 @@ from lce_convert.common.diagnostics import Code, Log
 from lce_convert.common.text import counted, plain, size, table
 from lce_convert.errors import UsageError
 from lce_convert.flatbuffer.reader import content_of
-from lce_convert.loading.files import ModelFile, SavedModelFolder
+from lce_convert.loading.files import Found, ModelFile, SavedModelFolder, TfliteFile
 from lce_convert.passes import DEFAULT, CastTables
 from lce_convert.pipeline import pass_list, plugins
 from lce_convert.report import assembly
@@ -154,21 +154,23 @@ BY_NAME: dict[str, Callable[[Namespace], None]] = {
 }
 
 
-def _choose_keras(model: ModelFile | SavedModelFolder) -> None:
+def _choose_keras(model: Found) -> None:
     """This process is ours, so imported code gets the `tf.keras` that the model was saved with."""
     if "tensorflow" not in sys.modules:
         os.environ["TF_USE_LEGACY_KERAS"] = "0" if getattr(model, "keras", 2) == 3 else "1"
         os.environ["KERAS_BACKEND"] = "tensorflow"
 
 
-def _beside(model: ModelFile | SavedModelFolder) -> Path:
+def _beside(model: Found) -> Path:
+    if isinstance(model, TfliteFile):
+        return model.path.with_name(model.path.stem + ".small.tflite")
     if isinstance(model, ModelFile):
         return model.path.with_suffix(".tflite")
     folder = model.path if model.path.name not in ("", "..") else model.path.resolve()
     return folder.with_name(folder.name + ".tflite")
 
 
-def _cast_saved_model(model: ModelFile | SavedModelFolder, args: Namespace) -> None:
+def _cast_saved_model(model: Found, args: Namespace) -> None:
     if not isinstance(model, SavedModelFolder) or not args.output:
         raise UsageError(
             "--format saved_model rewrites a SavedModel. Give one, and a new folder with -o."

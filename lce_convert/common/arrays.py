@@ -41,6 +41,18 @@ def unpack_bits(packed: Array, channels: int) -> Array:
     return np.unpackbits(as_bytes, axis=-1, count=channels, bitorder="little").view(bool)
 
 
+def pack_fields(values: Array, bits: int) -> Array:
+    """The lowest bits of each value, as bytes. The first of a byte is in its lowest bits."""
+    flat, per_byte = values.ravel() & np.uint8((1 << bits) - 1), 8 // bits
+    fields = np.pad(flat, (0, -flat.size % per_byte)).reshape(-1, per_byte)
+    return np.asarray(fields @ (1 << np.arange(0, 8, bits)).astype(np.uint8))
+
+
+def unpack_fields(packed: Array, bits: int, count: int) -> Array:
+    shifted = packed.view(np.uint8).reshape(-1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
+    return np.asarray(shifted.ravel()[:count] & np.uint8((1 << bits) - 1))
+
+
 def as_signs(negative: Array) -> Array:
     signs = np.array(negative, np.float32)
     signs *= -2

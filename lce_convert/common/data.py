@@ -15,6 +15,7 @@ from lce_convert.errors import UsageError
 
 Specs = Mapping[str, tuple[str, Shape]]  # input -> dtype and shape
 Encode = Callable[[str, Array], Array]  # what an input makes of the numbers, before their cast
+SAMPLES_A_CALL = 8  # where the batch is open
 
 
 def load_arrays(path: str | os.PathLike[str]) -> Array | dict[str, Array]:
@@ -113,14 +114,16 @@ def calls(
         yield {name: x[rows] for name, x in arrays.items()}, step - missing if missing else None
 
 
-def samples(data: Any, specs: Specs, dynamic_batch: int = 8) -> Iterator[dict[str, Array]]:
+def samples(
+    data: Any, specs: Specs, encode: Encode = lambda name, x: x
+) -> Iterator[dict[str, Array]]:
     """The calls in a file, in arrays, or in what a `representative_dataset` yields."""
     if isinstance(data, str | os.PathLike):
         data = load_arrays(data)
     data = getattr(data, "input_gen", data)
     items = data() if callable(data) else data if isinstance(data, Iterator) else [data]
     for item in items:
-        for call, _ in calls(by_name(item, specs), specs, dynamic_batch):
+        for call, _ in calls(by_name(item, specs, encode), specs, SAMPLES_A_CALL):
             yield call
 
 

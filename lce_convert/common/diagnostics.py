@@ -30,6 +30,7 @@ class Code(str, Enum):
     NOT_VERIFIED = "not-verified"
     LARGE_LOSS = "large-loss"
     NOTHING_SHOWN = "nothing-shown"
+    NOTHING_GAINED = "nothing-gained"
     TARGET_REFUSES = "target-refuses"
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lce_convert.common.arrays import Array
+from lce_convert.common.arrays import Array, pack_fields
 
 MOST_VALUES = 256
 _GLANCE = 2048
@@ -34,10 +34,7 @@ class Palette:
         return np.asarray(rows if self.scale is None else rows * self.scale)
 
     def packed(self, *, transposed: bool) -> Array:
-        """As int8. The first index of each byte is in its lowest bits."""
-        flat, per_byte = (self.indices.T if transposed else self.indices).ravel(), 8 // self.bits
-        fields = np.pad(flat, (0, -flat.size % per_byte)).reshape(-1, per_byte)
-        return np.asarray(fields @ (1 << np.arange(0, 8, self.bits)).astype(np.uint8)).view(np.int8)
+        return pack_fields(self.indices.T if transposed else self.indices, self.bits).view(np.int8)
 
 
 def find_palette(rows: Array, scale: Array | None = None) -> Palette | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,9 @@ from lce_convert.common.arrays import Array, Shape
 from lce_convert.common.text import plain
 from lce_convert.common.walks import walk
 from lce_convert.errors import ModelError
+
+BITS = {"int2": 2, "int4": 4}  # the types of which a byte holds several
+_OLDEST_RUNTIME = "min_runtime_version"
 
 
 @dataclass(frozen=True)
@@ -192,6 +196,16 @@ class Model:
     metadata: dict[str, bytes] = field(default_factory=dict)
     extras: dict[str, Any] = field(default_factory=dict)
     trailer: bytes = b""  # a zip archive of labels and vocabularies may follow the flatbuffer
+    # Whether its target runs hybrid layers fast. The file does not say.
+    has_integer_kernels: bool = False
+
+    @property
+    def oldest_runtime(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(rb"\d+", self.metadata.get(_OLDEST_RUNTIME, b""))))
+
+    @oldest_runtime.setter
+    def oldest_runtime(self, version: tuple[int, ...]) -> None:
+        self.metadata[_OLDEST_RUNTIME] = ".".join(map(str, version)).encode()
 
     def operators(self) -> Iterator[Operator]:
         return (operator for subgraph in self.subgraphs for operator in subgraph.operators)
@@ -206,7 +220,7 @@ class Model:
 
     def forget_origin(self) -> None:
         """Drop what MLIR noted beside the ops, which is about to be out of date."""
-        self.metadata = {k: v for k, v in self.metadata.items() if k == "min_runtime_version"}
+        self.metadata = {k: v for k, v in self.metadata.items() if k == _OLDEST_RUNTIME}
         self.extras.clear()
         for subgraph in self.subgraphs:
             subgraph.extras, subgraph.as_read = {}, None
@@ -249,7 +263,7 @@ class Model:
 
         def operator(op: Operator) -> Operator:
             ends: Any = {n: each(getattr(op, n)) for n in ("inputs", "outputs", "intermediates")}
-            return replace(op, **ends, options=copy.copy(op.options))
+            return replace(op, **ends, options=copy.copy(op.options), extras={**op.extras})
 
         graphs = {
             g: Subgraph(g.name, each(g.inputs), each(g.outputs), list(map(operator, g.operators)))
@@ -262,8 +276,9 @@ class Model:
             )
             for key, s in self.signatures.items()
         }
+        subgraphs, metadata, extras = [*graphs.values()], {**self.metadata}, {**self.extras}
         return replace(
-            self, subgraphs=[*graphs.values()], signatures=signatures, metadata={**self.metadata}
+            self, subgraphs=subgraphs, signatures=signatures, metadata=metadata, extras=extras
         )
 
     def substitute(self, subgraph: Subgraph, successors: Mapping[Tensor, Tensor]) -> None:

@@ -13,6 +13,7 @@ from lce_convert.common.arrays import Array
 from lce_convert.common.text import gist
 from lce_convert.errors import ModelError
 from lce_convert.flatbuffer.model import (
+    BITS,
     Model,
     Operator,
     Quantization,
@@ -131,13 +132,16 @@ def _tensor(raw: Any, buffers: list[Array | None]) -> Tensor:
         tensor.range = *_list(raw.quantization.min), *_list(raw.quantization.max)
     if min(tensor.shape, default=0) < 0:
         raise ValueError("a tensor has a negative size")
-    if tensor.is_constant and tensor.dtype in np.sctypeDict and "sparsity" not in tensor.extras:
-        if (
-            tensor.dtype != "string"
-            and tensor.nbytes < tensor.size * np.dtype(tensor.dtype).itemsize
-        ):
+    if tensor.is_constant and "sparsity" not in tensor.extras:
+        if 8 * tensor.nbytes < tensor.size * _bits_of(tensor.dtype):
             raise ValueError("a weight is shorter than its shape")
     return tensor
+
+
+def _bits_of(dtype: str) -> int:
+    """Or 0 where that varies or is not known."""
+    is_plain = dtype in np.sctypeDict and dtype not in ("string", "uint4")
+    return BITS.get(dtype) or (8 * np.dtype(dtype).itemsize if is_plain else 0)
 
 
 def _operator(raw: Any, codes: list[Any], tensors: list[Tensor], content: bytes) -> Operator:

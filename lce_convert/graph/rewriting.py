@@ -41,6 +41,10 @@ class Pass:
         """Whether `run` has anything to do."""
         return type(self).run is not Pass.run or bool(_rules_by_op(type(self)))
 
+    def selects(self, layer: str) -> bool:
+        """Whether the layer is one that the pass is meant for. Calibration leaves the others."""
+        return True
+
     def run(self, graph: Graph, log: Log) -> None:
         """Rewrite the TensorFlow graph."""
         _Driver(self, graph, log).run()

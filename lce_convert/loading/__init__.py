@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from lce_convert.common.text import choose_from
 from lce_convert.errors import UsageError
-from lce_convert.loading.files import ModelFile, SavedModelFolder, identify
+from lce_convert.flatbuffer.reader import content_of
+from lce_convert.loading.files import ModelFile, SavedModelFolder, TfliteFile, identify
 from lce_convert.loading.options import LoadOptions
 
 if TYPE_CHECKING:
@@ -26,6 +27,11 @@ def load(model: Any, options: LoadOptions) -> "Source":
 def _load(model: Any, options: LoadOptions) -> "Source":
     if isinstance(model, str | os.PathLike):
         model = identify(model, allow_lambda=options.allow_lambda)
+    if isinstance(model, TfliteFile | bytes | bytearray | memoryview):
+        from lce_convert.loading.tflite import source as tflite
+
+        given = model.path if isinstance(model, TfliteFile) else model
+        return tflite.load(content_of(given), options)
     if isinstance(model, SavedModelFolder):
         from lce_convert.loading import saved_model
 

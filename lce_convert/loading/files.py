@@ -11,6 +11,8 @@ from typing import Any
 from lce_convert.common.child import exit_code
 from lce_convert.common.text import gist, size
 from lce_convert.errors import ModelError
+from lce_convert.flatbuffer.reader import IDENTIFIER
+from lce_convert.loading.foreign import recipe_for
 from lce_convert.loading.keras_config import screen
 
 LARGEST_UNPACKED = 16 << 30
@@ -18,7 +20,7 @@ LARGEST_CONFIG = 64 << 20
 LARGEST_RATIO = 200  # of unpacked to packed size, once past LARGEST_CONFIG
 _HDF5, _ZIP, _LFS = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04", b"version https://git-lfs"
 _AGAIN = "Copy or download it again."
-_GIVE_A_MODEL = "Give a SavedModel, a .h5 or a .keras."
+_GIVE_A_MODEL = "Give a SavedModel, a .h5, a .keras or a .tflite."
 _SAVE_WHOLE = "Build the model, load these weights into it, and save it with model.save()."
 
 
@@ -35,9 +37,15 @@ class SavedModelFolder:
     path: Path
 
 
-def identify(
-    path: str | os.PathLike[str], *, allow_lambda: bool = False
-) -> ModelFile | SavedModelFolder:
+@dataclass(frozen=True)
+class TfliteFile:
+    path: Path
+
+
+Found = ModelFile | SavedModelFolder | TfliteFile
+
+
+def identify(path: str | os.PathLike[str], *, allow_lambda: bool = False) -> Found:
     path = Path(path)
     try:
         found = _identify(path)
@@ -50,7 +58,7 @@ def identify(
     return found
 
 
-def _identify(path: Path) -> ModelFile | SavedModelFolder:
+def _identify(path: Path) -> Found:
     if path.is_dir():
         return _saved_model(path)
     head = _head(path)
@@ -58,15 +66,17 @@ def _identify(path: Path) -> ModelFile | SavedModelFolder:
         return _saved_model(path.absolute().parent)
     if head.startswith(_HDF5):
         return _h5(path)
+    if head[4:8] == IDENTIFIER:
+        return TfliteFile(path)
+    if recipe := recipe_for(path, head):
+        raise ModelError(recipe)
     if head.startswith(_ZIP):
         return _archive(path)
-    if head[4:8] == b"TFL3":
-        raise ModelError("is a .tflite already. `lce-convert inspect` shows what is in it.")
     if head.lstrip().startswith(b"{"):
         raise ModelError("is JSON, with no weights. Save the whole model with model.save().")
     if path.suffix == ".index" or ".data-" in path.name:
         raise ModelError(f"is a checkpoint, with weights but no architecture. {_SAVE_WHOLE}")
-    raise ModelError("is not a Keras file or a SavedModel. Give a file that model.save() wrote.")
+    raise ModelError("is not a Keras file, a SavedModel or a .tflite. Give one of those.")
 
 
 def _head(path: Path) -> bytes:

@@ -90,6 +90,8 @@ def mend(config: Config, lookup: Lookup, is_stock: Callable[[str], bool]) -> lis
                     settings[key] = "zeros"
             elif key.endswith("quantizer") and _is_kind(value, "function"):
                 settings[key] = _function(str(value["config"]), lookup)
+            elif key.endswith("activation") and _is_kind(value, "function"):
+                settings[key] = str(value["config"])  # the reader of a .h5 takes only a name
     return replaced
 
 

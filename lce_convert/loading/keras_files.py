@@ -148,6 +148,10 @@ def _larq_objects(kinds: set[str]) -> dict[str, Any]:
     earlier, sys.modules[name] = sys.modules.get(name), tf.keras.optimizers.legacy
     try:
         import larq
+    except ModuleNotFoundError:
+        from lce_convert.loading import larq_stand_ins
+
+        return larq_stand_ins.OBJECTS
     finally:
         del sys.modules[name]
         if earlier:

@@ -134,7 +134,8 @@ def _function_entry(function: Any) -> _Entry:
     if not isinstance(function, tf.types.experimental.ConcreteFunction):
         raise UsageError(
             f"Cannot convert a {type(function).__name__}. "
-            "Give a path, a Keras model, or what get_concrete_function() returns."
+            "Give a path, a Keras model, the bytes of a .tflite, "
+            "or what get_concrete_function() returns."
         )
     signature = function.structured_input_signature
     leaves = tf.nest.flatten(signature)

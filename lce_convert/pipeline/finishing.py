@@ -12,9 +12,11 @@ _FIRST_RUNTIME = {
     ("GATHER", 5): (2, 5, 0),
     ("VAR_HANDLE", 1): (2, 6, 0),
     ("DEQUANTIZE", 5): (2, 7, 0),
+    ("CONV_2D", 5): (2, 4, 0),
     ("CONV_2D", 6): (2, 9, 0),
+    ("FULLY_CONNECTED", 12): (2, 17, 0),
+    ("FULLY_CONNECTED", 14): (2, 21, 0),
 }
-_KEY = "min_runtime_version"
 
 
 class ReturnBits(Pass):
@@ -47,11 +49,8 @@ class Label(Pass):
         model.extras["description"] = self.description
         _share_small_constants(model)
         _name_tensors(model)
-        by_mlir = tuple(
-            map(int, model.metadata.get(_KEY, b"").rstrip(b"\0").replace(b".", b" ").split())
-        )
         ours = (_FIRST_RUNTIME.get((op.code, op.version), ()) for op in model.operators())
-        model.metadata[_KEY] = ".".join(map(str, max(by_mlir, (1, 14, 0), *ours))).encode()
+        model.oldest_runtime = max([model.oldest_runtime, (1, 14, 0), *ours])
 
 
 def _share_small_constants(model: Model) -> None:

@@ -69,7 +69,7 @@ def run(
         if dumps:
             dumps.save(stage.name, conversion.model or conversion.graph)
     if conversion.model:
-        conversion.content = flatbuffer.write(conversion.model)
+        conversion.content = conversion.content or flatbuffer.write(conversion.model)
         _note_idle_passes(conversion.logs)
     return conversion
 

@@ -5,14 +5,20 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from lce_convert import flatbuffer
 from lce_convert.bridge import grappler, mlir
 from lce_convert.bridge.bodies import open_bodies
 from lce_convert.bridge.freezing import freeze
 from lce_convert.bridge.reshapes import fill_in_shapes
+from lce_convert.bridge.source import Source
 from lce_convert.common.diagnostics import Code
 from lce_convert.compression.int8.activations import Int8, quantize_activations, refuse_float_ops
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.graph import Log, Pass
+from lce_convert.loading.tflite import rejoining
+from lce_convert.loading.tflite.source import FileSource, is_packed
+from lce_convert.loading.tflite.transposes import CancelTransposes
+from lce_convert.passes import DEFAULT, FuseBsign
 from lce_convert.pipeline import finishing
 from lce_convert.pipeline.function_pass import name_of
 from lce_convert.pipeline.stage import Conversion, Stage, Step
@@ -31,8 +37,9 @@ class Options:
     packed_outputs: bool = False
 
 
-def stages(options: Options) -> list[Stage]:
-    passes = [(each, _step_of(each)) for each in options.passes]
+def stages(options: Options, source: Source) -> list[Stage]:
+    passes = [(each, _step_of(each)) for each in _with_fusion(options.passes, source)]
+    is_file = isinstance(source, FileSource)
     target, faults = Step(f"target {options.target.names[0]}"), options.target.faults
     float16 = Step("float16", lossy=options.converter.float16)
     int8 = Step("int8", lossy=options.int8.has_ranges, calibrates=True)
@@ -46,19 +53,26 @@ def stages(options: Options) -> list[Stage]:
         Stage("freeze", _freeze, Step("freeze")),
         *(Stage(step.name, partial(_rewrite, each), step) for each, step in passes),
         *_lowering(options, target),
-        _lossy("mlir", _to_model, options.converter, exact, float16),
+        _lossy("mlir", partial(_to_model, options.target), options.converter, exact, float16),
         _lossy("int8", _to_int8, ranged, Int8(), int8),
         *_finishing([(fault, target) for fault in faults if fault.is_early]),
         Stage("check_int8", partial(_check_int8, options.int8), int8),
         *_finishing(passes),
         *_finishing([(fault, target) for fault in faults if not fault.is_early]),
         *_finishing([(each, Step(each.name)) for each in last]),
+        *[Stage("keep_the_best", _keep_the_best, Step("keep_the_best"), is_on_file=True)] * is_file,
     ]
 
 
 def without(listed: Sequence[Stage], left_out: Collection[Stage | Step]) -> list[Stage]:
     kept = (s.without_loss if s in left_out or s.step in left_out else s for s in listed)
     return [stage for stage in kept if stage]
+
+
+def _with_fusion(passes: Sequence[Pass], source: Source) -> Sequence[Pass]:
+    """A file's packed layers are lifted as floats, and must not end up so."""
+    is_missing = is_packed(source) and not any(isinstance(each, FuseBsign) for each in passes)
+    return [*[FuseBsign()] * is_missing, *passes]
 
 
 def _step_of(each: Pass) -> Step:
@@ -94,6 +108,8 @@ def _freeze(conversion: Conversion, log: Log) -> None:
     graph = freeze(conversion.source)
     freeze_lookups(graph, log)
     conversion.graph = open_bodies(grappler.optimize(graph))
+    if isinstance(conversion.source, FileSource):
+        CancelTransposes().run(conversion.graph, Log(""))
 
 
 def _rewrite(each: Pass, conversion: Conversion, log: Log) -> None:
@@ -111,9 +127,15 @@ def _lower(each: Pass, conversion: Conversion, log: Log) -> None:
             log.changed(node.op)
 
 
-def _to_model(settings: mlir.Settings, conversion: Conversion, log: Log) -> None:
+def _to_model(target: Target, settings: mlir.Settings, conversion: Conversion, log: Log) -> None:
     conversion.is_fake_quantized = any(map(mlir.is_fake_quant, conversion.graph.nodes()))
-    conversion.model = mlir.convert(conversion.graph, settings)
+    graph, source = conversion.graph, conversion.source
+    graph.signatures = {key: each for key, each in graph.signatures.items() if each.outputs}
+    model = mlir.convert(graph, settings) if graph.signatures else None
+    conversion.model = (
+        rejoining.rejoin(source, model, log) if isinstance(source, FileSource) else model
+    )
+    _model_of(conversion).has_integer_kernels = target.has_integer_kernels
     conversion.is_lossy |= settings.float16
 
 
@@ -130,6 +152,21 @@ def _check_int8(settings: Int8, conversion: Conversion, log: Log) -> None:
 
 def _finish(each: Pass, conversion: Conversion, log: Log) -> None:
     each.finish(_model_of(conversion), log)
+
+
+def _keep_the_best(conversion: Conversion, log: Log) -> None:
+    """The source itself, if nothing was gained and no pass that was asked for would be lost."""
+    source, model = conversion.source, _model_of(conversion)
+    assert isinstance(source, FileSource)
+    rejoining.restore_names(source, model)
+    conversion.content = flatbuffer.write(model)
+    asked = {step.name for step, x in conversion.logs.items() if step.is_pass and x.changes}
+    is_plain = not conversion.is_lossy and asked <= {kind.name for kind in DEFAULT}
+    if is_plain and rejoining.is_no_better(source, model, conversion.content):
+        conversion.model, conversion.content = source.original, source.content
+        for earlier in conversion.logs.values():
+            earlier.changes.clear()
+        log.note(Code.NOTHING_GAINED, "Nothing made the file smaller, so it is an exact copy.")
 
 
 def _model_of(conversion: Conversion) -> Model:

@@ -40,13 +40,17 @@ def options_of(converter: Any, passes: Sequence[Pass]) -> Options:
         _OPS.TFLITE_BUILTINS_INT8 in ops and _OPS.TFLITE_BUILTINS not in ops
     ) or "int8" in types
     float16 = bool(optimizations) and "float16" in types
-    if ((optimizations and not float16) or int8_only) and not any(p.calibrates for p in passes):
+    if ((optimizations and not float16) or int8_only) and not any(
+        p.calibrates or isinstance(p, Quantize) for p in passes
+    ):
         passes = [*passes, Quantize()]
     packs = (
         isinstance(converter.inference_output_type, str) and converter.inference_output_type == BITS
     )
+    calibrating = [each for each in passes if each.calibrates]
     int8 = Int8(
-        converter.representative_dataset if any(p.calibrates for p in passes) else None,
+        converter.representative_dataset if calibrating else None,
+        lambda layer: not calibrating or any(each.selects(layer) for each in calibrating),
         converter.experimental_default_int8_range,
         _end_type(converter, "inference_input_type"),
         "float32" if packs else _end_type(converter, "inference_output_type"),

@@ -1,17 +1,19 @@
 """Account for every byte of a .tflite, whoever made it."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from lce_convert import flatbuffer
 from lce_convert.common.diagnostics import STAYS_FLOAT, Code, Diagnostic
-from lce_convert.common.layers import layers_of
 from lce_convert.common.text import counted
 from lce_convert.compression.palette_storage import paying_palette
-from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor, lce
+from lce_convert.flatbuffer import Model, Operator, Tensor, lce
+from lce_convert.flatbuffer.integers import codes_of, is_hybrid
+from lce_convert.flatbuffer.layers import name_layers
 from lce_convert.flatbuffer.weights import KERNEL_OPS, find_weights
 from lce_convert.report.advice import savings
 from lce_convert.report.data import Layer
@@ -22,7 +24,6 @@ from lce_convert.targets.delegate import is_barred_from_lce
 from lce_convert.targets.unpacked import has_binary_kernel, sign_before
 
 UNNAMED = "(unnamed)"
-_MADE_UP = re.compile(r"(arith|tfl|std)\.|(Stateful)?PartitionedCall(_\d+)?:|Identity(_\d+)?$")
 _LOOKUPS = ("GATHER", "EMBEDDING_LOOKUP")
 _COMPUTES = (lce.CONV, *KERNEL_OPS, "UNIDIRECTIONAL_SEQUENCE_LSTM", "WHILE", *_LOOKUPS)
 
@@ -66,6 +67,8 @@ def _runtimes(model: Model) -> str:
     runtime = "LiteRT with our kernels" if lce.is_used(model) else "LiteRT"
     if lce.is_used(model) and not is_barred_from_lce(model):
         runtime += ", or Larq Compute Engine"
+    if any(map(is_hybrid, model.operators())):
+        runtime = runtime.replace("LiteRT", "current LiteRT")
     if missing := micro.obstacle(model):
         return f"{runtime}{needs}; not TFLite Micro, which lacks {missing}"
     return f"{runtime}, or TFLite Micro"
@@ -73,34 +76,21 @@ def _runtimes(model: Model) -> str:
 
 def _rows(model: Model) -> dict[str, _Row]:
     """A buffer that several layers share counts for the first."""
-    names = {op: name for graph in model.subgraphs for op, name in _names(graph).items()}
-    scopes = layers_of(set(names.values()), ())
+    name_layers(model)
     rows: dict[str, _Row] = defaultdict(_Row)
     counted = set()
+    for op in model.operators():  # MLIR computes a table for a layer's border before all else
+        if op.code != "GATHER" or not op.input(1).is_constant:
+            rows.setdefault(op.layer or UNNAMED, _Row())
     for subgraph in model.subgraphs:
         for op in subgraph.operators:
-            row = rows[scopes.get(names[op]) or names[op] or UNNAMED]
+            row = rows[op.layer or UNNAMED]
             row.ops.append(op)
             for tensor in op.operands:
                 if tensor.data is not None and tensor.data.ctypes.data not in counted:
                     counted.add(tensor.data.ctypes.data)
                     row.constants.append((op, tensor))
     return rows
-
-
-def _names(subgraph: Subgraph) -> dict[Operator, str]:
-    """We name tensors after their layer. Other converters list TensorFlow's ops, where they can."""
-    names: dict[Operator, str] = {}
-    writers = subgraph.writers()
-    for op in subgraph.operators:
-        earlier = writers.get(op.operands[0]) if op.operands else None
-        constants = sorted((t for t in op.operands if t.is_constant), key=lambda t: -t.nbytes)
-        candidates = [tensor.name.split(";")[0] for tensor in constants[:1]]
-        if op.code == lce.CONV and earlier and earlier.code == lce.QUANTIZE and "/" in op.layer:
-            candidates.append(names.get(earlier, ""))
-        candidates += [op.layer.split(";")[0], names.get(earlier, "") if earlier else ""]
-        names[op] = next((name for name in candidates if name and not _MADE_UP.match(name)), "")
-    return names
 
 
 class _Surveyor:
@@ -122,6 +112,9 @@ class _Surveyor:
             if op.code == lce.CONV and tensor is op.inputs[1]:
                 channels = min(lce.options(op)["channels_in"], 32 * tensor.shape[-1])
                 ideal -= tensor.nbytes - math.ceil(math.prod(tensor.shape[:-1]) * channels / 8)
+            elif is_hybrid(op) and tensor is op.inputs[1]:
+                bits = max(1, (len(np.unique(codes_of(tensor)[0])) - 1).bit_length())
+                ideal -= tensor.nbytes - min(tensor.nbytes, math.ceil(tensor.size * bits / 8))
             elif tensor in self.weights:
                 is_binary, palette = has_binary_kernel(op), paying_palette(self.weights[tensor])
                 bits = 1 if is_binary else palette.bits if palette else 32
@@ -169,4 +162,6 @@ def _computed(row: _Row) -> str:
     result = op.output.dtype if op.outputs else ""
     if op.code == lce.CONV:
         return "binary -> " + ("bits" if result == "int32" else result)
+    if is_hybrid(op):
+        return f"{op.code.lower()} int8 -> float32"
     return "lookup" if op.code in _LOOKUPS else f"{op.code.lower()} {result}".strip()

@@ -29,6 +29,8 @@ def lce_extension() -> Any:
     package = importlib.util.find_spec("larq_compute_engine")
     if package is None or not package.submodule_search_locations:
         return None
+    if not np.__version__.startswith("1."):  # it misreads the arrays of any later NumPy
+        return None
     if _EXTENSION not in sys.modules:
         folders = [
             os.path.join(root, "tflite", "python") for root in package.submodule_search_locations

@@ -2,10 +2,10 @@
 
 from lce_convert.common.text import choose_from
 from lce_convert.errors import UsageError
-from lce_convert.targets import builtin, delegate, lce, xcore
+from lce_convert.targets import builtin, delegate, lce, litert, xcore
 from lce_convert.targets.target import Target
 
-_ALL = (lce.TARGET, delegate.TARGET, builtin.TARGET, xcore.TARGET)
+_ALL = (lce.TARGET, delegate.TARGET, litert.TARGET, builtin.TARGET, xcore.TARGET)
 TARGETS = {name: target for target in _ALL for name in target.names}
 
 

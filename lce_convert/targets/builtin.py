@@ -24,7 +24,7 @@ class NoBinaryOps(Fault):
 
 TARGET = Target(
     ("builtin",),
-    "any LiteRT, with binary layers computed in float",
+    "an older LiteRT or TFLite Micro, with binary layers computed in float",
     (RefusedGroups(), NoBinaryOps(), FirstScaleOnly(), StridePastKernel(), *common_faults.FAULTS),
     frozenset((ZERO_PADDED_BITS,)),
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lce_convert.common.arrays import as_signs, compact, unpack_bits, words
+from lce_convert.common.arrays import Array, as_signs, compact, unpack_bits, words
 from lce_convert.errors import InterpreterError
 from lce_convert.flatbuffer import lce
 from lce_convert.flatbuffer.emitter import Emitter
@@ -20,10 +20,10 @@ _NO_BITS = (
 
 def expand_binary_ops(model: Model) -> None:
     for subgraph in model.subgraphs:
-        _Expander(subgraph).run()
+        Expander(subgraph).run()
 
 
-class _Expander(Emitter):
+class Expander(Emitter):
     def __init__(self, subgraph: Subgraph) -> None:
         super().__init__()
         self.subgraph = subgraph
@@ -77,38 +77,36 @@ class _Expander(Emitter):
         self.op("MAX_POOL_2D", [self.unpacked(operator)], operator.output, options)
 
     def convolution(self, operator: Operator) -> None:
-        given, x, packed = lce.options(operator), self.unpacked(operator), operator.input(1).array
-        groups = words(given["channels_in"]) // packed.shape[-1]
-        kernel = as_signs(unpack_bits(packed, given["channels_in"] // groups))
-        rates = {
-            "dilationHFactor": "dilation_height_factor",
-            "dilationWFactor": "dilation_width_factor",
-        }
-        options = _window("Conv2DOptions", given, **rates)
-        if given["padding"] == lce.SAME and given["pad_values"] == 1:
-            x, options.padding = self.pad_same_with_ones(x, kernel.shape[1:3], given), lce.VALID
-        dot = operator.output.twin("float32", (*operator.output.shape[:-1], len(kernel)))
-        version = 6 if groups > 1 else 1
         if operator.output.dtype == "int32":
             # n bits differ where the dot product is K - 2n, and the output is +1 if n <= threshold.
-            depth = kernel[0].size
-            bias = 2 * np.clip(operator.input(4).array, -1, depth) - depth
-            self.bsign(
-                self.op("CONV_2D", [x, kernel, bias.astype(np.float32)], dot, options, version)
-            )
+            depth = signs_of(operator)[0].size
+            self.threshold(operator, 2 * np.clip(operator.input(4).array, -1, depth) - depth)
             return
-        options.fusedActivationFunction = given["fused_activation_function"]
-        y = self.op(
-            "CONV_2D", [x, kernel, np.zeros(len(kernel), np.float32)], dot, options, version
-        )
-        # Kept out of the kernel, where they would round each product and so break exact ties.
-        multiplier, bias = compact(operator.input(2).array), compact(operator.input(3).array)
-        if (multiplier != 1).any():
-            y = self.arithmetic("MUL", y, multiplier)
-        if bias.any():
-            y = self.arithmetic("ADD", y, bias)
+        activation = lce.options(operator)["fused_activation_function"]
+        y = self.product(operator, operator.input(2).array, operator.input(3).array, activation)
         if operator.output.dtype == "int8":
             self.op("QUANTIZE", [y], operator.output)
+
+    def threshold(self, conv: Operator, bias: Array) -> None:
+        self.bsign(self.dot(conv, bias))
+
+    def product(self, conv: Operator, scale: Array, bias: Array, activation: int = 0) -> Tensor:
+        """`activation(dot) * scale + bias`. In the kernel they would break exact ties."""
+        return self.affine(self.dot(conv, np.zeros(len(bias)), activation), scale, bias)
+
+    def affine(self, y: Tensor, scale: Array, bias: Array) -> Tensor:
+        if (scale != 1).any():
+            y = self.arithmetic("MUL", y, compact(scale))
+        return self.arithmetic("ADD", y, compact(bias)) if bias.any() else y
+
+    def dot(self, conv: Operator, bias: Array, activation: int = 0) -> Tensor:
+        given, x, kernel = lce.options(conv), self.unpacked(conv), signs_of(conv)
+        options, version = conv_options(conv), 6 if kernel.shape[-1] < x.shape[-1] else 1
+        options.fusedActivationFunction = activation
+        if given["padding"] == lce.SAME and given["pad_values"] == 1:
+            x, options.padding = self.pad_same_with_ones(x, kernel.shape[1:3], given), lce.VALID
+        y = conv.output.twin("float32", (*conv.output.shape[:-1], len(kernel)))
+        return self.op("CONV_2D", [x, kernel, bias.astype(np.float32)], y, options, version)
 
     def pad_same_with_ones(
         self, x: Tensor, window: tuple[int, ...], given: dict[str, int]
@@ -137,6 +135,21 @@ class _Expander(Emitter):
             twin.inputs = [self.signs.get(tensor, tensor) for tensor in operator.operands]
             twin.outputs, twin.version = [self.signs[tensor] for tensor in operator.outputs], 1
             self.operators.append(twin)
+
+
+def signs_of(conv: Operator) -> Array:
+    """The filter of an LceBconv2d, as floats."""
+    channels, packed = lce.options(conv)["channels_in"], conv.input(1).array
+    return as_signs(unpack_bits(packed, channels // (words(channels) // packed.shape[-1])))
+
+
+def conv_options(conv: Operator) -> Any:
+    return _window(
+        "Conv2DOptions",
+        lce.options(conv),
+        dilationHFactor="dilation_height_factor",
+        dilationWFactor="dilation_width_factor",
+    )
 
 
 def _window(kind: str, given: dict[str, int], **names: str) -> Any:

@@ -9,6 +9,8 @@ from lce_convert.graph import Pass
 LOOPS = "binary ops in a loop or branch"
 ZERO_PADDED_BITS = "packed output from a layer that pads with zeros"
 
+NOT_FOR_LCE = b"lce-convert, not for LCE"
+
 
 class Fault(Pass):
     """Something that a runtime gets wrong or refuses, and how a file avoids it.
@@ -27,4 +29,5 @@ class Target:
     faults: tuple[Fault, ...]
     lacks: frozenset[str] = frozenset()  # what lowering must do without
     signs_need_int8: bool = False
+    has_integer_kernels: bool = False  # for layers that read floats, and at 2 or 4 bits
     description: bytes = b"lce-convert"  # which its files carry

@@ -2,20 +2,11 @@
 
 from lce_convert.common.diagnostics import Code, Log
 from lce_convert.flatbuffer import Model, Operator, lce
-from lce_convert.graph import Graph, Value, op, rule
 from lce_convert.targets.lce import FAULTS, LACKS
-from lce_convert.targets.lowering.legal import padded_with_ones
+from lce_convert.targets.lce.convolutions import NoZeroPadding
 from lce_convert.targets.target import Fault, Target
 
 _USE_INT8 = "Pass quantize with --data, and --inference-input-type int8."
-
-
-class NoZeroPadding(Fault):
-    name = "no_zero_padding"
-
-    @rule(op.BinaryConv)
-    def pad_with_ones(self, graph: Graph, root: Value) -> Value | None:
-        return padded_with_ones(graph, root)
 
 
 class Refusals(Fault):

@@ -11,6 +11,7 @@ import numpy as np
 
 from lce_convert.common.arrays import Array, unpack_bits
 from lce_convert.flatbuffer import Subgraph, Tensor, lce
+from lce_convert.targets.litert.layers import MARK
 from lce_convert.verification.sites import Site
 
 _JUMPS = ("FLOOR", "CEIL", "ROUND", "SIGN", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
@@ -18,6 +19,7 @@ _KEEP_STAIRS = (
     *("ADD", "SUB", "MUL", "CAST", "SELECT", "SELECT_V2", "MAX_POOL_2D", "CONCATENATION"),
     *("RESHAPE", "TRANSPOSE"),
 )
+_SIGNS = (-1, 0, 1, MARK)
 # A tensor that differs more than this, or is smaller, may be another site's by chance.
 _MOST_WRONG, _FEWEST_BITS = 0.4, 16
 
@@ -93,9 +95,11 @@ class Matcher:
             for arranged in _arrangements(values, own.shape):
                 if site.step is None:
                     yield arranged.astype(own.dtype)
-                if site.step or site.value.op == "Sign":
+                if own.dtype == bool:
+                    yield from ((arranged > 0) != flip for flip in site.flips)
+                elif site.step or site.value.op == "Sign":
                     below, above = (site.step.below, site.step.above) if site.step else (-1, 1)
-                    if arranged.dtype != bool and not np.isin(arranged.flat[:64], (-1, 0, 1)).all():
+                    if arranged.dtype != bool and not np.isin(arranged.flat[:64], _SIGNS).all():
                         continue
                     for flip in site.flips:
                         proposal = np.where(
@@ -108,6 +112,8 @@ def _arrangements(values: Array, shape: tuple[int, ...]) -> Iterator[Array]:
     yield values.reshape(shape)
     if len(shape) > 2 and values.shape[-1:] == shape[1:2]:  # the source has its channels first
         yield np.moveaxis(values.reshape(shape[0], *shape[2:], shape[1]), -1, 1)
+    if len(shape) == 2 < values.ndim:  # and has flattened them so
+        yield np.moveaxis(values, -1, 1).reshape(shape)
 
 
 def _is_whole_channels(differs: Array) -> bool:

@@ -7,28 +7,24 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from lce_convert.bridge.freezing import freeze, is_repeatable
 from lce_convert.bridge.source import Arrays, Source
 from lce_convert.common import data
-from lce_convert.common.diagnostics import Log
 from lce_convert.common.text import gist
-from lce_convert.errors import UsageError, VerificationError
+from lce_convert.errors import InterpreterError, UsageError, VerificationError
 from lce_convert.flatbuffer import Model
 from lce_convert.report.data import Verification
 from lce_convert.runtime.backend import Switches
-from lce_convert.tfra.freezing import settle_default_rows
+from lce_convert.runtime.runner import MissingKernelError
 from lce_convert.verification.gaps import Gap, gap, largest_error, same_tops, varies
-from lce_convert.verification.inputs import GENTLE, OTHER_RANGES, InputMaker, keep_trailing_rows
-from lce_convert.verification.reference import Reference
-from lce_convert.verification.sites import find_sites
+from lce_convert.verification.inputs import GENTLE, OTHER_RANGES
+from lce_convert.verification.matching import Matcher
+from lce_convert.verification.original import SOURCE_ERRORS, Original
 from lce_convert.verification.subject import Subject, paired
 
 CALLS, MOST_CALLS = 4, 256
 CALLS_WITHOUT_SITES = 32
 WORK = 4_000_000  # activations to compare in all, where a hundred bytes of weights count as one
-_DRAWS = ("Random", "Multinomial", "TruncatedNormal")
 
 
 class UnverifiableError(VerificationError):
@@ -55,18 +51,14 @@ class Trial:
         lossy: bool,
     ) -> None:
         self.source, self.tolerance, self.lossy = source, tolerance, lossy
-        graph = freeze(source)
-        settle_default_rows(graph, Log(""))
-        self.maker = InputMaker(graph)
-        self.subject = Subject(model, content, switches, list(graph.signatures))
-        if any(node.op.startswith(_DRAWS) for node in graph.nodes()):
+        self.original = original = Original(source, model)
+        self.maker, self.can_call_source = original.maker, original.is_callable
+        self.subject = Subject(model, content, switches, list(self.maker.specs))
+        if original.draws:
             raise UnverifiableError("The model draws random numbers, so no two runs agree.")
-        is_folded = not any(op.code in ("WHERE", "FlexWhere") for op in model.operators())
-        is_padded = is_folded and keep_trailing_rows(graph)
-        self.can_call_source = not is_padded and is_repeatable(source)
-        sites = [] if lossy else find_sites(graph)
-        self.reference = Reference(graph, sites)
-        self.subject.tap(self.reference.squashes, stairs=bool(sites))
+        self.reference = original.reference(by_sites=not lossy, xnnpack=switches.xnnpack)
+        sites = any(self.reference.sites.values())
+        self.subject.tap(self.reference.squashes, stairs=sites)
         activations = sum(t.size for op in model.operators() for t in op.outputs)
         # A threshold that is off by one shows only when a sum hits it, which a Dense seldom does.
         most = MOST_CALLS if sites else CALLS_WITHOUT_SITES
@@ -81,7 +73,8 @@ class Trial:
         for key in self.subject.keys:
             specs = self.maker.specs[key]
             if samples is not None and (len(self.maker.specs) == 1 or data.suits(samples, specs)):
-                for inputs in itertools.islice(data.samples(samples, specs), MOST_CALLS):
+                calls = data.samples(samples, specs, self.original.encoder(key))
+                for inputs in itertools.islice(calls, MOST_CALLS):
                     self._call(key, self.maker.paired(key, _without_nan(inputs)))
             else:
                 self._call_on_seeded_inputs(key)
@@ -145,20 +138,28 @@ class Trial:
             return True
         try:
             outputs = self.reference.run(key, inputs).values()
-        except tf.errors.OpError:
+        except SOURCE_ERRORS:
             return False
         return not any(np.isnan(y).any() for y in outputs if y.dtype.kind == "f")
 
-    def _call(self, key: str, inputs: Arrays) -> None:
-        got = self.subject.run(key, inputs)
-        matcher, own_scores = self.subject.look_inside(key, inputs)
+    def _wanted(self, key: str, inputs: Arrays, matcher: Matcher) -> tuple[Arrays, Arrays]:
         try:
-            want, scores = self.reference.run_with_scores(key, inputs, matcher.decide)
-        except tf.errors.OpError as error:
+            return self.reference.run_with_scores(key, inputs, matcher.decide)
+        except SOURCE_ERRORS as error:
             raise UnverifiableError(
                 f"The source model fails on these inputs ({gist(error, 160)}). "
                 "Pass --data with real ones."
             ) from error
+
+    def _call(self, key: str, inputs: Arrays) -> None:
+        try:
+            got = self.subject.run(key, inputs)
+        except InterpreterError as error:
+            if not isinstance(error, MissingKernelError):
+                self._wanted(key, inputs, Matcher())  # the inputs may be at fault
+            raise
+        matcher, own_scores = self.subject.look_inside(key, inputs)
+        want, scores = self._wanted(key, inputs, matcher)
         got = paired(got, want)
         gaps = {
             (name, "is off by {:.3g} of its largest value"): gap(got[name], y)
@@ -183,9 +184,9 @@ class Trial:
         # The reference is the source as we froze it. Away from edges, the model must agree too.
         if self.can_call_source and not (self.lossy or matcher.was_close or self.calls[CALLS:]):
             # Channels-first kernels, say, fail, since only the reference can run them on a CPU.
-            with contextlib.suppress(tf.errors.OpError):
+            with contextlib.suppress(*SOURCE_ERRORS):
                 for name, y in self.source.call(key, inputs).items():
-                    how = "matches the frozen graph, but not the model"
+                    how = "matches our copy of the source, but not the source itself"
                     gaps[name, how] = gap(got[name], np.asarray(y))
         for (name, how), each in gaps.items():
             self.gaps[key, name, how].append(each)

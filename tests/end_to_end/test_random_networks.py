@@ -11,7 +11,7 @@ from lce_convert.testing import count_ops
 
 pytestmark = pytest.mark.oldest
 SETUPS = [("lce", 1)] * 3 + [("builtin", 1), ("xcore", 1), ("lce", 2), ("lce", "dynamic")]
-SETUPS += [("delegate", 1), ("delegate", "dynamic")]
+SETUPS += [("delegate", 1), ("delegate", "dynamic"), ("litert", 1), ("litert", "dynamic")]
 
 
 @pytest.mark.parametrize("seed", range(settings().max_examples))
@@ -29,7 +29,7 @@ def test_matches_keras(seed):
     if batch == "dynamic" and codes & {"varying-size", "unknown-size"}:
         return
     assert not [(x.name, x.advice) for x in converter.report.layers if x.stayed_float]
-    assert ("LceBconv2d" in ops) == (target != "builtin")
+    assert ("LceBconv2d" in ops) == (target not in ("builtin", "litert"))
     assert target != "xcore" or not ops.keys() & {"LceBMaxPool2d", "BITWISE_XOR"}
     if batch == 1:
         assert_matches(network.model, content, calls=5, misses=1, tolerance=1e-3)

@@ -4,6 +4,7 @@ import shutil
 import sys
 
 import numpy as np
+import pytest
 from networks import BINARY, K, Q, chain, error, lce, noise, residual_cnn, small_cnn, trained
 from tools import ROOT, need, output_of
 
@@ -25,6 +26,7 @@ for name in sys.argv[1:]:
     np.save(name + ".out.npy", outputs)
 print(delegate.isa, "tensorflow" in sys.modules)
 """
+pytestmark = pytest.mark.one_stack
 
 
 def cmake(source, folder, *options):

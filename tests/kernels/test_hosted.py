@@ -15,7 +15,7 @@ import lce_convert
 from lce_convert import _kernels, flatbuffer
 from lce_convert.flatbuffer import lce
 
-pytestmark = pytest.mark.xdist_group("hosted")
+pytestmark = [pytest.mark.xdist_group("hosted"), pytest.mark.one_stack]
 KERNELS = ROOT / "kernels"
 FLAGS = (KERNELS / "compile_flags.txt").read_text().split()
 TYPES = {"float32": 1, "int32": 2, "bool": 6, "int8": 9}

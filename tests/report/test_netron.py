@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 
 import lce_convert
 
-pytestmark = pytest.mark.xdist_group("netron")
+pytestmark = [pytest.mark.xdist_group("netron"), pytest.mark.one_stack]
 
 
 @pytest.fixture(scope="module")

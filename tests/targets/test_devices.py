@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from networks import BINARY, K, Q, chain, error, noise, residual_cnn, small_cnn, trained
-from tflite_micro import runtime
 from tools import need
 
 import lce_convert
 from lce_convert import Interpreter
+
+pytestmark = pytest.mark.one_stack
 
 
 def mobile():
@@ -21,6 +22,7 @@ def mobile():
 
 
 def on_micro(content, x):
+    runtime = pytest.importorskip("tflite_micro.runtime")
     micro = runtime.Interpreter.from_bytes(content, arena_size=4 << 20)
     micro.set_input(x, 0)
     micro.invoke()

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import qkeras
 import tensorflow as tf
-from larq_compute_engine.mlir.python.util import strip_lcedequantize_ops
-from networks import BINARY, WEIGHTS, K, Q, assert_matches, chain, lq, noise, trained
+from networks import BINARY, WEIGHTS, K, Q, assert_matches, chain, lq, needs_lce, noise, trained
 
 import lce_convert
 from lce_convert import Interpreter, flatbuffer
@@ -165,7 +164,10 @@ def test_the_delegate_target_needs_no_workaround():
     assert_matches(model, content)
 
 
+@needs_lce
 def test_a_final_sign_can_be_stripped_or_returned_as_bits(rng):
+    from larq_compute_engine.mlir.python.util import strip_lcedequantize_ops
+
     layers = Q.QuantDense(40, **BINARY), K.BatchNormalization(), lq.quantizers.SteSign()
     model = trained(chain((64,), *layers))
     (x,) = noise(model, rng)

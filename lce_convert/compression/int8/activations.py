@@ -1,8 +1,8 @@
 """Compute in int8 beside the binary layers."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,14 @@ from lce_convert.bridge import private
 from lce_convert.common import data
 from lce_convert.common.arrays import Array
 from lce_convert.common.diagnostics import Code
-from lce_convert.compression.int8 import edges, signs
+from lce_convert.compression.int8 import edges, signs, storage
 from lce_convert.compression.int8.calibration import Spread, calibrate, is_activation
 from lce_convert.compression.int8.edges import Range
 from lce_convert.errors import ConversionError, UsageError
-from lce_convert.flatbuffer import Model, Subgraph, Tensor
+from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.emitter import signs_in
+from lce_convert.flatbuffer.integers import exact_codes
+from lce_convert.flatbuffer.weights import find_weights
 from lce_convert.graph import Log
 
 _NEED_ONE_SCALE = ("CONCATENATION", "PACK", "MAXIMUM", "MINIMUM", "SELECT", "SELECT_V2", "PADV2")
@@ -28,6 +30,7 @@ class Int8:
     """Where the ranges come from, and which types the file's ends have."""
 
     samples: Any = None
+    wanted: Callable[[str], bool] = lambda layer: True
     default_range: Range | None = None
     input_type: str = "float32"
     output_type: str = "float32"
@@ -67,9 +70,10 @@ def quantize_activations(model: Model, settings: Int8, log: Log) -> Model:
         for key, s in model.signatures.items()
     }
     if spreads:
+        spared = _spared(model, settings)
         for signature in model.signatures.values():
-            _set_ranges(signature.subgraph, spreads, settings.signs_need_int8)
-        model = _through_mlir(model)
+            _set_ranges(signature.subgraph, spreads, spared, settings.signs_need_int8)
+        model = _through_mlir(model, spared)
     for key, signature in model.signatures.items():
         subgraph = signature.subgraph
         if not settings.is_fake_quantized:  # there the rounding is part of what was trained
@@ -128,10 +132,26 @@ def _samples_for(key: str, specs: data.Specs, samples: Any) -> Iterable[dict[str
     return data.samples(items, specs)
 
 
-def _set_ranges(subgraph: Subgraph, spreads: dict[Tensor, Spread], signs_need_int8: bool) -> None:
+def _spared(model: Model, settings: Int8) -> set[Operator]:
+    """The layers that were not asked for, and those that `store_as_int8` makes smaller."""
+    spared = {op for op in model.operators() if not settings.wanted(op.layer)}
+    for weight in () if settings.int8_only else find_weights(model):
+        is_dense = all(op.code == "FULLY_CONNECTED" for op, _ in weight.uses)
+        if is_dense and storage.takes_integers(model, weight) and storage.saving(weight) > 0:
+            spared.update(op for op, _ in weight.uses if exact_codes(weight.by_channel()))
+    return spared
+
+
+def _set_ranges(
+    subgraph: Subgraph, spreads: dict[Tensor, Spread], spared: set[Operator], signs_need_int8: bool
+) -> None:
     """An op becomes int8 if all its tensors have a range."""
     for operator in subgraph.operators:
-        for tensor in () if operator.is_custom else (*operator.operands, *operator.outputs):
+        for tensor in (
+            ()
+            if operator.is_custom or operator in spared
+            else (*operator.operands, *operator.outputs)
+        ):
             if tensor in spreads and operator.code not in ("QUANTIZE", "DEQUANTIZE"):
                 tensor.range = spreads[tensor].low, spreads[tensor].high
     readers = subgraph.readers()
@@ -141,7 +161,7 @@ def _set_ranges(subgraph: Subgraph, spreads: dict[Tensor, Spread], signs_need_in
     for _, op, between in signs.only_binarized(subgraph):
         reach = None
         takes_int8 = signs.has_own_bias(op) or (signs_need_int8 and signs.is_shift(op))
-        if takes_int8 and op.input(0) in spreads and op.output in spreads:
+        if takes_int8 and op not in spared and op.input(0) in spreads and op.output in spreads:
             largest = max(-spreads[op.input(0)].low, spreads[op.input(0)].high)
             possible = signs.limit_bias(op, largest)
             # Saturating costs nothing here, so the steps can be fine.
@@ -151,10 +171,12 @@ def _set_ranges(subgraph: Subgraph, spreads: dict[Tensor, Spread], signs_need_in
             tensor.range = reach
 
 
-def _quantized(model: Model) -> bytes:
+def _quantized(model: Model, spared: set[Operator]) -> bytes:
     """MLIR cannot always bring an op's inputs to one scale. Such ops then stay float."""
     content = flatbuffer.write(model)
-    unranged = [t.name for op in model.operators() for t in op.outputs if t.range is None]
+    unranged = [
+        t.name for op in model.operators() for t in op.outputs if t.range is None or op in spared
+    ]
     joined = [op.output.name for op in model.operators() if op.code in _NEED_ONE_SCALE]
     for kept_float in (unranged, unranged + joined):
         with contextlib.suppress(RuntimeError):
@@ -165,7 +187,7 @@ def _quantized(model: Model) -> bytes:
     )
 
 
-def _through_mlir(model: Model) -> Model:
+def _through_mlir(model: Model, spared: set[Operator]) -> Model:
     layers: dict[str, str] = {}
     for subgraph in model.subgraphs:
         for tensor in subgraph.tensors():
@@ -173,7 +195,7 @@ def _through_mlir(model: Model) -> Model:
             layers[tensor.name] = ""
         for operator in subgraph.operators:
             layers.update({tensor.name: operator.layer for tensor in operator.outputs})
-    result = flatbuffer.read(_quantized(model))
+    result = flatbuffer.read(_quantized(model, spared))
     for subgraph in result.subgraphs:
         latest = ""
         for operator in subgraph.operators:
@@ -181,4 +203,9 @@ def _through_mlir(model: Model) -> Model:
             latest = operator.layer = layers.get(stem) or latest
     result.arrange({key: (list(s.inputs), list(s.outputs)) for key, s in model.signatures.items()})
     result.forget_origin()
-    return result
+    return replace(
+        model,
+        subgraphs=result.subgraphs,
+        signatures=result.signatures,
+        metadata={**model.metadata, **result.metadata},
+    )

@@ -6,6 +6,7 @@ import numpy as np
 
 from lce_convert.common.arrays import Array, relative_error, row_scales
 from lce_convert.common.diagnostics import Log
+from lce_convert.flatbuffer.integers import can_multiply_integers, exact_codes, multiply_integers
 from lce_convert.flatbuffer.model import Model, Operator, Quantization, Tensor
 from lce_convert.flatbuffer.weights import KERNEL_OPS, Weight, compute_before_use, find_weights
 
@@ -17,6 +18,7 @@ _READERS = (*KERNEL_OPS, "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE
 def store_as_int8(
     model: Model, log: Log, wanted: Callable[[str], bool], *, exact_only: bool = False
 ) -> None:
+    """Where the target allows, a kernel of few levels is multiplied as integers instead."""
     makers = {}
     for weight in find_weights(model):
         if not wanted(weight.layer) or not takes(weight):
@@ -24,6 +26,12 @@ def store_as_int8(
         rows, like = weight.by_channel(), weight.tensor
         if saving(weight) <= 0 or not np.isfinite(rows).all():
             log.declined(weight.layer, "its weights are too few for int8 to pay, or are infinite")
+            continue
+        few = exact_codes(rows) if takes_integers(model, weight) and not exact_only else None
+        if few:
+            for op, _ in weight.uses:
+                multiply_integers(op, few[0].reshape(like.shape), few[1])
+            log.changed("integer kernel")
             continue
         codes, scale = _quantize(rows)
         error = relative_error(codes * scale, rows)
@@ -53,6 +61,10 @@ def takes(weight: Weight) -> bool:
     readers = {op.code for op, _ in weight.uses}
     # A table that is also a kernel is widened whole in any case.
     return weight.tensor.dtype == "float32" and (readers - {"GATHER"} or readers).issubset(_READERS)
+
+
+def takes_integers(model: Model, weight: Weight) -> bool:
+    return model.has_integer_kernels and all(can_multiply_integers(*use) for use in weight.uses)
 
 
 def saving(weight: Weight) -> int:

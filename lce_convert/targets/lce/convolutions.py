@@ -25,3 +25,13 @@ class RefusedGroups(Fault):
     @rule(op.BinaryConv)
     def split_groups(self, graph: Graph, root: Value) -> Value | None:
         return one_for_each_group(graph, root)
+
+
+class NoZeroPadding(Fault):
+    """For the runtimes that pad with +1 alone."""
+
+    name = "no_zero_padding"
+
+    @rule(op.BinaryConv)
+    def pad_with_ones(self, graph: Graph, root: Value) -> Value | None:
+        return padded_with_ones(graph, root)

@@ -1,6 +1,7 @@
 """Which ops LCE can load."""
 
 from lce_convert.errors import ConversionError
+from lce_convert.flatbuffer import lce
 from lce_convert.flatbuffer.model import Model, Operator, listing
 from lce_convert.flatbuffer.schema import schema
 from lce_convert.graph import Log
@@ -45,7 +46,7 @@ class OldVersions(Fault):
     name = "old_versions"
 
     def finish(self, model: Model, log: Log) -> None:
-        if too_new := too_new_for_lce(model)[:1]:
+        if lce.is_used(model) and (too_new := too_new_for_lce(model)[:1]):
             raise ConversionError(
                 f"LCE's runtime is too old for version {too_new[0].version} of "
                 f"{listing(too_new)}. Use --target delegate or builtin."

@@ -1,0 +1,71 @@
+"""Layers that read and write floats, but multiply integers. LiteRT calls them hybrid.
+
+The runtime rounds their input to 8 bits in each call, over the range that it then has.
+"""
+
+import numpy as np
+
+from lce_convert.common.arrays import Array, all_finite, pack_fields, row_scales, unpack_fields
+from lce_convert.flatbuffer.model import BITS, Operator, Quantization, Tensor
+from lce_convert.flatbuffer.schema import schema
+
+LARGEST_CODE = 15  # which the 16 odd levels of a 4-bit kernel reach
+_TOLERANCE = 4e-6  # of a row's largest weight: what float rounding may do to a level
+_DENSE_VERSIONS = {"int2": 14, "int4": 12, "int8": 12}
+
+
+def exact_codes(rows: Array) -> tuple[Array, Array] | None:
+    """Small whole numbers and a scale for each row, if their product gives the rows."""
+    if not all_finite(rows):
+        return None
+    reach, largest = row_scales(rows, 1), np.zeros((len(rows), 1), np.float32)
+    for count in range(1, LARGEST_CODE + 1):
+        pending = np.flatnonzero(largest == 0)
+        for part in (slice(64), slice(None)):  # most counts fail on the first few weights
+            places = rows[pending, part] / reach[pending] * np.float32(count)
+            pending = pending[(np.abs(places - np.rint(places)) <= _TOLERANCE * count).all(axis=1)]
+        largest[pending] = count
+    if not largest.all():
+        return None
+    scale = np.where(rows.any(axis=1, keepdims=True), reach / largest, np.float32(1))
+    return np.rint(rows / scale).astype(np.int8), scale
+
+
+def can_multiply_integers(op: Operator, kernel: Tensor) -> bool:
+    is_kernel = op.inputs[1:2] == [kernel] and op.input(0).dtype == "float32"
+    is_whole = op.code == "CONV_2D" and op.input(0).shape[-1] == kernel.shape[-1]
+    return is_kernel and (is_whole or op.code == "FULLY_CONNECTED")
+
+
+def multiply_integers(op: Operator, codes: Array, scale: Array) -> None:
+    """Give a float CONV_2D or FULLY_CONNECTED the kernel `codes * scale`, with a row a channel."""
+    scales = tuple(scale.ravel().tolist())
+    kernel = op.inputs[1] = Tensor.of(codes, Quantization(scales, (0,) * len(scales)))
+    op.version = 5
+    if op.code == "FULLY_CONNECTED":  # XNNPACK takes narrower codes for nothing else
+        kernel.dtype = _narrowest(codes)
+        kernel.data = pack_fields(codes.view(np.uint8), BITS.get(kernel.dtype, 8))
+        op.version, op.options.asymmetricQuantizeInputs = _DENSE_VERSIONS[kernel.dtype], True
+
+
+def codes_of(kernel: Tensor) -> Array:
+    """As int8, however narrowly they are stored."""
+    if kernel.dtype not in BITS or kernel.data is None:
+        return kernel.array
+    spare = 8 - BITS[kernel.dtype]
+    fields = unpack_fields(kernel.data, BITS[kernel.dtype], kernel.size)
+    return np.asarray((fields << spare).view(np.int8) >> spare).reshape(kernel.shape)
+
+
+def is_hybrid(op: Operator) -> bool:
+    is_layer = op.code in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+    return is_layer and op.input(0).dtype == "float32" and op.input(1).dtype in ("int8", *BITS)
+
+
+def _narrowest(codes: Array) -> str:
+    """Each row must be whole bytes. An older LiteRT has no int2."""
+    for dtype, bits in BITS.items():
+        fits = -(1 << bits - 1) <= codes.min() and codes.max() < 1 << bits - 1
+        if fits and codes.shape[1] * bits % 8 == 0 and hasattr(schema.TensorType, dtype.upper()):
+            return dtype
+    return "int8"

@@ -1,0 +1,54 @@
+"""Tell from a file's tensor names which of the user's layers each op belongs to."""
+
+import re
+
+from lce_convert.common.layers import layers_of
+from lce_convert.flatbuffer import lce
+from lce_convert.flatbuffer.model import Model, Operator, Subgraph
+from lce_convert.flatbuffer.weights import KERNEL_OPS
+
+_MADE_UP = re.compile(r"(arith|tfl|std)\.|(Stateful)?PartitionedCall(_\d+)?:|Identity(_\d+)?$")
+_PRODUCT = re.compile(r"/(MatMul|Conv[123]D|convolution|depthwise)(_?\d+)?$")
+# litert-torch lists the modules around an op, each as its class, an underscore and its name.
+_MODULES = re.compile(r"[\w.<>]+\.\w+((/[\w.<>]+\.\w+_\w+)*)")
+
+
+def name_layers(model: Model) -> None:
+    """We name tensors after their layer. Other converters list the source's ops, where they can."""
+    ends = {
+        y.name: name
+        for key, signature in model.signatures.items()
+        for name, y in signature.outputs.items()
+        if y.name == f"{key}_{name}_output"
+    }
+    names = {op: name for graph in model.subgraphs for op, name in _names(graph).items()}
+    scopes = layers_of(set(names.values()), ())
+    for op, name in names.items():
+        op.layer = ends.get(name) or scopes.get(name) or name
+
+
+def _names(subgraph: Subgraph) -> dict[Operator, str]:
+    names: dict[Operator, str] = {}
+    writers = subgraph.writers()
+    for op in subgraph.operators:
+        earlier = writers.get(op.operands[0]) if op.operands else None
+        constants = sorted((t for t in op.operands if t.is_constant), key=lambda t: -t.nbytes)
+        named = [*(tensor.name for tensor in constants[:1]), op.layer]
+        products = (part for name in named for part in name.split(";") if _PRODUCT.search(part))
+        candidates = [*products] if op.code in KERNEL_OPS else []
+        candidates += map(_origin, named[:-1])
+        if op.code == lce.CONV and earlier and earlier.code == lce.QUANTIZE and "/" in op.layer:
+            candidates.append(names.get(earlier, ""))
+        candidates += [_origin(op.layer), names.get(earlier, "") if earlier else ""]
+        names[op] = next((name for name in candidates if name and not _MADE_UP.match(name)), "")
+    return names
+
+
+def _origin(name: str) -> str:
+    """Of the names that a fused op lists, the one that stands for its weights."""
+    listed = name.split(";")
+    modules = [found for part in listed[:-1] if (found := _MODULES.fullmatch(part))]
+    if not modules:
+        return listed[0]
+    path = modules[-1][1] or modules[-1][0]
+    return ".".join(module.rpartition(".")[2] for module in path.split("/") if module)

@@ -1,0 +1,150 @@
+"""Cut each signature of a file in two: a graph of the lifted ops, and a list of the carried ones.
+
+A tensor that crosses the cut is one more input or output of the graph, so no pass meets an op that
+it cannot know, and MLIR cannot change one.
+"""
+
+import copy
+from dataclasses import dataclass, field
+
+import tensorflow as tf
+
+from lce_convert.flatbuffer import Operator, Tensor
+from lce_convert.flatbuffer.model import Signature
+from lce_convert.graph import Graph, Node, Skip, Value, ir
+from lce_convert.loading.tflite.operators import LIFTERS
+
+_TYPES = ("float32", "bool", "int32", "int64")
+_ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
+
+
+@dataclass
+class Cut:
+    carried: list[Operator] = field(default_factory=list)
+    inputs: dict[str, Tensor] = field(default_factory=dict)  # of the graph, by their names there
+    outputs: dict[str, Tensor] = field(default_factory=dict)
+    tensors: dict[str, Tensor] = field(default_factory=dict)  # by the node that computes each
+
+
+def lift(graph: Graph, key: str, signature: Signature) -> Cut:
+    """Afterwards each lifted op of the file has its activation as an op of its own."""
+    lifter, operators = _Lifter(graph, key), []
+    for name, tensor in signature.inputs.items():
+        lifter.take_in(name, tensor)
+    for operator in signature.subgraph.operators:
+        operators += lifter.lift_or_carry(operator)
+    signature.subgraph.operators = operators
+    lifter.give_out([*signature.subgraph.outputs])
+    return lifter.cut
+
+
+class _Lifter:
+    def __init__(self, graph: Graph, key: str) -> None:
+        self.graph, self.cut = graph, Cut()
+        self.signature = graph.signatures[key] = ir.Signature({}, {})
+        self.values: dict[Tensor, Value] = {}
+        self.lifted: set[Tensor] = set()
+        self.constants: dict[object, Value] = {}
+        # What is read only by carried ops: decoded weights, and results of unknown shape.
+        self.opaque: set[Tensor] = set()
+
+    def take_in(self, name: str, tensor: Tensor) -> Value:
+        attrs, types = {"shape": tensor.dims}, [(tensor.dtype, tensor.dims)]
+        node = self.signature.inputs[name] = self.graph.node("Placeholder", [], attrs, types, "")
+        node.is_pinned, self.cut.inputs[name] = True, tensor
+        self._bind(tensor, node.output)
+        return node.output
+
+    def give_out(self, results: list[Tensor]) -> None:
+        read = (tensor for operator in self.cut.carried for tensor in operator.operands)
+        for tensor in (t for t in dict.fromkeys([*results, *read]) if t in self.lifted):
+            y, name = self.values[tensor], f"cut:{len(self.cut.outputs)}"
+            node = self.graph.node("Output", [y], {}, [(y.dtype, y.shape)], y.node.layer)
+            node.is_pinned, self.signature.outputs[name] = True, node
+            self.cut.outputs[name] = tensor
+
+    def lift_or_carry(self, operator: Operator) -> list[Operator]:
+        parts = _unfused(operator)
+        if self._is_plain(operator) and all(map(self._lift, parts)):
+            return parts
+        self.cut.carried.append(operator)
+        is_decoder = all(
+            t.is_constant or t in self.opaque or (t in self.lifted and self.values[t].is_constant)
+            for t in operator.operands
+        )
+        self.opaque.update(
+            y for y in operator.outputs if is_decoder or (operator.is_custom and not y.shape)
+        )
+        return [operator]
+
+    def _is_plain(self, operator: Operator) -> bool:
+        return (
+            operator.code in LIFTERS
+            and not operator.is_custom
+            and not getattr(operator.options, "fusedActivationFunction", 0) > max(_ACTIVATIONS)
+            and all(
+                t.dtype in _TYPES
+                and not (t.quantization or t.is_variable or t in self.opaque)
+                and "sparsity" not in t.extras
+                and t.size
+                for t in (*operator.operands, *operator.outputs)
+            )
+        )
+
+    def _lift(self, operator: Operator) -> bool:
+        """Only if TensorFlow agrees with the file on the type of each result."""
+        operands = [tensor and self._value(tensor) for tensor in operator.inputs]
+        self.graph.created = []
+        try:
+            first = LIFTERS[operator.code](self.graph, operator, *operands)
+        except (Skip, tf.errors.OpError, ValueError, TypeError, AttributeError):
+            return False
+        results = first.node.outputs if len(operator.outputs) > 1 else [first]
+        if not all(map(_agree, results, operator.outputs)):
+            return False
+        for node in self.graph.created:
+            node.layer, node.is_placed = operator.layer, True
+        for value, tensor in zip(results, operator.outputs, strict=True):
+            self._bind(tensor, value)
+            self.lifted.add(tensor)
+        return True
+
+    def _value(self, tensor: Tensor) -> Value:
+        if tensor in self.values:
+            return self.values[tensor]
+        if tensor.data is None:
+            return self.take_in(f"cut:{len(self.cut.inputs)}", tensor)
+        key = tensor.data.ctypes.data, tensor.dtype, tensor.shape  # tensors may share a buffer
+        if key not in self.constants:
+            self.constants[key] = self.graph.constant(tensor.array)
+        return self.constants[key]
+
+    def _bind(self, tensor: Tensor, value: Value) -> None:
+        self.values[tensor], node = value, value.node
+        if _is_unnamed(node) and not value.index:
+            node.name = f"tensor{len(self.graph.signatures)}_{len(self.cut.tensors)}"
+            self.cut.tensors[node.name] = tensor
+
+
+def _is_unnamed(node: Node) -> bool:
+    return not node.name.startswith("tensor")
+
+
+def _agree(value: Value, tensor: Tensor) -> bool:
+    return value.dtype == tensor.dtype and (
+        value.shape is None
+        or (
+            len(value.dims) == len(tensor.dims)
+            and all(None in pair or pair[0] == pair[1] for pair in zip(value.dims, tensor.dims))  # noqa: B905
+        )
+    )
+
+
+def _unfused(operator: Operator) -> list[Operator]:
+    activation = _ACTIVATIONS.get(getattr(operator.options, "fusedActivationFunction", 0))
+    if activation is None:
+        return [operator]
+    bare = copy.copy(operator)
+    bare.options, bare.outputs = copy.copy(operator.options), [operator.output.twin()]
+    bare.options.fusedActivationFunction = 0
+    return [bare, Operator(activation, [bare.output], operator.outputs, layer=operator.layer)]

@@ -1,0 +1,94 @@
+"""Put the carried ops back around what became of the lifted ones."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+from lce_convert.common.diagnostics import Code, Log
+from lce_convert.compression.int8.edges import fuse_conversions
+from lce_convert.flatbuffer import Model, Operator, Tensor, lce
+from lce_convert.flatbuffer.model import Signature
+from lce_convert.loading.tflite.source import FileSource, is_packed
+from lce_convert.targets.delegate import is_barred_from_lce
+
+# These count tensors or ops by their places.
+_STALE = ("OfflineMemoryAllocation", "model_control_dependencies", "debug_metadata")
+
+
+def rejoin(source: FileSource, converted: Model | None, log: Log) -> Model:
+    """`converted` has a signature for each one that had an op to lift."""
+    model = source.model.copy()
+    model.forget_origin()
+    model.metadata = {k: v for k, v in source.model.metadata.items() if k not in _STALE}
+    if _STALE[0] in source.model.metadata:
+        cause = "The file's offline memory plan fits its old tensors only, so it is left out."
+        log.note(Code.WARNING, cause, "Plan the new file again.")
+    for key, part in converted.signatures.items() if converted else ():
+        cut, old, new = source.cuts[key], source.model.signatures[key], model.signatures[key]
+        twins = dict(zip(old.subgraph.tensors(), new.subgraph.tensors(), strict=True))
+        pairs = zip(old.subgraph.operators, new.subgraph.operators, strict=True)
+        carried = [twin for op, twin in pairs if op in cut.carried]
+        successors = {part.inputs[name]: twins[x] for name, x in cut.inputs.items()}
+        successors |= {twins[y]: part.outputs[name] for name, y in cut.outputs.items()}
+        new.subgraph.operators = [*part.subgraph.operators, *carried]
+        model.substitute(new.subgraph, successors)
+        new.subgraph.operators = list(_in_order(part.subgraph.operators, carried))
+        if is_packed(source):
+            fuse_conversions(model, new.subgraph)
+    if converted:
+        model.oldest_runtime = max(model.oldest_runtime, converted.oldest_runtime)
+    return model
+
+
+def restore_names(source: FileSource, model: Model) -> None:
+    """A program may find an input by its tensor's name, and not through a signature."""
+    for key, old in source.model.signatures.items():
+        new = model.signatures[key]
+        new.subgraph.name = old.subgraph.name
+        for tensor, earlier in zip(_ends(new), _ends(old), strict=True):
+            tensor.name = earlier.name
+    if not source.original.signatures:
+        model.signatures = {}
+
+
+def is_no_better(source: FileSource, model: Model, content: bytes) -> bool:
+    """Whether the source is as small, and has all that the new file has for its target."""
+    old = source.original
+    if not source.is_whole or len(content) < len(source.content):
+        return False
+    if _types(model) != _types(old) or _binary_ops(model) != _binary_ops(old):
+        return False
+    avoids_more = len([*model.operators()]) > len([*old.operators()])
+    return not lce.is_used(old) or not (
+        avoids_more or is_barred_from_lce(old) > is_barred_from_lce(model)
+    )
+
+
+def _ends(signature: Signature) -> list[Tensor]:
+    return [*signature.subgraph.outputs, *signature.subgraph.inputs]
+
+
+def _types(model: Model) -> list[str]:
+    return [t.dtype for signature in model.entry_points().values() for t in _ends(signature)]
+
+
+def _binary_ops(model: Model) -> Counter[str]:
+    return Counter(op.code for op in model.operators() if op.code in lce.OPS)
+
+
+def _in_order(lifted: list[Operator], carried: list[Operator]) -> Iterator[Operator]:
+    """Each op after its inputs. Carried ones keep their own order, since they may have effects."""
+    unwritten = {y for op in (*lifted, *carried) for y in op.outputs}
+    for last in itertools.chain(carried, [None]):
+        waiting = []
+        for op in lifted:
+            if unwritten.isdisjoint(op.operands):
+                unwritten.difference_update(op.outputs)
+                yield op
+            else:
+                waiting.append(op)
+        lifted = waiting
+        if last:
+            unwritten.difference_update(last.outputs)
+            yield last
+    yield from lifted  # a pass has made a cycle, which validation names

@@ -1,0 +1,104 @@
+"""Move transposes downstream until they cancel. An exporter leaves them around many ops.
+
+Before: Conv2D(Transpose(Select(Transpose(x >= 0))))    MatMul(Reshape(Sign(Transpose(x))), w)
+After:  Conv2D(Select(x >= 0))                          MatMul(Reshape(Sign(x)), w reordered)
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lce_convert.graph import (
+    Array,
+    Capture,
+    Constant,
+    Graph,
+    Value,
+    evaluate,
+    op,
+    ops,
+    rule,
+    stairs,
+)
+from lce_convert.targets.lowering.layouts import MergesLayouts, carry, is_layout, rearrange
+
+_TRANSPOSED = op.Transpose(Capture("x"), Constant("order"))
+
+
+class CancelTransposes(MergesLayouts):
+    name = "cancel_transposes"
+
+    @rule(op(*stairs.OPS, "LeakyRelu"))
+    def compute_before(self, graph: Graph, root: Value) -> Value | None:
+        inputs = root.node.inputs
+        chains = {v: _layouts_of(v) for v in inputs if not v.is_constant}
+        if not _are_alike(graph, root, list(chains.values())):
+            return None
+        layouts, operands = next(iter(chains.values())), []
+        for v in inputs:
+            if v in chains:
+                operands.append(chains[v][0].node.inputs[0])
+            elif (moved := carry(graph, evaluate(graph, v), layouts, back=True)) is not None:
+                operands.append(graph.constant(moved))
+            else:
+                return None
+        y = ops.like(graph, root, *operands)
+        y.shape = layouts[0].node.inputs[0].shape
+        return rearrange(graph, y, layouts)
+
+    @rule(op("Pad", "PadV2")(_TRANSPOSED, Constant("pads")))
+    def pad_before(self, graph: Graph, root: Value, x: Value, order: Array, pads: Array) -> Value:
+        y = ops.build(graph, root.op, x, pads[np.argsort(order)], *root.node.inputs[2:])
+        return ops.transpose(graph, y, order.tolist())
+
+    @rule(op.ConcatV2(_TRANSPOSED))
+    def join_before(self, graph: Graph, root: Value, order: Array) -> Value | None:
+        *parts, axis = root.node.inputs
+        if not all(p.op == "Transpose" and _order(graph, p) == order.tolist() for p in parts):
+            return None
+        sources = [part.node.inputs[0] for part in parts]
+        y = ops.build(graph, "ConcatV2", *sources, int(order[evaluate(graph, axis)]))
+        return ops.transpose(graph, y, order.tolist())
+
+    @rule(op("Mean", "Sum", "Max")(_TRANSPOSED, Constant("axes")))
+    def reduce_before(
+        self, graph: Graph, root: Value, x: Value, order: Array, axes: Array
+    ) -> Value:
+        keeps = bool(root.node.attrs.get("keep_dims"))
+        y = ops.build(graph, root.op, x, np.asarray(order[axes]), keep_dims=keeps)
+        left = order if keeps else np.argsort(np.argsort(np.delete(order, axes)))
+        return ops.transpose(graph, y, left.tolist())
+
+    @rule(op.MatMul(op.Reshape(_TRANSPOSED.named("moved")).named("flat"), Capture("w")))
+    def reorder_kernel(
+        self, graph: Graph, root: Value, flat: Value, moved: Value, x: Value, order: Array, w: Value
+    ) -> Value | None:
+        is_flatten = not order[0] and flat.dims[0] == x.dims[0] and None not in x.dims[1:]
+        is_plain = not any(map(root.node.attrs.get, ("transpose_a", "transpose_b")))
+        if not (is_flatten and is_plain and w.is_constant):
+            return None
+        kernel = evaluate(graph, w)
+        by_axis = kernel.reshape([*filter(None, moved.dims[1:]), -1])
+        reordered = by_axis.transpose(*np.argsort(order[1:]), -1).reshape(kernel.shape)
+        return ops.like(graph, root, ops.reshape(graph, x, flat.dims), graph.constant(reordered))
+
+
+def _layouts_of(value: Value) -> list[Value]:
+    """A transpose, or a transpose and a reshape, that ends in the value."""
+    if not is_layout(value):
+        return []
+    if value.op == "Transpose":
+        return [value]
+    x = value.node.inputs[0]
+    return [x, value] if x.op == "Transpose" and is_layout(x) else []
+
+
+def _are_alike(graph: Graph, root: Value, chains: Sequence[list[Value]]) -> bool:
+    if not chains or not all(chain and chain[-1].shape == root.shape for chain in chains):
+        return False
+    return len({(len(c), c[0].shape, *_order(graph, c[0])) for c in chains}) == 1
+
+
+def _order(graph: Graph, transposed: Value) -> list[int]:
+    order = transposed.node.inputs[1]
+    return evaluate(graph, order).tolist() if order.is_constant else []
