@@ -2,7 +2,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
 COMPILE := uv pip compile --quiet --universal --no-annotate --no-header
-C_SOURCES := $(wildcard kernels/*/*.[ch] kernels/*/*.cc tests/*/*.c)
+C_SOURCES := $(wildcard kernels/*/*.[ch] kernels/*/*.cc tests/*/*.c examples/*/*.c)
 BUILD_FILES := pyproject.toml kernels/setup.py kernels/compile_flags.txt $(filter kernels/%,$(C_SOURCES))
 # For the tests and the demo. QKeras lists packages that it does not use, and Larq runs on the
 # NumPy 2 that it forbids.
@@ -36,6 +36,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 	clang-format --dry-run --Werror $(C_SOURCES)
 	$(CC) $$(cat kernels/compile_flags.txt) -Werror -fsyntax-only $(filter kernels/%.c,$(C_SOURCES))
+	$(CC) $$(cat kernels/compile_flags.txt) -std=c99 -Werror -fsyntax-only kernels/firmware/*.h
 
 bench: .venv/installed .venv-zoo/installed
 	.venv-zoo/bin/python benchmarks/make_zoo.py build/bench/zoo

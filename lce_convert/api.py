@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lce_convert import loading
@@ -32,6 +32,8 @@ def convert(
     select_tf_ops: bool = False,
     allow_custom_ops: bool = False,
     data: Any = None,
+    labels: Any = None,
+    max_size: int | str | None = None,
     inference_input_type: Any = "float32",
     inference_output_type: Any = "float32",
     experimental_default_int8_range: tuple[float, float] | None = None,
@@ -40,10 +42,12 @@ def convert(
     strict: bool = False,
     dump_dir: str | os.PathLike[str] | None = None,
 ) -> bytes:
-    """Convert a path, a Keras model or concrete functions. Each keyword is also a flag."""
+    """Convert a path, a Keras model, concrete functions or a .tflite. Each keyword is a flag."""
+    if isinstance(data, Iterator) and max_size is not None:  # it is gone through several times
+        data = list(data).__iter__
     converter = configured(**locals())
     content = converter.convert()
-    if verify or tolerance is not None:
+    if verify or tolerance is not None or labels is not None:
         converter.verify(data, tolerance)
     return content
 
@@ -70,6 +74,7 @@ def verify(
     tflite: FileOrContent,
     *,
     data: Any = None,
+    labels: Any = None,
     tolerance: float | None = None,
     lossy: bool = False,
     batch_size: int | str | None = None,
@@ -83,6 +88,7 @@ def verify(
     from lce_convert.runtime.backend import Switches
     from lce_convert.runtime.trial import refuse_if_unsafe
     from lce_convert.verification.comparison import compare
+    from lce_convert.verification.verdict import Check
 
     content = content_of(tflite)
     refuse_if_unsafe(flatbuffer.read(content), content, Switches())
@@ -90,7 +96,9 @@ def verify(
     options = LoadOptions(
         batch_size, shapes, _as_list(signature), ("serve",), modules, allow_lambda
     )
-    return compare(loading.load(model, options), content, data, tolerance, lossy=lossy)
+    source, check = loading.load(model, options), Check(data, tolerance, labels)
+    result = compare(source, content, check.samples, tolerance, lossy=lossy)
+    return check.with_accuracy(result, source, content)
 
 
 def inspect(tflite: FileOrContent) -> Report:

@@ -1,31 +1,32 @@
 """`lce_convert.Converter`: the stock converter's face, on our pipeline."""
 
-import contextlib
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import tensorflow as tf
 
-from lce_convert.common.diagnostics import WARNINGS, Code, Diagnostic
-from lce_convert.errors import ConversionError, ConversionWarning, UsageError, VerificationError
+from lce_convert import flatbuffer
+from lce_convert.budget import search
+from lce_convert.common.diagnostics import WARNINGS
+from lce_convert.common.text import byte_count
+from lce_convert.errors import ConversionError, ConversionWarning, UsageError
+from lce_convert.firmware.sources import sources
 from lce_convert.loading import LoadOptions, load
 from lce_convert.pipeline import pass_list, plugins, stock_settings
 from lce_convert.pipeline.dumps import Dumps
 from lce_convert.pipeline.pass_list import PassSpec
 from lce_convert.pipeline.stage import Conversion, Stage, run
-from lce_convert.pipeline.stages import stages, without
+from lce_convert.pipeline.stages import stages
 from lce_convert.report import assembly
 from lce_convert.report.data import Verification
 from lce_convert.report.rendering import in_words
 from lce_convert.report.report import Report
-from lce_convert.verification.blame import blame
-from lce_convert.verification.comparison import RuntimeFaultError, compare, replayable
 from lce_convert.verification.dependence import check_dependence
-from lce_convert.verification.trial import UnverifiableError
-
-LOSSY_WARNING_ABOVE = 0.1
+from lce_convert.verification.verdict import Check
 
 
 class Converter(tf.lite.TFLiteConverter):
@@ -36,6 +37,9 @@ class Converter(tf.lite.TFLiteConverter):
         super().__init__([], trackable_obj)
         self.passes: PassSpec | Iterable[PassSpec] | None = None
         self.target = "lce"
+        self.format = "tflite"
+        self.max_size: int | str | None = None
+        self.labels: Any = None
         self.batch_size: int | str | None = None
         self.input_shapes: Mapping[str, Any] = {}
         self.signature_keys: Sequence[str] = ()
@@ -48,7 +52,7 @@ class Converter(tf.lite.TFLiteConverter):
         self._model = model
         self._tags: Sequence[str] = ("serve",)
         self._last: tuple[list[Stage], Conversion] | None = None
-        self._report: Report | None = None
+        self._report: Callable[[], Report] | None = None
 
     @classmethod
     def from_keras_model(cls, model: Any) -> "Converter":
@@ -77,17 +81,28 @@ class Converter(tf.lite.TFLiteConverter):
             message = "TensorFlow has dropped toco, so MLIR converts this model."
             warnings.warn(message, ConversionWarning, stacklevel=2)
         self._last = self._report = None
-        modules = plugins.import_all(self.imports)
+        modules, limit, in_c = plugins.import_all(self.imports), self._limit(), self._in_c()
         options = stock_settings.options_of(self, pass_list.resolve(self.passes, modules))
         shapes = self.batch_size, self.input_shapes, self.signature_keys
         self.on_step("loading")
-        source = load(self._model, LoadOptions(*shapes, self._tags, modules, self.allow_lambda))
+        loading = LoadOptions(*shapes, self._tags, modules, self.allow_lambda, in_c)
+        source, budget = load(self._model, loading), None
+        if limit:
+            self.on_step("searching for the passes that fit")
+            passes, budget = search.fit(options, source, limit, self.representative_dataset)
+            options = replace(options, passes=passes)
         listed = stages(options, source)
         dumps = None if self.dump_dir is None else Dumps(self.dump_dir)
         conversion = run(listed, source, self.on_step, dumps)
         check_dependence(conversion)
+        written = sources(flatbuffer.read(conversion.content), "model") if in_c else None
+        logs = list(conversion.logs.values())
+        passes_run = [log for step, log in conversion.logs.items() if step.is_pass]
         self._last = listed, conversion
-        for diagnostic in assembly.diagnostics_in(list(conversion.logs.values())):
+        self._report = cache(  # surveying a large file takes a while, so only when it is asked for
+            partial(assembly.assemble, conversion.content, logs, passes_run, budget, written)
+        )
+        for diagnostic in assembly.diagnostics_in(logs, budget):
             if diagnostic.code in WARNINGS:
                 warnings.warn(in_words(diagnostic), ConversionWarning, stacklevel=2)
         for layer in self.report.layers if self.strict else ():
@@ -101,61 +116,43 @@ class Converter(tf.lite.TFLiteConverter):
     @property
     def report(self) -> Report:
         """Of the last conversion."""
-        if self._report is None:
-            _, conversion = self._converted()
-            passes = [log for step, log in conversion.logs.items() if step.is_pass]
-            self._report = assembly.assemble(
-                conversion.content, [*conversion.logs.values()], passes
-            )
-        return self._report
+        self._converted()
+        assert self._report
+        return self._report()
 
-    def verify(self, data: Any = None, tolerance: float | None = None) -> Verification | None:
+    def verify(
+        self, data: Any = None, tolerance: float | None = None, labels: Any = None
+    ) -> Verification | None:
         """Compare the last conversion with its source. None, and a warning, if it cannot run."""
         listed, conversion = self._converted()
         self.on_step("verifying")
-        data = replayable(data)
+        labels, budget = self.labels if labels is None else labels, self.report.budget
+        if data is None and labels is not None:
+            data = self.representative_dataset
+        stride = budget.stride if budget and data is self.representative_dataset else 0
+        check = Check(data, tolerance, labels, bool(self.report.firmware), stride, self.on_step)
+        self.report.verification = check.of_conversion(listed, conversion)
+        for diagnostic in check.log.diagnostics:
+            assembly.add(self.report, diagnostic)
+            warnings.warn(self.report.warnings[-1], ConversionWarning, stacklevel=2)
+        return self.report.verification
+
+    def c_files(self, name: str) -> dict[str, str]:
+        """The last conversion as C: the text of each file, by its name."""
+        return sources(flatbuffer.read(self._converted()[1].content), name).files
+
+    def _limit(self) -> int | None:
         try:
-            result = self._compare(listed, conversion, data, tolerance)
-            if result.tolerance is None and result.error > LOSSY_WARNING_ABOVE:
-                self._verify_without_loss(listed, conversion, data)
-                cause = f"Lossy steps moved an output by {result.error:.0%} of its largest value."
-                self._warn(Code.LARGE_LOSS, cause, "Check the accuracy, and set --tolerance.")
-        except UnverifiableError as error:
-            self._warn(Code.NOT_VERIFIED, f"The file is not verified. {error}")
-            return None
-        if not result.is_telling:
-            cause = (
-                f"The outputs hardly varied on the {result.inputs} inputs, so nothing was shown."
-            )
-            self._warn(Code.NOTHING_SHOWN, cause, "Pass --data with real samples of each class.")
-        self.report.verification = result
-        return result
+            return None if self.max_size is None else byte_count(self.max_size)
+        except ValueError:
+            raise UsageError(
+                f"max_size is {self.max_size!r}. Give a number of bytes, or a size such as '32KB'."
+            ) from None
 
-    def _compare(
-        self, listed: list[Stage], conversion: Conversion, data: Any, tolerance: float | None
-    ) -> Verification:
-        def check(each: Conversion) -> Verification:
-            return compare(each.source, each.content, data, tolerance, lossy=each.is_lossy)
-
-        try:
-            return check(conversion)
-        except (UnverifiableError, RuntimeFaultError):
-            raise
-        except VerificationError as error:
-            self.on_step("finding the pass to blame")
-            raise VerificationError(f"{error} {blame(listed, conversion, check)}") from error
-
-    def _verify_without_loss(self, listed: list[Stage], conversion: Conversion, data: Any) -> None:
-        """So that a fault cannot pass for a loss."""
-        lossless = without(listed, [step for step in conversion.logs if step.lossy])
-        # It may need those steps, to fit in 2 GiB for instance.
-        with contextlib.suppress(ConversionError, UnverifiableError):
-            if not (exact := run(lossless, conversion.source)).is_lossy:
-                self._compare(lossless, exact, data, None)
-
-    def _warn(self, code: Code, cause: str, cure: str = "") -> None:
-        assembly.add(self.report, Diagnostic(code, "verify", "", cause, cure))
-        warnings.warn(self.report.warnings[-1], ConversionWarning, stacklevel=3)
+    def _in_c(self) -> bool:
+        if self.format not in ("tflite", "c"):
+            raise UsageError(f"The format is {self.format!r}. Choose from: tflite, c.")
+        return self.format == "c"
 
     def _converted(self) -> tuple[list[Stage], Conversion]:
         if self._last is None:

@@ -14,6 +14,14 @@ class UsageError(Error, ValueError):
     """An option, a pass list or an input array is wrong."""
 
 
+class RecipeError(UsageError):
+    """One whose cure is some lines of code."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(f"{message}\n{code}")
+        self.message, self.code = message, code
+
+
 class ModelError(Error, ValueError):
     """A model or a file cannot be read."""
 

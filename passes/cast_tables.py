@@ -16,7 +16,7 @@ from lce_convert.passes._selection import is_selected, require_one_of
 Dtype = Literal["float16", "int8", "int4"]
 _LARGEST = {"float16": 65504.0, "int8": 127.0, "int4": 7.0}
 _CHUNK = 1 << 18  # elements at a time, so that a large table is never copied whole
-_BYTES_A_LOOKUP = 1024  # for the ops that widen the rows
+BYTES_A_LOOKUP = 1024  # for the ops that widen the rows
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,9 @@ class CastTables(Pass):
         array = evaluate(graph, table)
         if array.size < max(self.min_size, 1):
             raise Skip(f"the table has {array.size} values, fewer than min_size")
-        if self.dtype == "int4" and array.ndim != 2:
-            raise Skip("int4 needs a table of two dimensions")
         codes, scales, error = encode(array, self.dtype)
         size = codes.nbytes + (0 if scales is None else scales.nbytes)
-        if size + _BYTES_A_LOOKUP * len(lookups) >= array.nbytes:
+        if size + BYTES_A_LOOKUP * len(lookups) >= array.nbytes:
             raise Skip("the table is too small to gain")
         stored = ops.sealed(graph, codes)
         stored_scales = None if scales is None else ops.sealed(graph, scales)
@@ -86,6 +84,8 @@ class CastTables(Pass):
 
 def encode(table: Array, dtype: Dtype) -> tuple[Array, Array | None, float]:
     """The stored codes, a scale a row if they need one, and the relative error."""
+    if dtype == "int4" and table.ndim != 2:
+        raise Skip("int4 needs a table of two dimensions")
     largest = max(float(table.max()), -float(table.min()))
     if not np.isfinite(largest):
         raise Skip("the table holds an infinity")
@@ -110,6 +110,18 @@ def encode(table: Array, dtype: Dtype) -> tuple[Array, Array | None, float]:
         squared_error += float(np.square(rounded * scale - rows, dtype=np.float64).sum())
         squared += float(np.square(rows, dtype=np.float64).sum())
     return codes, scales, (squared_error / (squared or 1)) ** 0.5
+
+
+def as_stored(table: Array, dtype: Dtype) -> tuple[Array, int]:
+    """The values that lookups would return, and the bytes that the table would take."""
+    codes, scales, _ = encode(table, dtype)
+    size = codes.nbytes + (0 if scales is None else scales.nbytes)
+    if dtype == "int4":
+        codes = np.concatenate([codes % 16, codes // 16], axis=1)[:, : table.shape[1]] - np.float32(
+            8
+        )
+    values = (codes.view(np.float16) if dtype == "float16" else codes).astype(np.float32)
+    return values if scales is None else values * scales, size
 
 
 def _two_a_byte(rows: Array) -> Array:

@@ -14,6 +14,7 @@ from binary_ops import call
 
 import lce_convert
 from lce_convert import _kernels
+from lce_convert.testing import trace
 
 # It has no wheels from Python 3.13 on.
 lce = importlib.import_module("larq_compute_engine") if sys.version_info < (3, 13) else None
@@ -81,6 +82,16 @@ def trained(model, seed=0):
     for norm in norms:  # or a constant channel would magnify every rounding error
         norm.moving_variance.assign_add(tf.fill(norm.moving_variance.shape, 0.3))
     return model
+
+
+def stock(model, batch=None, **settings):
+    if isinstance(model, tf.keras.Model):
+        specs = [tf.TensorSpec([batch, *x.shape[1:]], x.dtype, x.name) for x in model.inputs]
+        call = model
+        model = trace(lambda *x: call(x if x[1:] else x[0]), *specs)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([model], tf.Module())
+    vars(converter).update(settings)
+    return converter.convert()
 
 
 def runtimes(content):

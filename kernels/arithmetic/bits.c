@@ -1,5 +1,4 @@
-// The ops on packed bits that are too cheap to tune: pooling and unpacking.
-#include "ops.h"
+#include "bits.h"
 
 // The part of a window that lies on the input.
 static lce_range covered(lce_axis axis, int32_t output) {

@@ -5,11 +5,6 @@
 
 #define COPY_WORDS 8
 
-typedef struct {
-  size_t image;
-  int32_t row, column;
-} position;
-
 static size_t patch_stride(const lce_conv *conv) {
   return lce_round_up(lce_conv_depth(conv), LCE_PATCH_ALIGNMENT);
 }
@@ -56,13 +51,7 @@ size_t lce_conv_scratch_words(const lce_conv *conv) {
   return patches + conv->pixels_at_once * tally_stride(conv, conv->channels_out);
 }
 
-static position position_of(const lce_conv *conv, size_t pixel) {
-  const size_t width = (size_t)conv->columns.output, height = (size_t)conv->rows.output;
-  return (position){pixel / width / height, (int32_t)(pixel / width % height),
-                    (int32_t)(pixel % width)};
-}
-
-static void advance(const lce_conv *conv, position *at) {
+static void advance(const lce_conv *conv, lce_position *at) {
   if (++at->column < conv->columns.output) return;
   at->column = 0;
   if (++at->row < conv->rows.output) return;
@@ -70,16 +59,9 @@ static void advance(const lce_conv *conv, position *at) {
   at->image++;
 }
 
-static int32_t source_of(const lce_axis *axis, int32_t output, int32_t tap) {
-  return output * axis->stride - axis->before + tap * axis->dilation;
-}
-
-static bool is_inside(const lce_axis *axis, int32_t source) {
-  return source >= 0 && source < axis->input;
-}
-
 static bool is_clear_of_padding(const lce_axis *axis, int32_t output) {
-  return source_of(axis, output, 0) >= 0 && source_of(axis, output, axis->window - 1) < axis->input;
+  return lce_source_of(axis, output, 0) >= 0 &&
+         lce_source_of(axis, output, axis->window - 1) < axis->input;
 }
 
 // Runs are short, and a call of memcpy would cost more than the tally. So these write whole blocks,
@@ -103,14 +85,14 @@ static size_t word_at(const lce_conv *conv, size_t image, int32_t y, int32_t x) 
 }
 
 static void gather_by_taps(const lce_conv *conv, const lce_conv_data *data, size_t group,
-                           position at, uint32_t *restrict patch) {
+                           lce_position at, uint32_t *restrict patch) {
   const size_t words = lce_words(conv->group_channels);
   for (int32_t row_tap = 0; row_tap < conv->rows.window; row_tap++) {
-    const int32_t y = source_of(&conv->rows, at.row, row_tap);
+    const int32_t y = lce_source_of(&conv->rows, at.row, row_tap);
     for (int32_t tap = 0; tap < conv->columns.window; tap++, patch += words) {
-      const int32_t x = source_of(&conv->columns, at.column, tap);
+      const int32_t x = lce_source_of(&conv->columns, at.column, tap);
       const size_t from = word_at(conv, at.image, y, x) + group * words;
-      if (!is_inside(&conv->rows, y) || !is_inside(&conv->columns, x)) {
+      if (!lce_is_inside(&conv->rows, y) || !lce_is_inside(&conv->columns, x)) {
         clear_blocks(patch, words);
       } else if (from + words + COPY_WORDS <= data->input_words) {
         copy_blocks(patch, data->input + from, words);
@@ -122,26 +104,26 @@ static void gather_by_taps(const lce_conv *conv, const lce_conv_data *data, size
 }
 
 // For how many of the pixels from here on each row of the window is one run of the input.
-static size_t plain_pixels(const lce_conv *conv, const lce_conv_data *data, position at) {
+static size_t plain_pixels(const lce_conv *conv, const lce_conv_data *data, lce_position at) {
   const lce_axis *rows = &conv->rows, *columns = &conv->columns;
   if (conv->groups > 1 || columns->dilation > 1 || !is_clear_of_padding(rows, at.row) ||
       !is_clear_of_padding(columns, at.column)) {
     return 0;
   }
-  const int32_t x = source_of(columns, at.column, columns->window);
-  const size_t end = word_at(conv, at.image, source_of(rows, at.row, rows->window - 1), x);
+  const int32_t x = lce_source_of(columns, at.column, columns->window);
+  const size_t end = word_at(conv, at.image, lce_source_of(rows, at.row, rows->window - 1), x);
   if (end + COPY_WORDS > data->input_words) return 0;
   const size_t spare = (data->input_words - end - COPY_WORDS) / lce_words(conv->group_channels);
   return 1 + lce_min((size_t)(columns->input - x), spare) / (size_t)columns->stride;
 }
 
-static void gather_by_rows(const lce_conv *conv, const lce_conv_data *data, position at,
+static void gather_by_rows(const lce_conv *conv, const lce_conv_data *data, lce_position at,
                            lce_matrix shape, uint32_t *restrict patches) {
   const size_t run = shape.columns / (size_t)conv->rows.window;
   const size_t down = word_at(conv, 0, conv->rows.dilation, 0);
   const size_t across = word_at(conv, 0, 0, conv->columns.stride);
-  const size_t corner = word_at(conv, at.image, source_of(&conv->rows, at.row, 0),
-                                source_of(&conv->columns, at.column, 0));
+  const size_t corner = word_at(conv, at.image, lce_source_of(&conv->rows, at.row, 0),
+                                lce_source_of(&conv->columns, at.column, 0));
   for (size_t pixel = 0; pixel < shape.rows; pixel++, patches += shape.stride) {
     size_t from = corner + pixel * across;
     for (size_t to = 0; to < shape.columns; to += run, from += down) {
@@ -151,7 +133,7 @@ static void gather_by_rows(const lce_conv *conv, const lce_conv_data *data, posi
   }
 }
 
-static void gather(const lce_conv *conv, const lce_conv_data *data, size_t group, position at,
+static void gather(const lce_conv *conv, const lce_conv_data *data, size_t group, lce_position at,
                    lce_matrix shape, uint32_t *patches) {
   for (size_t left = shape.rows; left; left -= shape.rows, patches += shape.rows * shape.stride) {
     if ((shape.rows = lce_min(left, plain_pixels(conv, data, at)))) {
@@ -167,7 +149,7 @@ static void gather(const lce_conv *conv, const lce_conv_data *data, size_t group
 }
 
 // Padding was tallied as +1, so each tap that lies on it has added its weights to the dot product.
-static void discount_padding(const lce_conv *conv, position at, size_t first_channel,
+static void discount_padding(const lce_conv *conv, lce_position at, size_t first_channel,
                              lce_matrix shape, int32_t *restrict tallies) {
   const lce_axis *rows = &conv->rows, *columns = &conv->columns;
   for (size_t pixel = 0; pixel < shape.rows; pixel++, advance(conv, &at)) {
@@ -175,8 +157,8 @@ static void discount_padding(const lce_conv *conv, position at, size_t first_cha
     size_t sums = first_channel;
     for (int32_t y = 0; y < rows->window; y++) {
       for (int32_t x = 0; x < columns->window; x++, sums += conv->channels_out) {
-        if (is_inside(rows, source_of(rows, at.row, y)) &&
-            is_inside(columns, source_of(columns, at.column, x))) {
+        if (lce_is_inside(rows, lce_source_of(rows, at.row, y)) &&
+            lce_is_inside(columns, lce_source_of(columns, at.column, x))) {
           continue;
         }
         for (size_t c = 0; c < shape.columns; c++) {
@@ -225,7 +207,7 @@ void lce_convolve(const lce_conv *conv, const lce_conv_data *data, lce_range pix
   int32_t *tallies =
       (int32_t *)scratch + conv->pixels_at_once * patch_shape.stride + LCE_PATCH_ALIGNMENT;
   for (size_t done = 0; done < pixels.count; done += conv->pixels_at_once) {
-    const position at = position_of(conv, pixels.first + done);
+    const lce_position at = lce_position_of(&conv->rows, &conv->columns, pixels.first + done);
     patch_shape.rows = tally_shape.rows = lce_min(conv->pixels_at_once, pixels.count - done);
     for (size_t group = 0; group < conv->groups; group++) {
       gather(conv, data, group, at, patch_shape, scratch);

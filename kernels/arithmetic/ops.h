@@ -5,9 +5,12 @@
 #ifndef LCE_OPS_H
 #define LCE_OPS_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "axis.h"
+
+// Generated firmware includes the portable files whole, and makes their functions static.
+#ifndef LCE_API
+#define LCE_API
+#endif
 
 #define LCE_WORD 32
 #define LCE_PATCH_ALIGNMENT 16  // words
@@ -30,11 +33,6 @@ typedef struct {
 typedef struct {
   size_t first, count;
 } lce_range;
-
-// How a window slides along one axis. `before` is the padding in front of the input.
-typedef struct {
-  int32_t input, window, stride, dilation, before, output;
-} lce_axis;
 
 // A tally is twice the number of bits in which a patch and a filter differ, so a filter of K
 // weights has the dot product K - tally. An output is clamp(tally) * multiplier + bias.
@@ -122,23 +120,14 @@ static inline size_t lce_conv_depth(const lce_conv *conv) {
 }
 
 // What `conv->filters` and `conv->tap_sums` hold, from a file's filters.
-size_t lce_arranged_words(const lce_conv *conv);
-void lce_arrange_filters(const lce_conv *conv, const uint32_t *filters, uint32_t *arranged);
-void lce_sum_taps(const lce_conv *conv, const uint32_t *filters, int32_t *tap_sums);
+LCE_API size_t lce_arranged_words(const lce_conv *conv);
+LCE_API void lce_arrange_filters(const lce_conv *conv, const uint32_t *filters, uint32_t *arranged);
+LCE_API void lce_sum_taps(const lce_conv *conv, const uint32_t *filters, int32_t *tap_sums);
 
 // Pixels are counted through the whole batch. `channels.first` is a multiple of 64, and a grouped
 // convolution takes all its channels at once.
-size_t lce_conv_scratch_words(const lce_conv *conv);
-void lce_convolve(const lce_conv *conv, const lce_conv_data *data, lce_range pixels,
-                  lce_range channels, uint32_t *scratch);
-
-void lce_pool(const uint32_t *input, size_t images, lce_axis rows, lce_axis columns, size_t words,
-              uint32_t *out);
-
-// Each writes values[bit].
-void lce_unpack_floats(const uint32_t *input, size_t rows, size_t channels, const float values[2],
-                       float *out);
-void lce_unpack_bytes(const uint32_t *input, size_t rows, size_t channels, const int8_t values[2],
-                      int8_t *out);
+LCE_API size_t lce_conv_scratch_words(const lce_conv *conv);
+LCE_API void lce_convolve(const lce_conv *conv, const lce_conv_data *data, lce_range pixels,
+                          lce_range channels, uint32_t *scratch);
 
 #endif

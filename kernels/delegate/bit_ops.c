@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "../arithmetic/bits.h"
 #include "step.h"
 
 typedef struct {

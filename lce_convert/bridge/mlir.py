@@ -5,7 +5,6 @@ It goes as a SavedModel, which keeps signatures, tables and fused LSTMs. What ML
 """
 
 import re
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +18,7 @@ from lce_convert.bridge import origins, private
 from lce_convert.bridge.bodies import close_bodies
 from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.large_dense import DENSE, BypassLargeDense
+from lce_convert.common.files import scratch_folder
 from lce_convert.common.text import gist, plain, size
 from lce_convert.errors import ConversionError
 from lce_convert.flatbuffer import Emitter, Model, Subgraph, Tensor, lce
@@ -73,11 +73,11 @@ def _converted(graph: Graph, flags: dict[str, Any], hidden: list[Node]) -> tuple
     _join_initializers(graph)
     while True:
         origins.number(nodes := graph.nodes())
-        with tempfile.TemporaryDirectory(prefix="lce-convert-") as folder:
+        with scratch_folder() as folder:
             Path(folder, "saved_model.pb").write_bytes(_saved_model(graph).SerializeToString())
             try:
                 return flatbuffer.read(
-                    private.run_mlir(folder, [*graph.entry_points()], flags)
+                    private.run_mlir(str(folder), [*graph.entry_points()], flags)
                 ), nodes
             except private.MlirError as error:
                 named = [n for n in origins.named_in(str(error), nodes) if n.op not in _OURS]

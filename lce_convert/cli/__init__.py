@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lce_convert.cli import arguments, terminal
 from lce_convert.common.text import gist
-from lce_convert.errors import Error, UsageError
+from lce_convert.errors import Error, RecipeError, UsageError
 
 INTERRUPTED = 130
 
@@ -22,6 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except BrokenPipeError:
         terminal.discard_output()
+    except RecipeError as error:
+        terminal.complain("error", error.message, error.code)
+        return 2
     except Exception as error:
         if args.debug:
             raise

@@ -11,13 +11,15 @@ from absl.flags import argparse_flags
 
 from lce_convert import __version__
 from lce_convert.cli import terminal
+from lce_convert.common.text import byte_count
 from lce_convert.targets import TARGETS
 
 _OTHER_COMMANDS = """other commands, each with its own --help:
-  lce-convert inspect FILE     where the bytes of a .tflite go
-  lce-convert run FILE INPUT   run it on a .npy or .npz
-  lce-convert benchmark FILE   its latency by kernel, XNNPACK and threads
-  lce-convert passes           the passes and their options"""
+  lce-convert inspect FILE     show where the bytes of a .tflite go
+  lce-convert run FILE INPUT   run a .tflite on the samples in a .npy or .npz
+  lce-convert benchmark FILE   measure the latency of a .tflite
+  lce-convert passes           list the passes and their options"""
+_PASS = re.compile(r"\w[\w,-]*([:=].*)?")
 
 
 class _Parser(argparse_flags.ArgumentParser):
@@ -56,64 +58,81 @@ def _add(group: Any, usage: str, meaning: str | None = None, **options: Any) -> 
 
 
 def _convert(parser: Any) -> None:
-    """Convert a Keras file or a SavedModel to a .tflite, verify it, and explain its size."""
+    """Convert a model to a small .tflite or to C, check the result, and explain its size."""
     parser.usage = "%(prog)s MODEL [-o OUT] [options]"
-    _add(parser, "MODEL", "a .h5, a .keras or a SavedModel", type=Path)
-    _add(parser, "-o --output OUT", "default: beside the model", type=Path)
+    _add(parser, "MODEL", "a Keras file (.h5 or .keras), a SavedModel or a .tflite", type=Path)
 
-    add = partial(_add, parser.add_argument_group("what to make"))
-    passes = "such as default,cluster:clusters=8; default means fuse_bsign,fold_sparse"
+    add = partial(_add, parser.add_argument_group("common options"))
+    add("-o --output OUT", "the file or folder to write; by default, beside the model")
+    targets = "; ".join(f"{t.names[0]} is for {t.summary}" for t in dict.fromkeys(TARGETS.values()))
+    where = f"where the file will run: {targets}. The default is lce, or delegate for --format c"
+    add("--target NAME", where, choices=TARGETS, type=str.lower)
+    add("--data FILE", "real samples, as a .npy or .npz, to check the result with", type=Path)
+    add("--labels FILE", "the samples' labels, so that the report gives the accuracy", type=Path)
+    add("--max-size SIZE", "find the passes that fit in a size such as 32KB", type=_size)
+    passes = "the rewrites to apply, such as default,quantize; `lce-convert passes` lists them"
     add("--passes LIST", passes, action="append")
-    targets = "; ".join(f"{t.names[0]}: {t.summary}" for t in dict.fromkeys(TARGETS.values()))
-    add("--target", f"{targets}. Default: lce", choices=TARGETS, default="lce")
-    add("--format", "saved_model casts TFRA tables in a copy", choices=("tflite", "saved_model"))
-    add("--select-tf-ops", "use TensorFlow's kernels where LiteRT has none")
-    add("--allow-custom-ops", "keep ops that your runtime registers")
-    for end in ("input", "output"):
-        types = ["float32", "int8", "uint8"] + ["bits"] * (end == "output")
-        add(f"--inference-{end}-type", f"the type of each float {end}", choices=types)
-    guess = partial(add, dest="experimental_default_int8_range", type=_range)
-    guess("--default-int8-range LOW,HIGH", "guess every range, for latency tests")
+    formats = "tflite (the default), c for firmware, or saved_model for float16 TFRA tables"
+    add("--format NAME", formats, choices=("tflite", "c", "saved_model"), type=str.lower)
 
-    _imports(group := parser.add_argument_group("how to load"))
+    _imports(group := parser.add_argument_group("loading the model"))
     add, add_many = partial(_add, group), partial(_add, group, action="append", default=[])
-    add("--allow-lambda", "run the bytecode of Lambda layers")
-    add("--batch-size N|dynamic", "default: 1", type=_batch_size)
-    add_many(
-        "--input-shape NAME=1,224,224,3", "fix unknown sizes", dest="input_shapes", type=_shape
-    )
-    add_many("--signature KEY", "default: all of them")
+    add("--allow-lambda", "run the Python code in Lambda layers; only for a file that you trust")
+    batch = "how many samples one call takes, or dynamic for any number; the default is 1"
+    add("--batch-size N", batch, type=_batch_size)
+    shape = "set sizes that the model leaves open, as in 1,224,224,3 or image=-1,224,224,3"
+    add_many("--input-shape SHAPE", shape, dest="input_shapes", type=_shape)
+    add_many("--signature KEY", "convert only this entry point of a model that has several")
 
     add = partial(_add, group := parser.add_argument_group("checks and reports"))
-    add("--data FILE", ".npy or .npz samples, to verify and to calibrate quantize", type=Path)
     add("--tolerance X", "the error allowed, as a share of the largest output", type=_tolerance)
     add("--no-verify", "do not compare with the source", dest="verify", action="store_false")
-    add("--strict", "fail if a binary layer stays float")
-    add("--explain", "list every declined rewrite")
+    add("--strict", "fail if a binary layer could not be packed")
+    add("--explain", "list every rewrite that was declined, with the reason")
     add("--dump-dir DIR", "save the model after each stage", type=Path)
     _report_flags(group)
+
+    add = partial(_add, parser.add_argument_group("types and special ops"))
+    for end in ("input", "output"):
+        types = ["float32", "int8", "uint8"] + ["bits"] * (end == "output")
+        meaning = f"give each float {end} another type: {', '.join(types[1:])}"
+        add(f"--inference-{end}-type TYPE", meaning, choices=types, type=str.lower)
+    guess = partial(add, dest="experimental_default_int8_range", type=_range)
+    guess("--default-int8-range LOW,HIGH", "guess every int8 range, only to measure latency")
+    add("--select-tf-ops", "use TensorFlow's own kernels for the ops that LiteRT lacks")
+    add("--allow-custom-ops", "keep ops that you will register with the runtime yourself")
 
 
 def _inspect(parser: Any) -> None:
     """Show where the bytes of any .tflite go."""
-    _add(parser, "FILE", type=Path)
+    _add(parser, "FILE", "a .tflite, from any converter", type=Path)
     _report_flags(parser)
 
 
 def _run(parser: Any) -> None:
     """Run any .tflite on the samples in a .npy, or a .npz with an array for each input."""
-    _add(parser, "FILE", type=Path)
-    _add(parser, "INPUT", type=Path)
-    _add(parser, "-o --output OUT", "a .npy or .npz; default: print", type=Path)
-    _add(parser, "--signature KEY", "default: the first")
-    _add(parser, "--threads N", type=_count, default=1)
+    _add(parser, "FILE", "a .tflite, from any converter", type=Path)
+    _add(parser, "INPUT", "the samples", type=Path)
+    _add(
+        parser,
+        "-o --output OUT",
+        "a .npy, .npz, .csv or .json; by default, the outputs are printed",
+    )
+    _add(parser, "--signature KEY", "the entry point to run; by default, the first")
+    _add(parser, "--threads N", "how many threads to use; the default is 1", type=_count, default=1)
 
 
 def _benchmark(parser: Any) -> None:
-    """Measure the latency of any .tflite by kernel, XNNPACK and threads."""
-    _add(parser, "FILE", type=Path)
-    _add(parser, "--threads LIST", "default: 1,2", type=_counts, default=[1, 2])
-    _add(parser, "--runs N", "default: 10", type=_count, default=10)
+    """Measure the latency of any .tflite on each kernel, with and without XNNPACK."""
+    _add(parser, "FILE", "a .tflite, from any converter", type=Path)
+    _add(
+        parser,
+        "--threads LIST",
+        "the numbers of threads to try; the default is 1,2",
+        type=_counts,
+        default=[1, 2],
+    )
+    _add(parser, "--runs N", "how many calls to time; the default is 10", type=_count, default=10)
     _add(parser, "--profile", "also time each binary layer")
 
 
@@ -123,24 +142,30 @@ def _passes(parser: Any) -> None:
 
 
 def _imports(group: Any) -> None:
-    meaning = "supplies layers, quantizers and passes by name"
-    _add(group, "--import MODULE_OR_FILE", meaning, dest="imports", action="append", default=[])
+    meaning = "a Python file or module that defines your own layers, quantizers or passes"
+    _add(group, "--import FILE", meaning, dest="imports", action="append", default=[])
 
 
 def _report_flags(group: Any) -> None:
-    _add(group, "--json FILE", "write the report", type=Path)
-    _add(group, "--netron", "serve the file in Netron until Ctrl-C")
+    _add(group, "--json FILE", "also write the report as JSON", type=Path)
+    _add(group, "--netron", "show the graph in Netron, a viewer in the browser, until Ctrl-C")
 
 
 _COMMANDS = {f.__name__[1:]: f for f in (_convert, _inspect, _run, _benchmark, _passes)}
 
 
 def _joined(argv: list[str]) -> list[str]:
-    """argparse would take the range -3,3 for a flag."""
-    words = iter(argv)
-    return [
-        f"{word}={next(words, '')}" if word == "--default-int8-range" else word for word in words
-    ]
+    """argparse would take -3,3 for a flag, and the second word of a pass list for a model."""
+    words: list[str] = []
+    for word in argv:
+        last = words[-1] if words else ""
+        if last in ("--default-int8-range", "--input-shape", "--passes") and word[:2] != "--":
+            words[-1] += f"={word}"
+        elif last.startswith("--passes=") and _PASS.fullmatch(word) and not Path(word).exists():
+            words[-1] += f" {word}"
+        else:
+            words.append(word)
+    return words
 
 
 def _reading(expected: str) -> Callable[[Callable[[str], Any]], Callable[[str], Any]]:
@@ -173,11 +198,14 @@ def _batch_size(text: str) -> int | str:
     return "dynamic" if text.lower() == "dynamic" else _count(text)
 
 
-@_reading("of the form NAME=1,224,224,3")
+@_reading("a shape such as 1,224,224,3 or NAME=1,224,224,3")
 def _shape(text: str) -> tuple[str, tuple[int | None, ...]]:
-    name, sizes = text.rsplit("=", 1)
-    words = re.split(r"\s*[,x]\s*", sizes.strip("()[] ").rstrip(","))
-    return name.strip(), tuple(None if word in ("?", "None") else _count(word) for word in words)
+    name, _, sizes = text.rpartition("=")
+    words = re.split(r"\s*[,x ]\s*", sizes.strip("()[] ").rstrip(",").lower())
+    return name.strip(), tuple(None if w in ("?", "none", "-1") else _count(w) for w in words)
+
+
+_size = _reading("a size such as 32000, 32KB or 1.5MiB")(byte_count)
 
 
 @_reading("a number from 0")

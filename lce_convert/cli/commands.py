@@ -10,13 +10,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lce_convert import api, flatbuffer, loading
-from lce_convert.cli import terminal
-from lce_convert.common import data, files
+from lce_convert.cli import outputs, terminal
+from lce_convert.common import files
+from lce_convert.common.data_files import encoded, load_arrays
 from lce_convert.common.diagnostics import Code, Log
 from lce_convert.common.text import counted, plain, size, table
 from lce_convert.errors import UsageError
 from lce_convert.flatbuffer.reader import content_of
-from lce_convert.loading.files import Found, ModelFile, SavedModelFolder, TfliteFile
+from lce_convert.loading.files import Found, SavedModelFolder
 from lce_convert.passes import DEFAULT, CastTables
 from lce_convert.pipeline import pass_list, plugins
 from lce_convert.report import assembly
@@ -43,32 +44,48 @@ _FOR_SAVED_MODELS = {
 
 
 def convert(args: Namespace) -> None:
-    if args.tolerance is not None and not args.verify:
-        raise UsageError("--tolerance is for verification. Leave out either it or --no-verify.")
+    for flag in () if args.verify else sorted(args.given & {"--tolerance", "--labels"}):
+        raise UsageError(f"{flag} is for verification. Leave out either it or --no-verify.")
+    if args.labels and not args.data:
+        raise UsageError("Labels need their samples. Give those with --data.")
     model = loading.identify(args.model, allow_lambda=args.allow_lambda)
     _choose_keras(model)
     if args.format == "saved_model":
         _cast_saved_model(model, args)
         return
-    output = args.output or _beside(model)
-    inputs = [model.path, *filter(None, [args.data]), *map(Path, args.imports)]
-    files.check_writable(output, inputs)
+    in_c = args.format == "c"
+    args.format, args.target = (
+        args.format or "tflite",
+        args.target or ("delegate" if in_c else "lce"),
+    )
+    inputs = [model.path, *filter(None, [args.data, args.labels]), *map(Path, args.imports)]
+    usual = outputs.usual_path(model, in_c=in_c)
+    if in_c:
+        outputs.check_c_folder(output := Path(args.output or usual), inputs)
+    else:
+        outputs.check(output := outputs.file_path(args.output, usual), args.output, inputs)
     if args.json:
-        files.check_writable(args.json, [*inputs, output])
-    samples = data.load_arrays(args.data) if args.data else None
+        files.check_writable(args.json, [*inputs, *[output] * (not in_c)])
+    samples, labels = (load_arrays(path) if path else None for path in (args.data, args.labels))
     with terminal.progress() as show:
         modules = plugins.import_all(args.imports)
         steps = pass_list.resolve(args.passes, modules)
         show("starting TensorFlow")
         resolved = {"model": model, "passes": steps, "imports": modules, "data": samples}
-        converter = api.configured(**{**vars(args), **resolved}, on_step=show)
+        converter = api.configured(**{**vars(args), **resolved, "labels": labels}, on_step=show)
         content = converter.convert()
         if args.verify:
             converter.verify(samples, args.tolerance)
         report = converter.report
-    files.write_file(output, content)
+    if in_c:
+        texts = converter.c_files(output.resolve().name)
+        files.write_files(output, {name: text.encode() for name, text in texts.items()})
+        written = f"{', '.join(texts)}. The header declares the function to call."
+    else:
+        outputs.write(output, content)
+        written = f"{len(content):,} bytes ({size(len(content))})"
     _publish(report, args, explain=args.explain)
-    print(f"Wrote {plain(str(output))}: {len(content):,} bytes ({size(len(content))})")
+    print(f"Wrote {plain(str(output))}: {written}")
     _serve(content, args)
 
 
@@ -81,28 +98,26 @@ def inspect(args: Namespace) -> None:
 
 
 def run(args: Namespace) -> None:
-    if args.output:
-        files.check_writable(args.output, [args.file, args.input])
-    samples = data.load_arrays(args.input)
+    output = args.output and outputs.file_path(args.output, Path("outputs.npz"))
+    if output:
+        outputs.check(output, args.output, [args.file, args.input])
+    samples = load_arrays(args.input)
     interpreter = Interpreter(args.file, args.threads, signature=args.signature)
-    is_single = args.output and args.output.suffix.lower() != ".npz"
-    if is_single and len(interpreter.output_names) > 1:
+    if output and output.suffix.lower() not in (".npz", ".json") and interpreter.output_names[1:]:
         raise UsageError(
-            f"The model has {len(interpreter.output_names)} outputs, and a .npy holds one. "
-            "Write a .npz."
+            f"The model has {len(interpreter.output_names)} outputs, and {output.name!r} holds "
+            "one. Write a .npz."
         )
     results = interpreter.predict(samples, verbose=sys.stderr.isatty())
     listed = results if isinstance(results, list) else [results]
     listed = [y.astype(bytes) if y.dtype == object else y for y in listed]
-    outputs = dict(zip(interpreter.output_names, listed, strict=True))
-    if args.output:
-        files.write_file(
-            args.output, data.as_npy(*outputs.values()) if is_single else data.as_npz(outputs)
-        )
-    for name, y in outputs.items():
-        print(f"{plain(name)}: {y.dtype} {y.shape}" + ("" if args.output else f"\n{y}"))
+    named = dict(zip(interpreter.output_names, listed, strict=True))
+    if output:
+        outputs.write(output, encoded(named, output.suffix.lower()))
+    for name, y in named.items():
+        print(f"{plain(name)}: {y.dtype} {y.shape}" + ("" if output else f"\n{y}"))
     kernel = f", {interpreter.kernel} kernel" if interpreter.kernel else ""
-    written = f"; wrote {plain(str(args.output))}" if args.output else ""
+    written = f"; wrote {plain(str(output))}" if output else ""
     print(f"Ran on {interpreter.runtime}{kernel}{written}")
 
 
@@ -161,20 +176,12 @@ def _choose_keras(model: Found) -> None:
         os.environ["KERAS_BACKEND"] = "tensorflow"
 
 
-def _beside(model: Found) -> Path:
-    if isinstance(model, TfliteFile):
-        return model.path.with_name(model.path.stem + ".small.tflite")
-    if isinstance(model, ModelFile):
-        return model.path.with_suffix(".tflite")
-    folder = model.path if model.path.name not in ("", "..") else model.path.resolve()
-    return folder.with_name(folder.name + ".tflite")
-
-
 def _cast_saved_model(model: Found, args: Namespace) -> None:
     if not isinstance(model, SavedModelFolder) or not args.output:
         raise UsageError(
             "--format saved_model rewrites a SavedModel. Give one, and a new folder with -o."
         )
+    args.output = Path(args.output)
     files.check_writable(args.output, [model.path], folder=True)
     if args.json:
         files.check_writable(args.json, [model.path, args.output])

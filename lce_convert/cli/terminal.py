@@ -17,8 +17,9 @@ from lce_convert.common.text import plain
 _ERASE_LINE = "\r\x1b[K"
 
 
-def complain(kind: str, message: str) -> None:
-    print(f"lce-convert: {kind}: {plain(message)}", file=sys.stderr)
+def complain(kind: str, message: str, code: str = "") -> None:
+    lines = (f"    {plain(line)}" for line in code.splitlines())
+    print(f"lce-convert: {kind}: {plain(message)}", *lines, sep="\n", file=sys.stderr)
 
 
 def discard_output() -> None:

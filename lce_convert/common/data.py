@@ -1,60 +1,49 @@
-"""Samples from the user: read them, match them to a model's inputs, and cut them into calls."""
+"""Samples from the user: match them to a model's inputs, and cut them into calls."""
 
-import io
 import os
-import re
-import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lce_convert.common.arrays import Array, Shape
+from lce_convert.common.data_files import load_arrays
 from lce_convert.common.text import gist, plain
 from lce_convert.errors import UsageError
 
 Specs = Mapping[str, tuple[str, Shape]]  # input -> dtype and shape
 Encode = Callable[[str, Array], Array]  # what an input makes of the numbers, before their cast
+LABELS = ("y_test", "y", "labels")
 SAMPLES_A_CALL = 8  # where the batch is open
 
 
-def load_arrays(path: str | os.PathLike[str]) -> Array | dict[str, Array]:
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
-            return dict(loaded)
-    except OSError as error:
-        raise UsageError(
-            f"Cannot read {os.fspath(path)!r}: {error.strerror or error}. Check the path."
-        ) from error
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        raise UsageError(
-            f"{os.fspath(path)!r} is not a whole .npy or .npz of numbers. "
-            "Write it with numpy.save or numpy.savez."
-        ) from error
+def loaded(data: Any) -> Any:
+    """A path is read, and so is an archive that `numpy.load` has only opened."""
+    if isinstance(data, str | os.PathLike):
+        return load_arrays(data)
+    return dict(data) if isinstance(data, Mapping) else data
 
 
-def as_npy(array: Array) -> bytes:
-    file = io.BytesIO()
-    np.save(file, array, allow_pickle=False)
-    return file.getvalue()
+def labels_in(data: Any, inputs: Collection[str]) -> Any:
+    """Those that an archive holds beside its samples, or None."""
+    names = [name for name in LABELS if isinstance(data, Mapping) and name in data]
+    return next((data[name] for name in names if name not in inputs and len(data) > 1), None)
 
 
-def as_npz(arrays: Mapping[str, Array]) -> bytes:
-    """Unlike `numpy.savez`, for any names. None of them becomes a path in the archive."""
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            archive.writestr(re.sub(r"[/\\]", "_", plain(name)) + ".npy", as_npy(array))
-    return file.getvalue()
+def only_labels(archive: Mapping[str, Any]) -> Any:
+    names = list(archive) if len(archive) == 1 else [name for name in LABELS if name in archive]
+    if not names:
+        raise UsageError(f"The archive holds {_names(archive)}. Name the array of labels 'y'.")
+    return archive[names[0]]
 
 
 def by_name(data: Any, specs: Specs, encode: Encode = lambda name, x: x) -> dict[str, Array]:
     """An array, a list in the inputs' order, or a dict, with each array of its input's type."""
     names = list(specs)
     if isinstance(data, Mapping):
+        if not data.keys() >= specs.keys() and len(data) > 1:
+            data = {n: x for n, x in data.items() if n in specs or n not in LABELS}
+            data = {"x_test": data["x_test"]} if "x_test" in data else data
         unnamed = list(data) == [f"arr_{i}" for i in range(len(names))]
         if not data.keys() >= specs.keys() and not unnamed and not len(data) == len(names) == 1:
             raise UsageError(
@@ -97,11 +86,13 @@ def calls(
         for index in range(_common_length(arrays)):  # a stack of whole calls
             yield {name: array[index, ...] for name, array in arrays.items()}, None
         return
+    arrays = {name: _with_all_axes(arrays[name], shape) for name, shape in shapes.items()}
     for name, shape in shapes.items():
         if not shape or not _fits(arrays[name].shape, (None, *shape[1:])):
             raise _wrong_shape(name, arrays[name], shape)
     batches = {shape[0] for shape in shapes.values()}
-    if len(batches) > 1:  # some inputs are not batched, so this can only be one call
+    is_uneven = len({len(array) for array in arrays.values()}) > 1
+    if len(batches) > 1 or (is_uneven and batches == {None}):  # so this can only be one call
         check_shapes(arrays, specs)
         yield dict(arrays), None
         return
@@ -114,23 +105,26 @@ def calls(
         yield {name: x[rows] for name, x in arrays.items()}, step - missing if missing else None
 
 
+def counted_samples(
+    data: Any, specs: Specs, encode: Encode = lambda name, x: x
+) -> Iterator[tuple[dict[str, Array], int | None]]:
+    """As `calls`, from a file, from arrays, or from what a `representative_dataset` yields."""
+    data = loaded(getattr(data, "input_gen", data))
+    items = data() if callable(data) else data if isinstance(data, Iterator) else [data]
+    for item in items:
+        yield from calls(by_name(item, specs, encode), specs, SAMPLES_A_CALL)
+
+
 def samples(
     data: Any, specs: Specs, encode: Encode = lambda name, x: x
 ) -> Iterator[dict[str, Array]]:
-    """The calls in a file, in arrays, or in what a `representative_dataset` yields."""
-    if isinstance(data, str | os.PathLike):
-        data = load_arrays(data)
-    data = getattr(data, "input_gen", data)
-    items = data() if callable(data) else data if isinstance(data, Iterator) else [data]
-    for item in items:
-        for call, _ in calls(by_name(item, specs, encode), specs, SAMPLES_A_CALL):
-            yield call
+    return (call for call, _ in counted_samples(data, specs, encode))
 
 
-def suits(data: Any, specs: Specs) -> bool:
+def suits(data: Any, specs: Specs, *, sure: bool = False) -> bool:
     """Whether the data is meant for these inputs, and not for another signature's."""
     try:
-        return next(samples(data, specs), None) is not None
+        return sure or next(samples(data, specs), None) is not None
     except UsageError:
         return False
 
@@ -159,6 +153,12 @@ def _as_type(name: str, given: Any, dtype: str, encode: Encode) -> Array:
     )
 
 
+def _with_all_axes(array: Array, shape: Shape) -> Array:
+    """One sample may lack the batch axis, and an image with one channel that axis."""
+    forms = [array, array[None], *[array[..., None], array[None, ..., None]] * (shape[-1:] == (1,))]
+    return next((form for form in forms if _fits(form.shape, (None, *shape[1:]))), array)
+
+
 def _fits(actual: Sequence[int], shape: Shape) -> bool:
     return len(actual) == len(shape) and all(
         n == s or (s is None and n) for n, s in zip(actual, shape, strict=True)
@@ -168,8 +168,11 @@ def _fits(actual: Sequence[int], shape: Shape) -> bool:
 def _common_length(arrays: Mapping[str, Array]) -> int:
     lengths = {len(array) for array in arrays.values()}
     if len(lengths) > 1 or 0 in lengths:
+        counts = " and ".join(map(str, sorted(lengths)))
         raise UsageError(
-            f"The inputs hold {sorted(lengths)} samples. Give each the same number, at least one."
+            f"The inputs hold {counts} samples. Give each the same "
+            "number, at least one. If they make up one call, as a graph's nodes and edges do, "
+            "convert with --batch-size dynamic."
         )
     return lengths.pop()
 

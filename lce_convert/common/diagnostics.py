@@ -30,6 +30,8 @@ class Code(str, Enum):
     NOT_VERIFIED = "not-verified"
     LARGE_LOSS = "large-loss"
     NOTHING_SHOWN = "nothing-shown"
+    ACCURACY_FELL = "accuracy-fell"
+    SEEDED_SEARCH = "seeded-search"
     NOTHING_GAINED = "nothing-gained"
     TARGET_REFUSES = "target-refuses"
 

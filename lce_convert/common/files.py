@@ -1,14 +1,28 @@
 """Keep to the files that we were given, and write results whole or not at all."""
 
 import contextlib
+import errno
 import os
+import re
 import secrets
 import shutil
+import sys
+import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from lce_convert.errors import ModelError, OutputError
+from lce_convert.errors import Error, ModelError, OutputError
+
+_CANNOT_WRITE = (
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EFBIG,
+    errno.EROFS,
+    errno.EACCES,
+    errno.ENOENT,
+    errno.ENOTDIR,
+)
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = (), *, folder: bool = False) -> None:
@@ -78,6 +92,50 @@ def new_folder(path: Path) -> Iterator[Path]:
         staged.mkdir()
         yield staged
         staged.replace(path.resolve())
+
+
+def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
+    """Into a folder that may hold others. None appears until all are written."""
+    with contextlib.ExitStack() as stack:
+        target = folder if folder.is_dir() else stack.enter_context(new_folder(folder))
+        staged = {name: stack.enter_context(_staged(target / name)) for name in contents}
+        for name, path in staged.items():
+            path.write_bytes(contents[name])
+        for name, path in staged.items():
+            path.replace(target / name)
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    where = "a temporary folder"
+    try:
+        where = repr(tempfile.gettempdir())
+        with tempfile.TemporaryDirectory(
+            prefix="lce-convert-", ignore_cleanup_errors=True
+        ) as folder:
+            yield Path(folder)
+    except OSError as error:
+        if isinstance(error, Error) or error.errno not in _CANNOT_WRITE:
+            raise
+        raise OutputError(
+            f"Cannot write a temporary file in {where}: {error.strerror}. "
+            "Make room there, or set TMPDIR to another folder."
+        ) from error
+
+
+@contextlib.contextmanager
+def alias(path: Path, name: str) -> Iterator[Path]:
+    """The same file or folder under another name, for a library that would misread its own."""
+    with scratch_folder() as folder:
+        copy = shutil.copytree if path.is_dir() else shutil.copyfile
+        (copy if sys.platform == "win32" else os.symlink)(path.absolute(), folder / name)
+        yield folder / name
+
+
+def readable_by_tensorflow(folder: Path) -> contextlib.AbstractContextManager[Path]:
+    """It takes a checkpoint's path for a shell pattern."""
+    is_pattern = re.search(r"[][*?]", str(folder.absolute()))
+    return alias(folder, "model") if is_pattern else contextlib.nullcontext(folder)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,13 @@
 """Words and numbers for messages."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
+
+_SIZE = re.compile(
+    r"(?i)(?P<number>\d{1,3}(,\d{3})+|\d*\.?\d+) *((?P<prefix>[kmg])(?P<binary>i?))?(b|bytes)?"
+)
 
 
 def plain(text: str) -> str:
@@ -23,6 +29,28 @@ def choose_from(word: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(word, names, n=1)
     hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
     return f"{hint}Choose from: {plain(', '.join(names))}." if names else "There are none."
+
+
+def meant(word: str, known: Iterable[str]) -> str:
+    """The known name that differs from the word only in case, hyphens or underscores, if any."""
+    names = list(known)
+    alike = (name for name in names if _bare(name) == _bare(word))
+    return word if word in names else next(alike, word)
+
+
+def _bare(name: str) -> str:
+    return re.sub("[-_]", "", name).lower()
+
+
+def byte_count(given: int | str) -> int:
+    """Of a size such as 32000, 32KB or 1.5 MiB. It raises ValueError."""
+    found = _SIZE.fullmatch(str(given).strip())
+    if not found:
+        raise ValueError(given)
+    unit = (1024 if found["binary"] else 1000) ** " kmg".index((found["prefix"] or " ").lower())
+    if (count := int(Decimal(found["number"].replace(",", "")) * unit)) < 1:
+        raise ValueError(given)
+    return count
 
 
 def size(count: float) -> str:

@@ -18,6 +18,7 @@ from lce_convert.common.walks import walk
 from lce_convert.errors import ModelError
 
 BITS = {"int2": 2, "int4": 4}  # the types of which a byte holds several
+_ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
 _OLDEST_RUNTIME = "min_runtime_version"
 
 
@@ -322,6 +323,17 @@ def subgraph_references(operator: Operator) -> dict[str, int]:
     """The options by which WHILE, IF and CALL_ONCE name their bodies."""
     options = vars(operator.options) if operator.options is not None else {}
     return {name: index for name, index in options.items() if name.endswith("SubgraphIndex")}
+
+
+def unfused(operator: Operator) -> list[Operator]:
+    """With its activation as an op of its own."""
+    activation = _ACTIVATIONS.get(getattr(operator.options, "fusedActivationFunction", 0))
+    if activation is None:
+        return [operator]
+    bare = copy.copy(operator)
+    bare.options, bare.outputs = copy.copy(operator.options), [operator.output.twin()]
+    bare.options.fusedActivationFunction = 0
+    return [bare, Operator(activation, [bare.output], operator.outputs, layer=operator.layer)]
 
 
 def listing(operators: list[Operator]) -> str:

@@ -36,6 +36,16 @@ class Weight:
     def channel_axis(self) -> int:
         return len(self.tensor.shape) - 1 if self.uses[0][0].code in _CHANNELS_LAST else 0
 
+    @property
+    def is_table(self) -> bool:
+        """Whether its rows are only looked up. One with a single column holds a table's scales."""
+        are_lookups = all(
+            op.code == "EMBEDDING_LOOKUP"
+            or (op.code == "GATHER" and not op.options.axis and not op.input(1).is_constant)
+            for op, _ in self.uses
+        )
+        return are_lookups and self.tensor.dtype == "float32" and self.tensor.shape[-1] > 1
+
     def by_channel(self) -> Array:
         return by_channel(self.uses[0][0], self.tensor)
 

@@ -6,13 +6,10 @@ import importlib
 import logging
 import os
 import re
-import shutil
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -20,6 +17,7 @@ import tensorflow as tf
 
 from lce_convert.bridge import private_keras
 from lce_convert.bridge.source import Doubt, Source
+from lce_convert.common.files import alias
 from lce_convert.common.text import gist
 from lce_convert.errors import LARQ_CLASH, Error, ModelError
 from lce_convert.loading import keras_config, tracing
@@ -191,10 +189,8 @@ def _named_for_keras(file: ModelFile) -> Iterator[str]:
     if file.path.suffix == file.suffix and not file.path.name.endswith(".weights.h5"):
         yield str(file.path)
         return
-    with tempfile.TemporaryDirectory(prefix="lce-convert-") as folder:
-        alias = Path(folder, "model" + file.suffix)
-        (shutil.copyfile if sys.platform == "win32" else os.symlink)(file.path.absolute(), alias)
-        yield str(alias)
+    with alias(file.path, "model" + file.suffix) as path:
+        yield str(path)
 
 
 def _explain(error: Exception, file: ModelFile, kinds: set[str]) -> ModelError:

@@ -1,7 +1,7 @@
 """How to read a model, and which shapes to give its inputs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +10,7 @@ from lce_convert.common.text import choose_from, plain
 from lce_convert.errors import ModelError, UsageError
 
 DYNAMIC = "dynamic"
+UNNAMED = ""  # stands for the name of a model's only input
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class LoadOptions:
     tags: Sequence[str] = ("serve",)
     modules: Sequence[ModuleType] = ()
     allow_lambda: bool = False
+    needs_fixed_sizes: bool = False  # even from a .tflite that leaves its batch open
 
     def __post_init__(self) -> None:
         if self.batch_size not in (None, DYNAMIC) and not _is_size(self.batch_size):
@@ -35,12 +37,14 @@ class LoadOptions:
     def given_shape(self, name: str) -> Shape:
         """A tf.TensorSpec may stand for a shape."""
         given = self.input_shapes[name]
-        return tuple(getattr(given, "shape", given))
+        return tuple(None if size == -1 else size for size in getattr(given, "shape", given))
 
     def settle(
         self, declared: Mapping[Any, Shape | None], names: Mapping[Any, str]
     ) -> dict[Any, Shape]:
         """The shape that each input gets in the file."""
+        if UNNAMED in self.input_shapes:
+            return self._named(set(names.values())).settle(declared, names)
         for name in self.input_shapes.keys() - names.values():
             raise UsageError(
                 f"The model has no input {name!r}. {choose_from(name, set(names.values()))}"
@@ -52,7 +56,22 @@ class LoadOptions:
                 f"The model's batch size is fixed at {batches.pop()}. Leave out --batch-size, "
                 "or build the model without one."
             )
-        return {key: self._settle(names[key], shape) for key, shape in declared.items()}
+        settled = {key: self._settle(names[key], shape) for key, shape in declared.items()}
+        taken = {shape[0] or DYNAMIC for shape in settled.values() if shape}
+        if self.batch_size and self.input_shapes and taken and self.batch_size not in taken:
+            raise UsageError(
+                f"--batch-size is {self.batch_size}, but --input-shape starts with {taken.pop()}. "
+                "Leave out --batch-size, or start the shape with -1."
+            )
+        return settled
+
+    def _named(self, inputs: set[str]) -> "LoadOptions":
+        if len(inputs) != 1 or len(self.input_shapes) > 1:
+            raise UsageError(
+                f"The model's inputs are {plain(', '.join(sorted(inputs)))}. "
+                "Say which one each shape is for, as in --input-shape NAME=1,224,224,3."
+            )
+        return replace(self, input_shapes={inputs.pop(): self.input_shapes[UNNAMED]})
 
     def _settle(self, name: str, declared: Shape | None) -> Shape:
         shape = self.given_shape(name) if name in self.input_shapes else declared

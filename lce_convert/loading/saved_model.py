@@ -13,7 +13,7 @@ from lce_convert.bridge.kernels import shape_of
 from lce_convert.bridge.protos import callees, extract, reachable, read_saved_model
 from lce_convert.bridge.session import SessionState, open_session
 from lce_convert.bridge.source import Arrays, Serialized, Source, node_name
-from lce_convert.common.files import inside
+from lce_convert.common.files import inside, readable_by_tensorflow
 from lce_convert.common.text import choose_from, gist
 from lce_convert.errors import ModelError, UsageError
 from lce_convert.loading.file_access import refuse_file_access, refuse_foreign_paths
@@ -55,7 +55,8 @@ def load(folder: Path, options: LoadOptions) -> Source:
     stems = set(exports.file_stems(graph_def))
     exports.use_stock_ops(graph_def)
     refuse_file_access(serialized)
-    state = _restore(meta_graph, serialized, folder)
+    with readable_by_tensorflow(folder) as readable:
+        state = _restore(meta_graph, serialized, folder, readable)
     exports.load_table_files(state.session, folder, stems)
 
     def call(key: str, inputs: Arrays) -> Arrays:
@@ -123,7 +124,7 @@ def _settle_inputs(meta_graph: Any, serialized: Serialized, options: LoadOptions
             node.attr["shape"].shape.CopyFrom(tf.TensorShape(shapes[node.name]).as_proto())
 
 
-def _restore(meta_graph: Any, serialized: Serialized, folder: Path) -> SessionState:
+def _restore(meta_graph: Any, serialized: Serialized, folder: Path, readable: Path) -> SessionState:
     feeds = _asset_paths(meta_graph, folder)
     collections = (meta_graph.collection_def[name] for name in _INIT_COLLECTIONS)
     steps = [node for collection in collections for node in collection.node_list.value]
@@ -133,7 +134,7 @@ def _restore(meta_graph: Any, serialized: Serialized, folder: Path) -> SessionSt
     saver = meta_graph.saver_def
     if saver.restore_op_name and (folder / "variables/variables.index").exists():
         steps.insert(0, saver.restore_op_name)
-        feeds[saver.filename_tensor_name] = str(folder / "variables/variables")
+        feeds[saver.filename_tensor_name] = str(readable / "variables/variables")
     steps, fed = list(map(node_name, steps)), list(map(node_name, feeds))
     tables = [node.name for node in serialized.graph_def.node if node.op == TABLE]
     needed = extract(serialized.graph_def, [*serialized.ends(), *steps, *fed, *tables])
@@ -144,6 +145,11 @@ def _restore(meta_graph: Any, serialized: Serialized, folder: Path) -> SessionSt
         for step in steps:
             session.run(step, feeds)
     except tf.errors.OpError as error:
+        if "RestoreV2" in error.message:
+            raise ModelError(
+                f"Cannot restore {str(folder)!r}: its variables are truncated or damaged "
+                f"({gist(error, 120)}). {exports.AGAIN}"
+            ) from error
         is_op = "not registered" in error.message
         cure = "Pass --import with the module that provides it." if is_op else exports.AGAIN
         raise ModelError(f"Cannot restore {str(folder)!r}: {gist(error)}. {cure}") from error

@@ -91,8 +91,10 @@ def _subclass_inputs(model: Any, options: LoadOptions) -> Any:
         return signature[0]
     if hasattr(model, "save_spec") and (saved := model.save_spec()):
         return saved[0][0]
-    shapes = options.input_shapes.items()
-    given = {name: x if isinstance(x, tf.TensorSpec) else tf.TensorSpec(x) for name, x in shapes}
+    given = {
+        name or "input_0": tf.TensorSpec(options.given_shape(name), getattr(x, "dtype", "float32"))
+        for name, x in options.input_shapes.items()
+    }
     built = (model.get_build_config() or {}).get("input_shape") if model.built else None
     if given and isinstance(built, dict):
         return given

@@ -2,12 +2,13 @@
 
 import dataclasses
 import inspect
+import re
 import typing
 from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import Any, Literal
 
-from lce_convert.common.text import choose_from
+from lce_convert.common.text import choose_from, meant
 from lce_convert.errors import UsageError
 from lce_convert.graph import Pass
 from lce_convert.passes import DEFAULT
@@ -49,31 +50,36 @@ def options_of(maker: Any) -> dict[str, Any]:
 
 
 def _split(text: str, modules: Sequence[ModuleType]) -> list[str]:
-    """Options may follow their pass after a comma as well as after a colon."""
+    """At commas and spaces. Options may follow their pass after those as well as after a colon."""
     specs: list[str] = []
-    for word in filter(None, (word.strip() for word in text.split(","))):
-        head = word.partition(":")[0]
-        has_options = bool(specs) and ":" in specs[-1]
-        if has_options and (
-            "=" in head or head in options_of(plugins.find(specs[-1].partition(":")[0], modules))
-        ):
+    for gap, word in re.findall(r"([\s,]*)([^\s,]+)", re.sub(r"\s*([:=+])\s*", r"\1", text)):
+        head, last = word.partition(":")[0], specs[-1] if specs else ""
+        options = options_of(plugins.find(last.partition(":")[0], modules)) if ":" in last else ()
+        if (options and meant(head, options) in options) or (last and "=" in head):
             specs[-1] += ":" + word
+        elif re.search(r":only=[^:]*$", last) and "," not in gap and not _is_pass(head, modules):
+            specs[-1] += gap + word  # a layer's name with a space
         else:
             specs.append(word)
     return specs
 
 
+def _is_pass(word: str, modules: Sequence[ModuleType]) -> bool:
+    names = ["default", *plugins.available(modules)]
+    return meant(word, names) in names
+
+
 def _parse(text: str, modules: Sequence[ModuleType]) -> list[Pass]:
     name, *words = (word.strip() for word in text.split(":"))
-    if name == "default" and not words:
+    if name.lower() == "default" and not words:
         return [kind() for kind in DEFAULT]
-    if name == "default":
+    if name.lower() == "default":
         raise UsageError("'default' takes no options. Name the pass that they are for.")
     maker = plugins.find(name, modules)
     kinds, settings = options_of(maker), {}
     for word in filter(None, words):
         key, has_value, value = (part.strip() for part in word.partition("="))
-        if key not in kinds:
+        if (key := meant(key, kinds)) not in kinds:
             raise UsageError(f"The pass {name!r} has no option {key!r}. {choose_from(key, kinds)}")
         settings[key] = _read(f"{name}:{key}", value if has_value else None, kinds[key])
     return [_make(maker, settings) if inspect.isclass(maker) else as_pass(maker)]
@@ -88,7 +94,7 @@ def _read(option: str, text: str | None, kind: Any) -> Any:
         raise UsageError(f"{option} needs a value. Write {option}=VALUE.")
     if typing.get_origin(kind) is Literal:
         choices = {str(choice): choice for choice in typing.get_args(kind)}
-        if text not in choices:
+        if (text := meant(text, choices)) not in choices:
             raise UsageError(f"{option} is {text!r}. Choose from: {', '.join(choices)}.")
         return choices[text]
     try:
@@ -114,14 +120,28 @@ def _check_order(steps: list[Pass]) -> None:
         for late in set(step.follows).intersection(names[position + 1 :]):
             raise UsageError(
                 f"{names[position]} cannot come before {late}. "
-                f"Use --passes {','.join(_reordered(steps))}."
+                f"Use --passes {','.join(map(name_of, in_order(steps)))}."
             )
 
 
-def _reordered(steps: list[Pass]) -> list[str]:
-    waiting, names = list(steps), []
+def in_order(steps: Sequence[Pass]) -> list[Pass]:
+    """Each after those that it follows, and otherwise as they are."""
+    waiting, ordered = list(steps), []
     while waiting:
         others = {name_of(step) for step in waiting}
         ready = [step for step in waiting if not others.intersection(step.follows)]
-        names.append(name_of(waiting.pop(waiting.index((ready or waiting)[0]))))
-    return names
+        ordered.append(waiting.pop(waiting.index((ready or waiting)[0])))
+    return ordered
+
+
+def spelled(steps: Sequence[Pass]) -> str:
+    """As `resolve` takes them."""
+    starts_as_usual = list(steps[: len(DEFAULT)]) == [kind() for kind in DEFAULT]
+    rest = steps[len(DEFAULT) * starts_as_usual :]
+    return ",".join(["default"] * starts_as_usual + [_spelled(step) for step in rest])
+
+
+def _spelled(step: Pass) -> str:
+    given = {key: getattr(step, key) for key in options_of(type(step))}
+    changed = {k: v for k, v in given.items() if v != getattr(type(step), k, None)}
+    return ":".join([name_of(step), *(k if v is True else f"{k}={v}" for k, v in changed.items())])

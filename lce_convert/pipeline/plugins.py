@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from lce_convert.common.text import choose_from, gist
+from lce_convert.common.text import choose_from, gist, meant
 from lce_convert.errors import LARQ_CLASH, UsageError
 from lce_convert.graph import Pass
 from lce_convert.passes import BUILT_IN
@@ -41,16 +41,16 @@ def find(name: str, modules: Sequence[ModuleType]) -> PassMaker:
     if own := [kind for kind in BUILT_IN if kind.name == name]:  # without a search of packages
         return own[0]
     known = available(modules)
-    if name in known:
+    functions = {n: f for m in modules[::-1] for n, f in vars(m).items() if inspect.isfunction(f)}
+    if (name := meant(name, [*known, *functions])) in known:
         try:
             return known[name]()
         except Exception as error:
             raise UsageError(
                 f"The pass {name!r} does not load: {gist(error)}. Install it again."
             ) from error
-    for module in modules:
-        if inspect.isfunction(function := vars(module).get(name)):
-            return function
+    if name in functions:
+        return functions[name]
     raise UsageError(f"There is no pass {name!r}. {choose_from(name, [*known, 'default'])}")
 
 

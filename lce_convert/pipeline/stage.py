@@ -55,9 +55,10 @@ def run(
     dumps: Dumps | None = None,
     *,
     thorough: bool = False,
+    start: Conversion | None = None,
 ) -> Conversion:
     """TensorFlow's own check of a graph is slow, so it is made only to explain a failure."""
-    conversion = Conversion(source)
+    conversion = start or Conversion(source)
     for position, stage in enumerate(stages):
         on_step(stage.name)
         try:

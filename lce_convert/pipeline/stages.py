@@ -64,6 +64,12 @@ def stages(options: Options, source: Source) -> list[Stage]:
     ]
 
 
+def halves(listed: Sequence[Stage]) -> tuple[list[Stage], list[Stage]]:
+    """The stages before any pass edits the file, and the rest."""
+    middle = [stage.name for stage in listed].index("check_int8") + 1
+    return list(listed[:middle]), list(listed[middle:])
+
+
 def without(listed: Sequence[Stage], left_out: Collection[Stage | Step]) -> list[Stage]:
     kept = (s.without_loss if s in left_out or s.step in left_out else s for s in listed)
     return [stage for stage in kept if stage]

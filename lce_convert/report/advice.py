@@ -16,7 +16,7 @@ def savings(weights: Collection[Weight], tried: Collection[str]) -> Iterator[str
     for weight in weights:
         if palette := palette_storage.paying_palette(weight):
             saved["palettize"] += palette_storage.saving(weight, palette)
-        elif _is_table(weight):
+        elif weight.is_table:
             saved["cast_tables"] += weight.tensor.nbytes // 2 - 256 * len(weight.uses)
         elif storage.takes(weight):
             saved["quantize"] += storage.saving(weight)
@@ -24,13 +24,3 @@ def savings(weights: Collection[Weight], tried: Collection[str]) -> Iterator[str
     for name, count in saved.items():
         if count >= (1 if name == "palettize" else WORTH_ADVICE) and name not in tried:
             yield f"{kinds[name]}`{name}` would save {size(count)}"
-
-
-def _is_table(weight: Weight) -> bool:
-    """One whose rows are looked up. A table of a scale a row has been cast already."""
-    are_lookups = all(
-        op.code == "EMBEDDING_LOOKUP"
-        or (op.code == "GATHER" and not op.options.axis and not op.input(1).is_constant)
-        for op, _ in weight.uses
-    )
-    return are_lookups and weight.tensor.dtype == "float32" and weight.tensor.shape[-1] > 1

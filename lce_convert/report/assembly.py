@@ -4,16 +4,28 @@ from collections.abc import Sequence
 
 from lce_convert.common.diagnostics import STAYS_FLOAT, WARNINGS, Code, Diagnostic, Log
 from lce_convert.common.text import counted
-from lce_convert.report.data import Decline, Layer, PassResult
+from lce_convert.firmware.sources import Sources
+from lce_convert.report.data import Budget, Decline, Firmware, Layer, PassResult
 from lce_convert.report.rendering import in_words
 from lce_convert.report.report import Report
 from lce_convert.report.survey import survey
 
 
-def assemble(content: bytes, logs: Sequence[Log], passes: Sequence[Log]) -> Report:
+def assemble(
+    content: bytes,
+    logs: Sequence[Log],
+    passes: Sequence[Log],
+    budget: Budget | None,
+    in_c: Sources | None,
+) -> Report:
     """Each of `passes` has a row, and any other log has one if it counted a change."""
-    diagnostics = diagnostics_in(logs)
-    return _completed(survey(content, diagnostics), diagnostics, logs, passes)
+    diagnostics = diagnostics_in(logs, budget)
+    report = _completed(survey(content, diagnostics), diagnostics, logs, passes)
+    report.budget = budget
+    if in_c:
+        report.runtime = "any processor that has a C99 compiler"
+        report.firmware = Firmware(in_c.weight_bytes, in_c.ram_bytes)
+    return report
 
 
 def of_saved_model(size: int, log: Log) -> Report:
@@ -23,13 +35,16 @@ def of_saved_model(size: int, log: Log) -> Report:
     return _completed(report, log.diagnostics, [log], [log])
 
 
-def diagnostics_in(logs: Sequence[Log]) -> list[Diagnostic]:
+def diagnostics_in(logs: Sequence[Log], budget: Budget | None) -> list[Diagnostic]:
     noted = [diagnostic for log in logs for diagnostic in log.diagnostics]
     if unpacked := {d.layer: d for d in noted if d.code in STAYS_FLOAT}:
         first = next(iter(unpacked.values()))
         cause = f"{counted(len(unpacked), 'binary layer')} stayed unpacked."
         example = f"For {first.layer!r}: {in_words(first)}."
         noted.append(Diagnostic(Code.UNPACKED_LAYERS, first.pass_name, "", f"{cause} {example}"))
+    if budget and budget.calls and not budget.stride:
+        cause = "The lossy passes were chosen on random inputs, which may mislead."
+        noted.append(Diagnostic(Code.SEEDED_SEARCH, "max_size", "", cause, "Give --data."))
     return noted
 
 

@@ -32,6 +32,34 @@ class PassResult:
 
 
 @dataclass(frozen=True)
+class Accuracy:
+    metric: str  # "accuracy", a share; or "mean error", which is absolute
+    output: str
+    samples: int
+    source: float
+    file: float
+    # The same for the samples that a search for a size did not choose by, if there was one.
+    unseen_samples: int = 0
+    unseen_source: float | None = None
+    unseen_file: float | None = None
+
+
+@dataclass(frozen=True)
+class Budget:
+    limit: int
+    passes: str  # as --passes takes them
+    latency: float | None  # over that of the file without the passes that were added
+    calls: int  # by which the search chose; 0 if it needed no lossy step
+    stride: int  # it took one call of the user's samples in so many; 0 if they were seeded
+
+
+@dataclass(frozen=True)
+class Firmware:
+    weight_bytes: int
+    ram_bytes: int
+
+
+@dataclass(frozen=True)
 class Verification:
     calls: int
     inputs: str  # "seeded" or "given"
@@ -43,6 +71,7 @@ class Verification:
     sign_flips: int  # that rounding explains
     settings: list[str] = field(default_factory=list)  # the runtimes that it ran on, in words
     is_telling: bool = True  # whether the outputs varied enough to show a wrong file
+    accuracy: Accuracy | None = None
 
 
 @dataclass
@@ -60,3 +89,5 @@ class Findings:
     verification: Verification | None = None
     diagnostics: list[Diagnostic] = field(default_factory=list)  # the declines and warnings as data
     overhead_parts: dict[str, int] = field(default_factory=dict)  # bytes, by what they describe
+    budget: Budget | None = None
+    firmware: Firmware | None = None

@@ -1,8 +1,11 @@
 """The report as plain text."""
 
+import re
+import shlex
+
 from lce_convert.common.diagnostics import WARNINGS, Diagnostic
 from lce_convert.common.text import counted, plain, size, table
-from lce_convert.report.data import Findings, Layer, Verification
+from lce_convert.report.data import Accuracy, Budget, Findings, Layer, Verification
 
 SMALL = 64  # bytes: shapes, axes and other constants that are not weights
 LONGEST_NAME = 40
@@ -10,13 +13,22 @@ LONGEST_NAME = 40
 
 def render(report: Findings, *, explain: bool = False) -> str:
     declines = _declines(report) if explain else ""
-    sections = [_passes(report), _layers(report), _losses(report), declines]
-    closing = [f"Runs on: {plain(report.runtime)}"]
-    if report.verification:
-        closing.append(_verification(report.verification))
-        if report.verification.settings:
-            closing.append(f"Ran on: {', '.join(report.verification.settings)}")
+    sections = [_passes(report), _layers(report), _losses(report), declines, _budget(report.budget)]
+    closing = [f"Runs on: {plain(report.runtime)}."]
+    if report.firmware:
+        closing.append(
+            f"Memory: the weights take {report.firmware.weight_bytes:,} bytes of flash, and a call "
+            f"needs {report.firmware.ram_bytes:,} bytes of static RAM."
+        )
+    if result := report.verification:
+        closing.append(_verification(result))
+        closing += [f"Ran on: {_settings(result.settings)}."] * bool(result.settings)
+        closing += _accuracy(result.accuracy, report.budget) if result.accuracy else []
     return "\n\n".join(filter(None, [*sections, "\n".join(closing)]))
+
+
+def figure(accuracy: Accuracy, value: float | None) -> str:
+    return f"{value:.1%}" if accuracy.metric == "accuracy" else f"{value:.4g}"
 
 
 def in_words(diagnostic: Diagnostic) -> str:
@@ -29,7 +41,8 @@ def _passes(report: Findings) -> str:
         (result.name, ", ".join(f"{n} x {what}" for what, n in result.changes.items()))
         for result in report.passes
     ]
-    return table([(name, done or "nothing to do") for name, done in rows], "<<") if rows else ""
+    cells = [(name, done or "nothing to do") for name, done in rows]
+    return table([("step", "changes"), *cells], "<<") if rows else ""
 
 
 def _layers(report: Findings) -> str:
@@ -37,18 +50,18 @@ def _layers(report: Findings) -> str:
         ideal = f"{sum(layer.ideal_bytes for layer in layers):,}" if layers else ""
         return title, "", "", f"{total:,}", ideal, ""
 
-    rows: list[tuple[str, ...]] = [("layer", "stored", "computed", "bytes", "ideal", "")]
+    rows: list[tuple[str, ...]] = [("layer", "stored as", "computed as", "bytes", "at best", "")]
     for x in (layer for layer in report.layers if not _is_trivial(layer)):
         name = x.name if len(x.name) <= LONGEST_NAME else "..." + x.name[3 - LONGEST_NAME :]
         rows.append((name, x.stored, x.computed, f"{x.bytes:,}", f"{x.ideal_bytes:,}", x.advice))
     if rest := list(filter(_is_trivial, report.layers)):
         rows.append(
-            summed(f"({counted(len(rest), 'small one')})", sum(x.bytes for x in rest), rest)
+            summed(f"({counted(len(rest), 'small layer')})", sum(x.bytes for x in rest), rest)
         )
     parts = ", ".join(f"{n:,} for {what}" for what, n in report.overhead_parts.items())
-    rows.append((*summed("(graph overhead)", report.overhead, [])[:-1], parts))
+    rows.append(summed("(graph overhead)", report.overhead, []))
     rows.append(summed("total", report.size, report.layers))
-    return table(rows, "<<<>><")
+    return table(rows, "<<<>><") + f"\nThe overhead, in bytes, is {parts}." * bool(parts)
 
 
 def _is_trivial(layer: Layer) -> bool:
@@ -72,13 +85,49 @@ def _declines(report: Findings) -> str:
 
 
 def _verification(result: Verification) -> str:
-    calls = f"{counted(result.calls, 'call')} on {result.inputs} inputs"
-    parts = [calls, f"largest error {result.error:.1e}"]
+    inputs = "your samples" if result.inputs == "given" else "seeded random inputs"
+    parts = [
+        f"in {counted(result.calls, 'call')} on {inputs}, the largest error was {result.error:.1e}"
+    ]
     if result.tolerance is not None:
         parts[-1] += f" (tolerance {result.tolerance:g})"
     if result.lossy and result.top1_agreement is not None:
-        parts.append(f"top-1 agreement {result.top1_agreement:.1%}")
+        parts.append(f"The top class was the same in {result.top1_agreement:.1%} of cases")
     if result.sign_flips:
-        parts.append(f"{counted(result.sign_flips, 'sign')} flipped by rounding")
+        parts.append(f"Rounding flipped {counted(result.sign_flips, 'sign')}")
     is_proof = result.tolerance is not None and result.is_telling
-    return f"{'Verified' if is_proof else 'Compared'}: {', '.join(parts)}"
+    return f"{'Verified' if is_proof else 'Compared'}: {'. '.join(parts)}."
+
+
+def _settings(settings: list[str]) -> str:
+    text = ", ".join(settings)
+    return re.sub(
+        r"([^,]+) with XNNPACK, ?\1 without XNNPACK", r"\1 with and without XNNPACK", text
+    )
+
+
+def _budget(budget: Budget | None) -> str:
+    if budget is None:
+        return ""
+    passes = plain(shlex.quote(budget.passes))
+    lines = [f"The file fits in {budget.limit:,} bytes with:", f"    --passes {passes}"]
+    if budget.latency is not None:
+        lines.append(f"Its latency here is {budget.latency:.2f} times that without a limit.")
+    return "\n".join(lines)
+
+
+def _accuracy(found: Accuracy, budget: Budget | None) -> list[str]:
+    def both(source: float | None, file: float | None) -> str:
+        return f"{figure(found, source)} for the source and {figure(found, file)} for the file"
+
+    samples = counted(found.samples, "sample")
+    lines = [f"{found.metric.capitalize()}: {both(found.source, found.file)}, on {samples}."]
+    if found.unseen_samples:
+        lines.append(
+            f"The search chose by {found.samples - found.unseen_samples:,} of those samples. "
+            f"On the other {found.unseen_samples:,}, it is "
+            f"{both(found.unseen_source, found.unseen_file)}."
+        )
+    elif budget and budget.stride:
+        lines.append("The search chose by those same samples, so the file may do worse on others.")
+    return lines

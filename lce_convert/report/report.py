@@ -6,10 +6,19 @@ from typing import Any
 
 from lce_convert.common.diagnostics import Code, Diagnostic, Loss
 from lce_convert.errors import ModelError
-from lce_convert.report.data import Decline, Findings, Layer, PassResult, Verification
+from lce_convert.report.data import (
+    Accuracy,
+    Budget,
+    Decline,
+    Findings,
+    Firmware,
+    Layer,
+    PassResult,
+    Verification,
+)
 from lce_convert.report.rendering import render
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _ROWS = {"layers": Layer, "passes": PassResult, "declines": Decline, "losses": Loss}
 
 
@@ -24,14 +33,14 @@ class Report(Findings):
             version = fields.pop("format_version")
             if version == 1:
                 fields["diagnostics"] = _diagnostics_of_version_1(fields)
-            if version in (1, FORMAT_VERSION):
+            if version in (1, 2, FORMAT_VERSION):
                 fields.update(
                     {key: [kind(**row) for row in fields[key]] for key, kind in _ROWS.items()}
                 )
                 rows = ({**row, "code": Code(row["code"])} for row in fields["diagnostics"])
                 fields["diagnostics"] = [Diagnostic(**row) for row in rows]
-                if fields["verification"]:
-                    fields["verification"] = Verification(**fields["verification"])
+                _revive(fields["verification"] or {}, accuracy=Accuracy)
+                _revive(fields, verification=Verification, budget=Budget, firmware=Firmware)
                 return cls(**fields)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ModelError(
@@ -43,6 +52,11 @@ class Report(Findings):
 
     def __str__(self) -> str:
         return render(self)
+
+
+def _revive(fields: dict[str, Any], **kinds: type) -> None:
+    """Each part may be null, and an earlier version lacks some."""
+    fields.update({key: kind(**fields[key]) for key, kind in kinds.items() if fields.get(key)})
 
 
 def _diagnostics_of_version_1(fields: dict[str, Any]) -> list[dict[str, str]]:

@@ -1,12 +1,12 @@
 """Where the time of a call goes, from what our delegate notes of each op."""
 
-import tempfile
 import time
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from lce_convert import flatbuffer
+from lce_convert.common.files import scratch_folder
 from lce_convert.errors import UsageError
 from lce_convert.flatbuffer import lce
 from lce_convert.runtime.backend import Switches
@@ -28,7 +28,7 @@ def profile(content: bytes, threads: int, runs: int) -> dict[tuple[str, str], La
     model = flatbuffer.read(content)
     if not lce.is_used(model):
         raise UsageError("--profile times binary ops, and this file has none. Leave it out.")
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         log = Path(folder, "log")
         switches = Switches(threads, delegates=[profiling_delegate(threads, str(log))])
         call = one_call(Runner(model, switches, content))

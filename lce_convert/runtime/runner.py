@@ -11,11 +11,12 @@ from lce_convert.common.text import gist, plain
 from lce_convert.errors import InterpreterError
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.runtime.backend import Backend, Switches
+from lce_convert.runtime.on_c import OnC
 from lce_convert.runtime.on_delegate import OnDelegate
 from lce_convert.runtime.on_lce import OnLce
 from lce_convert.runtime.on_litert import OnLitert
 
-BACKENDS: tuple[type[Backend], ...] = (OnDelegate, OnLce, OnLitert)  # fastest first
+BACKENDS: tuple[type[Backend], ...] = (OnC, OnDelegate, OnLce, OnLitert)  # preferred first
 
 
 class MissingKernelError(InterpreterError):

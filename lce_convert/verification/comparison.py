@@ -28,14 +28,20 @@ def replayable(samples: Any) -> Any:
 
 
 def compare(
-    source: Source, content: bytes, samples: Any, tolerance: float | None, *, lossy: bool = False
+    source: Source,
+    content: bytes,
+    samples: Any,
+    tolerance: float | None,
+    *,
+    lossy: bool = False,
+    only: Switches | None = None,
 ) -> Verification:
     model, samples = flatbuffer.read(content), replayable(samples)
     tolerance = TOLERANCE if tolerance is None and not lossy else tolerance
     first: Trial | None = None
     errors: dict[Switches, float] = {}
     failures: dict[Switches, VerificationError] = {}
-    for switches in settings_for(model):
+    for switches in [only] if only else settings_for(model):
         try:
             # Replaying the first trial's calls is quick, and enough unless a sign has flipped.
             most = calls_worth_making(model, switches.kernel)

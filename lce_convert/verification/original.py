@@ -1,11 +1,9 @@
 """The source as verification sees it, whether TensorFlow runs it or LiteRT."""
 
-from typing import Any
-
 import tensorflow as tf
 
 from lce_convert.bridge.freezing import freeze, is_repeatable
-from lce_convert.bridge.source import Arrays, Source
+from lce_convert.bridge.source import Source
 from lce_convert.common import data
 from lce_convert.common.diagnostics import Log
 from lce_convert.errors import InterpreterError
@@ -49,9 +47,6 @@ class Original:
         if isinstance(self.source, FileSource):
             return FileReference(self.source, sites, xnnpack=xnnpack)
         return Reference(self.graph, sites)
-
-    def arrays(self, key: str, given: Any) -> Arrays:
-        return data.by_name(given, self.maker.specs[key], self.encoder(key))
 
     def encoder(self, key: str) -> data.Encode:
         """A file's integer input takes real numbers too."""

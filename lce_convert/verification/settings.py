@@ -4,6 +4,7 @@ import math
 
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.runtime.backend import Switches
+from lce_convert.runtime.on_c import IN_C
 from lce_convert.runtime.on_lce import OnLce
 from lce_convert.runtime.runner import choose
 
@@ -30,6 +31,8 @@ def calls_worth_making(model: Model, kernel: str | None) -> float:
 
 def describe(switches: Switches) -> str:
     kernel = switches.kernel
+    if switches == IN_C:
+        return "the generated C, compiled for this machine"
     where = f"LCE's {kernel} kernel" if kernel in OnLce.KERNELS else "LiteRT"
     if kernel not in (*OnLce.KERNELS, "builtin", None):
         where = f"our {kernel} kernels"

@@ -72,7 +72,7 @@ class Trial:
         self.is_seeded = samples is None
         for key in self.subject.keys:
             specs = self.maker.specs[key]
-            if samples is not None and (len(self.maker.specs) == 1 or data.suits(samples, specs)):
+            if samples is not None and data.suits(samples, specs, sure=len(self.maker.specs) == 1):
                 calls = data.samples(samples, specs, self.original.encoder(key))
                 for inputs in itertools.islice(calls, MOST_CALLS):
                     self._call(key, self.maker.paired(key, _without_nan(inputs)))

@@ -3,7 +3,7 @@
 import pytest
 import tensorflow as tf
 from hypothesis import settings
-from networks import assert_matches
+from networks import assert_matches, stock
 from random_networks import Network
 
 import lce_convert
@@ -11,7 +11,14 @@ from lce_convert.testing import count_ops
 
 pytestmark = pytest.mark.oldest
 SETUPS = [("lce", 1)] * 3 + [("builtin", 1), ("xcore", 1), ("lce", 2), ("lce", "dynamic")]
-SETUPS += [("delegate", 1), ("delegate", "dynamic"), ("litert", 1), ("litert", "dynamic")]
+SETUPS += [
+    ("delegate", 1),
+    ("delegate", 1),
+    ("delegate", 2),
+    ("delegate", "dynamic"),
+    ("litert", 1),
+    ("litert", "dynamic"),
+]
 
 
 @pytest.mark.parametrize("seed", range(settings().max_examples))
@@ -31,5 +38,19 @@ def test_matches_keras(seed):
     assert not [(x.name, x.advice) for x in converter.report.layers if x.stayed_float]
     assert ("LceBconv2d" in ops) == (target not in ("builtin", "litert"))
     assert target != "xcore" or not ops.keys() & {"LceBMaxPool2d", "BITWISE_XOR"}
+    if target == "delegate" and batch != "dynamic":
+        converter.format = "c"
+        converter.convert()
+        assert converter.verify().runtime == "c"
     if batch == 1:
         assert_matches(network.model, content, calls=5, misses=1, tolerance=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(settings().max_examples // 6))
+def test_matches_keras_by_way_of_the_stock_converters_file(seed):
+    model = Network(seed).model
+    converter = lce_convert.Converter(stock(model, batch=[1, None][seed % 2]))
+    converter.target = "delegate"
+    content = converter.convert()
+    assert converter.verify().error < 1e-3
+    assert_matches(model, content, calls=5, misses=2, tolerance=1e-3)

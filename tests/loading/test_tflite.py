@@ -17,6 +17,7 @@ from networks import (
     noise,
     residual_cnn,
     small_cnn,
+    stock,
     trained,
 )
 from tools import ROOT
@@ -27,16 +28,6 @@ from lce_convert.loading.tflite import operators
 from lce_convert.testing import count_ops, trace
 
 EXPORTS = sorted(ROOT.glob("tests/exports/*.tflite"))
-
-
-def stock(model, batch=None, **settings):
-    if isinstance(model, tf.keras.Model):
-        specs = [tf.TensorSpec([batch, *x.shape[1:]], x.dtype, x.name) for x in model.inputs]
-        call = model
-        model = trace(lambda *x: call(x if x[1:] else x[0]), *specs)
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([model], tf.Module())
-    vars(converter).update(settings)
-    return converter.convert()
 
 
 def verified(source, passes=None, data=None, **settings):

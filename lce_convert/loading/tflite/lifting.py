@@ -4,18 +4,17 @@ A tensor that crosses the cut is one more input or output of the graph, so no pa
 it cannot know, and MLIR cannot change one.
 """
 
-import copy
 from dataclasses import dataclass, field
 
 import tensorflow as tf
 
+from lce_convert.common.arrays import Shape
 from lce_convert.flatbuffer import Operator, Tensor
-from lce_convert.flatbuffer.model import Signature
+from lce_convert.flatbuffer.model import Signature, unfused
 from lce_convert.graph import Graph, Node, Skip, Value, ir
 from lce_convert.loading.tflite.operators import LIFTERS
 
 _TYPES = ("float32", "bool", "int32", "int64")
-_ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
 
 
 @dataclass
@@ -64,7 +63,7 @@ class _Lifter:
             self.cut.outputs[name] = tensor
 
     def lift_or_carry(self, operator: Operator) -> list[Operator]:
-        parts = _unfused(operator)
+        parts = unfused(operator)
         if self._is_plain(operator) and all(map(self._lift, parts)):
             return parts
         self.cut.carried.append(operator)
@@ -81,7 +80,6 @@ class _Lifter:
         return (
             operator.code in LIFTERS
             and not operator.is_custom
-            and not getattr(operator.options, "fusedActivationFunction", 0) > max(_ACTIVATIONS)
             and all(
                 t.dtype in _TYPES
                 and not (t.quantization or t.is_variable or t in self.opaque)
@@ -105,6 +103,8 @@ class _Lifter:
         for node in self.graph.created:
             node.layer, node.is_placed = operator.layer, True
         for value, tensor in zip(results, operator.outputs, strict=True):
+            if tensor.shape or value.shape == ():  # the file may know more than inference does
+                value.shape = _merged(value, tensor)
             self._bind(tensor, value)
             self.lifted.add(tensor)
         return True
@@ -130,21 +130,19 @@ def _is_unnamed(node: Node) -> bool:
     return not node.name.startswith("tensor")
 
 
+def _merged(value: Value, tensor: Tensor) -> Shape:
+    inferred = tensor.dims if value.shape is None else value.shape
+    return tuple(a if b is None else b for a, b in zip(inferred, tensor.dims, strict=True))
+
+
 def _agree(value: Value, tensor: Tensor) -> bool:
     return value.dtype == tensor.dtype and (
         value.shape is None
         or (
             len(value.dims) == len(tensor.dims)
-            and all(None in pair or pair[0] == pair[1] for pair in zip(value.dims, tensor.dims))  # noqa: B905
+            and all(
+                None in pair or pair[0] == pair[1]
+                for pair in zip(value.dims, tensor.dims, strict=True)
+            )
         )
     )
-
-
-def _unfused(operator: Operator) -> list[Operator]:
-    activation = _ACTIVATIONS.get(getattr(operator.options, "fusedActivationFunction", 0))
-    if activation is None:
-        return [operator]
-    bare = copy.copy(operator)
-    bare.options, bare.outputs = copy.copy(operator.options), [operator.output.twin()]
-    bare.options.fusedActivationFunction = 0
-    return [bare, Operator(activation, [bare.output], operator.outputs, layer=operator.layer)]

@@ -19,9 +19,9 @@ _MASKS = {
     "shrink_axis_mask": "shrinkAxisMask",
 }
 _SPELLED_ALIKE = """
-    ABS BROADCAST_TO CEIL EQUAL EXP FILL FLOOR GATHER_ND GREATER GREATER_EQUAL LESS LESS_EQUAL
+    ABS CEIL EQUAL EXP FILL FLOOR GATHER_ND GREATER GREATER_EQUAL LESS LESS_EQUAL
     LOGICAL_AND LOGICAL_NOT LOGICAL_OR MAXIMUM MINIMUM MUL NEG NOT_EQUAL PAD RELU RELU6 ROUND RSQRT
-    SELECT SELECT_V2 SIGN SLICE SQRT SQUARE SUB TANH TRANSPOSE WHERE ZEROS_LIKE
+    SELECT SIGN SLICE SQRT SQUARE SUB TANH TRANSPOSE WHERE ZEROS_LIKE
 """
 
 
@@ -49,6 +49,25 @@ def _clip(low: float, high: float) -> Lifter:
 def _divide(graph: Graph, op: Operator, x: Value, y: Value) -> Value:
     _require(x.dtype == "float32")
     return ops.build(graph, "RealDiv", x, y)
+
+
+def _select(graph: Graph, op: Operator, mask: Value, then: Value, otherwise: Value) -> Value:
+    """A division that gives zero for a zero divisor is one op in TensorFlow."""
+    if (mask.op, otherwise.op) == ("Equal", "RealDiv") and otherwise.shape == op.output.dims:
+        (tested, zero), (x, divisor) = mask.node.inputs, otherwise.node.inputs
+        if tested is divisor and _is_zero(zero) and _is_zero(then):
+            return ops.build(graph, "DivNoNan", x, divisor)
+    return ops.build(graph, "SelectV2", mask, then, otherwise)
+
+
+def _broadcast(graph: Graph, op: Operator, x: Value, shape: Value) -> Value:
+    if x.shape == ():
+        return ops.build(graph, "Fill", shape, x)
+    return ops.build(graph, "BroadcastTo", x, shape)
+
+
+def _is_zero(value: Value) -> bool:
+    return value.op == "Const" and not np.any(value.node.attrs["value"])
 
 
 def _softmax(graph: Graph, op: Operator, x: Value) -> Value:
@@ -103,8 +122,7 @@ def _kernel(graph: Graph, w: Value, order: tuple[int, ...]) -> Value:
 
 
 def _biased(graph: Graph, y: Value, bias: Value | None) -> Value:
-    is_zero = bias is None or (bias.op == "Const" and not np.any(bias.node.attrs["value"]))
-    return y if is_zero else ops.build(graph, "BiasAdd", y, bias)
+    return y if bias is None or _is_zero(bias) else ops.build(graph, "BiasAdd", y, bias)
 
 
 def _convolution(graph: Graph, op: Operator, x: Value, w: Value, b: Value | None = None) -> Value:
@@ -147,6 +165,9 @@ LIFTERS: dict[str, Lifter] = {
     "SOFTMAX": _softmax,
     "CAST": lambda graph, op, x: ops.cast(graph, x, op.output.dtype),
     "MEAN": _as("Mean", keep_dims="keepDims"),
+    "REDUCE_PROD": _as("Prod", keep_dims="keepDims"),
+    "BROADCAST_TO": _broadcast,
+    "SELECT_V2": _select,
     "SUM": _as("Sum", keep_dims="keepDims"),
     "REDUCE_MAX": _as("Max", keep_dims="keepDims"),
     **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), _reshape),

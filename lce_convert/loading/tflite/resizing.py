@@ -1,52 +1,70 @@
-"""Fix the sizes that a file leaves open, where the user asks for that."""
+"""Settle the sizes that a file leaves open, by calling it with every tensor exposed."""
+
+import contextlib
+from dataclasses import replace
 
 from lce_convert.common.arrays import Shape
-from lce_convert.errors import UsageError
+from lce_convert.errors import InterpreterError
 from lce_convert.flatbuffer import Model, Subgraph, Tensor
-from lce_convert.flatbuffer.model import Signature
-from lce_convert.loading.options import DYNAMIC, LoadOptions
+from lce_convert.loading.options import LoadOptions
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 from lce_convert.runtime.timing import made_up
+from lce_convert.targets.lce.sizing import deciding_operands
 
-# How large their results are depends on the values, and not only on the shapes.
-_SIZED_BY_VALUES = ("WHERE", "UNIQUE", "SEGMENT_SUM", "WHILE", "IF", "RANGE")
+_BATCHES = (1, 2, 5)  # a size that is the same for these does not follow the batch
 
 
 def resize(model: Model, options: LoadOptions) -> bool:
-    """Whether anything changed. Without flags a file keeps its shapes, open or not."""
-    if options.batch_size is None and not options.input_shapes:
-        return False
+    """Whether an input changed. Without flags a file keeps its shapes, open or not."""
     names = {x: name for s in model.signatures.values() for name, x in s.inputs.items()}
-    shapes = options.settle({x: x.dims for x in names}, names)
-    if all(shape == x.dims for x, shape in shapes.items()):
-        return False
-    if options.batch_size == DYNAMIC:
-        raise UsageError(
-            "Some sizes of a .tflite cannot be fixed while its batch stays open. "
-            "Give --batch-size a number, or leave out --input-shape."
-        )
+    shapes = {x: x.dims for x in names}
+    if options.batch_size or options.input_shapes or options.needs_fixed_sizes:
+        shapes = options.settle(shapes, names)
+    is_changed = any(shape != x.dims for x, shape in shapes.items())
     for key, signature in model.signatures.items():
-        _measure(model, key, signature, shapes)
-    return True
+        # A computed reshape makes a converter lose sizes that only seem to be open.
+        is_vague = any(any(t.resizable) for t in signature.subgraph.tensors())
+        if is_changed:
+            _measure(model, key, shapes)
+        elif is_vague and not any(any(x.resizable) for x in signature.inputs.values()):
+            with contextlib.suppress(InterpreterError):
+                _measure(model, key, shapes)
+    return is_changed
 
 
-def _measure(model: Model, key: str, signature: Signature, shapes: dict[Tensor, Shape]) -> None:
-    """By one call with every tensor exposed."""
-    tapped, settled = model.copy(), _settled(signature.subgraph)
-    twins = dict(zip(tapped.signatures[key].subgraph.tensors(), signature.subgraph.tensors()))  # noqa: B905
+def _measure(model: Model, key: str, shapes: dict[Tensor, Shape]) -> None:
+    own, tapped = model.signatures[key], model.copy()
+    twins = dict(
+        zip(tapped.signatures[key].subgraph.tensors(), own.subgraph.tensors(), strict=True)
+    )
+    settled = _sized_by_shapes(own.subgraph)
     taps = tapped.signatures[key].expose({twin for twin, t in twins.items() if t in settled})
-    for x in signature.inputs.values():
-        x.shape, x.resizable = tuple(filter(None, shapes[x])), ()
-    inputs = {name: made_up(x) for name, x in signature.inputs.items()}
-    results = Runner(tapped, Switches(xnnpack=False)).run(key, inputs)
-    for name, twin in taps.items():
-        twins[twin].shape, twins[twin].resizable = results[name].shape, ()
+    runner, results = Runner(tapped, Switches(xnnpack=False)), []
+    for batch in _BATCHES if any(None in shapes[x] for x in own.inputs.values()) else (1,):
+        sized = {
+            name: replace(x, shape=tuple(size or batch for size in shapes[x]))
+            for name, x in own.inputs.items()
+        }
+        outputs = runner.run(key, {name: made_up(x) for name, x in sized.items()})
+        results.append({twins[twin]: outputs[name].shape for name, twin in taps.items()})
+    for tensor, shape in results[0].items():
+        varying = (i for i in range(len(shape)) if any(r[tensor][i] != shape[i] for r in results))
+        tensor.shape, tensor.resizable = shape, tuple(varying)
 
 
-def _settled(subgraph: Subgraph) -> set[Tensor]:
-    unsettled: set[Tensor] = set()
+def _sized_by_shapes(subgraph: Subgraph) -> set[Tensor]:
+    """The tensors whose size does not depend on what the inputs hold."""
+    varying, unsettled = set(subgraph.inputs), set[Tensor]()
     for op in subgraph.operators:
-        if op.is_custom or op.code in _SIZED_BY_VALUES or unsettled.intersection(op.operands):
+        deciding = deciding_operands(op)
+        if (
+            deciding is None
+            or varying.intersection(deciding)
+            or unsettled.intersection(op.operands)
+        ):
             unsettled.update(op.outputs)
-    return {t for t in subgraph.writers() if t not in unsettled and t.dtype != "resource"}
+        if op.code == "READ_VARIABLE" or (op.code != "SHAPE" and varying.intersection(op.operands)):
+            varying.update(op.outputs)
+    tensors = (*subgraph.inputs, *subgraph.writers())
+    return {t for t in tensors if t not in unsettled and t.dtype != "resource"}

@@ -1,5 +1,7 @@
 """Move transposes downstream until they cancel. An exporter leaves them around many ops.
 
+Reshapes move too, since a converter may have put one in the middle of a quantizer.
+
 Before: Conv2D(Transpose(Select(Transpose(x >= 0))))    MatMul(Reshape(Sign(Transpose(x))), w)
 After:  Conv2D(Select(x >= 0))                          MatMul(Reshape(Sign(x)), w reordered)
 """
@@ -8,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lce_convert.common.arrays import element_count
 from lce_convert.graph import (
     Array,
     Capture,
@@ -35,6 +38,8 @@ class CancelTransposes(MergesLayouts):
         if not _are_alike(graph, root, list(chains.values())):
             return None
         layouts, operands = next(iter(chains.values())), []
+        if layouts[0].op != "Transpose" and any(v.shape for v in inputs if v.is_constant):
+            return None  # moved before a reshape, the constant might grow
         for v in inputs:
             if v in chains:
                 operands.append(chains[v][0].node.inputs[0])
@@ -73,7 +78,9 @@ class CancelTransposes(MergesLayouts):
     def reorder_kernel(
         self, graph: Graph, root: Value, flat: Value, moved: Value, x: Value, order: Array, w: Value
     ) -> Value | None:
-        is_flatten = not order[0] and flat.dims[0] == x.dims[0] and None not in x.dims[1:]
+        is_flatten = (
+            not order[0] and None not in x.dims[1:] and flat.dims[1] == element_count(x.dims[1:])
+        )
         is_plain = not any(map(root.node.attrs.get, ("transpose_a", "transpose_b")))
         if not (is_flatten and is_plain and w.is_constant):
             return None
@@ -84,21 +91,22 @@ class CancelTransposes(MergesLayouts):
 
 
 def _layouts_of(value: Value) -> list[Value]:
-    """A transpose, or a transpose and a reshape, that ends in the value."""
+    """A transpose, a reshape, or both in that order, that ends in the value."""
     if not is_layout(value):
         return []
     if value.op == "Transpose":
         return [value]
     x = value.node.inputs[0]
-    return [x, value] if x.op == "Transpose" and is_layout(x) else []
+    return [x, value] if x.op == "Transpose" and is_layout(x) else [value]
 
 
 def _are_alike(graph: Graph, root: Value, chains: Sequence[list[Value]]) -> bool:
     if not chains or not all(chain and chain[-1].shape == root.shape for chain in chains):
         return False
-    return len({(len(c), c[0].shape, *_order(graph, c[0])) for c in chains}) == 1
+    return len({(len(c), c[0].node.inputs[0].shape, *_order(graph, c[0])) for c in chains}) == 1
 
 
 def _order(graph: Graph, transposed: Value) -> list[int]:
-    order = transposed.node.inputs[1]
-    return evaluate(graph, order).tolist() if order.is_constant else []
+    order = transposed.node.inputs[-1]
+    is_known = transposed.op == "Transpose" and order.is_constant
+    return evaluate(graph, order).tolist() if is_known else []

@@ -1,7 +1,7 @@
 """Which ops learn the size of their result only while running."""
 
 from lce_convert.flatbuffer import lce
-from lce_convert.flatbuffer.model import Operator
+from lce_convert.flatbuffer.model import Operator, Tensor
 
 # An op in neither list counts as sized late, which is the safe guess.
 _SIZED_BY_SHAPES = """
@@ -32,11 +32,17 @@ _DECIDING_OPERANDS = {
 }
 
 
+def deciding_operands(op: Operator) -> list[Tensor] | None:
+    """Those whose values set the size of the result, or None if that is not known."""
+    return op.operands[_DECIDING_OPERANDS[op.code]] if op.code in _DECIDING_OPERANDS else None
+
+
 def is_sized_late(op: Operator) -> bool:
-    if op.code not in _DECIDING_OPERANDS or any(t.dtype == "string" for t in op.outputs):
+    deciding = deciding_operands(op)
+    if deciding is None or any(t.dtype == "string" for t in op.outputs):
         return True
     if op.code in _NEEDS_A_FIXED_INPUT and op.input(0).resizable:
         return True
     if op.code == "READ_VARIABLE":
         return not op.output.shape  # the runtime takes a scalar for a shape it does not know yet
-    return not all(tensor.is_constant for tensor in op.operands[_DECIDING_OPERANDS[op.code]])
+    return not all(tensor.is_constant for tensor in deciding)

@@ -1,0 +1,1 @@
+"""Find the passes with which a file fits a size, and loses least."""

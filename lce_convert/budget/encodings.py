@@ -1,0 +1,83 @@
+"""The ways to store each layer, with what each saves and what it harms."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
+
+from lce_convert.budget.harm import Judge
+from lce_convert.budget.workshop import Workshop
+from lce_convert.common.arrays import LARGE_WEIGHT
+from lce_convert.flatbuffer.weights import Weight, find_weights
+from lce_convert.graph import Pass, Skip
+from lce_convert.passes import CastTables, Cluster, Palettize, Quantize, cast_tables
+
+Encoding = CastTables | Cluster | Palettize | Quantize
+INT8 = Quantize(weights_only=True)
+PALETTES = {256: 8, 16: 4, 4: 2, 2: 1}  # values, and the bits of an index
+_CHANNELS_FOR_256 = 256  # from here on one palette is smaller than int8's scales
+_SPECIAL = re.compile(r"[^\w./-]")  # in `only`, each of these is written as the pattern ?
+
+
+@dataclass(frozen=True)
+class Choice:
+    layer: str
+    encoding: Encoding
+    saving: int
+    harm: float
+
+
+def choices(workshop: Workshop, judge: Judge, size: int) -> Iterator[list[Choice]]:
+    """For each layer that can shrink. `size` is that of the file with none of them."""
+    layers = defaultdict(list)
+    for weight in find_weights(workshop.unfinished(), ("float32", "int8")):
+        layers[weight.layer].append(weight)
+    for layer, weights in layers.items():
+        largest, found = max(weights, key=lambda weight: weight.tensor.size), []
+        for encoding in _encodings(largest) if layer else ():
+            content = workshop.file(passes_of([Choice(layer, encoding, 0, 0)]))
+            if len(content) < size:
+                harm = judge.harm(content) if encoding.lossy else 0
+                found.append(Choice(layer, encoding, size - len(content), harm))
+        if layer and largest.is_table:
+            found += _casts(workshop, judge, layer)
+        if found:
+            yield found
+
+
+def passes_of(chosen: Sequence[Choice]) -> list[Pass]:
+    layers = defaultdict(list)
+    for choice in chosen:
+        layers[choice.encoding].append(_SPECIAL.sub("?", choice.layer))
+    return [replace(encoding, only="+".join(names)) for encoding, names in layers.items()]
+
+
+def _encodings(weight: Weight) -> Iterator[Encoding]:
+    size, channels = weight.tensor.size, weight.tensor.shape[weight.channel_axis]
+    yield Palettize()
+    if not weight.is_table:
+        yield INT8
+    if size < Cluster.min_size or (weight.is_table and size > LARGE_WEIGHT):
+        return  # a palette is decoded whole, where a cast table never is
+    for values, bits in PALETTES.items():
+        if bits < 8 or channels >= _CHANNELS_FOR_256:
+            yield Cluster(values)
+        if size // channels * bits >= 4 * 32 * values:  # the palettes then add at most a quarter
+            yield Cluster(values, per_channel=True)
+
+
+def _casts(workshop: Workshop, judge: Judge, layer: str) -> Iterator[Choice]:
+    """Measured with the rounded values in place of the table's, which needs no new conversion."""
+    for dtype in get_args(cast_tables.Dtype):
+        model, saving = workshop.unfinished(), 0
+        for weight in (w for w in find_weights(model) if w.layer == layer and w.is_table):
+            try:
+                values, size = cast_tables.as_stored(weight.tensor.array, dtype)
+            except Skip:
+                continue
+            saving += max(0, weight.tensor.nbytes - size - cast_tables.BYTES_A_LOOKUP // 2)
+            for tensor in weight.tensors:
+                tensor.set_array(values)
+        if saving:
+            yield Choice(layer, CastTables(dtype), saving, judge.harm(workshop.file(model=model)))

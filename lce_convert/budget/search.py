@@ -1,0 +1,128 @@
+"""Choose an encoding for each layer. Harms are taken to add up, and the best plans are tried."""
+
+import itertools
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, get_args
+
+from lce_convert import flatbuffer
+from lce_convert.bridge.source import Source
+from lce_convert.budget.encodings import INT8, PALETTES, Choice, choices, passes_of
+from lce_convert.budget.harm import Judge
+from lce_convert.budget.workshop import Workshop
+from lce_convert.common.text import plain
+from lce_convert.errors import ConversionError, InterpreterError
+from lce_convert.graph import Pass
+from lce_convert.passes import CastTables, Cluster, Palettize, cast_tables
+from lce_convert.pipeline import pass_list
+from lce_convert.pipeline.stages import Options
+from lce_convert.report.data import Budget
+from lce_convert.report.survey import survey
+from lce_convert.runtime import timing
+from lce_convert.runtime.runner import Runner
+
+_LOSSLESS: tuple[Sequence[Pass], ...] = (
+    [],
+    [Palettize(xnnpack=True)],
+    [Palettize()],
+)  # fastest first
+_FINALISTS, _MOST_TRIED, _MOST_PLANS = 4, 16, 2000
+_SLACK = 1000  # bytes: what the savings of several layers may be off by
+_TIMED_CALLS = 15
+
+
+class Plan(NamedTuple):
+    saving: int
+    harm: float
+    chosen: tuple[Choice, ...]
+
+
+def fit(options: Options, source: Source, limit: int, samples: Any) -> tuple[list[Pass], Budget]:
+    """The whole list of passes, and what the report says of it."""
+    workshop, judge = Workshop(options, source), None
+    plain_file = workshop.file()
+    files = ((added, workshop.file(added) if added else plain_file) for added in _LOSSLESS)
+    if (best := next((pair for pair in files if len(pair[1]) <= limit), None)) is None:
+        try:
+            judge = Judge(source, plain_file, samples)
+        except InterpreterError as error:
+            raise ConversionError(
+                f"--max-size must run the file to choose its passes. {error} "
+                "Give --data with real samples, or choose the passes yourself."
+            ) from error
+        best = _least_harmful(workshop, judge, len(plain_file), limit)
+    passes = pass_list.in_order([*options.passes, *best[0]])
+    latency = _latency(best[1], plain_file) if best[0] else 1.0
+    used = (len(judge.calls), judge.stride) if judge else (0, 0)
+    return passes, Budget(limit, pass_list.spelled(passes), latency, *used)
+
+
+def _least_harmful(
+    workshop: Workshop, judge: Judge, size: int, limit: int
+) -> tuple[Sequence[Pass], bytes]:
+    plans = _plans(choices(workshop, judge, size))
+    smallest = passes_of(plans[-1].chosen)
+    if len(content := workshop.file(smallest)) > limit:
+        raise ConversionError(_out_of_reach(content, limit))
+    near = [plan for plan in plans if plan.saving >= size - limit - _SLACK]
+    tried = [*near[: _MOST_TRIED // 2], *(p for p in near if p.saving >= size - limit)]
+    listed = (passes_of(plan.chosen) for plan in list(dict.fromkeys(tried))[:_MOST_TRIED])
+
+    def fitting(candidates: Iterable[Sequence[Pass]]) -> Iterator[tuple[Sequence[Pass], bytes]]:
+        files = ((added, workshop.file(added)) for added in candidates)
+        return (pair for pair in files if len(pair[1]) <= limit)
+
+    finalists = [
+        *itertools.islice(fitting(listed), _FINALISTS),
+        *itertools.islice(fitting(_single_passes(plans[-1].chosen)), 1),
+        (smallest, content),
+    ]
+    return min(finalists, key=lambda pair: judge.harm(pair[1]))
+
+
+def _plans(layers: Iterable[list[Choice]]) -> list[Plan]:
+    """Those that no other beats in both saving and harm, the least harmful first."""
+    plans = [Plan(0, 0.0, ())]
+    for own in layers:
+        plans += [
+            Plan(plan.saving + choice.saving, plan.harm + choice.harm, (*plan.chosen, choice))
+            for plan in plans
+            for choice in own
+        ]
+        ordered, plans = sorted(plans, key=lambda plan: (plan.harm, -plan.saving)), []
+        step = max(plan.saving for plan in ordered) // _MOST_PLANS
+        for plan in ordered:
+            if not plans or plan.saving > plans[-1].saving + step:
+                plans.append(plan)
+        if (most := max(ordered, key=lambda plan: plan.saving)).saving > plans[-1].saving:
+            plans.append(most)
+    return plans
+
+
+def _single_passes(chosen: Sequence[Choice]) -> Iterator[Sequence[Pass]]:
+    """The gentlest first. The search must not do worse than one pass on every layer."""
+    if any(isinstance(choice.encoding, CastTables) for choice in chosen):
+        yield from ([CastTables(dtype)] for dtype in get_args(cast_tables.Dtype))
+    yield [INT8]
+    yield from ([Cluster(values)] for values in PALETTES if values < 256)
+
+
+def _latency(content: bytes, plain_file: bytes) -> float | None:
+    try:
+        calls = [timing.one_call(Runner(flatbuffer.read(file))) for file in (content, plain_file)]
+    except InterpreterError:
+        return None
+    after, before = map(statistics.median, timing.interleaved(calls, _TIMED_CALLS))
+    return after / before
+
+
+def _out_of_reach(content: bytes, limit: int) -> str:
+    report = survey(content)
+    layers = sorted(report.layers, key=lambda layer: -layer.bytes)
+    parts = [f"{x.bytes:,} in {plain(x.name)} ({x.stored})" for x in layers[:5]]
+    parts += [f"{sum(x.bytes for x in layers[5:]):,} in the other layers"] * bool(layers[5:])
+    return (
+        f"No file fits in {limit:,} bytes. The smallest within reach has {report.size:,} bytes: "
+        f"{', '.join(parts)}, and {report.overhead:,} that describe the ops. "
+        "Raise --max-size, or make the largest of those layers smaller."
+    )

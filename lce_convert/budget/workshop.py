@@ -1,0 +1,41 @@
+"""Make the file for one list of passes after another, without converting again."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lce_convert.bridge.source import Source
+from lce_convert.flatbuffer import Model
+from lce_convert.graph import Pass
+from lce_convert.passes import CastTables
+from lce_convert.pipeline import pass_list
+from lce_convert.pipeline.stage import Conversion, Stage, run
+from lce_convert.pipeline.stages import Options, halves, stages
+
+
+class Workshop:
+    """Each list is added to the user's own. Only cast tables need the graph, and so MLIR."""
+
+    def __init__(self, options: Options, source: Source) -> None:
+        self.options, self.source = options, source
+        self.starts: dict[tuple[Pass, ...], Conversion] = {}
+
+    def unfinished(self, added: Sequence[Pass] = ()) -> Model:
+        """A copy of the model as the passes' `finish` gets it."""
+        model = self._start(added).model
+        assert model
+        return model.copy()
+
+    def file(self, added: Sequence[Pass] = (), model: Model | None = None) -> bytes:
+        start = Conversion(self.source, model or self.unfinished(added))
+        start.is_lossy = self._start(added).is_lossy
+        return run(self._stages(added)[1], self.source, start=start).content
+
+    def _start(self, added: Sequence[Pass]) -> Conversion:
+        casts = tuple(each for each in added if isinstance(each, CastTables))
+        if casts not in self.starts:
+            self.starts[casts] = run(self._stages(casts)[0], self.source)
+        return self.starts[casts]
+
+    def _stages(self, added: Sequence[Pass]) -> tuple[list[Stage], list[Stage]]:
+        passes = pass_list.in_order([*self.options.passes, *added])
+        return halves(stages(replace(self.options, passes=passes), self.source))

@@ -1,0 +1,75 @@
+"""From a model to the steps of a program. Any op for which there is no C is refused."""
+
+from collections.abc import Callable
+from functools import partial
+
+from lce_convert.common.text import plain
+from lce_convert.errors import ConversionError
+from lce_convert.firmware import binary, layers, moves
+from lce_convert.firmware.elementwise import EXPRESSIONS, elementwise
+from lce_convert.firmware.program import Program, RefusedError
+from lce_convert.firmware.splitting import LAYERS, split
+from lce_convert.firmware.weights import Coded, take_decoders
+from lce_convert.flatbuffer import Model, Operator, Tensor, lce
+from lce_convert.flatbuffer.model import Signature
+
+_WRITERS: dict[str, Callable[[Program, Operator], None]] = {
+    **dict.fromkeys(EXPRESSIONS, elementwise),
+    **dict.fromkeys(layers.POOLS, layers.pool),
+    **dict.fromkeys(layers.REDUCTIONS, layers.reduction),
+    **dict.fromkeys(moves.VIEWS, moves.view),
+    **dict.fromkeys(moves.COPIES, moves.copy),
+    **dict.fromkeys(("GATHER", "EMBEDDING_LOOKUP"), moves.gather),
+    "SOFTMAX": layers.softmax,
+    "ARG_MAX": layers.largest,
+    lce.QUANTIZE: binary.pack,
+    lce.DEQUANTIZE: binary.unpack,
+    lce.POOL: binary.pool,
+    lce.CONV: binary.convolution,
+}
+
+
+def generate(model: Model) -> tuple[Program, Signature]:
+    """Each output of the signature is a tensor that a step writes, and no other output is."""
+    model = model.copy()
+    signature, *others = model.entry_points().values()
+    if others:
+        raise ConversionError("The C runs one signature of a model. Choose it with --signature.")
+    if any(x.resizable for x in signature.inputs.values()):
+        raise ConversionError("The C needs fixed sizes. Give --batch-size a number.")
+    model.move_to_front(signature.subgraph)
+    decoded, subgraph = take_decoders(model), signature.subgraph
+    program = Program(set(lce.packed_channels(subgraph)))
+    writers = _WRITERS | dict.fromkeys(LAYERS, partial(layers.layer, decoded=decoded))
+    refused, waiting = dict[str, str](), dict(decoded)
+    for op in (part for whole in subgraph.operators for part in split(whole)):
+        try:
+            if op.code not in writers or not all(t.size for t in (*op.operands, *op.outputs)):
+                raise RefusedError
+            _decode_operands(program, op, waiting)
+            writers[op.code](program, op)
+        except RefusedError as form:
+            refused.setdefault(f"{plain(op.code)} {form}".strip(), op.layer)
+    if refused:
+        listed = ", ".join(f"{what} (layer {layer!r})" for what, layer in refused.items())
+        raise ConversionError(
+            f"There is no C for {listed}. Write that layer with other ops, or leave out --format c."
+        )
+    _own_outputs(program, signature)
+    return program, signature
+
+
+def _decode_operands(program: Program, op: Operator, waiting: dict[Tensor, Coded]) -> None:
+    for tensor in op.operands[:1] if op.code in LAYERS else op.operands:
+        if tensor in waiting:
+            moves.decode(program, tensor, waiting.pop(tensor), op.layer)
+
+
+def _own_outputs(program: Program, signature: Signature) -> None:
+    free = {y for step in program.steps for y in step.outputs}
+    for name, y in signature.outputs.items():
+        if program.root(y) not in free or program.root(y).dtype != y.dtype:
+            twin = signature.outputs[name] = y.twin()
+            twin.quantization = y.quantization
+            moves.copy(program, Operator("COPY", [y], [twin], layer=name))
+        free.discard(program.root(y))

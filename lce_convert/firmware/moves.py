@@ -1,0 +1,155 @@
+"""Ops that only move elements. NumPy's views say from where to where."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from lce_convert.common.arrays import Array
+from lce_convert.firmware.layers import weights
+from lce_convert.firmware.program import Program, RefusedError, width_of
+from lce_convert.firmware.spelling import braces, number
+from lce_convert.firmware.weights import Coded
+from lce_convert.flatbuffer import Operator, Tensor
+
+VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "BITCAST")
+COPIES = (
+    *("PAD", "PADV2", "CONCATENATION", "SPLIT", "SLICE", "STRIDED_SLICE", "TRANSPOSE"),
+    *("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "COPY"),
+)
+
+
+def view(program: Program, op: Operator) -> None:
+    if op.input(0).size != op.output.size:
+        raise RefusedError("to a type of another size")
+    program.views[op.output] = program.root(op.input(0))
+
+
+def copy(program: Program, op: Operator) -> None:
+    data = op.operands if op.code == "CONCATENATION" else [op.input(op.code == "SPLIT")]
+    if not all(t in data or t.is_constant for t in op.operands):
+        raise RefusedError("with sizes that are computed")
+    if len({t.quantization for t in (*data, *op.outputs)}) > 1:
+        raise RefusedError("between different scales")
+    step, y = program.step(op, "operations/copy.h"), op.output
+    program.type_of(y)
+    if op.code.startswith("PAD"):
+        zero = y.quantization.zero_point[0] if y.quantization else 0
+        fill = number(op.input(2).array.item() if op.operands[2:] else zero)
+        step.body.append(f"for (size_t i = 0; i < {y.size}; i++) {program.name(y)}[i] = {fill};")
+    blank = {t: np.empty(t.shape, t.dtype) for t in (*data, *op.outputs)}
+    for (x, source), (y, target) in _parts(op, data, blank):
+        spans = program.define("lce_span[]", braces(*_spans(source, target)))
+        first, second = (
+            v.ctypes.data - blank[t].ctypes.data for t, v in ((x, source), (y, target))
+        )
+        ends = f"(const char *){program.whole(x)} + {first}, (char *){program.name(y)} + {second}"
+        step.body.append(f"lce_copy({spans}, {ends});")
+
+
+def gather(program: Program, op: Operator) -> None:
+    """An id that is out of range gives zeros, since there is nobody to tell."""
+    is_lookup = op.code == "EMBEDDING_LOOKUP"
+    table, ids = op.operands[::-1] if is_lookup else op.operands
+    if table.quantization != op.output.quantization or (not is_lookup and op.options.batchDims):
+        raise RefusedError("by batches, or between different scales")
+    axis = 0 if is_lookup else op.options.axis % len(table.shape)
+    after, count = table.shape[axis + 1 :], table.shape[axis]
+    width, apart = math.prod(after[-1:]), math.prod(after[:-1])
+    step, rows = program.step(op, width=width), program.rows(table, width, once=False)
+    source = f"(row / {apart * ids.size} * {count} + (size_t)id) * {apart} + row % {apart}"
+    step.body += [
+        f"const int64_t id = {program.whole(ids)}[row / {apart} % {ids.size}];",
+        f"memset(out, 0, {width} * sizeof *out);",
+        f"if (id >= 0 && id < {count}) memcpy(out, {rows}({source}), {width} * sizeof *out);",
+    ]
+
+
+def decode(program: Program, tensor: Tensor, coded: Coded, layer: str) -> None:
+    """A row of weights for an op that is no layer, as when a table is a palette."""
+    width, rows = width_of(tensor), coded.codes.reshape(len(coded.codes), -1)
+    step = program.step(Operator("decoding", [], [tensor], layer=layer), width=width)
+    step.is_cheap, place, unit = True, f"row * {width} + i", f"row / {rows.shape[1] // width}"
+    if coded.values is None:
+        value = f"{program.array(rows)}[{place}]"
+    else:
+        program.kernels["operations/palette.h"] = None
+        palette = program.define("lce_weights", weights(program, coded, rows))
+        value = f"lce_look_up(&{palette}, {unit}, {place})"
+    if coded.scale is not None and tensor.dtype == "float32":
+        if coded.scale.size not in (1, len(rows)):
+            raise RefusedError("with a scale along its last axis")
+        value = f"(float){value} * {program.floats(np.resize(coded.scale, len(rows)))}[{unit}]"
+    kind = program.type_of(tensor)
+    step.body.append(f"for (size_t i = 0; i < {width}; i++) out[i] = ({kind})({value});")
+
+
+Part = tuple[Tensor, Array]
+
+
+def _parts(
+    op: Operator, data: list[Tensor], blank: dict[Tensor, Array]
+) -> Iterator[tuple[Part, Part]]:
+    x, y = data[0], op.output
+    source, target = blank[x], blank[y]
+    given = [t.array for t in op.operands if t not in data]
+    if op.code == "CONCATENATION":
+        ends = np.cumsum([part.shape[op.options.axis] for part in data])
+        for part, place in zip(data, np.split(target, ends[:-1], op.options.axis), strict=True):
+            yield (part, blank[part]), (y, place)
+        return
+    if op.code == "SPLIT":
+        places = np.split(source, len(op.outputs), given[0].item())
+        for part, place in zip(op.outputs, places, strict=True):
+            yield (x, place), (part, blank[part])
+        return
+    if op.code.startswith("PAD"):
+        target = target[_box(given[0][:, 0], x.shape)]
+    elif op.code == "SLICE":
+        source = source[_box(given[0], y.shape)]
+    elif op.code == "STRIDED_SLICE":
+        source = source[_index(op.options, *given)]
+    elif op.code == "TRANSPOSE":
+        source = source.transpose(given[0])
+    elif op.code == "DEPTH_TO_SPACE":
+        target = _by_blocks(target, op.options.blockSize)
+        source = source.reshape(target.shape)
+    elif op.code == "SPACE_TO_DEPTH":
+        source = _by_blocks(source, op.options.blockSize)
+    yield (x, source), (y, target.reshape(source.shape))
+
+
+def _box(corner: Array, shape: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(start, start + size) for start, size in zip(corner, shape, strict=True))
+
+
+def _by_blocks(image: Array, block: int) -> Array:
+    count, height, width, channels = image.shape
+    tiled = image.reshape(count, height // block, block, width // block, block, channels)
+    return tiled.transpose(0, 1, 3, 2, 4, 5)
+
+
+def _index(masks: Any, begins: Array, ends: Array, strides: Array) -> tuple[Any, ...]:
+    """Of the right elements in the right order, whatever axes of one element the result has."""
+    index: list[Any] = []
+    for axis, (begin, end, stride) in enumerate(zip(begins, ends, strides, strict=True)):
+        if masks.ellipsisMask >> axis & 1:
+            index.append(...)
+        elif masks.shrinkAxisMask >> axis & 1:
+            index.append(slice(begin, begin + 1 or None))
+        elif not masks.newAxisMask >> axis & 1:
+            start, stop = (
+                None if m >> axis & 1 else n
+                for m, n in ((masks.beginMask, begin), (masks.endMask, end))
+            )
+            index.append(slice(start, stop, stride))
+    return tuple(index)
+
+
+def _spans(source: Array, target: Array) -> list[str]:
+    spans = [s for s in zip(source.shape, source.strides, target.strides, strict=True) if s[0] != 1]
+    run = source.itemsize
+    while spans and spans[-1][1:] == (run, run):
+        run *= spans.pop()[0]
+    return [braces(*span) for span in (*spans, (run, 0, 0))]

@@ -1,0 +1,32 @@
+"""Split each op into plain ones, so that fewer kernels are needed. Streaming joins them again.
+
+Before: AVERAGE_POOL_2D(int8 x), with a fused ReLU
+After:  QUANTIZE(RELU(AVERAGE_POOL_2D(DEQUANTIZE(x))))
+"""
+
+import copy
+from collections.abc import Iterator
+
+from lce_convert.flatbuffer import Operator, lce
+from lce_convert.flatbuffer.model import unfused
+
+LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_READ_FLOATS = (
+    *("AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN", "SUM", "REDUCE_MAX", "SOFTMAX", "ARG_MAX"),
+)
+_WRITE_FLOATS = (*LAYERS, *_READ_FLOATS, lce.DEQUANTIZE)
+
+
+def split(op: Operator) -> Iterator[Operator]:
+    op = copy.copy(op)
+    if op.code in _READ_FLOATS and (x := op.input(0)).quantization:
+        op.inputs = [x.twin("float32"), *op.inputs[1:]]
+        yield Operator("DEQUANTIZE", [x], [op.input(0)], layer=op.layer)
+    parts = unfused(op)
+    if parts[1:] and op.output.quantization:
+        parts[0].output.dtype = "float32"
+    elif op.code in _WRITE_FLOATS and (op.output.quantization or op.output.dtype == "bool"):
+        y, op.outputs = op.output, [op.output.twin("float32")]
+        code = "QUANTIZE" if y.quantization else "POSITIVE"
+        parts.append(Operator(code, [op.output], [y], layer=op.layer))
+    yield from parts

@@ -1,0 +1,86 @@
+"""Find the codes behind a file's decoders, so that C can read the weights as they are stored."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lce_convert.common.arrays import Array, unpack_fields
+from lce_convert.flatbuffer import Model, Operator, Tensor
+from lce_convert.flatbuffer.integers import codes_of
+from lce_convert.flatbuffer.model import BITS
+
+
+@dataclass(frozen=True)
+class Coded:
+    """`values[codes] * scale`, or `codes * scale`. Values and scales may go by channel."""
+
+    codes: Array
+    scale: Array | None = None
+    values: Array | None = None  # a row for all channels, or for each
+    bits: int = 8
+
+
+def as_coded(tensor: Tensor) -> Coded:
+    """Of a constant."""
+    scale = np.array(tensor.quantization.scale) if tensor.quantization else None
+    if bits := BITS.get(tensor.dtype):
+        values = np.arange(1 << bits) - (1 << bits - 1)
+        return Coded((codes_of(tensor) - values[0]).astype(np.uint8), scale, values[None], bits)
+    return Coded(tensor.array, scale)
+
+
+def take_decoders(model: Model) -> dict[Tensor, Coded]:
+    """The ops that decode weights are removed from the model."""
+    writers = {t: op for subgraph in model.subgraphs for t, op in subgraph.writers().items()}
+    kept = {
+        _variable(op, writers): op.input(1)
+        for subgraph in model.called_by(op for op in model.operators() if op.code == "CALL_ONCE")
+        for op in subgraph.operators
+        if op.code == "ASSIGN_VARIABLE"
+    }
+    main, found = model.subgraphs[0], {}
+    for op in reversed(main.operators):
+        is_read = op.code == "READ_VARIABLE" and _variable(op, writers) in kept
+        decoder = writers.get(kept[_variable(op, writers)]) if is_read else op
+        if decoder and (coded := _palette(decoder, writers) or _widened(decoder)):
+            found[op.output] = coded
+    main.operators = [op for op in main.operators if found.keys().isdisjoint(op.outputs)]
+    main.drop_unread(*{op.code for op in main.operators} - {"ASSIGN_VARIABLE"})
+    for tensor, coded in list(found.items()):
+        if coded.codes.dtype.kind == "f":
+            tensor.set_array(found.pop(tensor).codes)
+    return found
+
+
+def _variable(op: Operator, writers: dict[Tensor, Operator]) -> str:
+    return str(writers[op.input(0)].options.sharedName)
+
+
+def _widened(op: Operator) -> Coded | None:
+    if op.code != "DEQUANTIZE" or not (x := op.input(0)).is_constant:
+        return None
+    if x.quantization and x.dtype in ("int8", *BITS) and not any(x.quantization.zero_point):
+        return as_coded(x) if x.is_matrix else Coded(x.real(codes_of(x)))
+    return Coded(x.array.astype(np.float32)) if x.dtype == "float16" else None
+
+
+def _palette(op: Operator, writers: dict[Tensor, Operator]) -> Coded | None:
+    """The inverse of what `palette_storage` writes."""
+    if op.code == "MUL" and op.input(0) in writers and op.input(1).is_constant:
+        inner = _palette(writers[op.input(0)], writers)
+        is_open = inner and inner.scale is None and not op.options.fusedActivationFunction
+        return replace(inner, scale=op.input(1).array.ravel()) if inner and is_open else None
+    if op.code != "GATHER" or not op.input(0).is_constant:
+        return None
+    chain, tensor = {}, op.input(1)
+    while earlier := writers.get(tensor):
+        chain[earlier.code], tensor = earlier, earlier.operands[0] if earlier.operands else tensor
+        if not earlier.operands:
+            return None
+    if "FLOOR_MOD" not in chain or not tensor.is_constant:
+        return None
+    bits = int(chain["FLOOR_MOD"].input(1).array).bit_length() - 1
+    codes = unpack_fields(tensor.array, bits, op.output.size).reshape(op.output.shape)
+    values = op.input(0).array.reshape(chain["ADD"].input(1).size if "ADD" in chain else 1, -1)
+    scale = np.array(op.output.quantization.scale) if op.output.quantization else None
+    return Coded(codes, scale, values, bits)

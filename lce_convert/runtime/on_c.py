@@ -1,0 +1,55 @@
+"""The generated C, compiled for this machine."""
+
+import ctypes
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from lce_convert.common.arrays import Array
+from lce_convert.common.files import scratch_folder
+from lce_convert.firmware.sources import sources
+from lce_convert.flatbuffer import Model
+from lce_convert.runtime.backend import Switches
+
+IN_C = Switches(xnnpack=False, kernel="c")
+_FLAGS = ("-std=c99", "-O2", "-shared", "-fPIC")
+
+
+def compiler() -> str | None:
+    return next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None)
+
+
+class OnC:
+    """It runs only when it is asked for."""
+
+    KERNELS: ClassVar[Sequence[str]] = ("c",)
+
+    @staticmethod
+    def runtime_for(model: Model) -> str:
+        return "c"
+
+    @staticmethod
+    def kernels(model: Model, switches: Switches) -> Sequence[str]:
+        return OnC.KERNELS if switches.kernel in OnC.KERNELS else ()
+
+    def __init__(self, model: Model, content: bytes | None, switches: Switches) -> None:
+        (self.signature,), written = model.entry_points().values(), sources(model, "model")
+        with scratch_folder() as folder:
+            for name, text in written.files.items():
+                Path(folder, name).write_text(text)
+            command = [str(compiler()), *_FLAGS, "model.c", "-o", "model.so", "-lm"]
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+            if done.returncode:
+                raise RuntimeError(done.stderr)
+            self.function = ctypes.CDLL(str(Path(folder, "model.so")))[written.function]
+
+    def run(self, key: str, inputs: Sequence[Array]) -> list[Array]:
+        pairs = zip(inputs, self.signature.inputs.values(), strict=True)
+        given = [np.ascontiguousarray(x, t.dtype).reshape(t.shape) for x, t in pairs]
+        outputs = [np.empty(y.shape, y.dtype) for y in self.signature.outputs.values()]
+        self.function(*(ctypes.c_void_p(array.ctypes.data) for array in (*given, *outputs)))
+        return outputs

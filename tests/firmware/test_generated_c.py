@@ -1,0 +1,271 @@
+"""Generated C on the host: against LiteRT, under sanitizers, and as a user builds it."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from networks import BINARY, K, Q, chain, error, lq, noise, residual_cnn, small_cnn, trained
+from tools import ROOT, need, output_of
+
+import lce_convert
+from lce_convert import Converter, flatbuffer
+from lce_convert.firmware.elementwise import EXPRESSIONS
+from lce_convert.firmware.sources import sources
+from lce_convert.runtime import on_c
+from lce_convert.runtime.runner import Runner
+from lce_convert.testing import count_ops, trace
+
+pytestmark = pytest.mark.one_stack
+WARNINGS = "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"
+SANITIZED = "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
+
+
+def built(content, folder, *flags, compiler="gcc"):
+    """A function from inputs to outputs. Each array is a heap block of exactly its size."""
+    (signature,) = (model := flatbuffer.read(content)).entry_points().values()
+    for name, text in sources(model, "net").files.items():
+        (folder / name).write_text(text)
+    ends = [*signature.inputs.values(), *signature.outputs.values()]
+    sizes, count = [t.size * np.dtype(t.dtype).itemsize for t in ends], len(signature.inputs)
+    lines = [f"void *p{i} = malloc({n});" for i, n in enumerate(sizes)]
+    lines += [f"if (!fread(p{i}, {n}, 1, stdin)) return 1;" for i, n in enumerate(sizes[:count])]
+    lines += [f"net_run({', '.join(f'p{i}' for i in range(len(ends)))});"]
+    lines += [f"fwrite(p{i}, {n}, 1, stdout);" for i, n in enumerate(sizes) if i >= count]
+    lines += [f"free(p{i});" for i in range(len(ends))]
+    head = '#include <stdio.h>\n#include <stdlib.h>\n#include "net.h"\nint main(void) {\n'
+    (folder / "main.c").write_text(head + "\n".join(lines) + "\n}\n")
+    output_of(need(compiler), *WARNINGS, *flags, "net.c", "main.c", "-lm", cwd=folder)
+
+    def call(inputs):
+        given = b"".join(x.tobytes() for x in inputs)
+        written = subprocess.check_output([folder / "a.out"], input=given)
+        parts = np.split(np.frombuffer(written, np.uint8), np.cumsum(sizes[count:-1], dtype=int))
+        return [p.view(t.dtype).reshape(t.shape) for p, t in zip(parts, ends[count:], strict=True)]
+
+    return call
+
+
+def assert_as_litert(content, folder, make, tolerance=1e-4, misses=0):
+    call, runner, errors = built(content, folder, *SANITIZED), Runner(flatbuffer.read(content)), []
+    for _ in range(4):
+        inputs = make()
+        pairs = zip(call(inputs), runner.call("serving_default", inputs), strict=True)
+        errors.append(max(error(got * 1.0, want * 1.0) for got, want in pairs))
+    assert sum(not each <= tolerance for each in errors) <= misses, errors
+    output_of(need("clang"), *WARNINGS, "-O2", "-c", "net.c", cwd=folder)
+
+
+def spotter():
+    """As a keyword spotter is built, with each kind of float layer."""
+    x = image = K.Input((13, 10, 1))
+    x = K.ReLU()(K.BatchNormalization()(K.Conv2D(48, (5, 4), 2, padding="same")(x)))
+    y = K.DepthwiseConv2D(5, padding="same", activation="relu6")(x)
+    x = K.Add()([x, K.Conv2D(48, 1)(y)])
+    pools = K.MaxPool2D(3, 2, "same")(x), K.AvgPool2D(2, padding="same")(x)
+    x = K.Conv2D(32, 2, dilation_rate=2)(K.ZeroPadding2D(1)(K.Concatenate()(pools)))
+    x = K.Concatenate()([K.GlobalAvgPool2D()(x), K.Flatten()(x)])
+    return trained(tf.keras.Model(image, K.Dense(12, "softmax")(K.Dense(64, "tanh")(x))))
+
+
+def low_bit():
+    return trained(
+        chain(
+            (9, 9, 33),
+            Q.QuantConv2D(64, 3, padding="same", activation="relu", **BINARY),
+            K.BatchNormalization(),
+            Q.QuantConv2D(64, 3, 2, padding="same", groups=2, **BINARY),
+            K.BatchNormalization(),
+            Q.QuantConv2D(
+                40, 2, input_quantizer=lq.quantizers.DoReFa(), kernel_quantizer="ste_tern"
+            ),
+            K.Conv2D(8, 2, groups=2),
+            K.Flatten(),
+            Q.QuantDense(64, kernel_quantizer="ste_tern"),
+        )
+    )
+
+
+@pytest.mark.parametrize(
+    ("build", "passes", "target"),
+    [
+        *((build, "default", "delegate") for build in (small_cnn, residual_cnn, low_bit, spotter)),
+        (small_cnn, "default,palettize", "builtin"),
+        (low_bit, "default", "lce"),
+        (spotter, "quantize", "delegate"),
+        (spotter, "quantize", "builtin"),
+        (spotter, "cluster:clusters=4", "delegate"),
+        (spotter, "cluster:clusters=2:per_channel", "delegate"),
+        (spotter, "cluster:clusters=200", "delegate"),
+    ],
+)
+def test_it_computes_what_the_file_does(rng, tmp_path, build, passes, target):
+    content = lce_convert.convert(model := build(), passes, target=target)
+    assert_as_litert(content, tmp_path, lambda: noise(model, rng), misses=build is not spotter)
+
+
+@pytest.mark.parametrize(
+    ("build", "passes", "ends"),
+    [
+        (spotter, "quantize", "float32"),
+        (spotter, "cluster,quantize", "int8"),
+        (residual_cnn, "default,quantize", "float32"),
+        (lambda: chain((64,), Q.QuantDense(64, kernel_quantizer="ste_tern")), "quantize", "uint8"),
+    ],
+)
+def test_int8_is_within_a_few_steps_of_litert(rng, tmp_path, build, passes, ends):
+    model, types = build(), {"inference_input_type": ends, "inference_output_type": ends}
+    content = lce_convert.convert(
+        model, passes, target="delegate", data=noise(model, rng, 32), **types
+    )
+    (x,) = flatbuffer.read(content).subgraphs[0].inputs
+    assert x.dtype == ends
+    assert_as_litert(content, tmp_path, lambda: [x.stored(noise(model, rng)[0])], 0.04, misses=1)
+
+
+@pytest.mark.parametrize(
+    "passes", ["", "cast_tables", "cast_tables:dtype=int8", "cast_tables:dtype=int4", "cluster"]
+)
+def test_tables_are_read_where_they_lie(rng, tmp_path, passes):
+    model = chain((6,), K.Embedding(500, 9), K.GlobalMaxPool1D(), K.Dense(3), dtype="int32")
+    content = lce_convert.convert(model, passes)
+    assert_as_litert(content, tmp_path, lambda: [rng.integers(0, 500, (1, 6), np.int32)])
+    written = sources(flatbuffer.read(content), "net")
+    assert written.ram_bytes < 1000
+    assert written.weight_bytes < len(content)
+    assert np.isfinite(built(content, tmp_path, *SANITIZED)([np.full((1, 6), -7, np.int32)])).all()
+
+
+def test_each_elementwise_op_and_each_move(rng, tmp_path):
+    def function(x, y):
+        near, small, large = tf.round(x), x < y, x >= 1
+        unary = [tf.abs, tf.square, tf.sign, tf.floor, tf.math.ceil, tf.exp, tf.nn.elu, tf.negative]
+        unary += [tf.nn.relu, tf.nn.relu6, tf.nn.leaky_relu, tf.sigmoid, tf.tanh]
+        unary += [lambda v: tf.nn.gelu(v, approximate=True), lambda v: v * tf.nn.relu6(v + 3) / 6]
+        binary = [tf.add, tf.subtract, tf.multiply, tf.minimum, tf.maximum]
+        return [
+            *(f(x) for f in unary),
+            *(f(x, y) for f in (*binary, tf.math.squared_difference, tf.divide)),
+            *(f(tf.abs(x) + 1) for f in (tf.sqrt, tf.math.rsqrt, tf.math.log)),
+            *(tf.clip_by_value(y, low, 1) for low in (0, -1)),
+            prelu(x),
+            tf.where(small | tf.equal(near, 1), x, y),
+            tf.cast((x > y) & tf.not_equal(near, 0) & ~tf.cast(near, tf.bool), tf.float32),
+            (x <= y) | large,
+            tf.transpose(x, [0, 3, 1, 2]),
+            x[0, ::-1, 1:, None, -1],
+            x[..., 2:7:2],
+            tf.slice(x, [0, 1, 0, 2], [1, 2, -1, 3]),
+            *tf.split(x, 2, axis=2),
+            tf.nn.depth_to_space(x, 2),
+            tf.nn.space_to_depth(x, 2),
+            tf.pad(x, [(0, 1), (0, 0), (2, 1), (1, 0)], constant_values=3),
+            tf.gather(x, [3, 0], axis=3),
+            tf.reduce_sum(x, 1),
+            tf.reduce_max(x),
+            tf.reduce_mean(x, [2, 3]),
+            tf.argmax(x, -1),
+            x,
+        ]
+
+    (prelu := K.PReLU("random_normal", shared_axes=[1, 2])).build((1, 4, 6, 8))
+    content = lce_convert.convert(trace(function, (1, 4, 6, 8), (4, 1, 8)), [], target="delegate")
+    elsewhere = {"QUANTIZE", "DEQUANTIZE", "POSITIVE", "BITWISE_XOR", "SELECT", "RELU_0_TO_1"}
+    assert EXPRESSIONS.keys() - count_ops(content).keys() <= elsewhere
+    shapes = (1, 4, 6, 8), (4, 1, 8)
+    assert_as_litert(
+        content, tmp_path, lambda: [2 * rng.normal(size=s).astype("f") for s in shapes]
+    )
+
+
+def test_a_float_layer_that_feeds_a_sign_is_never_stored_whole():
+    for pool in (K.MaxPool2D(), K.AvgPool2D(), K.Activation("tanh")):
+        layers = K.Conv2D(32, 3), pool, K.BatchNormalization(), Q.QuantConv2D(32, 3, **BINARY)
+        model = trained(chain((34, 34, 1), *layers, K.GlobalAvgPool2D()))
+        content = lce_convert.convert(model, target="delegate")
+        assert sources(flatbuffer.read(content), "net").ram_bytes < 32 * 32 * 32 * 4 / 20
+
+
+def test_only_the_kernels_that_it_uses_are_written():
+    files = sources(flatbuffer.read(lce_convert.convert(chain((4,), K.Dense(2)))), "net").files
+    assert "lce_dot_floats" in files["net_kernels.h"]
+    assert not re.search("popcount|softmax|lce_look_up|malloc|lce_gather", "".join(files.values()))
+    included = set(re.findall(r"#include <(.*)>", "".join(files.values())))
+    assert included <= {"math.h", "string.h", "stdint.h", "stddef.h", "stdbool.h"}
+
+
+def test_the_command_verifies_and_two_models_link_into_one_program(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    small_cnn().save("model.h5")
+    for folder in ("first", "2nd-model", "first"):
+        code, printed, errors = cli("model.h5", "--format", "c", "-o", folder)
+        assert (code, errors) == (0, "")
+        assert "Verified" in printed
+        assert "the generated C" in printed
+    (tmp_path / "main.c").write_text(
+        '#include "first/first.h"\n#include "2nd-model/model_2nd_model.h"\n'
+        "static float x[FIRST_INPUT_0_SIZE], a[10], b[MODEL_2ND_MODEL_OUTPUT_0_SIZE];\n"
+        "int main(void) { first_run(x, a); model_2nd_model_run(x, b); return a[3] != b[3]; }\n"
+    )
+    output_of(need("gcc"), *WARNINGS, "main.c", *tmp_path.glob("*/*.c"), "-lm")
+    output_of("./a.out")
+    output_of("gcc", "-c", "first/first.c")
+    _, _, zeroed, *_ = output_of("size", "first.o").splitlines()[1].split()
+    assert (
+        0
+        <= int(zeroed) - int(re.search(r"([\d,]+) bytes of static", printed)[1].replace(",", ""))
+        <= 64
+    )
+
+
+def test_a_file_of_the_users_is_not_overwritten(cli, tmp_path):
+    chain((4,), K.Dense(2)).save(tmp_path / "m.h5")
+    (tmp_path / "net").mkdir()
+    (tmp_path / "net/net.c").write_text("mine")
+    code, _, errors = cli(tmp_path / "m.h5", "--format", "c", "-o", tmp_path / "net")
+    assert (code, "would be lost" in errors) == (1, True)
+    assert [path.read_text() for path in (tmp_path / "net").iterdir()] == ["mine"]
+
+
+def test_wrong_c_is_caught_and_no_compiler_is_said(monkeypatch):
+    converter = Converter(residual_cnn())
+    converter.format = "c"
+    converter.convert()
+    monkeypatch.setitem(EXPRESSIONS, "ADD", "a - b")
+    with pytest.raises(lce_convert.VerificationError, match="differs from the source"):
+        converter.verify()
+    monkeypatch.setattr(on_c, "compiler", lambda: None)
+    assert converter.verify() is None
+    assert "no C compiler" in converter.report.warnings[-1]
+
+
+@pytest.mark.parametrize(
+    ("layer", "settings", "message"),
+    [
+        (lambda: K.LSTM(4, name="memory"), {}, r"UNIDIRECTIONAL_SEQUENCE_LSTM \(layer 'memory'\)"),
+        (lambda: K.Dense(4), {"batch_size": "dynamic"}, "fixed sizes"),
+    ],
+)
+def test_what_has_no_c_is_refused(layer, settings, message):
+    converter = Converter(chain((3, 4), layer()))
+    vars(converter).update(format="c", **settings)
+    with pytest.raises(lce_convert.ConversionError, match=message):
+        converter.convert()
+
+
+def test_names_from_a_model_stay_inert(tmp_path):
+    model = flatbuffer.read(lce_convert.convert(chain((4,), K.Dense(2))))
+    hostile = '*/ "x" ??/\n#error é \\'
+    (signature,) = model.signatures.values()
+    signature.inputs = {hostile: signature.subgraph.inputs[0]}
+    signature.subgraph.outputs[0].name = hostile
+    built(flatbuffer.write(model), tmp_path)
+    assert "#error" not in (tmp_path / "net.c").read_text() + (tmp_path / "net.h").read_text()
+
+
+def test_a_pytorch_export_becomes_c():
+    converter = Converter(ROOT / "tests/exports/difference.tflite")
+    converter.format, converter.target = "c", "delegate"
+    converter.convert()
+    assert converter.verify().runtime == "c"
