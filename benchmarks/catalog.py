@@ -9,6 +9,7 @@ ZOO = (
 )
 BEYOND_LCE = ("DoReFaNet",)  # its converter fails: "cannot create std::vector larger than max_size"
 REPORTED = ("MNIST", "BinaryNet", "MLP", "Conv1D")
+ON_LITERT = ("BinaryNet", "MLP", "Conv1D", "QuickNet", "BiRealNet")
 CONVERTERS = ("ours", "lce", "stock")
 WORK = Path(__file__).parent.parent / "build/bench"
 

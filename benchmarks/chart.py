@@ -1,13 +1,16 @@
-"""Our figures as shares of LCE's, a bar a model."""
+"""The charts of the benchmarks page."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 
+Points = Sequence[tuple[float, float]]  # bytes and accuracy
+
 
 def draw(panels: Mapping[str, Mapping[str, float]], path: Path) -> None:
+    """Our figures as shares of LCE's, with a bar for each model."""
     figure = Figure(figsize=(12, 4.6), layout="constrained")
     for axes, (title, ratios) in zip(
         figure.subplots(1, len(panels), sharey=True), panels.items(), strict=True
@@ -19,5 +22,27 @@ def draw(panels: Mapping[str, Mapping[str, float]], path: Path) -> None:
         axes.set(title=title, xlim=(0, reach), xticks=[0, 1], xticklabels=["0", "LCE"])
         axes.spines[["top", "right"]].set_visible(False)
     axes.invert_yaxis()
+    _save(figure, path)
+
+
+def draw_budgets(search: Points, singles: Points, lossless: float, path: Path) -> None:
+    figure = Figure(figsize=(7, 4.2), layout="constrained")
+    axes = figure.subplots()
+    axes.axhline(100 * lossless, color="#999999", linewidth=1, label="with no lossy pass")
+    for points, style, color, label in (
+        (search, "o-", "#3b7dd8", "--max-size"),
+        (singles, "x", "#c2571a", "one pass on every layer"),
+    ):
+        sizes, accuracies = zip(*sorted(points), strict=True)
+        axes.plot(
+            [n / 1e3 for n in sizes], [100 * a for a in accuracies], style, color=color, label=label
+        )
+    axes.set(xlabel="File size, KB", ylabel="Test accuracy, %")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fixed"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -96,6 +96,18 @@ def weight_only() -> Any:
     return stack((1024,), *([Dense(1024, activation="relu", **FIRST)] for _ in range(4)))
 
 
+def fashion() -> Any:
+    """Two float convolutions, a binary one, and three float Dense layers."""
+    return stack(
+        (28, 28, 1),
+        [*normed(layers.Conv2D(32, 3, 2, "same", use_bias=False)), layers.ReLU()],
+        normed(layers.Conv2D(64, 3, use_bias=False), pool=True),
+        [*normed(Conv(64, 3, kernel_constraint="weight_clip", **BINARY)), layers.ReLU()],
+        [layers.Flatten(), layers.Dense(96, "relu"), layers.Dense(96, "relu")],
+        [layers.Dense(10, "softmax")],
+    )
+
+
 def embedding(rows: int) -> Any:
     table = layers.Embedding(rows, 64)
     return tf.keras.Sequential(

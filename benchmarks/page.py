@@ -40,6 +40,9 @@ def write(results: Figures, hardware: str) -> None:
             overhead=f"{calls['predict'] - calls['invoke']:.1f} µs to the {calls['invoke']:.1f} µs",
             planes=_planes(results["planes"]),
             dorefa=f"{_fastest(latency['DoReFaNet']) / latency['DoReFaNet']['stock']:.2f}",
+            litert=_litert(results["litert"]),
+            firmware=_firmware(results["firmware"]),
+            **_budgets(results["budgets"]),
             costs=_costs(conversions),
             scaling=_runs("Model", results["scaling"]),
             start_up=f"{start_up['ours']:.2f} s to TensorFlow's {start_up['tensorflow']:.1f} s",
@@ -77,6 +80,45 @@ def _planes(planes: Figures) -> str:
     paths = [isa for isa in PATHS if isa in next(iter(planes.values()))]
     rows = ([n, *(f"{ms[isa] / ms['float']:.2f}" for isa in paths)] for n, ms in planes.items())
     return _table(["Input bits x kernel bits", *(PATHS[isa] for isa in paths)], rows)
+
+
+def _litert(litert: Figures) -> str:
+    shares = {
+        name: [runs["litert"][key] / runs["stock"][key] for key in ("bytes", "ms")]
+        for name, runs in litert.items()
+    }
+    shares["Geometric mean"] = list(map(geometric_mean, zip(*shares.values(), strict=True)))
+    rows = ([name, *(f"{share:.2f}" for share in both)] for name, both in shares.items())
+    return _table(["Model", "File size", "Latency"], rows)
+
+
+def _firmware(firmware: Figures) -> str:
+    rows = ([f"`{target}`", *(f"{n:,}" for n in counts)] for target, counts in firmware.items())
+    return _table(["Target", "Flash, bytes", "Static RAM, bytes", "Instructions"], rows)
+
+
+def _budgets(budgets: Figures) -> dict[str, str]:
+    single, search, lossless = budgets["single"], budgets["search"], budgets["lossless"]
+    points = (
+        [(run["bytes"], run["accuracy"]) for run in each.values()] for each in (search, single)
+    )
+    chart.draw_budgets(next(points), next(points), lossless["accuracy"], DOCS / "budgets.svg")
+    rows = []
+    for limit, run in search.items():
+        fitting = [passes for passes in single if single[passes]["bytes"] <= int(limit)]
+        best = max(fitting, key=lambda passes: single[passes]["accuracy"], default=None)
+        rival = [f"{single[best]['accuracy']:.2%}", f"`{best}`"] if best else ["-", "None fits"]
+        rows.append([f"{int(limit):,}", f"{run['bytes']:,}", f"{run['accuracy']:.2%}", *rival])
+    demo, quicknet = (
+        {key: run["seconds"] for key, run in budgets["times"][name].items()}
+        for name in ("demo", "QuickNet")
+    )
+    return {
+        "budgets": _table(["Budget", "File", "Accuracy", "Best single pass", "Which"], rows),
+        "unshrunk": f"{lossless['bytes']:,} bytes and {lossless['accuracy']:.2%}",
+        "search_demo": f"{demo['search'] / demo['plain']:.1f}",
+        "search_quicknet": f"{quicknet['search']:.0f} s",
+    }
 
 
 def _headline(ratios: dict[str, Ratios]) -> str:

@@ -1,6 +1,7 @@
 """Measure everything, and write docs/benchmarks.md. `run.py PART...` measures only those parts."""
 
 import json
+import runpy
 import statistics
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import page
-from catalog import REPORTED, WORK, ZOO, converters_of
+from catalog import ON_LITERT, REPORTED, WORK, ZOO, converters_of
 
 from lce_convert import Interpreter, _kernels, flatbuffer
 from lce_convert.runtime import timing
@@ -20,6 +21,7 @@ from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 
 Figures = dict[str, Any]
+EXAMPLES = Path(__file__).parent.parent / "examples"
 LCE_SETTINGS = [
     Switches(1, xnnpack, k) for k in ("indirect", "default") for xnnpack in (True, False)
 ]
@@ -85,6 +87,39 @@ def planes() -> Figures:
     return results
 
 
+def litert() -> Figures:
+    results = {}
+    for name in ON_LITERT:
+        files = {each: file_of(name, each) for each in ("litert", "stock")}
+        worker("convert", name, "litert", files["litert"])
+        calls = {each: call_of(file, Switches()) for each, file in files.items()}
+        ms = milliseconds(calls, 25 if name in ZOO else 200)
+        results[name] = {
+            each: {"bytes": f.stat().st_size, "ms": ms[each]} for each, f in files.items()
+        }
+    return results
+
+
+def budgets() -> Figures:
+    subprocess.run([sys.executable, EXAMPLES / "digits.py", WORK / "demo"], check=True)
+    sources = {"demo": (WORK / "demo/model.h5", 0.9), "QuickNet": ("QuickNet", 0.45)}
+    times = {name: worker("search_time", *given) for name, given in sources.items()}
+    return worker("budgets") | {"times": times}
+
+
+def firmware() -> Figures:
+    board, results = runpy.run_path(str(EXAMPLES / "firmware/emulate.py")), {}
+    worker("save", "MNIST", source := WORK / "mnist.h5")
+    for target in ("delegate", "builtin"):
+        worker("command", source, "--format", "c", "--target", target, "-o", WORK / "network")
+        image = np.random.default_rng(0).normal(size=(1, 28, 28, 1))
+        results[target] = (
+            *board["footprint"](WORK / "network"),
+            board["emulate"](WORK / "network", image)[1],
+        )
+    return results
+
+
 def call_overhead() -> Figures:
     """The microseconds of one sample through the MLP, by `predict` and by LiteRT's own calls."""
     from ai_edge_litert.interpreter import Interpreter as LiteRT
@@ -122,12 +157,10 @@ def tables() -> Figures:
 
 
 def shrinking() -> Figures:
-    files = {
-        p: file_of("weight-only", str(i))
-        for i, p in enumerate(("default", "default,palettize", "default,palettize:xnnpack"))
-    }
+    variants = ("default", "default,palettize", "default,palettize:xnnpack", "default,quantize")
+    files = {passes: file_of("weight-only", str(i)) for i, passes in enumerate(variants)}
     results = {
-        passes: worker("convert", "weight-only", "ours", file, passes)
+        passes: worker("convert", "weight-only", "delegate", file, passes)
         for passes, file in files.items()
     }
     for passes, figure in milliseconds(
@@ -151,7 +184,10 @@ def start_up() -> Figures:
 
 def main(chosen: list[str]) -> None:
     WORK.mkdir(parents=True, exist_ok=True)
-    parts = (conversions, latency, planes, call_overhead, scaling, tables, shrinking, start_up)
+    parts = (
+        *(conversions, latency, planes, litert, budgets, firmware),
+        *(call_overhead, scaling, tables, shrinking, start_up),
+    )
     for part in parts:
         if not chosen or part.__name__ in chosen:
             (WORK / f"{part.__name__}.json").write_text(json.dumps(part(), indent=1))

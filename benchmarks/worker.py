@@ -1,5 +1,6 @@
 """One measurement in a fresh process. It prints one line of JSON."""
 
+import contextlib
 import functools
 import gc
 import json
@@ -56,7 +57,10 @@ def convert(name: str, converter: str, output: str, passes: str = "default") -> 
 
     model = load(name)
     chosen = Converter(model)
-    chosen.passes = passes
+    chosen.passes, chosen.target = (
+        passes,
+        converter if converter in ("litert", "delegate") else "lce",
+    )
     if converter.startswith("stock"):
         chosen = tf.lite.TFLiteConverter.from_keras_model(model)
     if converter == "stock float16":
@@ -84,6 +88,25 @@ def planes(input_bits: str, kernel_bits: str, packed: str, in_float: str) -> Fig
     for planes.MOST_PRODUCTS, output in ((16, packed), (0, in_float)):
         Path(output).write_bytes(convert(model))
     return {}
+
+
+def budgets() -> Figures:
+    from budgets import measure
+
+    return measure()
+
+
+def search_time(source: str, share: str) -> Figures:
+    """A plain conversion, and one that must fit in this share of its size."""
+    from lce_convert import ConversionError, convert
+
+    def fitted() -> None:
+        with contextlib.suppress(ConversionError):  # a refusal takes the whole search too
+            convert(model, max_size=int(float(share) * size))
+
+    model = load(source) if source in ZOO else source
+    size = len(convert(model))
+    return {"plain": measured(lambda: convert(model))[1], "search": measured(fitted)[1]}
 
 
 def save(name: str, output: str) -> Figures:

@@ -3,15 +3,14 @@
 python examples/digits.py FOLDER
 """
 
-import os
 import subprocess
 import sys
-import warnings
+import timeit
 from pathlib import Path
 
-os.environ["TF_USE_LEGACY_KERAS"] = "1"  # Larq needs Keras 2
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+import quiet  # noqa: F401
 
+# isort: split
 import larq
 import numpy as np
 import tensorflow as tf
@@ -66,7 +65,16 @@ def accuracy(scores: object, labels: Labels) -> float:
     return float(np.mean(np.asarray(scores).argmax(axis=1) == labels))
 
 
+def figures(content: bytes, images: Images, labels: Labels) -> str:
+    """The size of a file, its accuracy, and the time of one call."""
+    interpreter, image = lce_convert.Interpreter(content), images[:1]
+    seconds = np.median(timeit.repeat(lambda: interpreter.predict(image), number=1, repeat=300))
+    right = accuracy(interpreter.predict(images), labels)
+    return f"{len(content):>9,} {right:>9.1%} {1e6 * seconds:>7.0f} us"
+
+
 def main(folder: Path) -> None:
+    print("Training a binary network on handwritten digits...", flush=True)
     tf.keras.utils.set_random_seed(0)
     train_images, images, train_labels, labels = digits()
     model = trained(
@@ -78,19 +86,21 @@ def main(folder: Path) -> None:
         layers.BatchNormalization(momentum=0.9),
     )
     folder.mkdir(parents=True, exist_ok=True)
-    source, converted = folder / "model.h5", folder / "model.tflite"
-    warnings.filterwarnings("ignore", "You are saving your model as an HDF5 file")
-    model.save(source, include_optimizer=False)
+    model.save(folder / "model.h5", include_optimizer=False)
+    np.savez(folder / "test.npz", x_test=images, y_test=labels)
 
-    arguments = [source.name, "--passes", "fuse_bsign,fold_sparse"]
+    arguments = ["model.h5", "--data", "test.npz"]
     print("$ lce-convert", *arguments, flush=True)
-    subprocess.run([sys.executable, "-m", "lce_convert", *arguments], cwd=folder, check=True)
+    command = [sys.executable, "-m", "lce_convert", *arguments]
+    subprocess.run(command, cwd=folder, stderr=sys.stderr, check=True)
 
-    print()
-    after = lce_convert.Interpreter(converted).predict(images)
-    for file, scores in ((source, model(images)), (converted, after)):
-        size, right = file.stat().st_size, accuracy(scores, labels)
-        print(f"{file.name:<12} {size:>9,} bytes   test accuracy {right:.1%}")
+    files = {
+        "TensorFlow's": tf.lite.TFLiteConverter.from_keras_model(model).convert(),
+        "lce-convert": (folder / "model.tflite").read_bytes(),
+    }
+    print(f"\n{'converter':<14} {'bytes':>9} {'accuracy':>9} {'latency':>10}")
+    for name, content in files.items():
+        print(f"{name:<14} {figures(content, images, labels)}")
 
 
 if __name__ == "__main__":

@@ -3,24 +3,16 @@
 The network has binary convolutions, a ternary Dense layer and a float one.
 """
 
-import os
-import statistics
-import timeit
 from typing import Any
 
-os.environ["TF_USE_LEGACY_KERAS"] = "1"
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+import quiet  # noqa: F401
 
+# isort: split
 import larq
 import tensorflow as tf
-from digits import Images, accuracy, digits, layers, trained
+from digits import accuracy, digits, figures, layers, trained
 
 import lce_convert
-
-
-def microseconds(interpreter: lce_convert.Interpreter, image: Images) -> float:
-    calls = timeit.repeat(lambda: interpreter.run(image), number=1, repeat=300)
-    return 1e6 * statistics.median(calls)
 
 
 def main() -> None:
@@ -43,14 +35,11 @@ def main() -> None:
         "default,quantize --data": {"data": train_images[:200]},
         "default,cluster:clusters=4": {},
     }
-    print(f"{'--passes':<36} {'bytes':>8} {'latency':>10} {'accuracy':>9}")
-    print(f"{'(Keras)':<36} {'':>8} {'':>10} {accuracy(model(images), labels):>9.2%}")
+    print(f"{'--passes':<28} {'bytes':>9} {'accuracy':>9} {'latency':>10}")
+    print(f"{'(Keras)':<28} {'':>9} {accuracy(model(images), labels):>9.1%}")
     for label, keywords in options.items():
         content = lce_convert.convert(model, label.split()[0], **keywords)
-        interpreter = lce_convert.Interpreter(content)
-        right = accuracy(interpreter.predict(images), labels)
-        latency = microseconds(interpreter, images[:1])
-        print(f"{label:<36} {len(content):>8,} {latency:>7.0f} us {right:>9.2%}")
+        print(f"{label:<28} {figures(content, images, labels)}")
 
 
 if __name__ == "__main__":

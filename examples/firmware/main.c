@@ -20,8 +20,8 @@ static void reset(void) {
   _start();
 }
 
-__attribute__((section(".vectors"))) void (*const vectors[])(void) = {
-    (void (*)(void))STACK_TOP, reset};
+__attribute__((section(".vectors"))) void (*const vectors[])(void) = {(void (*)(void))STACK_TOP,
+                                                                      reset};
 
 int main(void) {
   static float image[NETWORK_INPUT_0_SIZE], scores[NETWORK_OUTPUT_0_SIZE];

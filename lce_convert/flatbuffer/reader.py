@@ -68,7 +68,7 @@ def read(content: bytes) -> Model:
 
 def _model(raw: Any, content: bytes) -> Model:
     buffers = [_buffer(buffer, content) for buffer in raw.buffers or []]
-    tensors = [[_tensor(t, buffers) for t in graph.tensors or []] for graph in raw.subgraphs]
+    tensors = [[_tensor(t, buffers) for t in graph.tensors or []] for graph in raw.subgraphs or []]
     subgraphs = [
         Subgraph(
             _text(graph.name),
@@ -77,9 +77,9 @@ def _model(raw: Any, content: bytes) -> Model:
             [_operator(op, raw.operatorCodes, own, content) for op in graph.operators or []],
             _extras(graph, ("debugMetadataIndex",)),
         )
-        for graph, own in zip(raw.subgraphs, tensors, strict=True)
+        for graph, own in zip(raw.subgraphs or [], tensors, strict=True)
     ]
-    for subgraph, graph, own in zip(subgraphs, raw.subgraphs, tensors, strict=True):
+    for subgraph, graph, own in zip(subgraphs, raw.subgraphs or [], tensors, strict=True):
         for tensor, given in zip(own, graph.tensors or [], strict=True):
             details = vars(given.quantization.details) if "quantization" in tensor.extras else {}
             tensor.parts = {

@@ -11,7 +11,7 @@ from typing import Any
 from lce_convert.common.child import exit_code
 from lce_convert.common.text import gist, size
 from lce_convert.errors import ModelError
-from lce_convert.flatbuffer.reader import IDENTIFIER
+from lce_convert.flatbuffer.reader import IDENTIFIER, content_of, read
 from lce_convert.loading.foreign import recipe_for
 from lce_convert.loading.keras_config import screen
 
@@ -55,6 +55,8 @@ def identify(path: str | os.PathLike[str], *, allow_lambda: bool = False) -> Fou
         raise ModelError(f"Cannot read {str(path)!r}: {error.strerror}. Check the path.") from error
     if isinstance(found, ModelFile):
         screen(found.config, allow_lambda=allow_lambda)
+    if isinstance(found, TfliteFile):
+        read(content_of(path))  # which refuses a damaged one
     return found
 
 

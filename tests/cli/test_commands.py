@@ -15,6 +15,7 @@ from networks import (
     assert_matches,
     chain,
     lce,
+    needs_lce,
     noise,
     python,
     small_cnn,
@@ -163,6 +164,7 @@ def test_a_tolerance_needs_verification(folder, cli):
     assert not os.path.exists("model.tflite")
 
 
+@needs_lce
 def test_inspect_explains_a_file_of_lce(folder, cli):
     (folder / "lce.tflite").write_bytes(
         lce.convert_keras_model(tf.keras.models.load_model("model.h5"))
@@ -186,7 +188,7 @@ def test_run_and_benchmark(folder, cli, rng):
         assert cli("run", "m.tflite", "x.npz", "-o", name)[0] == 0
     np.testing.assert_array_equal(np.load("y.npy"), model(x))
     np.testing.assert_array_equal(np.load("y.npz")["head"], model(x))
-    kernels = {*_kernels.instruction_sets(), "default", "indirect"}
+    kernels = {*_kernels.instruction_sets(), *(("default", "indirect") if lce else ())}
     lines = cli("benchmark", "m.tflite", "--runs", "1")[1].splitlines()
     assert len({tuple(line.split()[1:4]) for line in lines[1:-1]}) == 4 * len(kernels)
     assert {line.split()[1] for line in lines[1:-1]} == kernels

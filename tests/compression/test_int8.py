@@ -9,6 +9,7 @@ from networks import (
     chain,
     error,
     lce,
+    needs_lce,
     noise,
     residual_cnn,
     small_cnn,
@@ -169,6 +170,7 @@ def fake_quantized():
 
 @pytest.mark.oldest
 @pytest.mark.parametrize("ends", [tf.float32, tf.int8])
+@needs_lce
 def test_fake_quant_models_convert_as_with_lce(rng, ends):
     model, options = fake_quantized(), {"inference_input_type": ends, "inference_output_type": ends}
     ours, theirs = (package.convert_keras_model(model, **options) for package in (lce_convert, lce))

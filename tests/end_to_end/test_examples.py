@@ -1,16 +1,20 @@
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+import tensorflow as tf
 from networks import K, chain
-from tools import ROOT
+from tools import ROOT, need
 
 from lce_convert import flatbuffer
 
 EXAMPLES = ROOT / "examples"
+FIGURES = r"([\d,]+) +([\d.]+)% +\d+ us"
 
 
 def printed(*arguments, **options):
@@ -25,16 +29,57 @@ def rows(text, pattern):
     return {label: [float(n.replace(",", "")) for n in numbers] for label, *numbers in found}
 
 
-def test_the_demo_keeps_its_accuracy_in_a_twentieth_of_the_size(tmp_path):
-    text = printed(EXAMPLES / "digits.py", tmp_path)
-    before, after = rows(text, r"([\d,]+) bytes +test accuracy ([\d.]+)%").values()
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    command = [sys.executable, EXAMPLES / "digits.py", folder]
+    return folder, subprocess.run(command, capture_output=True, text=True, env=clean)
+
+
+@pytest.mark.xdist_group("demo")
+def test_the_demo_is_quiet_and_keeps_its_accuracy_in_a_twentieth_of_the_size(demo):
+    _, done = demo
+    assert (done.returncode, done.stderr) == (0, "")
+    before, after = rows(done.stdout, FIGURES).values()
     assert after[0] < before[0] / 20
     assert before[1] > 95
     assert abs(after[1] - before[1]) < 0.4
 
 
+@pytest.mark.xdist_group("demo")
+def test_the_readme_shows_what_the_demo_prints(demo):
+    """Training and timing vary by machine, and so do the runtimes that are there to verify on."""
+
+    def words(text):
+        steady = re.sub(r"Ran on: .*| Rounding flipped .*", "", text)
+        return re.sub(r"\d[\d,.e+-]*", "0", steady).split()
+
+    shown = re.search(r"```console\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    assert words(shown) == words(demo[1].stdout.partition("\n")[2])
+    for name, (size, *_) in rows(demo[1].stdout, FIGURES).items():
+        assert rows(shown, FIGURES)[name][0] == pytest.approx(size, rel=0.02)
+
+
+@pytest.mark.one_stack
+@pytest.mark.xdist_group("demo")
+def test_the_demos_network_matches_keras_on_an_emulated_cortex_m4(demo, cli):
+    folder, _ = demo
+    need("arm-none-eabi-gcc"), need("qemu-system-arm")
+    assert cli(folder / "model.h5", "--format", "c", "-o", folder / "network")[0] == 0
+    script = EXAMPLES / "firmware/emulate.py"
+    assert re.search(
+        r"accuracy is 9[5-9]", printed(script, folder / "network", folder / "test.npz")
+    )
+    images = np.load(folder / "test.npz")["x_test"]
+    scores, _ = runpy.run_path(script)["emulate"](folder / "network", images)
+    wanted = tf.keras.models.load_model(folder / "model.h5")(images).numpy()
+    assert np.sort(np.abs(scores - wanted).max(axis=1))[-4] < 1e-4  # rounding may flip a sign
+
+
+@pytest.mark.one_stack
 def test_each_way_of_shrinking_shrinks_and_int8_costs_at_most_a_point():
-    results = rows(printed(EXAMPLES / "shrink.py"), r"([\d,]+) +\d+ us +([\d.]+)%")
+    results = rows(printed(EXAMPLES / "shrink.py"), FIGURES)
     size, accuracy = results.pop("default")
     assert len(results) == 5
     assert all(smaller < 0.6 * size for smaller, _ in results.values())

@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from networks import assert_matches, python, small_cnn
+from networks import assert_matches, needs_lce, python, small_cnn
 from tools import ROOT
 
 import lce_convert
@@ -40,7 +40,7 @@ def test_the_wheel_holds_every_module_and_nothing_else(sdist, tmp_path):
     info = f"lce_convert-{lce_convert.__version__}.dist-info"
     tree = os.walk(ROOT / "lce_convert", followlinks=True)
     files = (Path(folder, name).relative_to(ROOT) for folder, _, own in tree for name in own)
-    modules = {path.as_posix() for path in files if path.suffix == ".py"}
+    modules = {path.as_posix() for path in files if path.suffix in (".py", ".c", ".h")}
     others = {
         f"lce_convert/{n}" for n in ("py.typed", "_kernels/py.typed", "_kernels/liblce_delegate.so")
     }
@@ -50,7 +50,8 @@ def test_the_wheel_holds_every_module_and_nothing_else(sdist, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("has_compiler", "has_lce"), [(True, False), (False, True), (False, False)]
+    ("has_compiler", "has_lce"),
+    [(True, False), pytest.param(False, True, marks=needs_lce), (False, False)],
 )
 def test_the_wheel_installs_converts_and_verifies(sdist, tmp_path, has_compiler, has_lce):
     """The dependencies are lent by this environment, which saves downloading TensorFlow."""
@@ -78,6 +79,7 @@ def test_the_wheel_installs_converts_and_verifies(sdist, tmp_path, has_compiler,
     assert "Verified" in command("model.h5", "--json", "report.json")
     report = lce_convert.Report.from_json((tmp_path / "report.json").read_text())
     assert report.verification.runtime == ("lce" if has_lce else "litert")
+    assert "Verified" in command("model.h5", "--format", "c")
     timings = command("benchmark", "model.tflite", "--runs", "1")
     assert (lce_convert.delegate().isa in timings) == has_compiler
     assert ("no C compiler" in timings) != has_compiler

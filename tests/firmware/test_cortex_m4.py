@@ -18,7 +18,8 @@ def mnist():
         (28, 28, 1),
         *normed(Q.QuantConv2D(32, 3, **WEIGHTS), K.MaxPool2D()),
         *normed(Q.QuantConv2D(64, 3, **BINARY), K.MaxPool2D()),
-        *normed(Q.QuantConv2D(64, 3, **BINARY), K.Flatten()),
+        *normed(Q.QuantConv2D(64, 3, **BINARY)),
+        K.Flatten(),
         *normed(Q.QuantDense(64, **BINARY)),
         *normed(Q.QuantDense(10, **BINARY)),
         K.Softmax(),
@@ -35,7 +36,6 @@ def test_larqs_first_tutorial_fits_a_small_microcontroller(cli, rng, tmp_path):
         scores, counts[target] = BOARD["emulate"](tmp_path / "network", x)
         assert sorted(map(error, scores, model(x).numpy()))[-2] < 1e-4
     flash, ram = BOARD["footprint"](tmp_path / "network")
-    print(flash, ram, counts)
     assert flash <= 24_000
     assert ram <= 8_000
     assert 0 < counts["delegate"] <= 0.25 * counts["builtin"]

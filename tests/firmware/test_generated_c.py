@@ -149,7 +149,6 @@ def test_each_elementwise_op_and_each_move(rng, tmp_path):
             *(f(x, y) for f in (*binary, tf.math.squared_difference, tf.divide)),
             *(f(tf.abs(x) + 1) for f in (tf.sqrt, tf.math.rsqrt, tf.math.log)),
             *(tf.clip_by_value(y, low, 1) for low in (0, -1)),
-            prelu(x),
             tf.where(small | tf.equal(near, 1), x, y),
             tf.cast((x > y) & tf.not_equal(near, 0) & ~tf.cast(near, tf.bool), tf.float32),
             (x <= y) | large,
@@ -169,14 +168,31 @@ def test_each_elementwise_op_and_each_move(rng, tmp_path):
             x,
         ]
 
-    (prelu := K.PReLU("random_normal", shared_axes=[1, 2])).build((1, 4, 6, 8))
     content = lce_convert.convert(trace(function, (1, 4, 6, 8), (4, 1, 8)), [], target="delegate")
-    elsewhere = {"QUANTIZE", "DEQUANTIZE", "POSITIVE", "BITWISE_XOR", "SELECT", "RELU_0_TO_1"}
-    assert EXPRESSIONS.keys() - count_ops(content).keys() <= elsewhere
+    elsewhere = {
+        "QUANTIZE",
+        "DEQUANTIZE",
+        "POSITIVE",
+        "BITWISE_XOR",
+        "SELECT",
+        "RELU_0_TO_1",
+        "PRELU",
+    }
+    assert sorted(EXPRESSIONS.keys() - count_ops(content).keys() - elsewhere) == []
     shapes = (1, 4, 6, 8), (4, 1, 8)
     assert_as_litert(
         content, tmp_path, lambda: [2 * rng.normal(size=s).astype("f") for s in shapes]
     )
+
+
+@pytest.mark.parametrize("code", ["PRELU", "RELU_0_TO_1", "GELU"])
+def test_the_elementwise_ops_that_other_converters_write(rng, tmp_path, code):
+    out, x = flatbuffer.Emitter(), flatbuffer.Tensor("float32", (1, 3, 3, 4))
+    y = out.op(code, [x, *[rng.normal(size=4).astype("f")] * (code == "PRELU")], x.twin())
+    content = flatbuffer.write(
+        flatbuffer.Model([flatbuffer.Subgraph("", [x], [y], out.operators)], {})
+    )
+    assert_as_litert(content, tmp_path, lambda: [rng.normal(size=x.shape).astype("f")])
 
 
 def test_a_float_layer_that_feeds_a_sign_is_never_stored_whole():

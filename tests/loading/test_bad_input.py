@@ -90,7 +90,7 @@ QUICK = {
     "empty": ("m.h5", written(b""), "is empty"),
     "foreign": ("m.h5", written(b"\x89PNG" * 9), "not a Keras file"),
     "lfs": ("m.h5", written(b"version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
-    "tflite": ("m.h5", written(b"\0\0\0\0TFL3"), "inspect"),
+    "tflite": ("m.h5", written(b"\0\0\0\0TFL3"), "truncated or damaged"),
     "truncated h5": ("m.h5", truncated, "truncated"),
     "truncated keras": ("m.keras", truncated, "truncated"),
     "weights only": ("m.h5", lambda path: tiny().save_weights(path), "no architecture"),

@@ -25,7 +25,7 @@ def test_each_type_on_lce_and_litert(rng, dtype, bits, tolerance, width):
     content = lce_convert.convert(lookup(table), f"cast_tables:dtype={dtype}", tolerance=tolerance)
     assert len(content) < 3000 * ((width + 1) * bits / 8 + 4) + 2048
     assert error(lce_convert.Interpreter(content).predict(ids), table[ids]) < tolerance
-    for xnnpack in (False, True):
+    for xnnpack in (False, True) if lce else ():
         assert (
             error(
                 lce.testing.Interpreter(content, use_xnnpack=xnnpack).interpreter.predict([ids])[0],

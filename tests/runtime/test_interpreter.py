@@ -3,7 +3,19 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter as LiteRT
-from networks import BINARY, K, Q, chain, error, lce, noise, residual_cnn, small_cnn, trained
+from networks import (
+    BINARY,
+    K,
+    Q,
+    chain,
+    error,
+    lce,
+    needs_lce,
+    noise,
+    residual_cnn,
+    small_cnn,
+    trained,
+)
 
 import lce_convert
 from lce_convert import Interpreter, flatbuffer
@@ -22,6 +34,7 @@ def no_kernels(monkeypatch):
 
 
 @pytest.mark.oldest
+@needs_lce
 def test_it_has_what_lces_interpreter_has(rng, capfd):
     content = lce_convert.convert(model := small_cnn())
     ours, theirs, (x,) = (
@@ -53,6 +66,7 @@ def test_it_has_what_lces_interpreter_has(rng, capfd):
         ({"use_reference_bconv": True}, "reference"),
     ],
 )
+@needs_lce
 def test_kernel_switches(rng, switches, kernel):
     interpreter = Interpreter(lce_convert.convert(model := small_cnn()), **switches)
     (x,) = noise(model, rng, 2)
@@ -61,11 +75,13 @@ def test_kernel_switches(rng, switches, kernel):
 
 
 @pytest.mark.parametrize(("machine", "kernel"), [("x86_64", "indirect"), ("arm64", "default")])
+@needs_lce
 def test_without_our_kernels_lces_suits_the_platform(monkeypatch, no_kernels, machine, kernel):
     monkeypatch.setattr(on_lce.platform, "machine", lambda: machine)
     assert Interpreter(lce_convert.convert(small_cnn())).kernel == kernel
 
 
+@needs_lce
 def test_a_file_that_breaks_the_indirect_kernel_does_not_get_it(no_kernels):
     model = flatbuffer.read(
         lce_convert.convert(chain((6, 32), Q.QuantConv1D(8, 3, **BINARY), K.GRU(4)))
@@ -108,6 +124,7 @@ def lce_dequantizes():
 
 @pytest.mark.parametrize("converter", [lce_convert, lce])
 @pytest.mark.parametrize("build", [small_cnn, residual_cnn, lce_dequantizes])
+@needs_lce
 def test_without_lce_the_binary_ops_are_expanded(monkeypatch, no_kernels, rng, converter, build):
     content, (x,) = converter.convert_keras_model(model := build()), noise(model, rng, 2)
     want = Interpreter(content).predict(x)
@@ -120,6 +137,7 @@ def test_without_lce_the_binary_ops_are_expanded(monkeypatch, no_kernels, rng, c
 
 @pytest.mark.parametrize("options", [{}, {"experimental_default_int8_range": (-3, 3)}])
 @pytest.mark.parametrize("build", [small_cnn, residual_cnn, lce_dequantizes])
+@needs_lce
 def test_a_file_from_lces_converter_runs_on_our_kernels(rng, build, options):
     content, (x,) = lce.convert_keras_model(model := build(), **options), noise(model, rng, 4)
     ours = Interpreter(content, use_xnnpack=False)
@@ -189,6 +207,7 @@ def test_a_damaged_file_raises_and_never_crashes(rng):
     assert refused > 20
 
 
+@needs_lce
 def test_a_file_that_parses_but_crashes_the_runtime():
     model = flatbuffer.read(lce_convert.convert(small_cnn()))
     next(op for op in model.operators() if op.code == "LceBconv2d").inputs[4] = None

@@ -10,6 +10,7 @@ from networks import (
     chain,
     lce,
     lq,
+    needs_lce,
     noise,
     small_cnn,
     trained,
@@ -191,6 +192,7 @@ def test_an_lstm_leaves_the_initial_state_of_another_layer_alone(other):
     assert lce_convert.verify(model, lce_convert.convert(model)).error < 1e-5
 
 
+@needs_lce
 def test_a_scalar_variable_does_not_upset_the_indirect_kernel(rng):
     kernel, calls = as_signs(rng.normal(size=(32, 32)) < 0), tf.Variable(0.0)
     model = trace(lambda x: lq.math.sign(x) @ kernel + calls.assign_add(1), (1, 32))
@@ -290,6 +292,7 @@ def test_a_layer_that_cannot_be_packed_says_why(layer, reason):
         lce_convert.convert(model, strict=True)
 
 
+@needs_lce
 def test_our_table_of_op_versions_is_that_of_lce():
     def loads(code, version):
         # An op in a subgraph that never runs is looked up, but not prepared.
@@ -323,12 +326,14 @@ def test_an_op_too_new_for_lce_is_refused():
         name = "newer"
 
         def finish(self, model, log):
-            next(model.operators()).version = 12
+            list(model.operators())[-1].version = 12
 
     with pytest.raises(
         lce_convert.ConversionError, match=r"version 12 of FULLY_CONNECTED.*--target delegate"
     ):
-        lce_convert.convert(chain((4,), K.Dense(2)), [Newer()])
+        lce_convert.convert(
+            chain((4,), Q.QuantDense(4, **BINARY), K.Dense(2)), ["default", Newer()]
+        )
 
 
 def test_a_dynamic_batch_stays_packed_where_keras_lost_the_sizes():

@@ -68,9 +68,9 @@ TEXTS = {
 def before_and_after(name):
     function, shape = CASES[name]
     target = TARGETS["xcore" if name == "no_zero_padding" else "lce"]
-    listed = stages(Options(pass_list.resolve("default"), target))
-    position = [stage.name for stage in listed].index(name)
     source = load(trace(function, shape), LoadOptions())
+    listed = stages(Options(pass_list.resolve("default"), target), source)
+    position = [stage.name for stage in listed].index(name)
     before, after = listed[:position], listed[: position + 1]
     graphs = (run(cut, source).graph for cut in (before, after, [*after, after[-1]]))
     return [dump(graph).replace("\n", "; ") for graph in graphs]

@@ -3,7 +3,19 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import BINARY, K, Q, chain, lce, lq, noise, residual_cnn, small_cnn, trained
+from networks import (
+    BINARY,
+    K,
+    Q,
+    chain,
+    lce,
+    lq,
+    needs_lce,
+    noise,
+    residual_cnn,
+    small_cnn,
+    trained,
+)
 
 import lce_convert
 from lce_convert import flatbuffer
@@ -184,6 +196,7 @@ def test_outputs_that_never_move_show_nothing():
     assert "Verified" not in str(converter.report)
 
 
+@needs_lce
 def test_every_setting_runs_and_a_wrong_one_is_blamed():
     model = chain((8, 8, 32), Q.QuantConv2D(8, 1, **BINARY), K.Conv2D(16, (1, 3), 2, "same"))
     ran = lce_convert.verify(model, lce_convert.convert(model)).settings

@@ -76,10 +76,17 @@ def _softmax(graph: Graph, op: Operator, x: Value) -> Value:
 
 
 def _reshape(graph: Graph, op: Operator, x: Value, *sizes: Value) -> Value:
-    if op.output.dims.count(None) <= 1:
-        return ops.reshape(graph, x, op.output.dims)
+    """An axis of one element comes and goes as it does in TensorFlow's 1D convolutions."""
+    old, new = op.input(0).dims, op.output.dims
+    if op.code == "EXPAND_DIMS":
+        return ops.build(graph, "ExpandDims", x, *sizes)
+    for axis in (i for i, size in enumerate(old) if i and size == 1):
+        if new == old[:axis] + old[axis + 1 :]:
+            return graph.node("Squeeze", [x], {"squeeze_dims": [axis]}, [(x.dtype, new)]).output
+    if new.count(None) <= 1:
+        return ops.reshape(graph, x, new)
     _require(sizes)
-    return ops.build(graph, "ExpandDims" if op.code == "EXPAND_DIMS" else "Reshape", x, *sizes)
+    return ops.build(graph, "Reshape", x, *sizes)
 
 
 def _strided_slice(graph: Graph, op: Operator, *operands: Value) -> Value:

@@ -10,6 +10,7 @@ from lce_convert.graph import (
     Constant,
     Graph,
     Pass,
+    Skip,
     Value,
     evaluate,
     monotone,
@@ -108,6 +109,8 @@ def _again(graph: Graph, layout: Value, x: Value) -> Value:
     """The same layout op on a value of other sizes."""
     if layout.op == "Squeeze":
         dropped = [axis % len(x.dims) for axis in layout.node.attrs["squeeze_dims"]]
+        if any(x.dims[axis] != 1 for axis in dropped):
+            raise Skip("its dilation lies along an axis that is squeezed away")
         return ops.reshape(graph, x, tuple(n for i, n in enumerate(x.dims) if i not in dropped))
     return ops.build(graph, layout.op, x, layout.node.inputs[1])
 

@@ -25,6 +25,20 @@ class MergesLayouts(Pass):
     def merge_transposes(self, graph: Graph, root: Value, x: Value, order: Array) -> Value | None:
         return ops.transpose(graph, x, order.tolist()) if is_layout(x) and is_layout(root) else None
 
+    @rule(op.Transpose(op(*ops.RESHAPES)(op.Transpose(Capture("x")).named("inner")).named("y")))
+    def cancel_around_reshape(
+        self, graph: Graph, root: Value, y: Value, inner: Value, x: Value
+    ) -> Value | None:
+        """If the reshape only moves axes of one element, and the others end up as they began."""
+        if not all(map(is_layout, (inner, y, root))):
+            return None
+        before, after = ([i for i, size in enumerate(v.dims) if size != 1] for v in (inner, y))
+        if [inner.dims[i] for i in before] != [y.dims[i] for i in after]:
+            return None
+        origins = dict(zip(after, np.take(_order(graph, inner), before), strict=True))
+        order = [origins[axis] for axis in _order(graph, root) if axis in origins]
+        return ops.reshape(graph, x, root.dims) if order == sorted(order) else None
+
 
 def is_layout(value: Value) -> bool:
     if value.op not in ops.LAYOUTS or value.is_constant or not is_sized(value):
