@@ -71,7 +71,7 @@ def _paths(latency: Figures) -> str:
     quicknet = latency["QuickNet"]
     threads = quicknet["two threads"] / _fastest(quicknet)
     return (
-        _table(["Path", "Geometric mean", "Worst model"], rows)
+        _table(["Instruction set", "Geometric mean", "Worst model"], rows)
         + f"\n\nWith two threads, QuickNet takes {threads:.2f} of its time with one."
     )
 

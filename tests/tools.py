@@ -1,5 +1,6 @@
 """Programs that some tests need."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -15,6 +16,10 @@ def need(program):
     if not (path := shutil.which(program)):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
     return path
+
+
+def need_module(name):
+    return importlib.import_module(name) if os.environ.get("CI") else pytest.importorskip(name)
 
 
 def output_of(*command, **options):

@@ -48,7 +48,7 @@ def fit(options: Options, source: Source, limit: int, samples: Any) -> tuple[lis
         except InterpreterError as error:
             raise ConversionError(
                 f"--max-size must run the file to choose its passes. {error} "
-                "Give --data with real samples, or choose the passes yourself."
+                "If the inputs are at fault, give --data. Otherwise choose the passes yourself."
             ) from error
         best = _least_harmful(workshop, judge, len(plain_file), limit)
     passes = pass_list.in_order([*options.passes, *best[0]])

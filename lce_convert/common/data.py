@@ -26,8 +26,13 @@ def loaded(data: Any) -> Any:
 
 def labels_in(data: Any, inputs: Collection[str]) -> Any:
     """Those that an archive holds beside its samples, or None."""
-    names = [name for name in LABELS if isinstance(data, Mapping) and name in data]
-    return next((data[name] for name in names if name not in inputs and len(data) > 1), None)
+    if not isinstance(data, Mapping) or len(data) < 2:
+        return None
+    names: Sequence[str] = LABELS
+    if "x_test" in data:  # which `by_name` takes, unless the archive names every input
+        is_taken = "x_test" in inputs or not data.keys() >= set(inputs)
+        names = LABELS[:1] if is_taken else LABELS[1:]
+    return next((data[name] for name in names if name in data and name not in inputs), None)
 
 
 def only_labels(archive: Mapping[str, Any]) -> Any:

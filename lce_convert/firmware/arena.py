@@ -56,8 +56,8 @@ def _streamed(steps: list[Step], outside: Collection[Tensor]) -> dict[Tensor, St
     streamed = {}
     for step in reversed(steps):
         own = reads[step.outputs[0]]
-        is_once = len(own) == 1 and own[0].is_once
-        fits = step.width and all(read.width == step.width for read in own)
+        fits = len(own) == 1 and step.width and own[0].width == step.width  # it has one buffer
+        is_once = fits and own[0].is_once
         is_streamed = fits and (is_once or step.is_cheap) and step.outputs[0] not in outside
         if is_streamed:
             streamed[step.outputs[0]] = step

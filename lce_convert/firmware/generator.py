@@ -1,6 +1,7 @@
 """From a model to the steps of a program. Any op for which there is no C is refused."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from lce_convert.common.text import plain
@@ -41,12 +42,12 @@ def generate(model: Model) -> tuple[Program, Signature]:
     decoded, subgraph = take_decoders(model), signature.subgraph
     program = Program(set(lce.packed_channels(subgraph)))
     writers = _WRITERS | dict.fromkeys(LAYERS, partial(layers.layer, decoded=decoded))
-    refused, waiting = dict[str, str](), dict(decoded)
+    refused: dict[str, str] = {}
     for op in (part for whole in subgraph.operators for part in split(whole)):
         try:
             if op.code not in writers or not all(t.size for t in (*op.operands, *op.outputs)):
                 raise RefusedError
-            _decode_operands(program, op, waiting)
+            _decode_operands(program, op, decoded)
             writers[op.code](program, op)
         except RefusedError as form:
             refused.setdefault(f"{plain(op.code)} {form}".strip(), op.layer)
@@ -59,10 +60,13 @@ def generate(model: Model) -> tuple[Program, Signature]:
     return program, signature
 
 
-def _decode_operands(program: Program, op: Operator, waiting: dict[Tensor, Coded]) -> None:
-    for tensor in op.operands[:1] if op.code in LAYERS else op.operands:
-        if tensor in waiting:
-            moves.decode(program, tensor, waiting.pop(tensor), op.layer)
+def _decode_operands(program: Program, op: Operator, decoded: dict[Tensor, Coded]) -> None:
+    """Each reader gets a decoder of its own, so that none need store its result."""
+    op.inputs = list(op.inputs)
+    for index, tensor in enumerate(op.inputs[:1] if op.code in LAYERS else op.inputs):
+        if tensor and tensor in decoded:
+            op.inputs[index] = own = replace(tensor)
+            moves.decode(program, own, decoded[tensor], op.layer)
 
 
 def _own_outputs(program: Program, signature: Signature) -> None:

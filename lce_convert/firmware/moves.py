@@ -28,7 +28,9 @@ def view(program: Program, op: Operator) -> None:
 
 def copy(program: Program, op: Operator) -> None:
     data = op.operands if op.code == "CONCATENATION" else [op.input(op.code == "SPLIT")]
-    if not all(t in data or t.is_constant for t in op.operands):
+    if not all(t in data or t.is_constant for t in op.operands) or getattr(
+        op.options, "offset", False
+    ):
         raise RefusedError("with sizes that are computed")
     if len({t.quantization for t in (*data, *op.outputs)}) > 1:
         raise RefusedError("between different scales")

@@ -6,7 +6,7 @@ The runtime rounds their input to 8 bits in each call, over the range that it th
 import numpy as np
 
 from lce_convert.common.arrays import Array, all_finite, pack_fields, row_scales, unpack_fields
-from lce_convert.flatbuffer.model import BITS, Operator, Quantization, Tensor
+from lce_convert.flatbuffer.model import BITS, Model, Operator, Quantization, Tensor
 from lce_convert.flatbuffer.schema import schema
 
 LARGEST_CODE = 15  # which the 16 odd levels of a 4-bit kernel reach
@@ -40,6 +40,8 @@ def can_multiply_integers(op: Operator, kernel: Tensor) -> bool:
 def multiply_integers(op: Operator, codes: Array, scale: Array) -> None:
     """Give a float CONV_2D or FULLY_CONNECTED the kernel `codes * scale`, with a row a channel."""
     scales = tuple(scale.ravel().tolist())
+    if op.code == "CONV_2D" and len(set(scales)) == 1:
+        scales = scales[:1]  # an older runtime takes equal scales for one, and reads it as zero
     kernel = op.inputs[1] = Tensor.of(codes, Quantization(scales, (0,) * len(scales)))
     op.version = 5
     if op.code == "FULLY_CONNECTED":  # XNNPACK takes narrower codes for nothing else
@@ -60,6 +62,10 @@ def codes_of(kernel: Tensor) -> Array:
 def is_hybrid(op: Operator) -> bool:
     is_layer = op.code in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
     return is_layer and op.input(0).dtype == "float32" and op.input(1).dtype in ("int8", *BITS)
+
+
+def computes_in_integers(model: Model) -> bool:
+    return any(is_hybrid(op) or any(y.quantization for y in op.outputs) for op in model.operators())
 
 
 def _narrowest(codes: Array) -> str:

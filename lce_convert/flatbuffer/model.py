@@ -182,6 +182,10 @@ class Signature:
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
 
+    def encode(self, name: str, x: Array) -> Array:
+        """Real numbers as this input takes them."""
+        return self.inputs[name].stored(x)
+
     def expose(self, tensors: Collection[Tensor]) -> dict[str, Tensor]:
         """Make outputs of these tensors, and return them by name, in order of computation."""
         taps = {f"tap:{i}": t for i, t in enumerate(self.subgraph.tensors()) if t in tensors}

@@ -40,7 +40,8 @@ class Options:
 def stages(options: Options, source: Source) -> list[Stage]:
     passes = [(each, _step_of(each)) for each in _with_fusion(options.passes, source)]
     is_file = isinstance(source, FileSource)
-    target, faults = Step(f"target {options.target.names[0]}"), options.target.faults
+    target = Step(f"target {options.target.names[0]}")
+    faults = [fault for fault in options.target.faults if not (is_file and fault.is_for_models)]
     float16 = Step("float16", lossy=options.converter.float16)
     int8 = Step("int8", lossy=options.int8.has_ranges, calibrates=True)
     exact = replace(options.converter, float16=False)

@@ -34,7 +34,7 @@ class PassResult:
 @dataclass(frozen=True)
 class Accuracy:
     metric: str  # "accuracy", a share; or "mean error", which is absolute
-    output: str
+    output: str  # empty if the model has only one
     samples: int
     source: float
     file: float

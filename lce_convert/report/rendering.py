@@ -9,6 +9,13 @@ from lce_convert.report.data import Accuracy, Budget, Findings, Layer, Verificat
 
 SMALL = 64  # bytes: shapes, axes and other constants that are not weights
 LONGEST_NAME = 40
+# What a rule's name means to someone who has not read the pass.
+_CHANGES = {
+    "fuse step": "sign recognized",
+    "fuse hint": "marked sign recognized",
+    "fuse straight through": "straight-through estimator simplified",
+    "cancel rescaling": "scaling of a sign removed",
+}
 
 
 def render(report: Findings, *, explain: bool = False) -> str:
@@ -38,7 +45,10 @@ def in_words(diagnostic: Diagnostic) -> str:
 
 def _passes(report: Findings) -> str:
     rows = [
-        (result.name, ", ".join(f"{n} x {what}" for what, n in result.changes.items()))
+        (
+            result.name,
+            ", ".join(f"{n} x {_CHANGES.get(what, what)}" for what, n in result.changes.items()),
+        )
         for result in report.passes
     ]
     cells = [(name, done or "nothing to do") for name, done in rows]
@@ -120,7 +130,9 @@ def _accuracy(found: Accuracy, budget: Budget | None) -> list[str]:
     def both(source: float | None, file: float | None) -> str:
         return f"{figure(found, source)} for the source and {figure(found, file)} for the file"
 
-    samples = counted(found.samples, "sample")
+    samples = counted(found.samples, "sample") + f" of the output {found.output!r}" * bool(
+        found.output
+    )
     lines = [f"{found.metric.capitalize()}: {both(found.source, found.file)}, on {samples}."]
     if found.unseen_samples:
         lines.append(

@@ -143,8 +143,7 @@ class Interpreter:
         return key
 
     def _by_name(self, given: Any, key: str) -> dict[str, Array]:
-        tensors = self._runner.signatures[key].inputs
-        return data.by_name(given, self._runner.specs(key), lambda name, x: tensors[name].stored(x))
+        return data.by_name(given, self._runner.specs(key), self._runner.signatures[key].encode)
 
     def _is_one_call(self, arrays: list[Any]) -> bool:
         """If so nothing need be checked or cut, which would take longer than a small model."""

@@ -25,6 +25,7 @@ class OverwrittenLstmState(Fault):
     """A fused LSTM overwrites its initial state, which the next call or another op may read."""
 
     name = "overwritten_lstm_state"
+    is_for_models = True
 
     def finish(self, model: Model, log: Log) -> None:
         for subgraph in model.subgraphs:

@@ -20,6 +20,8 @@ class Fault(Pass):
 
     # Whether `finish` comes before that of the passes, which may hide a kernel behind a decoder.
     is_early: ClassVar[bool] = False
+    # Whether it restores what a model meant. A .tflite source means just what its ops do.
+    is_for_models: ClassVar[bool] = False
 
 
 @dataclass(frozen=True)

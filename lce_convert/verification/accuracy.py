@@ -7,9 +7,10 @@ import numpy as np
 from tqdm import tqdm
 
 from lce_convert import flatbuffer
-from lce_convert.bridge.source import Source
+from lce_convert.bridge.source import Arrays, Source
 from lce_convert.common import data
 from lce_convert.common.arrays import Array
+from lce_convert.common.text import counted
 from lce_convert.errors import UsageError
 from lce_convert.report.data import Accuracy
 from lce_convert.runtime.backend import Switches
@@ -32,49 +33,70 @@ def measure(
     key = next((k for k in specs if data.suits(samples, specs[k])), next(iter(specs)))
     subject, reference = Subject(model, content, switches, list(specs)), original.reference()
     calls = list(data.counted_samples(samples, specs[key], original.encoder(key)))
-    wanted, got, is_unseen = [], [], []
-    for number, (inputs, real) in enumerate(
-        tqdm(calls, "measuring accuracy", unit="call", leave=False, disable=None)
-    ):
+    wanted, got = [], []
+    for inputs, real in tqdm(calls, "measuring accuracy", unit="call", leave=False, disable=None):
         want = {name: np.atleast_1d(y)[:real] for name, y in reference.run(key, inputs).items()}
         results = paired(subject.run(key, inputs), want)
         wanted.append(want)
         got.append({name: np.atleast_1d(results[name])[:real] for name in want})
-        is_unseen += [bool(stride and number % stride)] * len(next(iter(want.values())))
-    before, after = (
-        {n: np.concatenate([r[n] for r in runs]) for n in want} for runs in (wanted, got)
-    )
-    name, metric, score = _scoring(before, _as_array(labels, len(is_unseen)))
+    # A label goes with a sample, or else with a row of the output, as a graph's node does.
+    counts = [real or _rows_in(inputs) for inputs, real in calls]
+    labels = np.atleast_1d(labels)
+    if sum(counts) != len(labels) == sum(map(_rows_in, wanted)):
+        counts = list(map(_rows_in, wanted))
+    truth = _by_sample(labels, sum(counts))
+    before, after = (_joined(runs, len(truth)) for runs in (wanted, got))
+    name, metric, score = _scoring(before, truth)
     scores = score(before[name]), score(after[name])
-    unseen = [float(each[is_unseen].mean()) for each in scores] if any(is_unseen) else [None, None]
-    means = float(scores[0].mean()), float(scores[1].mean())
-    return Accuracy(metric, name, len(is_unseen), *means, sum(is_unseen), *unseen)
+    is_unseen = np.repeat([bool(stride and i % stride) for i in range(len(calls))], counts)
+    unseen = [float(each[is_unseen].mean()) if is_unseen.any() else None for each in scores]
+    means, output = (float(each.mean()) for each in scores), name * (len(before) > 1)
+    return Accuracy(
+        metric, output, len(truth), next(means), next(means), int(is_unseen.sum()), *unseen
+    )
 
 
-def _as_array(labels: Any, count: int) -> Array:
-    array = np.atleast_1d(labels)
-    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+def _rows_in(arrays: Arrays) -> int:
+    return next((len(x) for x in arrays.values() if x.ndim), 1)
+
+
+def _joined(runs: list[Arrays], count: int) -> Arrays:
+    """With the first axis for the samples, even if an output has no batch axis."""
+    outputs = {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
+    return {
+        name: y.reshape(count, -1, *y.shape[1:]) if len(y) > count and not len(y) % count else y
+        for name, y in outputs.items()
+    }
+
+
+def _by_sample(labels: Array, count: int) -> Array:
+    if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all():
         raise LabelError(
             "The labels must be finite numbers. Replace each class's name by its number, from 0."
         )
-    if len(array) != count and count > 1:
+    if len(labels) != count and count > 1:
         raise LabelError(
-            f"There are {len(array):,} labels for {count:,} samples. Give one for each sample."
+            f"There are {len(labels):,} labels for {count:,} samples. Give one for each sample."
         )
-    return np.asarray(array).reshape(count, -1)
+    return labels.reshape(count, -1)
 
 
-def _scoring(outputs: dict[str, Array], labels: Array) -> tuple[str, str, Score]:
-    """For the first output that the labels fit."""
-    for name, y in outputs.items():
-        if len(y) == len(labels) and y.dtype.kind in "biuf" and (found := _score_of(y, labels)):
-            return name, *found
-    shapes = ", ".join(str(y.shape[1:]) for y in outputs.values())
-    raise LabelError(
-        f"Each label has {labels.shape[1]} values from {labels.min():g} to {labels.max():g}, "
-        f"which fits no output (their shapes: {shapes}). Give class numbers from 0, one-hot rows, "
-        "or the values that the output should have."
-    )
+def _scoring(outputs: Arrays, labels: Array) -> tuple[str, str, Score]:
+    """Of the outputs that the labels fit, the one with the best accuracy or the least error."""
+    fits = [
+        (name, *found)
+        for name, y in outputs.items()
+        if len(y) == len(labels) and y.dtype.kind in "biuf" and (found := _score_of(y, labels))
+    ]
+    if not fits:
+        shapes = ", ".join(str(y.shape[1:]) for y in outputs.values())
+        raise LabelError(
+            f"Each label has {counted(labels.shape[1], 'value')} from {labels.min():g} to "
+            f"{labels.max():g}, which fits no output (their shapes: {shapes}). Give class numbers "
+            "from 0, one-hot rows, or the values that the output should have."
+        )
+    signs = {"accuracy": 1, "mean error": -1}
+    return max(fits, key=lambda fit: signs[fit[1]] * fit[2](outputs[fit[0]]).mean())
 
 
 def _score_of(y: Array, labels: Array) -> tuple[str, Score] | None:

@@ -52,5 +52,4 @@ class Original:
         """A file's integer input takes real numbers too."""
         if not isinstance(self.source, FileSource):
             return lambda name, x: x
-        inputs = self.source.model.signatures[key].inputs
-        return lambda name, x: inputs[name].stored(x)
+        return self.source.model.signatures[key].encode

@@ -5,10 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from lce_convert import flatbuffer
 from lce_convert.bridge.source import Source
 from lce_convert.common import data
 from lce_convert.common.diagnostics import Code, Log
-from lce_convert.errors import ConversionError, UsageError, VerificationError
+from lce_convert.errors import ConversionError, ModelError, UsageError, VerificationError
+from lce_convert.flatbuffer.integers import computes_in_integers
+from lce_convert.loading import LoadOptions, load
+from lce_convert.loading.tflite.lifting import CUT
 from lce_convert.pipeline.stage import Conversion, Stage, run
 from lce_convert.pipeline.stages import without
 from lce_convert.report.data import Accuracy, Verification
@@ -47,6 +51,8 @@ class Check:
             if self.in_c and not on_c.compiler():
                 raise UnverifiableError("There is no C compiler. Install gcc or clang.")
             result = self._compare(stages, made, self.tolerance)
+            if self.in_c and result.lossy:
+                self._compare_c_with_its_file(made, result)
         except UnverifiableError as error:
             what = "C" if self.in_c else "file"
             self.log.note(Code.NOT_VERIFIED, f"The {what} is not verified. {error}")
@@ -70,7 +76,9 @@ class Check:
 
     def with_accuracy(self, result: Verification, source: Source, content: bytes) -> Verification:
         """Labels that were only found beside the samples may be meant for something else."""
-        inputs = {name for names in source.serialized.inputs.values() for name in names}
+        inputs = {
+            n for names in source.serialized.inputs.values() for n in names if not n.startswith(CUT)
+        }
         labels = data.labels_in(self.samples, inputs) if self.labels is None else self.labels
         if labels is None:
             return result
@@ -92,7 +100,10 @@ class Check:
     ) -> Verification:
         def check(each: Conversion) -> Verification:
             given = each.source, each.content, self.samples, tolerance
-            return compare(*given, lossy=each.is_lossy, only=on_c.IN_C if self.in_c else None)
+            if not self.in_c:
+                return compare(*given, lossy=each.is_lossy)
+            rounds = computes_in_integers(flatbuffer.read(each.content))  # otherwise than LiteRT
+            return compare(*given, lossy=each.is_lossy or rounds, only=on_c.IN_C)
 
         try:
             return check(made)
@@ -101,6 +112,21 @@ class Check:
         except VerificationError as error:
             self.on_step("finding the pass to blame")
             raise VerificationError(f"{error} {blame(stages, made, check)}") from error
+
+    def _compare_c_with_its_file(self, made: Conversion, in_c: Verification) -> None:
+        """So that a fault in the C cannot pass for a loss of the passes."""
+        if not computes_in_integers(flatbuffer.read(made.content)):
+            with contextlib.suppress(ModelError):  # a file that returns bits is no source
+                file = load(made.content, LoadOptions())
+                compare(file, made.content, self.samples, None, only=on_c.IN_C)
+            return
+        error = compare(made.source, made.content, self.samples, None, lossy=True).error
+        if in_c.error > 2 * error + LARGE_ERROR:
+            self.log.warn(
+                f"The C rounds its int8 layers otherwise than LiteRT, and its error is "
+                f"{in_c.error:.0%} where the file's is {error:.0%}. "
+                "Give --labels to see the accuracy."
+            )
 
     def _compare_without_loss(self, stages: Sequence[Stage], made: Conversion) -> None:
         """So that a fault cannot pass for a loss."""

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from networks import noise, small_cnn
-from tools import ROOT
+from tools import ROOT, need, output_of
 
 import lce_convert
 from lce_convert.cli import arguments
@@ -19,7 +19,9 @@ from lce_convert.passes import BUILT_IN
 from lce_convert.pipeline import pass_list
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(
+    r"^```(python|sh|c)\n(.*?)^```\n(?:```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL
+)
 
 
 def each_page(pages):
@@ -39,6 +41,7 @@ def test_the_code_runs(page, cli, capfd, rng, tmp_path, monkeypatch):
     model.save("model.h5")
     model.save("saved_model")
     np.save("samples.npy", images)
+    np.save("labels.npy", model(images).numpy().argmax(axis=1))
     Path("model.tflite").write_bytes(lce_convert.convert(model))
     scope = {"model": model, "images": images, "__name__": __name__}
     for language, code, shown in BLOCK.findall(page.read_text()):
@@ -46,9 +49,13 @@ def test_the_code_runs(page, cli, capfd, rng, tmp_path, monkeypatch):
             capfd.readouterr()
             exec(code, scope)
             assert not shown or capfd.readouterr().out == shown
+        if language == "c":
+            Path("main.c").write_text(code)
         for line in re.findall(r"^lce-convert (.*)", code, re.MULTILINE):
             status, _, errors = cli(*shlex.split(line, comments=True))
             assert status == 0, errors
+        if code.startswith("cc "):
+            output_of("sh", "-ec", code.replace("cc", need("cc"), 1))
 
 
 @each_page(PAGES)

@@ -6,11 +6,13 @@ import subprocess
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import BINARY, K, Q, chain, error, lq, noise, residual_cnn, small_cnn, trained
+from networks import BINARY, K, Q, chain, error, lq, noise, residual_cnn, small_cnn, stock, trained
 from tools import ROOT, need, output_of
 
 import lce_convert
 from lce_convert import Converter, flatbuffer
+from lce_convert.common.arrays import pack_fields
+from lce_convert.firmware import layers
 from lce_convert.firmware.elementwise import EXPRESSIONS
 from lce_convert.firmware.sources import sources
 from lce_convert.runtime import on_c
@@ -197,8 +199,8 @@ def test_the_elementwise_ops_that_other_converters_write(rng, tmp_path, code):
 
 def test_a_float_layer_that_feeds_a_sign_is_never_stored_whole():
     for pool in (K.MaxPool2D(), K.AvgPool2D(), K.Activation("tanh")):
-        layers = K.Conv2D(32, 3), pool, K.BatchNormalization(), Q.QuantConv2D(32, 3, **BINARY)
-        model = trained(chain((34, 34, 1), *layers, K.GlobalAvgPool2D()))
+        parts = K.Conv2D(32, 3), pool, K.BatchNormalization(), Q.QuantConv2D(32, 3, **BINARY)
+        model = trained(chain((34, 34, 1), *parts, K.GlobalAvgPool2D()))
         content = lce_convert.convert(model, target="delegate")
         assert sources(flatbuffer.read(content), "net").ram_bytes < 32 * 32 * 32 * 4 / 20
 
@@ -285,3 +287,32 @@ def test_a_pytorch_export_becomes_c():
     converter.format, converter.target = "c", "delegate"
     converter.convert()
     assert converter.verify().runtime == "c"
+
+
+def test_a_tensor_with_two_readers_is_not_overwritten_by_the_second(rng, tmp_path):
+    image = K.Input((8, 8, 3))
+    x = K.Conv2D(64, 3, name="stem")(image)
+    model = tf.keras.Model(image, x - K.AvgPool2D(3, 1, "same")(x))
+    content = lce_convert.convert(model, "quantize:only=stem", data=noise(model, rng, 8))
+    assert_as_litert(content, tmp_path, lambda: noise(model, rng), 0.04)
+
+
+def test_a_fault_in_the_c_cannot_pass_for_a_loss(monkeypatch):
+    converter = Converter(chain((64,), K.Dense(64)))
+    converter.format, converter.passes = "c", "cluster"
+    converter.convert()
+    assert converter.verify().lossy
+    monkeypatch.setattr(layers, "pack_fields", lambda rows, bits: pack_fields(rows[::-1], bits))
+    with pytest.raises(lce_convert.VerificationError, match="differs from the source"):
+        converter.verify()
+
+
+@pytest.mark.parametrize("has_samples", [False, True])
+def test_a_stock_file_in_int8_becomes_c(rng, has_samples):
+    model, settings = spotter(), {"optimizations": [tf.lite.Optimize.DEFAULT]}
+    if has_samples:
+        settings["representative_dataset"] = lambda: (noise(model, rng) for _ in range(16))
+    converter = Converter(stock(model, 1, **settings))
+    converter.format = "c"
+    converter.convert()
+    assert converter.verify().error < 0.1

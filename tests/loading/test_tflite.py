@@ -228,3 +228,17 @@ def test_another_frameworks_file_gets_its_recipe(cli, tmp_path, name, content, r
     (tmp_path / name).write_bytes(content)
     code, _, errors = cli(tmp_path / name)
     assert (code, recipe in errors) == (1, True)
+
+
+def test_a_fused_lstm_keeps_its_state_between_calls_as_the_source_does(rng):
+    model = chain((5, 8), K.LSTM(64), Q.QuantDense(64, **BINARY), batch_size=1)
+    source, (x,) = tf.lite.TFLiteConverter.from_keras_model(model).convert(), noise(model, rng, 4)
+    content, _ = verified(source)
+    assert count_ops(content).keys() >= {"UNIDIRECTIONAL_SEQUENCE_LSTM", "LceBconv2d"}
+    np.testing.assert_array_equal(*(Interpreter(file).predict(x) for file in (content, source)))
+
+
+def test_an_int8_input_takes_real_samples(rng):
+    verified(
+        in_int8(rng), "quantize", x := rng.normal(size=(4, 12, 12, 3)), representative_dataset=x
+    )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from networks import BINARY, K, Q, chain, error, noise, residual_cnn, small_cnn, trained
-from tools import need
+from tools import need, need_module
 
 import lce_convert
 from lce_convert import Interpreter
@@ -22,7 +22,7 @@ def mobile():
 
 
 def on_micro(content, x):
-    runtime = pytest.importorskip("tflite_micro.runtime")
+    runtime = need_module("tflite_micro.runtime")
     micro = runtime.Interpreter.from_bytes(content, arena_size=4 << 20)
     micro.set_input(x, 0)
     micro.invoke()

@@ -3,7 +3,20 @@
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter as LiteRT
-from networks import BINARY, K, Q, assert_matches, chain, error, lq, noise, residual_cnn, small_cnn
+from networks import (
+    BINARY,
+    K,
+    Q,
+    assert_matches,
+    chain,
+    error,
+    lce,
+    lq,
+    needs_lce,
+    noise,
+    residual_cnn,
+    small_cnn,
+)
 
 import lce_convert
 from lce_convert import Converter, Interpreter, flatbuffer
@@ -91,3 +104,10 @@ def test_only_rows_on_a_small_grid_have_codes(rng):
     np.testing.assert_array_equal(found, codes * [[1], [1], [0], [1]])
     assert scale.ravel() == pytest.approx([0.3, 2, 1, 1e-3])
     assert exact_codes(rng.normal(size=(4, 200)).astype("f")) is None
+
+
+@needs_lce
+def test_an_older_runtime_that_loads_the_file_gets_it_right(rng):
+    model = chain((8, 8, 32), Q.QuantConv2D(32, 3, **BINARY), Q.QuantConv2D(8, 3, **BINARY))
+    content, (x,) = lce_convert.convert(model, target="litert"), noise(model, rng)
+    np.testing.assert_array_equal(lce.testing.Interpreter(content).predict(x), model(x))

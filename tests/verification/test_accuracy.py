@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 from networks import K, chain, noise
 
 import lce_convert
 from lce_convert import Converter, flatbuffer
+from lce_convert.testing import trace
 
 
 def measured(model, x, labels, passes="default", **settings):
@@ -92,3 +94,28 @@ def test_quantize_can_leave_layers_or_activations_alone(rng, passes, types):
     assert [op.output.dtype for op in file.operators() if op.code == "FULLY_CONNECTED"] == types
     stored = {layer.name: layer.stored for layer in lce_convert.inspect(content).layers}
     assert stored["b"] == ("float32" if "only=" in passes else "int8")
+
+
+def test_the_output_that_the_labels_are_for_is_found_and_named(rng):
+    x = K.Input((8,))
+    embedding = K.Dense(16, name="embedding")(x)
+    model = tf.keras.Model(x, [embedding, K.Dense(4, "softmax", name="classes")(embedding)])
+    (samples,) = noise(model, rng, 40)
+    found, report = measured(model, samples, model(samples)[1].numpy().argmax(1))
+    assert (found.file, "of the output 'classes'" in str(report)) == (1, True)
+
+
+def test_an_output_without_a_batch_axis(rng):
+    x = rng.normal(size=(40, 4))
+    assert measured(trace(lambda x: 2 * x[0], (1, 4)), x, x.argmax(1))[0].file == 1
+
+
+@pytest.mark.parametrize(("name", "samples"), [("x", 10), ("image", 20)])
+def test_samples_and_labels_come_from_the_same_split(rng, name, samples):
+    model, (x, x_test) = (
+        chain((4,), K.Softmax(), name=name),
+        np.split(rng.normal(size=(30, 4)), [10]),
+    )
+    archive = {"x": x, "y": x.argmax(1), "x_test": x_test, "y_test": x_test.argmax(1)}
+    found, _ = measured(model, archive, None)
+    assert (found.samples, found.file) == (samples, 1)

@@ -109,7 +109,9 @@ def refuse_float_ops(model: Model) -> None:
 
 def _spreads(model: Model, settings: Int8) -> dict[Tensor, Spread]:
     if settings.samples is not None:
-        return calibrate(model, lambda key, specs: _samples_for(key, specs, settings.samples))
+        return calibrate(
+            model, lambda key, specs: _samples_for(model, key, specs, settings.samples)
+        )
     if settings.default_range is None:
         return {}
     low, high = settings.default_range
@@ -117,11 +119,14 @@ def _spreads(model: Model, settings: Int8) -> dict[Tensor, Spread]:
     return {t: Spread(low, high, max(-low, high)) for t in tensors if is_activation(t)}
 
 
-def _samples_for(key: str, specs: data.Specs, samples: Any) -> Iterable[dict[str, Array]]:
+def _samples_for(
+    model: Model, key: str, specs: data.Specs, samples: Any
+) -> Iterable[dict[str, Array]]:
     """As with the stock converter, a dataset may yield `(signature, inputs)`."""
     source = getattr(samples, "input_gen", samples)
+    encode = model.signatures[key].encode
     if not callable(source):
-        return data.samples(source, specs)
+        return data.samples(source, specs, encode)
 
     def items() -> Iterator[Any]:
         for item in source():
@@ -129,7 +134,7 @@ def _samples_for(key: str, specs: data.Specs, samples: Any) -> Iterable[dict[str
             if not is_keyed or item[0] == key:
                 yield item[1] if is_keyed else item
 
-    return data.samples(items, specs)
+    return data.samples(items, specs, encode)
 
 
 def _spared(model: Model, settings: Int8) -> set[Operator]:

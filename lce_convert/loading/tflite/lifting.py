@@ -14,6 +14,7 @@ from lce_convert.flatbuffer.model import Signature, unfused
 from lce_convert.graph import Graph, Node, Skip, Value, ir
 from lce_convert.loading.tflite.operators import LIFTERS
 
+CUT = "cut:"  # starts the name of a tensor that crosses the cut
 _TYPES = ("float32", "bool", "int32", "int64")
 
 
@@ -57,7 +58,7 @@ class _Lifter:
     def give_out(self, results: list[Tensor]) -> None:
         read = (tensor for operator in self.cut.carried for tensor in operator.operands)
         for tensor in (t for t in dict.fromkeys([*results, *read]) if t in self.lifted):
-            y, name = self.values[tensor], f"cut:{len(self.cut.outputs)}"
+            y, name = self.values[tensor], f"{CUT}{len(self.cut.outputs)}"
             node = self.graph.node("Output", [y], {}, [(y.dtype, y.shape)], y.node.layer)
             node.is_pinned, self.signature.outputs[name] = True, node
             self.cut.outputs[name] = tensor
@@ -113,7 +114,7 @@ class _Lifter:
         if tensor in self.values:
             return self.values[tensor]
         if tensor.data is None:
-            return self.take_in(f"cut:{len(self.cut.inputs)}", tensor)
+            return self.take_in(f"{CUT}{len(self.cut.inputs)}", tensor)
         key = tensor.data.ctypes.data, tensor.dtype, tensor.shape  # tensors may share a buffer
         if key not in self.constants:
             self.constants[key] = self.graph.constant(tensor.array)

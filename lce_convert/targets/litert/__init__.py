@@ -26,5 +26,5 @@ TARGET = Target(
     (NoZeroPadding(), RefusedGroups(), NoBinaryOps(), *common_faults.FAULTS),
     frozenset((ZERO_PADDED_BITS,)),
     has_integer_kernels=True,
-    description=NOT_FOR_LCE,  # whose older kernels get these layers wrong
+    description=NOT_FOR_LCE,
 )
