@@ -36,6 +36,9 @@ def _names(subgraph: Subgraph) -> dict[Operator, str]:
         named = [*(tensor.name for tensor in constants[:1]), op.layer]
         products = (part for name in named for part in name.split(";") if _PRODUCT.search(part))
         candidates = [*products] if op.code in KERNEL_OPS else []
+        decoder = writers.get(op.input(1)) if op.code in KERNEL_OPS else None
+        if decoder and _MODULES.match(decoder.layer) and "/" in decoder.layer:
+            candidates.append(names[decoder])  # the op that computes the kernel
         candidates += map(_origin, named[:-1])
         if op.code == lce.CONV and earlier and earlier.code == lce.QUANTIZE and "/" in op.layer:
             candidates.append(names.get(earlier, ""))
