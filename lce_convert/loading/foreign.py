@@ -13,7 +13,7 @@ _ONNX = (
     "Then give lce-convert the file exported/model_float32.tflite."
 )
 _TORCH_HEAD = re.compile(rb"(?s)PK.*/(data\.pkl|data/|version|\.data/)|\x80.\x8a\x0al\xfc\x9cF")
-_ONNX_HEAD = re.compile(rb"(?s)\x08[\x03-\x0f]\x12[\x01-\x20][ -~]")  # its version and producer
+_ONNX_HEAD = re.compile(rb"\x08[\x03-\x0f][\x12\x1a\x22\x28\x3a]")  # its version, and a later field
 _SAFETENSORS_HEAD = re.compile(rb'(?s).{4}\0{4}\{\s*"')
 
 

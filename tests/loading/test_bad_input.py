@@ -180,7 +180,7 @@ print(all([main(command) for command in json.loads(sys.argv[1])]), "tensorflow" 
         (["--passes", "cast_tables:dtype=int3"], "Choose from: float16"),
         (["--input-shape", "y=1,4"], "no input 'y'"),
         (["--input-shape", "x=1,5"], "declares ?,4"),
-        (["--input-shape", "1,4"], "NAME=1,224,224,3"),
+        (["--input-shape", "1,four"], "NAME=1,224,224,3"),
         (["--batch-size", "0"], "from 1"),
         (["--import", "nowhere.py"], "no such file"),
         (["--signature", "other"], "no signature 'other'"),
@@ -188,7 +188,7 @@ print(all([main(command) for command in json.loads(sys.argv[1])]), "tensorflow" 
         (["--json", "m.tflite"], "also an input"),
         (["-o", "nowhere/m.tflite"], "does not exist"),
         (["-o", "/proc/m.tflite"], "Cannot write"),
-        (["-o", "."], "not a regular file"),
+        (["-o", "/dev/null"], "not a regular file"),
     ],
 )
 def test_a_bad_flag_gets_one_line(tmp_path, monkeypatch, cli, flags, message):
