@@ -40,6 +40,7 @@ EXPRESSIONS = {
     "ROUND": "rintf(a)",
     "SQRT": "sqrtf(a)",
     "RSQRT": "1 / sqrtf(a)",
+    "POW": "powf(a, b)",
     "EXP": "expf(a)",
     "LOG": "logf(a)",
     "RELU": "a > 0 ? a : 0",

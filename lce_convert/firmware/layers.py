@@ -13,6 +13,7 @@ from lce_convert.flatbuffer import Operator, Tensor, lce
 
 REDUCTIONS = {"SUM": "LCE_SUM", "MEAN": "LCE_MEAN", "REDUCE_MAX": "LCE_MAX"}
 POOLS = {"AVERAGE_POOL_2D": "LCE_MEAN", "MAX_POOL_2D": "LCE_MAX"}
+NORMALIZATIONS = ("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION")
 # By the type of the input and of the weights: the file, and the function in it.
 _DOTS = {
     ("float32", "float32"): ("floats", "floats"),
@@ -121,10 +122,12 @@ def reduction(program: Program, op: Operator) -> None:
     )
 
 
-def softmax(program: Program, op: Operator) -> None:
-    step = program.step(op, "operations/softmax.h", width=(width := width_of(op.output)))
+def normalization(program: Program, op: Operator) -> None:
+    kernel, width = op.code.lower(), width_of(op.output)
+    step = program.step(op, f"operations/{kernel}.h", width=width)
     rows = program.rows(_floats_of(op), width)
-    step.body.append(f"lce_softmax({rows}(row), {width}, {number(op.options.beta)}, out);")
+    beta = f"{number(op.options.beta)}, " if op.code == "SOFTMAX" else ""
+    step.body.append(f"lce_{kernel}({rows}(row), {width}, {beta}out);")
 
 
 def largest(program: Program, op: Operator) -> None:

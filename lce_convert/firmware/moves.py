@@ -14,8 +14,9 @@ from lce_convert.firmware.weights import Coded
 from lce_convert.flatbuffer import Operator, Tensor
 
 VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "BITCAST")
+_JOINS, _SPLITS = ("CONCATENATION", "PACK"), ("SPLIT", "SPLIT_V", "UNPACK")
 COPIES = (
-    *("PAD", "PADV2", "CONCATENATION", "SPLIT", "SLICE", "STRIDED_SLICE", "TRANSPOSE"),
+    *("PAD", "PADV2", *_JOINS, *_SPLITS, "SLICE", "STRIDED_SLICE", "TRANSPOSE"),
     *("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "COPY"),
 )
 
@@ -27,10 +28,9 @@ def view(program: Program, op: Operator) -> None:
 
 
 def copy(program: Program, op: Operator) -> None:
-    data = op.operands if op.code == "CONCATENATION" else [op.input(op.code == "SPLIT")]
-    if not all(t in data or t.is_constant for t in op.operands) or getattr(
-        op.options, "offset", False
-    ):
+    data = op.operands if op.code in _JOINS else [op.input(op.code == "SPLIT")]
+    is_fixed = all(t in data or t.is_constant for t in op.operands)
+    if not is_fixed or getattr(op.options, "offset", False):
         raise RefusedError("with sizes that are computed")
     if len({t.quantization for t in (*data, *op.outputs)}) > 1:
         raise RefusedError("between different scales")
@@ -96,15 +96,14 @@ def _parts(
     x, y = data[0], op.output
     source, target = blank[x], blank[y]
     given = [t.array for t in op.operands if t not in data]
-    if op.code == "CONCATENATION":
-        ends = np.cumsum([part.shape[op.options.axis] for part in data])
-        for part, place in zip(data, np.split(target, ends[:-1], op.options.axis), strict=True):
-            yield (part, blank[part]), (y, place)
+    if op.code in _JOINS:
+        for part, place in zip(data, _places(target, data, op.options.axis), strict=True):
+            yield (part, blank[part].reshape(place.shape)), (y, place)
         return
-    if op.code == "SPLIT":
-        places = np.split(source, len(op.outputs), given[0].item())
-        for part, place in zip(op.outputs, places, strict=True):
-            yield (x, place), (part, blank[part])
+    if op.code in _SPLITS:
+        axis = given[-1].item() if given else op.options.axis
+        for part, place in zip(op.outputs, _places(source, op.outputs, axis), strict=True):
+            yield (x, place), (part, blank[part].reshape(place.shape))
         return
     if op.code.startswith("PAD"):
         target = target[_box(given[0][:, 0], x.shape)]
@@ -120,6 +119,11 @@ def _parts(
     elif op.code == "SPACE_TO_DEPTH":
         source = _by_blocks(source, op.options.blockSize)
     yield (x, source), (y, target.reshape(source.shape))
+
+
+def _places(whole: Array, parts: list[Tensor], axis: int) -> list[Array]:
+    ends = np.cumsum([part.size for part in parts]) * whole.shape[axis] // whole.size
+    return np.split(whole, ends[:-1], axis)
 
 
 def _box(corner: Array, shape: tuple[int, ...]) -> tuple[slice, ...]:

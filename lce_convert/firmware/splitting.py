@@ -7,13 +7,12 @@ After:  QUANTIZE(RELU(AVERAGE_POOL_2D(DEQUANTIZE(x))))
 import copy
 from collections.abc import Iterator
 
+from lce_convert.firmware.layers import NORMALIZATIONS, POOLS, REDUCTIONS
 from lce_convert.flatbuffer import Operator, lce
 from lce_convert.flatbuffer.model import unfused
 
 LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-_READ_FLOATS = (
-    *("AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN", "SUM", "REDUCE_MAX", "SOFTMAX", "ARG_MAX"),
-)
+_READ_FLOATS = (*POOLS, *REDUCTIONS, *NORMALIZATIONS, "ARG_MAX")
 _WRITE_FLOATS = (*LAYERS, *_READ_FLOATS, lce.DEQUANTIZE)
 
 
