@@ -116,6 +116,7 @@ def embedding(rows: int) -> Any:
 
 
 BUILDERS: dict[str, Callable[[], Any]] = {
+    "Fashion": fashion,
     "MNIST": lambda: as_if_trained(mnist(), np.random.default_rng(0)),
     "BinaryNet": lambda: as_if_trained(binary_net(), np.random.default_rng(0)),
     "MLP": lambda: as_if_trained(mlp(), np.random.default_rng(0)),

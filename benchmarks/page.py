@@ -109,15 +109,14 @@ def _budgets(budgets: Figures) -> dict[str, str]:
         best = max(fitting, key=lambda passes: single[passes]["accuracy"], default=None)
         rival = [f"{single[best]['accuracy']:.2%}", f"`{best}`"] if best else ["-", "None fits"]
         rows.append([f"{int(limit):,}", f"{run['bytes']:,}", f"{run['accuracy']:.2%}", *rival])
-    demo, quicknet = (
-        {key: run["seconds"] for key, run in budgets["times"][name].items()}
-        for name in ("demo", "QuickNet")
+    times = (
+        [name, f"{run['share']:.0%}", *(f"{run[k]['seconds']:.1f}" for k in ("plain", "search"))]
+        for name, run in budgets["times"].items()
     )
     return {
         "budgets": _table(["Budget", "File", "Accuracy", "Best single pass", "Which"], rows),
         "unshrunk": f"{lossless['bytes']:,} bytes and {lossless['accuracy']:.2%}",
-        "search_demo": f"{demo['search'] / demo['plain']:.1f}",
-        "search_quicknet": f"{quicknet['search']:.0f} s",
+        "search_times": _table(["Model", "Budget, of its size", "Without", "With"], times),
     }
 
 

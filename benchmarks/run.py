@@ -102,7 +102,11 @@ def litert() -> Figures:
 
 def budgets() -> Figures:
     subprocess.run([sys.executable, EXAMPLES / "digits.py", WORK / "demo"], check=True)
-    sources = {"demo": (WORK / "demo/model.h5", 0.9), "QuickNet": ("QuickNet", 0.45)}
+    sources = {
+        "The demo's": (WORK / "demo/model.h5", 0.9),
+        "The one above": ("Fashion", 0.12),
+        "QuickNet": ("QuickNet", 0.45),
+    }
     times = {name: worker("search_time", *given) for name, given in sources.items()}
     return worker("budgets") | {"times": times}
 

@@ -104,9 +104,10 @@ def search_time(source: str, share: str) -> Figures:
         with contextlib.suppress(ConversionError):  # a refusal takes the whole search too
             convert(model, max_size=int(float(share) * size))
 
-    model = load(source) if source in ZOO else source
+    model = source if Path(source).is_file() else load(source)
     size = len(convert(model))
-    return {"plain": measured(lambda: convert(model))[1], "search": measured(fitted)[1]}
+    plain = measured(lambda: convert(model))[1]
+    return {"share": float(share), "plain": plain, "search": measured(fitted)[1]}
 
 
 def save(name: str, output: str) -> Figures:
