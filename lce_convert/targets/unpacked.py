@@ -9,7 +9,7 @@ from lce_convert.flatbuffer.weights import KERNEL_OPS, by_channel
 _SIGNS = ("SIGN", "FLOOR", lce.DEQUANTIZE)  # `Emitter.bsign` starts with FLOOR
 _CARRY_SIGNS = (
     *("RESHAPE", "PAD", "PADV2", "MAX_POOL_2D", "TRANSPOSE", "EXPAND_DIMS", "SQUEEZE"),
-    *("MUL", "ADD"),
+    *("MIRROR_PAD", "RESIZE_NEAREST_NEIGHBOR", "REVERSE_V2", "TILE", "MUL", "ADD"),
 )
 
 

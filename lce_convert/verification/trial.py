@@ -171,9 +171,8 @@ class Trial:
                 if name in scores and y.size == scores[name].size:
                     gaps[name, how] = gap(y.reshape(scores[name].shape), scores[name])
         is_off = any(largest_error([each]) > (self.tolerance or 0) for each in gaps.values())
-        for fault in (
-            matcher.faults[:1] if is_off or any(f.is_certain for f in matcher.faults) else ()
-        ):
+        faults = matcher.faults()
+        for fault in faults[:1] if is_off or any(f.is_certain for f in faults) else ():
             reader = fault.site.value.node.layer
             how = f"{fault.wrong:,} of the {fault.total:,} signs that {reader!r} reads are wrong"
             raise _mismatch(fault.site.layers, how)

@@ -13,6 +13,7 @@ from networks import (
     assert_matches,
     chain,
     lce,
+    lq,
     needs_lce,
     noise,
     residual_cnn,
@@ -75,6 +76,23 @@ def test_a_pytorch_export_is_packed_and_matches_pytorch(export, target):
     with np.load(export.with_suffix(".npz")) as saved:
         errors = np.abs(Interpreter(content).predict(saved["x"]) - saved["y"]).max(axis=1)
     assert np.sort(errors)[-2] < 1e-4  # rounding may flip a sign in one call
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: tf.pad(x, [(0, 0), (1, 2), (2, 1), (0, 0)], "REFLECT"),
+        lambda x: tf.pad(x, [(0, 0), (1, 2), (2, 1), (0, 0)], "SYMMETRIC"),
+        lambda x: tf.image.resize(x, (9, 8), "nearest"),
+        lambda x: tf.reverse(x, [2]),
+        lambda x: tf.tile(x, [1, 2, 1, 1]),
+    ],
+)
+def test_signs_stay_signs_when_they_are_moved(move):
+    conv = Q.QuantConv2D(32, 3, kernel_quantizer="ste_sign")
+    model = chain((6, 6, 32), lq.quantizers.SteSign(), K.Lambda(move), conv)
+    for source in (model, stock(model, 1)):
+        assert count_ops(verified(source)[0])["LceBconv2d"] == 1
 
 
 def test_a_wrong_lifting_is_caught_by_the_file_itself(monkeypatch):

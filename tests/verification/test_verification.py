@@ -128,6 +128,30 @@ def test_other_staircases_raise_no_alarm(quantizer):
     assert lce_convert.verify(model, lce_convert.convert(model)).error < 1e-4
 
 
+def polynomial_sign(x):
+    """As Bi-Real Net and ReActNet are usually written."""
+    low, negative, high = (tf.cast(x < edge, tf.float32) for edge in (-1, 0, 1))
+    y = (-low + (x * x + 2 * x) * (1 - low)) * negative + (2 * x - x * x) * (1 - negative)
+    y = y * high + 1 - high
+    return tf.stop_gradient(tf.where(x >= 0, 1.0, -1.0) - y) + y
+
+
+def test_steps_that_cancel_out_raise_no_alarm_and_hide_no_fault():
+    layers = [
+        x
+        for name in ("first", "second")
+        for x in (
+            K.Lambda(polynomial_sign),
+            Q.QuantConv2D(32, 3, kernel_quantizer="ste_sign", name=name),
+            K.BatchNormalization(),
+        )
+    ]
+    model = trained(chain((8, 8, 32), *layers))
+    content = lce_convert.convert(model, verify=True, strict=True)
+    with pytest.raises(lce_convert.VerificationError, match="first at layer 'first'"):
+        lce_convert.verify(model, with_fault(content, "first", 4, lambda threshold: threshold + 1))
+
+
 def test_inputs_suit_their_use():
     table = tf.constant([1.0, 2.0, 3.0])
     model = trace(

@@ -21,7 +21,7 @@ _MASKS = {
 _SPELLED_ALIKE = """
     ABS CEIL EQUAL EXP FILL FLOOR GATHER_ND GREATER GREATER_EQUAL LESS LESS_EQUAL
     LOGICAL_AND LOGICAL_NOT LOGICAL_OR MAXIMUM MINIMUM MUL NEG NOT_EQUAL PAD RELU RELU6 ROUND RSQRT
-    SELECT SIGN SLICE SQRT SQUARE SUB TANH TRANSPOSE WHERE ZEROS_LIKE
+    SELECT SIGN SLICE SQRT SQUARE SUB TANH TILE TRANSPOSE WHERE ZEROS_LIKE
 """
 
 
@@ -92,6 +92,10 @@ def _reshape(graph: Graph, op: Operator, x: Value, *sizes: Value) -> Value:
 def _strided_slice(graph: Graph, op: Operator, *operands: Value) -> Value:
     _require(not getattr(op.options, "offset", False))
     return _as("StridedSlice", **_MASKS)(graph, op, *operands)
+
+
+def _mirror_pad(graph: Graph, op: Operator, x: Value, pads: Value) -> Value:
+    return ops.build(graph, "MirrorPad", x, pads, mode=("REFLECT", "SYMMETRIC")[op.options.mode])
 
 
 def _gather(graph: Graph, op: Operator, table: Value, ids: Value) -> Value:
@@ -181,6 +185,11 @@ LIFTERS: dict[str, Lifter] = {
     "SHAPE": lambda graph, op, x: ops.build(graph, "Shape", x, out_type=op.output.dtype),
     "PACK": _as("Pack", axis="axis"),
     "PADV2": _as("PadV2"),
+    "MIRROR_PAD": _mirror_pad,
+    "REVERSE_V2": _as("ReverseV2"),
+    "RESIZE_NEAREST_NEIGHBOR": _as(
+        "ResizeNearestNeighbor", align_corners="alignCorners", half_pixel_centers="halfPixelCenters"
+    ),
     "CONCATENATION": lambda graph, op, *x: ops.build(graph, "ConcatV2", *x, op.options.axis),
     "SPLIT": _as("Split", num_split="numSplits"),
     "STRIDED_SLICE": _strided_slice,

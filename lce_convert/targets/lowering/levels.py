@@ -9,6 +9,7 @@ from lce_convert.targets.lowering.planes import MOST_LEVELS, steps_between
 Levels = tuple[float, ...]  # in rising order
 _SELECTING = (
     *(*ops.LAYOUTS, "MaxPool", "StridedSlice", "Slice", "Tile", "SpaceToDepth", "DepthToSpace"),
+    *("MirrorPad", "ResizeNearestNeighbor", "ReverseV2"),
 )
 
 
