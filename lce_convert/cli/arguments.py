@@ -29,6 +29,7 @@ class _Parser(argparse_flags.ArgumentParser):
 
 
 def parse(argv: list[str]) -> tuple[str, argparse.Namespace]:
+    argv = ["--help"] if argv == ["help"] and not Path("help").exists() else argv
     command = argv.pop(0) if argv and argv[0] in _COMMANDS else "convert"
     define = _COMMANDS[command]
     parser = _Parser(
@@ -38,11 +39,18 @@ def parse(argv: list[str]) -> tuple[str, argparse.Namespace]:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
         inherited_absl_flags=None,
+        add_help=False,  # absl would list a --helpfull that says no more
     )
+    for flag in ("-h", "--help", "--helpshort", "--helpfull"):
+        parser.add_argument(flag, action="help", help=argparse.SUPPRESS)
     define(parser)
     _add(parser, "--debug", "show tracebacks and TensorFlow's logs")
     parser.add_argument("--version", action="version", version=f"lce-convert {__version__}")
-    args = parser.parse_args(_joined(argv))
+    args, rest = parser.parse_known_args(_joined(argv))
+    if rest:
+        is_output = hasattr(args, "output") and not rest[0].startswith("-")
+        hint = ". An output needs -o" * is_output
+        parser.error(f"unrecognized arguments: {' '.join(rest)}{hint}")
     args.given = {word.partition("=")[0] for word in argv if word.startswith("--")}
     return command, args
 

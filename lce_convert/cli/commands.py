@@ -31,6 +31,7 @@ from lce_convert.runtime.on_delegate import why_missing
 from lce_convert.runtime.profile import profile
 from lce_convert.runtime.trial import refuse_if_unsafe
 
+_C_SUFFIXES = (".c", ".h", ".cc", ".cpp")
 _FOR_SAVED_MODELS = {
     "--output",
     "--format",
@@ -53,6 +54,11 @@ def convert(args: Namespace) -> None:
     if args.format == "saved_model":
         _cast_saved_model(model, args)
         return
+    if not args.format and Path(args.output or "").suffix.lower() in _C_SUFFIXES:
+        raise UsageError(
+            f"{args.output!r} is named like C, but would hold a .tflite. "
+            "For C, give --format c and a folder with -o. Otherwise give --format tflite."
+        )
     in_c = args.format == "c"
     args.format, args.target = (
         args.format or "tflite",
@@ -136,7 +142,10 @@ def benchmark(args: Namespace) -> None:
     print(table([("runtime", "kernel", "XNNPACK", "threads", "ms"), *rows], "<<<>>"))
     print(f"The median of {counted(args.runs, 'run')} on {timing.platform_name()}")
     if layers:
-        cells = [(*key, f"{t.own:.3f}", f"{t.before:.3f}") for key, t in layers.items()]
+        cells = [
+            (layer if op else "(the end)", op, f"{t.own:.3f}", f"{t.before:.3f}")
+            for (layer, op), t in layers.items()
+        ]
         print("\n" + table([("layer", "op", "ms", "LiteRT's ops before it"), *cells], "<<>>"))
         print(f"The mean of as many runs on {counted(args.threads[0], 'thread')}")
     if timings[0].kernel and (reason := why_missing()):

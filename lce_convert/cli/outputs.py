@@ -35,6 +35,11 @@ def check(path: Path, given: str | None, inputs: Sequence[Path]) -> None:
 
 def check_c_folder(folder: Path, inputs: Sequence[Path]) -> None:
     """It may hold the rest of the firmware, and C that an earlier run wrote."""
+    if folder.is_file():
+        raise OutputError(
+            f"The C would go in the folder {str(folder)!r}, but that is a file. "
+            "Name another folder with -o."
+        )
     if not folder.is_dir():
         files.check_writable(folder, inputs, folder=True)
         return

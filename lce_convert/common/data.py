@@ -53,7 +53,8 @@ def by_name(data: Any, specs: Specs, encode: Encode = lambda name, x: x) -> dict
         if not data.keys() >= specs.keys() and not unnamed and not len(data) == len(names) == 1:
             raise UsageError(
                 f"The data holds {_names(data)}, but the model's inputs are {_names(names)}. "
-                "Name each array after its input."
+                f"Name each array after its input, as in numpy.savez(file, {plain(names[0])}=x), "
+                "and any labels y."
             )
         data = (
             [data[name] for name in names] if data.keys() >= specs.keys() else list(data.values())
@@ -185,7 +186,7 @@ def _common_length(arrays: Mapping[str, Array]) -> int:
 def _wrong_shape(name: str, array: Array, shape: Shape) -> UsageError:
     return UsageError(
         f"Input {name!r} takes the shape {shape}, not {array.shape}. "
-        "The first axis counts the samples."
+        "The first axis counts the samples, and may have any length."
     )
 
 

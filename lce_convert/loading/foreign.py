@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 _TORCH = (
-    "Run `pip install litert-torch`, build the model in Python, and call "
-    '`litert_torch.convert(model.eval(), (sample,)).export("model.tflite")`. '
+    "In a separate environment, run `pip install litert-torch`, build the model in Python, and "
+    'call `litert_torch.convert(model.eval(), (sample,)).export("model.tflite")`. '
     "Then give lce-convert that file."
 )
 _ONNX = (

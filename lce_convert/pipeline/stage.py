@@ -91,7 +91,9 @@ def _note_idle_passes(logs: dict[Step, Log]) -> None:
     """A lossy pass is asked for in order to shrink the file, so its idleness is news."""
     is_calibrated = any(log.changes for step, log in logs.items() if step.calibrates)
     for step, log in logs.items():
-        if step.is_pass and step.lossy and not (log.changes or (step.calibrates and is_calibrated)):
+        if step.is_pass and step.calibrates and is_calibrated:
+            log.changed("calibration")  # the step int8 did the work that it asked for
+        elif step.is_pass and step.lossy and not log.changes:
             declines = (d for d in log.diagnostics if d.code is Code.DECLINED)
             why = [f" For layer {d.layer!r}: {d.cause}." for d in declines]
             log.note(Code.IDLE_PASS, f"The pass {step.name} changed nothing.{''.join(why[:1])}")

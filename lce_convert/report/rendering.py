@@ -102,7 +102,9 @@ def _verification(result: Verification) -> str:
     if result.tolerance is not None:
         parts[-1] += f" (tolerance {result.tolerance:g})"
     if result.lossy and result.top1_agreement is not None:
-        parts.append(f"The top class was the same in {result.top1_agreement:.1%} of cases")
+        parts.append(
+            f"The top class was the same in {result.top1_agreement:.1%} of cases (top-1 agreement)"
+        )
     if result.sign_flips:
         parts.append(f"Rounding flipped {counted(result.sign_flips, 'sign')}")
     is_proof = result.tolerance is not None and result.is_telling
@@ -136,10 +138,10 @@ def _accuracy(found: Accuracy, budget: Budget | None) -> list[str]:
     lines = [f"{found.metric.capitalize()}: {both(found.source, found.file)}, on {samples}."]
     if found.unseen_samples:
         lines.append(
-            f"The search chose by {found.samples - found.unseen_samples:,} of those samples. "
+            f"The search used {found.samples - found.unseen_samples:,} of those samples. "
             f"On the other {found.unseen_samples:,}, it is "
             f"{both(found.unseen_source, found.unseen_file)}."
         )
     elif budget and budget.stride:
-        lines.append("The search chose by those same samples, so the file may do worse on others.")
+        lines.append("The search used those same samples, so the file may do worse on others.")
     return lines

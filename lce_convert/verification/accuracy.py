@@ -91,9 +91,10 @@ def _scoring(outputs: Arrays, labels: Array) -> tuple[str, str, Score]:
     if not fits:
         shapes = ", ".join(str(y.shape[1:]) for y in outputs.values())
         raise LabelError(
-            f"Each label has {counted(labels.shape[1], 'value')} from {labels.min():g} to "
-            f"{labels.max():g}, which fits no output (their shapes: {shapes}). Give class numbers "
-            "from 0, one-hot rows, or the values that the output should have."
+            f"The labels run from {labels.min():g} to {labels.max():g}, with "
+            f"{counted(labels.shape[1], 'value')} for each sample. That fits no output, since "
+            f"those have the shapes {shapes}. Give class numbers that start at 0, one-hot rows, "
+            "or the values that the output should have."
         )
     signs = {"accuracy": 1, "mean error": -1}
     return max(fits, key=lambda fit: signs[fit[1]] * fit[2](outputs[fit[0]]).mean())

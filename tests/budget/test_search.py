@@ -73,7 +73,7 @@ def test_the_printed_passes_make_the_same_file(cli, rng, tmp_path, monkeypatch, 
     code, printed, _ = cli(*common, "--max-size", "15 kB", "-o", "a.tflite")
     assert code == 0
     assert "Its latency" in printed
-    assert "The search chose by 32 of those samples. On the other 32" in printed
+    assert "The search used 32 of those samples. On the other 32" in printed
     assert (
         cli(*common, *shlex.split(re.search("--passes .*", printed)[0]), "-o", "b.tflite")[0] == 0
     )

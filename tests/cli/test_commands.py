@@ -48,7 +48,9 @@ def test_the_main_job_in_a_pipe(folder):
     assert done.stderr == ""
     assert "fold_sparse  nothing to do" in done.stdout
     assert f"Wrote model.tflite: {os.path.getsize('model.tflite'):,} bytes" in done.stdout
-    assert all(text in done.stdout for text in ("6 x fuse step", "Larq Compute Engine", "Verified"))
+    assert all(
+        text in done.stdout for text in ("6 x sign recognized", "Larq Compute Engine", "Verified")
+    )
     assert_matches(tf.keras.models.load_model("model.h5"), (folder / "model.tflite").read_bytes())
 
 

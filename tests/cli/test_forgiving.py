@@ -181,3 +181,26 @@ def test_a_temporary_file_that_cannot_be_written_names_its_folder(cli, model, mo
         patch.setattr(tempfile, "tempdir", str(Path("gone").absolute()))
         code, _, errors = cli("m.h5")
     assert (code, "gone" in errors, "TMPDIR" in errors) == (1, True, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cure"),
+    [
+        (["-o", "net.c"], "--format c"),
+        (["net.tflite"], "needs -o"),
+        (["--format", "c", "-o", "m.tflite"], "another folder"),
+    ],
+)
+def test_an_output_that_was_meant_otherwise_is_not_written(cli, model, flags, cure):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    code, _, errors = cli("m.h5", *flags)
+    assert code
+    assert cure in errors
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_pass_that_calibrated_is_not_called_idle(cli, model, rng):
+    np.save("x.npy", noise(model, rng, 4)[0])
+    _, printed, _ = cli("m.h5", "--passes", "quantize", "--data", "x.npy")
+    assert "nothing to do" not in printed
+    assert "calibration" in printed

@@ -106,7 +106,8 @@ def test_diagnostics_carry_codes():
     converter.passes = "cast_tables"
     converter.convert()
     found = {(d.code, d.layer, d.cure) for d in converter.report.diagnostics}
-    assert {("idle-pass", "", ""), ("unfused-sign", "head", "add fuse_bsign to the passes")} < found
+    cure = "add fuse_bsign to the passes, or start their list with `default`"
+    assert {("idle-pass", "", ""), ("unfused-sign", "head", cure)} < found
 
 
 @pytest.mark.parametrize(("passes", "version"), [("default", b"1.14.0"), ("quantize", b"2.7.0")])

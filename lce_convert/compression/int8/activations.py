@@ -56,9 +56,8 @@ def quantize_activations(model: Model, settings: Int8, log: Log) -> Model:
     if not settings.has_ranges:
         if settings.int8_only or {settings.input_type, settings.output_type} != {"float32"}:
             raise UsageError(
-                "Integer inputs, outputs and ops need ranges, and this model has no fake-quant "
-                "nodes. Pass quantize with --data (representative_dataset), or "
-                "--default-int8-range."
+                "Integer inputs, outputs and ops need ranges, which are measured on samples. Give "
+                "both --passes default,quantize and --data (representative_dataset)."
             )
         return model
     spreads = _spreads(model, settings)

@@ -68,7 +68,8 @@ def why_not_levels(graph: Graph, value: Value) -> Skip | None:
             cause = "its input is scaled by channel, or padded unevenly, after the sign"
             return Skip(cause, code=Code.UNEVEN_INPUT)
         if monotone.find_step(graph, value):
-            return Skip("its sign is not fused", "add fuse_bsign to the passes", Code.UNFUSED_SIGN)
+            cure = "add fuse_bsign to the passes, or start their list with `default`"
+            return Skip("its sign is not fused", cure, Code.UNFUSED_SIGN)
         operands = [v for v in value.node.inputs if not v.is_constant and v.dtype == "float32"]
         if value.op == "Mul" and len(operands) == 2 and any(levels(graph, v) for v in operands):
             cause = "its signs are scaled by a factor that depends on the input"
