@@ -126,8 +126,8 @@ class _Surveyor:
         advice += savings(weights, {d.pass_name for d in noted})
         if any(op.code == lce.CONV for op in row.ops) and total - ideal >= max(1024, total / 10):
             advice.append("a filter is padded to 32 input channels; use a multiple of 32")
-        said = "; ".join(dict.fromkeys(advice))
-        return Layer(name, _stored(row), _computed(row), total, ideal, said, stayed_float)
+        stored, said = _stored(row, self.writers), "; ".join(dict.fromkeys(advice))
+        return Layer(name, stored, _computed(row), total, ideal, said, stayed_float)
 
     def _why_float(self) -> str:
         """For a layer with signs on both sides, of which no stage has said more."""
@@ -136,17 +136,13 @@ class _Surveyor:
         return "binary, but not packed"
 
 
-def _stored(row: _Row) -> str:
+def _stored(row: _Row, writers: dict[Tensor, Operator]) -> str:
     if not row.constants:
         return "shared"
     codes = {op.code for op in row.ops}
     if {"CAST", "GATHER"} <= codes and codes & {"FLOOR_MOD", "READ_VARIABLE"}:
-        counts = (
-            op.input(1) for op in row.ops if op.code == "FLOOR_MOD" and op.input(1).is_constant
-        )
-        return (
-            f"{max((int(t.array.max()).bit_length() - 1 for t in counts), default=8)}-bit palette"
-        )
+        bits = (_index_bits(op, writers) for op in row.ops if op.code == "GATHER")
+        return f"{max(filter(None, bits), default=8)}-bit palette"
     if lce.CONV in codes:
         return "1 bit"
     op, tensor = max(row.constants, key=lambda use: use[1].nbytes)
@@ -154,6 +150,16 @@ def _stored(row: _Row) -> str:
         return "float16"
     is_int4 = op.code == "GATHER" and tensor.dtype == "uint8" and "FLOOR" in codes
     return "int4" if is_int4 else tensor.dtype
+
+
+def _index_bits(lookup: Operator, writers: dict[Tensor, Operator]) -> int | None:
+    """Palettes share their modulus, so the op that reads it may be in another layer's row."""
+    op = writers.get(lookup.input(1))
+    while op and op.operands and op.code != "FLOOR_MOD":
+        op = writers.get(op.input(0))
+    if op and op.operands and op.input(1).is_constant:
+        return int(op.input(1).array.max()).bit_length() - 1
+    return None
 
 
 def _computed(row: _Row) -> str:

@@ -210,6 +210,12 @@ def test_cluster_is_seeded_limited_by_name_and_stored_as_a_palette():
     check_pass(model, passes)
 
 
+def test_each_of_several_palettes_is_reported_with_its_bits():
+    model = chain((64,), *(K.Dense(64, "tanh") for _ in range(3)))
+    report = lce_convert.inspect(lce_convert.convert(model, "cluster:clusters=2"))
+    assert [x.stored for x in report.layers if x.bytes > 500] == ["1-bit palette"] * 3
+
+
 def test_cluster_leaves_binary_layers_packed():
     assert (
         count_ops(lce_convert.convert(small_cnn(), "default,cluster:min_size=1", strict=True))[
