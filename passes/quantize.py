@@ -25,6 +25,7 @@ class Quantize(Pass):
 
     only: str = "*"
     weights_only: bool = False
+    min_size: int = 1024
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "calibrates", not self.weights_only)
@@ -33,7 +34,8 @@ class Quantize(Pass):
         return is_selected(layer, self.only)
 
     def run(self, graph: Graph, log: Log) -> None:
-        CastTables("int8", self.only).run(graph, log)  # DEQUANTIZE would widen a whole table in RAM
+        # DEQUANTIZE would widen a whole table in RAM.
+        CastTables("int8", self.only, self.min_size).run(graph, log)
 
     def finish(self, model: Model, log: Log) -> None:
-        store_as_int8(model, log, self.selects)
+        store_as_int8(model, log, self.selects, min_size=self.min_size)

@@ -57,14 +57,15 @@ def _encodings(weight: Weight) -> Iterator[Encoding]:
     size, channels = weight.tensor.size, weight.tensor.shape[weight.channel_axis]
     yield Palettize()
     if not weight.is_table:
-        yield INT8
-    if size < Cluster.min_size or (weight.is_table and size > LARGE_WEIGHT):
+        yield INT8 if size >= INT8.min_size else replace(INT8, min_size=0)
+    if weight.is_table and size > LARGE_WEIGHT:
         return  # a palette is decoded whole, where a cast table never is
+    min_size = Cluster.min_size if size >= Cluster.min_size else 0
     for values, bits in PALETTES.items():
         if bits < 8 or channels >= _CHANNELS_FOR_256:
-            yield Cluster(values)
+            yield Cluster(values, min_size=min_size)
         if size // channels * bits >= 4 * 32 * values:  # the palettes then add at most a quarter
-            yield Cluster(values, per_channel=True)
+            yield Cluster(values, per_channel=True, min_size=min_size)
 
 
 def _casts(workshop: Workshop, judge: Judge, layer: str) -> Iterator[Choice]:

@@ -49,6 +49,13 @@ def test_the_layer_that_matters_least_gives_most(rng):
     assert errors[0] < errors[1] / 5
 
 
+def test_layers_of_under_a_thousand_weights_shrink_too():
+    model = chain((30,), *(K.Dense(30, "tanh") for _ in range(4)))
+    limit = len(lce_convert.convert(model, "default,quantize")) - 6000
+    content, report = fitted(model, limit)
+    assert content == lce_convert.convert(model, report.budget.passes)
+
+
 def test_the_model_is_converted_twice_however_many_candidates_there_are(monkeypatch):
     calls, convert = [], mlir.convert
     monkeypatch.setattr(mlir, "convert", lambda *given: calls.append(1) or convert(*given))

@@ -16,7 +16,12 @@ _READERS = (*KERNEL_OPS, "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE
 
 
 def store_as_int8(
-    model: Model, log: Log, wanted: Callable[[str], bool], *, exact_only: bool = False
+    model: Model,
+    log: Log,
+    wanted: Callable[[str], bool],
+    *,
+    exact_only: bool = False,
+    min_size: int = SMALLEST,
 ) -> None:
     """Where the target allows, a kernel of few levels is multiplied as integers instead."""
     makers = {}
@@ -24,7 +29,7 @@ def store_as_int8(
         if not wanted(weight.layer) or not takes(weight):
             continue
         rows, like = weight.by_channel(), weight.tensor
-        if saving(weight) <= 0 or not np.isfinite(rows).all():
+        if saving(weight, min_size) <= 0 or not np.isfinite(rows).all():
             log.declined(weight.layer, "its weights are too few for int8 to pay, or are infinite")
             continue
         few = exact_codes(rows) if takes_integers(model, weight) and not exact_only else None
@@ -67,10 +72,10 @@ def takes_integers(model: Model, weight: Weight) -> bool:
     return model.has_integer_kernels and all(can_multiply_integers(*use) for use in weight.uses)
 
 
-def saving(weight: Weight) -> int:
+def saving(weight: Weight, min_size: int = SMALLEST) -> int:
     like = weight.tensor
     stored = like.size + _BYTES_A_CHANNEL * like.shape[weight.channel_axis] + 256 * len(weight.uses)
-    return like.nbytes - stored if like.size >= SMALLEST else 0
+    return like.nbytes - stored if like.size >= min_size else 0
 
 
 def _quantize(rows: Array) -> tuple[Array, Array]:
