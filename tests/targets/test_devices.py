@@ -22,7 +22,7 @@ def mobile():
 
 
 def on_micro(content, x):
-    runtime = need_module("tflite_micro.runtime")
+    runtime = need_module("tflite_micro").runtime
     micro = runtime.Interpreter.from_bytes(content, arena_size=4 << 20)
     micro.set_input(x, 0)
     micro.invoke()
