@@ -25,7 +25,7 @@ string_keys tf1 not_unique field_wise field_wise_mean""".split()  # noqa: SIM905
 
 def with_tfra(*arguments):
     if sys.version_info >= (3, 12) or not (OLD_PYTHON.exists() or os.environ.get("CI")):
-        pytest.skip("TFRA needs the environment that `make test` sets up on Python 3.10 or 3.11")
+        pytest.skip("TFRA needs the environment of `make test-oldest`, on Python 3.10 or 3.11")
     done = subprocess.run(
         [OLD_PYTHON, TESTS / "tfra_exports.py", *arguments], capture_output=True, text=True
     )
