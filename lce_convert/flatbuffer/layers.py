@@ -4,11 +4,11 @@ import re
 
 from lce_convert.common.layers import layers_of
 from lce_convert.flatbuffer import lce
-from lce_convert.flatbuffer.model import Model, Operator, Subgraph
+from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.weights import KERNEL_OPS
 
 _MADE_UP = re.compile(r"(arith|tfl|std)\.|(Stateful)?PartitionedCall(_\d+)?:|Identity(_\d+)?$")
-_PRODUCT = re.compile(r"/(MatMul|Conv[123]D|convolution|depthwise)(_?\d+)?$")
+_PRODUCT = re.compile(r"/[A-Za-z]*(MatMul|Conv[123]D|convolution|depthwise)(_?\d+)?$")
 # litert-torch lists the modules around an op, each as its class, an underscore and its name.
 _MODULES = re.compile(r"[\w.<>]+\.\w+((/[\w.<>]+\.\w+_\w+)*)")
 
@@ -21,13 +21,14 @@ def name_layers(model: Model) -> None:
         for name, y in signature.outputs.items()
         if y.name == f"{key}_{name}_output"
     }
-    names = {op: name for graph in model.subgraphs for op, name in _names(graph).items()}
+    outputs = {y: name for each in model.signatures.values() for name, y in each.outputs.items()}
+    names = {op: name for graph in model.subgraphs for op, name in _names(graph, outputs).items()}
     scopes = layers_of(set(names.values()), ())
     for op, name in names.items():
         op.layer = ends.get(name) or scopes.get(name) or name
 
 
-def _names(subgraph: Subgraph) -> dict[Operator, str]:
+def _names(subgraph: Subgraph, outputs: dict[Tensor, str]) -> dict[Operator, str]:
     names: dict[Operator, str] = {}
     writers = subgraph.writers()
     for op in subgraph.operators:
@@ -42,6 +43,8 @@ def _names(subgraph: Subgraph) -> dict[Operator, str]:
         candidates += map(_origin, named[:-1])
         if op.code == lce.CONV and earlier and earlier.code == lce.QUANTIZE and "/" in op.layer:
             candidates.append(names.get(earlier, ""))
+        if op.code in KERNEL_OPS and all(map(_MADE_UP.match, named)):
+            candidates.append(outputs.get(op.output, ""))  # Keras names an output after its layer
         candidates += [_origin(op.layer), names.get(earlier, "") if earlier else ""]
         names[op] = next((name for name in candidates if name and not _MADE_UP.match(name)), "")
     return names

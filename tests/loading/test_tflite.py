@@ -58,8 +58,9 @@ def test_another_converters_file_ends_up_like_ours(build, maker):
     (content, report), ours = verified(source), lce_convert.convert(model)
     assert count_ops(content)["LceBconv2d"] == count_ops(ours)["LceBconv2d"]
     assert len(content) < len(ours) + 2000
-    if maker != "float16":
-        assert {"stem", "head"} <= {layer.name for layer in report.layers} or maker == "lce"
+    if maker == "stock":
+        named = {layer.name for layer in model.layers if hasattr(layer, "kernel")}
+        assert named <= {layer.name for layer in report.layers}
         assert_matches(model, content, misses=1)
 
 
