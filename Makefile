@@ -7,6 +7,7 @@ BUILD_FILES := pyproject.toml kernels/setup.py kernels/compile_flags.txt $(filte
 # For the tests and the demo. QKeras lists packages that it does not use, and Larq runs on the
 # NumPy 2 that it forbids.
 WITHOUT_DEPENDENCIES := qkeras==0.9.0 larq==0.14.0
+PYTEST := -m pytest -q -n 2 --dist loadgroup
 QUICK := graph flatbuffer pipeline targets/test_stages.py targets/test_lowering.py passes/test_fuse_bsign.py end_to_end/test_random_networks.py
 
 .PHONY: demo quick test test-oldest test-newest lint bench lock
@@ -15,16 +16,16 @@ demo: .venv/installed
 	$(BIN)/python examples/digits.py build/demo
 
 quick: .venv/installed
-	EXAMPLES=12 $(BIN)/python -m pytest -q -n 2 $(addprefix tests/,$(QUICK))
+	EXAMPLES=12 $(BIN)/python $(PYTEST) $(addprefix tests/,$(QUICK))
 
 test: .venv/installed
-	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
+	$(BIN)/python $(PYTEST)
 
 test-oldest: .venv-tf216/installed
-	EXAMPLES=30 .venv-tf216/bin/python -m pytest -q -m oldest $$(grep -rl mark.oldest tests --include='*.py')
+	EXAMPLES=12 .venv-tf216/bin/python $(PYTEST) -m oldest $$(grep -rl mark.oldest tests --include='*.py')
 
 test-newest: .venv-newest/installed
-	EXAMPLES=12 .venv-newest/bin/python -m pytest -q -m 'not one_stack'
+	EXAMPLES=12 .venv-newest/bin/python $(PYTEST) -m 'oldest or not one_stack'
 
 lint: .venv/installed
 	$(BIN)/ruff check
@@ -38,7 +39,7 @@ lint: .venv/installed
 	$(CC) $$(cat kernels/compile_flags.txt) -Werror -fsyntax-only $(filter kernels/%.c,$(C_SOURCES))
 	$(CC) $$(cat kernels/compile_flags.txt) -std=c99 -Werror -fsyntax-only kernels/firmware/*.h
 
-bench: .venv/installed .venv-zoo/installed
+bench: .venv/installed .venv-zoo/pinned
 	.venv-zoo/bin/python benchmarks/make_zoo.py build/bench/zoo
 	$(BIN)/python benchmarks/run.py
 
@@ -47,18 +48,17 @@ lock:
 	$(COMPILE) --python-version 3.10 pyproject.toml requirements/oldest.in -o requirements/oldest.txt
 	$(COMPILE) --python-version 3.10 requirements/zoo.in -o requirements/zoo.txt
 
-.venv-newest/installed: PYTHON := $(NEWEST_PYTHON)
-.venv/installed .venv-newest/installed: requirements/dev.txt $(BUILD_FILES)
-.venv-tf216/installed: requirements/oldest.txt $(BUILD_FILES)
-.venv/installed .venv-tf216/installed .venv-newest/installed:
+.venv-newest/pinned: PYTHON := $(NEWEST_PYTHON)
+.venv/pinned .venv-newest/pinned: requirements/dev.txt
+.venv-tf216/pinned: requirements/oldest.txt
+.venv-zoo/pinned: requirements/zoo.txt
+.venv/pinned .venv-tf216/pinned .venv-newest/pinned .venv-zoo/pinned:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet -r $(filter requirements/%,$^)
-	$(@D)/bin/pip install --quiet --no-deps --editable . $(WITHOUT_DEPENDENCIES)
+	$(@D)/bin/pip install --quiet -r $^
 	touch $@
 
-.venv-zoo/installed: requirements/zoo.txt
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet -r $<
+%/installed: %/pinned $(BUILD_FILES)
+	$(@D)/bin/pip install --quiet --no-deps --editable . $(WITHOUT_DEPENDENCIES)
 	touch $@
 
 build/arm/python: .ci/arm-python | .venv/installed

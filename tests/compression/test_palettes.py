@@ -145,11 +145,12 @@ def test_tfmot_clustering(tmp_path, rng, name):
     ],
 )
 def test_tfmot_clustering_options(tmp_path, rng, options):
-    model = cnn()
+    """Few channels, as tfmot builds ops for each."""
+    model = chain((16, 16, 512), K.Conv2D(8, 3), K.DepthwiseConv2D(3), K.Flatten(), K.Dense(8))
     model.set_weights([w * (rng.random(w.shape) < 0.5) for w in model.get_weights()])
     wrapped = experimental.cluster_weights(model, 8, START.LINEAR, **options)
     wrapped.compile("sgd", "mse")
-    wrapped.fit(noise(model, rng, 4), np.ones((4, 32)), verbose=0)
+    wrapped.fit(noise(model, rng, 4), np.ones((4, 8)), verbose=0)
     assert same_stripped_or_not(wrapped, clustering.strip_clustering, tmp_path, rng) < 0.2
 
 

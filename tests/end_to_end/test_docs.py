@@ -33,6 +33,7 @@ def unmentioned(page, names):
     return set(names) - set(re.findall(r"[\w-]+", code))
 
 
+@pytest.mark.one_stack
 @each_page([page for page in PAGES if BLOCK.search(page.read_text())])
 def test_the_code_runs(page, cli, capfd, rng, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
