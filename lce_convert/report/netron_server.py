@@ -1,31 +1,78 @@
-"""Show a .tflite in Netron, served on loopback."""
+"""Show a .tflite in Netron, served on loopback.
 
-import os
-from dataclasses import dataclass
+Netron's own server lets its page look up the user's country and send analytics. So ours serves
+Netron's files, under a policy by which the browser refuses every other host.
+"""
+
+import re
+import threading
+import webbrowser
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlsplit
 
 from lce_convert import flatbuffer
 from lce_convert.errors import UsageError
 from lce_convert.flatbuffer.reader import FileOrContent, content_of
 
 LOOPBACK = "127.0.0.1"
-# Netron puts the name into its page as it is, and also serves every file beside it.
-_NAME = f"{os.devnull}/model.tflite"
+_POLICY = "default-src 'self' data: blob:; style-src 'self' 'unsafe-inline'; form-action 'none'"
+_MODEL, _SCRIPT = "/data/model.tflite", "/no-cookies.js"
+# A page without a version reports nothing, and one that sees this cookie asks for no consent.
+_IN_PLACE_OF_VERSION = f'<meta name="file" content="{_MODEL}"><script src="{_SCRIPT}"></script>'
+_NO_COOKIES = b'Object.defineProperty(document, "cookie", {get: () => "consent=0", set() {}});'
+_running: set["Preview"] = set()
 
 
-@dataclass(frozen=True)
+class _Handler(SimpleHTTPRequestHandler):
+    def __init__(self, own: dict[str, tuple[str, bytes]], *request: Any) -> None:
+        self.own = own
+        super().__init__(*request, directory=str(files("netron")))
+
+    def do_GET(self) -> None:
+        if not (found := self.own.get(urlsplit(self.path).path)):
+            super().do_GET()
+            return
+        kind, content = found
+        self.send_response(200)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def end_headers(self) -> None:
+        self.send_header("Content-Security-Policy", _POLICY)
+        super().end_headers()
+
+    def log_message(self, *message: Any) -> None:
+        """The terminal is the report's."""
+
+
 class Preview:
     """A running server. In a notebook it shows as the page itself."""
 
-    port: int
-
-    @property
-    def url(self) -> str:
-        return f"http://{LOOPBACK}:{self.port}"
+    def __init__(self, content: bytes, port: int) -> None:
+        page = (files("netron") / "index.html").read_text("utf-8")
+        own = {
+            "/": (
+                "text/html",
+                re.sub('<meta name="version".*>', _IN_PLACE_OF_VERSION, page).encode(),
+            ),
+            _SCRIPT: ("text/javascript", _NO_COOKIES),
+            _MODEL: ("application/octet-stream", content),
+        }
+        self._server = ThreadingHTTPServer((LOOPBACK, port), partial(_Handler, own))
+        self.port = self._server.server_port
+        self.url = f"http://{LOOPBACK}:{self.port}"
+        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+        _running.add(self)
 
     def stop(self) -> None:
-        import netron
-
-        netron.stop((LOOPBACK, self.port))
+        _running.discard(self)
+        self._server.shutdown()
+        self._server.server_close()
 
     def __enter__(self) -> "Preview":
         return self
@@ -39,17 +86,17 @@ class Preview:
 
 def preview(tflite: FileOrContent, *, port: int | None = None, browse: bool = False) -> Preview:
     """Serve the file until `stop()` or the next preview, and print the address."""
-    import netron
-
     content = content_of(tflite)
     flatbuffer.read(content)
-    netron.stop()  # its servers share one model, so an earlier address would show this one
+    for earlier in list(_running):
+        earlier.stop()
     try:
-        _, port = netron.serve(_NAME, bytearray(content), address=(LOOPBACK, port), browse=browse)
+        server = Preview(content, port or 0)
     except (OSError, ValueError, OverflowError) as error:
         raise UsageError(
             f"Cannot serve on port {port}: {error}. Choose another, or none."
         ) from error
-    server = Preview(int(port or 0))
     print(f"Netron is at {server.url}", flush=True)
+    if browse:
+        webbrowser.open(server.url)
     return server

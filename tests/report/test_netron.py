@@ -15,10 +15,15 @@ import lce_convert
 
 pytestmark = [pytest.mark.xdist_group("netron"), pytest.mark.one_stack]
 
+REFUSED_BY = """new Promise(done => {
+    document.addEventListener("securitypolicyviolation", event => done(event.effectiveDirective));
+    fetch("https://elsewhere.invalid").catch(() => setTimeout(done, 1000, "the network"));
+})"""
+
 
 @pytest.fixture(scope="module")
 def content():
-    return lce_convert.convert(small_cnn())
+    return lce_convert.convert(small_cnn(), verify=False)
 
 
 @pytest.fixture(scope="module")
@@ -30,13 +35,21 @@ def nodes_at():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=[offline])
 
-        def nodes(url):
-            page = browser.new_page()
-            page.context.add_cookies([{"name": "consent", "value": "1", "url": url}])
+        def nodes(url, is_ours=True):
+            page, asked = browser.new_page(), []
+            page.context.on("request", lambda request: asked.append(request.url))
+            if not is_ours:
+                page.context.add_cookies([{"name": "consent", "value": "1", "url": url}])
             page.clock.set_system_time("2020-01-01")  # Netron expires 180 days after its release
             page.goto(url)
             page.wait_for_selector("body.default .node-item-type", timeout=60_000)
-            return [node.text_content() for node in page.locator(".node-item-type text").all()]
+            found = [node.text_content() for node in page.locator(".node-item-type text").all()]
+            if is_ours:
+                assert [x for x in asked if not x.startswith((url, "blob:", "data:"))] == []
+                assert page.context.cookies() == []
+                page.goto(f"{url}/icon.png")  # the page itself forbids scripts from outside
+                assert page.evaluate(REFUSED_BY) == "connect-src"
+            return found
 
         yield nodes
         browser.close()
@@ -60,7 +73,7 @@ def test_a_dumped_graph_opens(nodes_at, tmp_path):
     lce_convert.convert(small_cnn(), dump_dir=tmp_path)
     address = netron.serve(str(next(tmp_path.glob("*fuse_bsign.p*"))), address=("127.0.0.1", 0))
     try:
-        assert nodes_at("http://{}:{}".format(*address)).count("Bsign") >= 3
+        assert nodes_at("http://{}:{}".format(*address), is_ours=False).count("Bsign") >= 3
     finally:
         netron.stop(address)
 
