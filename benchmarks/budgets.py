@@ -37,7 +37,7 @@ def measure() -> dict[str, Any]:
     model.fit(x[CHOSEN_BY:], y[CHOSEN_BY:], batch_size=128, epochs=3, verbose=0)
 
     def judged(passes: str, **options: Any) -> dict[str, float]:
-        content = lce_convert.convert(model, passes, data=x[:CHOSEN_BY], **options)
+        content = lce_convert.convert(model, passes, data=x[:CHOSEN_BY], max_loss=100, **options)
         scores = np.asarray(lce_convert.Interpreter(content).predict(x_test))
         return {"bytes": len(content), "accuracy": float(np.mean(scores.argmax(1) == y_test))}
 

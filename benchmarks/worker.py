@@ -66,8 +66,12 @@ def convert(name: str, converter: str, output: str, passes: str = "default") -> 
     if converter == "stock float16":
         chosen.optimizations = [tf.lite.Optimize.DEFAULT]
         chosen.target_spec.supported_types = [tf.float16]
-    peer = functools.partial(lce.convert_keras_model, model)
-    content, figures = measured(peer if converter == "lce" else chosen.convert)
+    run = chosen.convert
+    if converter == "lce":
+        run = functools.partial(lce.convert_keras_model, model)
+    elif isinstance(chosen, Converter):
+        run = functools.partial(chosen.convert, verify=False)  # as its peers do not
+    content, figures = measured(run)
     Path(output).write_bytes(content)
     if converter == "ours" and name in ZOO and passes == "default":
         figures["verified"] = chosen.verify() is not None
@@ -86,7 +90,7 @@ def planes(input_bits: str, kernel_bits: str, packed: str, in_float: str) -> Fig
 
     model = models.low_bit(int(input_bits), int(kernel_bits))
     for planes.MOST_PRODUCTS, output in ((16, packed), (0, in_float)):
-        Path(output).write_bytes(convert(model))
+        Path(output).write_bytes(convert(model, verify=False))
     return {}
 
 
@@ -102,11 +106,11 @@ def search_time(source: str, share: str) -> Figures:
 
     def fitted() -> None:
         with contextlib.suppress(ConversionError):  # a refusal takes the whole search too
-            convert(model, max_size=int(float(share) * size))
+            convert(model, max_size=int(float(share) * size), verify=False)
 
     model = source if Path(source).is_file() else load(source)
-    size = len(convert(model))
-    plain = measured(lambda: convert(model))[1]
+    size = len(convert(model, verify=False))
+    plain = measured(lambda: convert(model, verify=False))[1]
     return {"share": float(share), "plain": plain, "search": measured(fitted)[1]}
 
 

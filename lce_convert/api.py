@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lce_convert import loading
+from lce_convert.errors import UsageError
 from lce_convert.flatbuffer.reader import FileOrContent, content_of
 from lce_convert.loading import LoadOptions
 from lce_convert.pipeline import plugins
@@ -37,19 +38,17 @@ def convert(
     inference_input_type: Any = "float32",
     inference_output_type: Any = "float32",
     experimental_default_int8_range: tuple[float, float] | None = None,
-    verify: bool = False,
+    verify: bool = True,
     tolerance: float | None = None,
+    max_loss: float | None = None,
     strict: bool = False,
     dump_dir: str | os.PathLike[str] | None = None,
 ) -> bytes:
     """Convert a path, a Keras model, concrete functions or a .tflite. Each keyword is a flag."""
-    if isinstance(data, Iterator) and max_size is not None:  # it is gone through several times
-        data = list(data).__iter__
-    converter = configured(**locals())
-    content = converter.convert()
-    if verify or tolerance is not None or labels is not None:
-        converter.verify(data, tolerance)
-    return content
+    checks = {"tolerance": tolerance, "labels": labels, "max_loss": max_loss}
+    for name in (name for name, given in checks.items() if given is not None and not verify):
+        raise UsageError(f"{name} is for verification. Leave out either it or verify=False.")
+    return configured(**locals()).convert(verify=verify)
 
 
 def convert_keras_model(
@@ -59,6 +58,7 @@ def convert_keras_model(
     inference_output_type: Any = "float32",
     target: str = "arm",
     experimental_default_int8_range: tuple[float, float] | None = None,
+    verify: bool = True,
 ) -> bytes:
     """As `larq_compute_engine.convert_keras_model`."""
     return convert(**locals())
@@ -77,6 +77,7 @@ def verify(
     labels: Any = None,
     tolerance: float | None = None,
     lossy: bool = False,
+    max_loss: float | None = None,
     batch_size: int | str | None = None,
     input_shapes: Mapping[str, Any] | None = None,
     signature: str | Sequence[str] | None = None,
@@ -87,7 +88,6 @@ def verify(
     from lce_convert import flatbuffer
     from lce_convert.runtime.backend import Switches
     from lce_convert.runtime.trial import refuse_if_unsafe
-    from lce_convert.verification.comparison import compare
     from lce_convert.verification.verdict import Check
 
     content = content_of(tflite)
@@ -96,9 +96,8 @@ def verify(
     options = LoadOptions(
         batch_size, shapes, _as_list(signature), ("serve",), modules, allow_lambda
     )
-    source, check = loading.load(model, options), Check(data, tolerance, labels)
-    result = compare(source, content, check.samples, tolerance, lossy=lossy)
-    return check.with_accuracy(result, source, content)
+    source = loading.load(model, options)
+    return Check(data, tolerance, labels, max_loss).of_file(source, content, lossy=lossy)
 
 
 def inspect(tflite: FileOrContent) -> Report:

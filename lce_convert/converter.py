@@ -11,9 +11,11 @@ import tensorflow as tf
 
 from lce_convert import flatbuffer
 from lce_convert.budget import search
+from lce_convert.common.child import child
+from lce_convert.common.data import replayable
 from lce_convert.common.diagnostics import WARNINGS
 from lce_convert.common.text import byte_count
-from lce_convert.errors import ConversionError, ConversionWarning, UsageError
+from lce_convert.errors import ConversionError, ConversionWarning, UsageError, VerificationError
 from lce_convert.firmware.sources import sources
 from lce_convert.loading import LoadOptions, load
 from lce_convert.pipeline import pass_list, plugins, stock_settings
@@ -25,7 +27,9 @@ from lce_convert.report import assembly
 from lce_convert.report.data import Verification
 from lce_convert.report.rendering import in_words
 from lce_convert.report.report import Report
+from lce_convert.runtime.runner import Runner
 from lce_convert.verification.dependence import check_dependence
+from lce_convert.verification.loss import check_limit
 from lce_convert.verification.verdict import Check
 
 
@@ -39,7 +43,10 @@ class Converter(tf.lite.TFLiteConverter):
         self.target = "lce"
         self.format = "tflite"
         self.max_size: int | str | None = None
+        self.representative_dataset: Any = None
         self.labels: Any = None
+        self.tolerance: float | None = None
+        self.max_loss: float | None = None
         self.batch_size: int | str | None = None
         self.input_shapes: Mapping[str, Any] = {}
         self.signature_keys: Sequence[str] = ()
@@ -76,11 +83,15 @@ class Converter(tf.lite.TFLiteConverter):
     ) -> "Converter":
         return cls(list(funcs), trackable_obj)
 
-    def convert(self) -> bytes:
+    def convert(self, *, verify: bool = True) -> bytes:
         if not self.experimental_new_converter:
             message = "TensorFlow has dropped toco, so MLIR converts this model."
             warnings.warn(message, ConversionWarning, stacklevel=2)
         self._last = self._report = None
+        self.representative_dataset = replayable(self.representative_dataset)
+        check_limit(self.max_loss)
+        if verify:
+            child(Runner.__module__)  # which starts while we convert
         modules, limit, in_c = plugins.import_all(self.imports), self._limit(), self._in_c()
         options = stock_settings.options_of(self, pass_list.resolve(self.passes, modules))
         shapes = self.batch_size, self.input_shapes, self.signature_keys
@@ -111,6 +122,12 @@ class Converter(tf.lite.TFLiteConverter):
                     f"The binary layer {layer.name!r} stayed float: {layer.advice}. "
                     "Fix that, or leave out --strict."
                 )
+        try:
+            if verify:
+                self.verify(self.representative_dataset)
+        except VerificationError:
+            self._last = self._report = None  # or `c_files` would still hand it out
+            raise
         return conversion.content
 
     @property
@@ -130,7 +147,12 @@ class Converter(tf.lite.TFLiteConverter):
         if data is None and labels is not None:
             data = self.representative_dataset
         stride = budget.stride if budget and data is self.representative_dataset else 0
-        check = Check(data, tolerance, labels, bool(self.report.firmware), stride, self.on_step)
+        tolerance, in_c = (
+            self.tolerance if tolerance is None else tolerance,
+            bool(self.report.firmware),
+        )
+        check = Check(data, tolerance, labels, self.max_loss, in_c, stride, self.on_step)
+        assembly.forget(self.report, check.log.pass_name)
         self.report.verification = check.of_conversion(listed, conversion)
         for diagnostic in check.log.diagnostics:
             assembly.add(self.report, diagnostic)

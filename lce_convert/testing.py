@@ -21,6 +21,8 @@ from lce_convert.report.rendering import in_words
 
 __all__ = ["Rewrite", "check_pass", "count_ops", "rewrite", "trace"]
 
+_READING = ("freeze", "cancel_transposes")
+
 
 @dataclass(frozen=True)
 class Rewrite:
@@ -44,8 +46,9 @@ def rewrite(model: Any, *passes: PassSpec) -> Rewrite:
     """Freeze the model and run the passes on its graph, without converting."""
     source, resolved = load(model, LoadOptions()), pass_list.resolve(passes)
     listed = stages(Options(resolved), source)
-    listed = [listed[0], *takewhile(lambda stage: stage.step.is_pass, listed[1:])]
-    before, after = run(listed[:1], source), run(listed, source, thorough=True)
+    first = list(takewhile(lambda stage: stage.name in _READING, listed))
+    own = takewhile(lambda stage: stage.step.is_pass, listed[len(first) :])
+    before, after = run(first, source), run([*first, *own], source, thorough=True)
     noted = (each for log in after.logs.values() for each in log.diagnostics)
     reasons = [in_words(each) for each in noted if each.code not in WARNINGS]
     return Rewrite(dump(before.graph), dump(after.graph), reasons, after.graph)
@@ -60,7 +63,7 @@ def check_pass(
         raise AssertionError(f"a second run changed\n{once.after}\ninto\n{twice.after}")
     converter = Converter(model)
     converter.passes = passes
-    converter.convert()
+    converter.convert(verify=False)
     if converter.verify(data, tolerance) is None:
         raise AssertionError(converter.report.warnings[-1])
     return once

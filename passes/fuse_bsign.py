@@ -31,7 +31,6 @@ from lce_convert.graph import (
 
 HINT_NAME = "larq.bsign"
 _JUMPS = (*monotone.JUMPS, "Equal", "NotEqual")
-_ROUNDING = 1e-7  # how far from zero `round(x + 0.5)` jumps
 _SIGNS_OF_TERMS = {"Add": (1.0, 1.0), "AddV2": (1.0, 1.0), "Sub": (1.0, -1.0), "Neg": (-1.0,)}
 _PROBES = (0.0, 1e-30, -1e-30, 1e-3, -1e-3, 0.4, -0.4, 0.9, -0.9, 1.0, -1.0, 3.0, -3.0, 1e4, -1e4)
 
@@ -143,17 +142,14 @@ def _terms(
 
 def _before_scaling(graph: Graph, x: Value, threshold: np.float32) -> tuple[Value, np.float32]:
     """The sign of a quotient is that of its dividend, if the divisor is positive."""
-    if x.op not in bounds.DIVISIONS or x.is_constant or abs(threshold) > _ROUNDING:
+    is_at_zero = 0 <= threshold <= np.finfo(np.float32).tiny  # `round(q + 0.5)` jumps at 3e-8
+    if x.op not in bounds.DIVISIONS or x.is_constant or not is_at_zero:
         return x, threshold
     dividend, divisor = x.node.inputs
-    tiny = np.finfo(np.float32).tiny
-    # Only a quotient of known size has a scale against which a threshold is all but zero.
-    is_safe = bounds.peak_factor(graph, dividend, divisor) or (
-        0 <= threshold <= tiny and bounds.least(graph, divisor) > 0
-    )
-    if divisor.is_constant or not is_safe or dividend.shape != x.shape:
+    is_positive = bounds.peak_factor(graph, dividend, divisor) or bounds.least(graph, divisor) > 0
+    if divisor.is_constant or not is_positive or dividend.shape != x.shape:
         return x, threshold
-    return ops.behind(dividend, "Tanh"), tiny * (threshold > 0)
+    return ops.behind(dividend, "Tanh"), threshold
 
 
 def _at_least(graph: Graph, x: Value, threshold: np.float32) -> Value:

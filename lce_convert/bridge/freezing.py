@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
+from lce_convert.bridge.fake_quants import SpellOutFakeQuants
 from lce_convert.bridge.graphdef import to_graph
 from lce_convert.bridge.grappler import inline_calls
 from lce_convert.bridge.precision import widen_mixed_precision
@@ -17,12 +18,10 @@ from lce_convert.bridge.variables import READS, read_from, remove_idle_writes, r
 from lce_convert.common.arrays import Array, all_finite
 from lce_convert.common.layers import layers_of
 from lce_convert.errors import ModelError
-from lce_convert.graph import Graph, Node, Value
+from lce_convert.graph import Graph, Log, Node, Value, evaluate
 
-_CHANGES_STATE = (
-    *("Assign", "ResourceScatter", "ResourceStrided", "LookupTableInsert", "Random"),
-    *("StatelessRandom", "Truncated", "StatelessTruncated"),
-)
+_WRITES = ("Assign", "ResourceScatter", "ResourceStrided", "LookupTableInsert")
+_CHANGES_STATE = (*_WRITES, "Random", "StatelessRandom", "Truncated", "StatelessTruncated")
 _UNSAVED = "unsaved"
 _TF1_VARIABLES = ("Variable", "VariableV2")
 _TF1_WRITES = ("Assign", "AssignAdd", "AssignSub", "ScatterUpdate", "ScatterAdd")
@@ -55,8 +54,17 @@ def freeze(source: Source) -> Graph:
             )
     widen_mixed_precision(graph)
     fix_recurrent_sizes(graph)
+    SpellOutFakeQuants().run(graph, Log(""))
+    _count_axes_from_the_front(graph)
     settle_shapes(graph)
     return graph
+
+
+def keeps_state(graph: Graph) -> bool:
+    """Whether one call of the frozen graph can change the next."""
+    inner = (node for function in graph.library.function for node in function.node_def)
+    own = (node for node in graph.nodes() if node not in graph.initializers)
+    return any(node.op.startswith(_WRITES) for node in (*own, *inner))
 
 
 def is_repeatable(source: Source) -> bool:
@@ -67,6 +75,14 @@ def is_repeatable(source: Source) -> bool:
     return not (
         casts & narrow or any(n.op.startswith(_CHANGES_STATE) for n in all_nodes(graph_def))
     )
+
+
+def _count_axes_from_the_front(graph: Graph) -> None:
+    """So that no rule has to think of a negative axis in a permutation."""
+    for node in graph.nodes():
+        if node.op == "Transpose" and node.inputs[1].is_constant:
+            if ((order := evaluate(graph, node.inputs[1])) < 0).any():
+                graph.set_input(node, 1, graph.constant(order % len(order)))
 
 
 def _freeze_resource(graph: Graph, node: Node, source: Source) -> None:

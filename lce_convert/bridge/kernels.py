@@ -75,11 +75,18 @@ def _stand_in(value: Value) -> tf.Tensor:
     return tf.compat.v1.placeholder(value.dtype, value.shape)
 
 
+def _as_argument(attribute: Any) -> Any:
+    """An empty list stays a protobuf in a node, since that does not say what it would hold."""
+    is_proto = isinstance(attribute, tf.compat.v1.AttrValue) and attribute.HasField("list")
+    return [] if is_proto and not attribute.list.ListFields() else attribute
+
+
 def _call(op: str, inputs: Sequence[tf.Tensor], attrs: Mapping[str, Any]) -> list[tf.Tensor]:
     function = getattr(tf.raw_ops, op)
     parameters = inspect.signature(function).parameters
     # Arguments come first and in order, though Python keywords among them are renamed.
     grouped = [tensors for _, tensors in group_inputs(op, inputs)]
     arguments = dict(zip(parameters, grouped, strict=False))
-    arguments.update({name: value for name, value in attrs.items() if name in parameters})
+    given = attrs.keys() & parameters.keys()
+    arguments.update({name: _as_argument(attrs[name]) for name in given})
     return list(tf.nest.flatten(function(**arguments)))

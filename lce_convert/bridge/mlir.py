@@ -18,17 +18,17 @@ from lce_convert.bridge import origins, private
 from lce_convert.bridge.bodies import close_bodies
 from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.large_dense import DENSE, BypassLargeDense
+from lce_convert.bridge.overflows import guard_overflows
+from lce_convert.bridge.preparations import FoldConstants, Respell, is_fake_quant
 from lce_convert.common.files import scratch_folder
 from lce_convert.common.text import gist, plain, size
 from lce_convert.errors import ConversionError
 from lce_convert.flatbuffer import Emitter, Model, Subgraph, Tensor, lce
 from lce_convert.flatbuffer.model import listing
 from lce_convert.flatbuffer.reader import LARGEST_FILE
-from lce_convert.graph import Graph, Log, Node, Value, evaluate, ops
+from lce_convert.graph import Graph, Node, Pass, Value
 
 OPAQUE = "LceConvertOpaque"
-FAKE_QUANT = ("FakeQuantWithMinMax", "QuantizeAndDequantize")
-SEALED_TABLE_BYTES = 1 << 20
 _ENSURE_SHAPE = ("EnsureShape", "FlexEnsureShape")
 _OURS = (OPAQUE, "EnsureShape")
 
@@ -41,12 +41,14 @@ class Settings:
     allow_custom_ops: bool = False
 
 
+def preparations(settings: Settings) -> list[Pass]:
+    """MLIR must see a kernel in order to store it in float16."""
+    return [FoldConstants(), Respell(), *([] if settings.float16 else [BypassLargeDense()])]
+
+
 def convert(graph: Graph, settings: Settings) -> Model:
     """The graph is used up."""
     flags = _flags(settings, any(map(is_fake_quant, graph.nodes())))
-    _fold_constants(graph)
-    if not flags.get("post_training_quantize"):
-        BypassLargeDense().run(graph, Log(""))
     _check_size(graph)
     hidden = _hide_from_mlir(graph)
     model, nodes = _converted(graph, flags, hidden)
@@ -61,10 +63,6 @@ def convert(graph: Graph, settings: Settings) -> Model:
             cure = "Not even Select TF ops have it; pass --allow-custom-ops if you have a kernel."
         raise ConversionError(f"LiteRT has no builtin op for {listing(unknown)}. {cure}")
     return model
-
-
-def is_fake_quant(node: Node) -> bool:
-    return node.op.startswith(FAKE_QUANT)
 
 
 def _converted(graph: Graph, flags: dict[str, Any], hidden: list[Node]) -> tuple[Model, list[Node]]:
@@ -99,40 +97,6 @@ def _flags(settings: Settings, is_fake_quantized: bool) -> dict[str, Any]:
         return {**flags, "inference_type": tf.int8, "inference_input_type": tf.float32}
     halving = "post_training_quantize", "quantize_to_float16", "enable_mlir_dynamic_range_quantizer"
     return flags | dict.fromkeys(halving if settings.float16 else (), True)
-
-
-def _fold_constants(graph: Graph) -> None:
-    """Only a weight's final value goes into the protobuf, not its latent one."""
-    fake_quantized: set[Node] = set()  # MLIR must see these to learn the weight's scale
-    for node in graph.nodes():
-        if is_fake_quant(node) or any(value.node in fake_quantized for value in node.inputs):
-            fake_quantized.add(node)
-    for node in reversed(graph.nodes()):
-        _respell_constants(graph, node)
-        if not node.is_constant or node.is_removed or node in fake_quantized:
-            continue
-        for value in [value for value in node.outputs if value.users]:
-            if _is_large_table(value):
-                graph.replace(value, ops.sealed(graph, evaluate(graph, value)))
-            elif node.op != "Const":
-                graph.replace(value, graph.constant(evaluate(graph, value)))
-
-
-def _respell_constants(graph: Graph, node: Node) -> None:
-    """MLIR knows only an int32 k, and folds a constant of shape [1] wrongly into a later Dense."""
-    if node.op == "TopKV2" and node.inputs[1].is_constant:
-        graph.set_input(node, 1, graph.constant(evaluate(graph, node.inputs[1]), "int32"))
-    if node.op in ("Add", "AddV2", "Sub", "Mul") and not node.is_constant:
-        for index, x in enumerate(node.inputs):
-            if x.op == "Const" and x.shape == (1,) and node.inputs[1 - index].dims:
-                graph.set_input(node, index, graph.constant(evaluate(graph, x).reshape(())))
-
-
-def _is_large_table(value: Value) -> bool:
-    """MLIR has nothing to add to a table, and would copy it many times."""
-    only_looked_up = all(u.op == "GatherV2" and u.inputs[0] is value for u in value.users)
-    is_table = only_looked_up and value.op == "Const" and value.dtype != "string"
-    return is_table and value.node.attrs["value"].nbytes >= SEALED_TABLE_BYTES
 
 
 def _check_size(graph: Graph) -> None:
@@ -183,6 +147,7 @@ def _join_initializers(graph: Graph) -> None:
 def _saved_model(graph: Graph) -> Any:
     serialized, names = to_serialized(graph, whole=True)
     close_bodies(serialized, graph.bodies)
+    guard_overflows(serialized.graph_def)
     saved_model = private.SavedModel(saved_model_schema_version=1)
     meta_graph = saved_model.meta_graphs.add(graph_def=serialized.graph_def)
     meta_graph.meta_info_def.tags.append(tf.saved_model.SERVING)

@@ -61,11 +61,9 @@ class Judge:
                 squashing.in_file(signature.subgraph, y)[0] for y in signature.outputs.values()
             ]
             taps[key] = signature.expose(scores)
-        runner = Runner(model)
+        runner = Runner(model, isolated=True)
         for key, inputs in self.calls:
-            tensors = model.signatures[key].inputs
-            fed = map(flatbuffer.Tensor.stored, tensors.values(), inputs.values())
-            results = runner.run(key, dict(zip(tensors, fed, strict=True)))
+            results = runner.run(key, model.signatures[key].fed(inputs.values()))
             for place, (name, tensor) in enumerate(taps[key].items()):
                 found[key, str(place)].append(np.ravel(tensor.real(results[name])))
         return {output: np.concatenate(parts) for output, parts in found.items()}

@@ -94,6 +94,12 @@ def _convert(parser: Any) -> None:
 
     add = partial(_add, group := parser.add_argument_group("checks and reports"))
     add("--tolerance X", "the error allowed, as a share of the largest output", type=_tolerance)
+    loss = "the points of accuracy that a lossy pass may cost on your samples; the default is 5"
+    add(
+        "--max-loss N",
+        f"{loss}. Without labels, the percent of answers that may change: 20",
+        type=_percent,
+    )
     add("--no-verify", "do not compare with the source", dest="verify", action="store_false")
     add("--strict", "fail if a binary layer could not be packed")
     add("--explain", "list every rewrite that was declined, with the reason")
@@ -221,6 +227,13 @@ def _tolerance(text: str) -> float:
     if not 0 <= float(text) < float("inf"):
         raise ValueError
     return float(text)
+
+
+@_reading("a percentage from 0 to 100")
+def _percent(text: str) -> float:
+    if not 0 <= (percent := float(text.removesuffix("%"))) <= 100:
+        raise ValueError
+    return percent
 
 
 @_reading("of the form LOW,HIGH")

@@ -45,7 +45,9 @@ _FOR_SAVED_MODELS = {
 
 
 def convert(args: Namespace) -> None:
-    for flag in () if args.verify else sorted(args.given & {"--tolerance", "--labels"}):
+    for flag in (
+        () if args.verify else sorted(args.given & {"--tolerance", "--labels", "--max-loss"})
+    ):
         raise UsageError(f"{flag} is for verification. Leave out either it or --no-verify.")
     if args.labels and not args.data:
         raise UsageError("Labels need their samples. Give those with --data.")
@@ -79,9 +81,7 @@ def convert(args: Namespace) -> None:
         show("starting TensorFlow")
         resolved = {"model": model, "passes": steps, "imports": modules, "data": samples}
         converter = api.configured(**{**vars(args), **resolved, "labels": labels}, on_step=show)
-        content = converter.convert()
-        if args.verify:
-            converter.verify(samples, args.tolerance)
+        content = converter.convert(verify=args.verify)
         report = converter.report
     if in_c:
         texts = converter.c_files(output.resolve().name)

@@ -1,5 +1,7 @@
 """Samples from the user: match them to a model's inputs, and cut them into calls."""
 
+import copy
+import itertools
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -24,6 +26,27 @@ def loaded(data: Any) -> Any:
     return dict(data) if isinstance(data, Mapping) else data
 
 
+def replayable(data: Any) -> Any:
+    """As `loaded`. Samples are gone through more than once, so an iterator's are kept."""
+    if not isinstance(data, Iterator):
+        return loaded(data)
+    (kept,) = itertools.tee(data, 1)
+    return lambda: copy.copy(kept)
+
+
+def of_signature(data: Any, key: str) -> Any:
+    """As with the stock converter, a dataset may yield `(signature, inputs)`."""
+    source = getattr(data, "input_gen", data)
+
+    def items() -> Iterator[Any]:
+        for item in source():
+            is_keyed = isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str)
+            if not is_keyed or item[0] == key:
+                yield item[1] if is_keyed else item
+
+    return items if callable(source) else source
+
+
 def labels_in(data: Any, inputs: Collection[str]) -> Any:
     """Those that an archive holds beside its samples, or None."""
     if not isinstance(data, Mapping) or len(data) < 2:
@@ -32,13 +55,19 @@ def labels_in(data: Any, inputs: Collection[str]) -> Any:
     if "x_test" in data:  # which `by_name` takes, unless the archive names every input
         is_taken = "x_test" in inputs or not data.keys() >= set(inputs)
         names = LABELS[:1] if is_taken else LABELS[1:]
-    return next((data[name] for name in names if name in data and name not in inputs), None)
+    found = {name: data[name] for name in names if name in data and name not in inputs}
+    return only_labels(found) if found else None
 
 
 def only_labels(archive: Mapping[str, Any]) -> Any:
     names = list(archive) if len(archive) == 1 else [name for name in LABELS if name in archive]
     if not names:
         raise UsageError(f"The archive holds {_names(archive)}. Name the array of labels 'y'.")
+    if not all(np.array_equal(archive[name], archive[names[0]]) for name in names[1:]):
+        raise UsageError(
+            f"The archive holds {_names(names)}, each of which could be the labels. "
+            "Save the right one in a file of its own, and give that with --labels."
+        )
     return archive[names[0]]
 
 

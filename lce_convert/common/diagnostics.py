@@ -34,6 +34,7 @@ class Code(str, Enum):
     SEEDED_SEARCH = "seeded-search"
     NOTHING_GAINED = "nothing-gained"
     TARGET_REFUSES = "target-refuses"
+    FLIPS_SPREAD = "flips-spread"
 
 
 _CODES = list(Code)

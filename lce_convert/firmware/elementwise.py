@@ -70,7 +70,7 @@ def elementwise(program: Program, op: Operator) -> None:
         step.body.append(f"const {program.type_of(program.root(x))} *{letter}s = {rows}({row});")
         lines.append(_operand(program, letter, x, f"{letter}s[{'i' if width_of(x) > 1 else 0}]"))
     result = EXPRESSIONS[op.code].format(
-        alpha=number(getattr(op.options, "alpha", 0.0)),
+        alpha=number(float(getattr(op.options, "alpha", 0))),
         gaussian=_GAUSSIAN[getattr(op.options, "approximate", False)],
     )
     lines.append(f"out[i] = ({program.type_of(y)})({_stored(y, result)});")
@@ -85,9 +85,7 @@ def _operand(program: Program, letter: str, x: Tensor, element: str) -> str:
         return f"const float {letter} = lce_half((uint16_t){element});"
     if not x.quantization:
         return f"const {program.type_of(x)} {letter} = {element};"
-    (scale, *others), (zero, *_) = x.quantization.scale, x.quantization.zero_point
-    if others:
-        raise RefusedError("with a scale for each channel")
+    scale, zero = x.quantization.scale[0], x.quantization.zero_point[0]
     return f"const float {letter} = (float)({element} - {zero}) * {number(scale)};"
 
 

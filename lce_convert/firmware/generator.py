@@ -13,6 +13,8 @@ from lce_convert.firmware.splitting import LAYERS, split
 from lce_convert.firmware.weights import Coded, take_decoders
 from lce_convert.flatbuffer import Model, Operator, Tensor, lce
 from lce_convert.flatbuffer.model import Signature
+from lce_convert.flatbuffer.options import Watched
+from lce_convert.flatbuffer.quantization import Kind, kind_of
 
 _WRITERS: dict[str, Callable[[Program, Operator], None]] = {
     **dict.fromkeys(EXPRESSIONS, elementwise),
@@ -48,7 +50,10 @@ def generate(model: Model) -> tuple[Program, Signature]:
             if op.code not in writers or not all(t.size for t in (*op.operands, *op.outputs)):
                 raise RefusedError
             _decode_operands(program, op, decoded)
-            writers[op.code](program, op)
+            _check_kinds(op)
+            writers[op.code](program, replace(op, options=(options := Watched(op.options))))
+            if options.unread():
+                raise RefusedError(f"with the option {options.unread()[0]}")
         except RefusedError as form:
             refused.setdefault(f"{plain(op.code)} {form}".strip(), op.layer)
     if refused:
@@ -60,13 +65,24 @@ def generate(model: Model) -> tuple[Program, Signature]:
     return program, signature
 
 
+def _check_kinds(op: Operator) -> None:
+    """Only a layer reads its weights and its bias in other forms."""
+    data = [*(op.operands[:1] if op.code in LAYERS else op.operands), *op.outputs]
+    for kind in map(kind_of, data):
+        if kind not in (Kind.PLAIN, Kind.PER_TENSOR):
+            raise RefusedError(f"on a tensor {kind.value}")
+
+
 def _decode_operands(program: Program, op: Operator, decoded: dict[Tensor, Coded]) -> None:
     """Each reader gets a decoder of its own, so that none need store its result."""
     op.inputs = list(op.inputs)
     for index, tensor in enumerate(op.inputs[:1] if op.code in LAYERS else op.inputs):
         if tensor and tensor in decoded:
             op.inputs[index] = own = replace(tensor)
-            moves.decode(program, own, decoded[tensor], op.layer)
+            if decoded[tensor].goes_by(0):
+                moves.decode(program, own, decoded[tensor], op.layer)
+            else:
+                own.set_array(decoded[tensor].real())
 
 
 def _own_outputs(program: Program, signature: Signature) -> None:

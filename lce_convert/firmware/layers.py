@@ -10,6 +10,7 @@ from lce_convert.firmware.program import Program, RefusedError, width_of
 from lce_convert.firmware.spelling import braces, number
 from lce_convert.firmware.weights import Coded, as_coded
 from lce_convert.flatbuffer import Operator, Tensor, lce
+from lce_convert.flatbuffer.quantization import Kind, kind_of
 
 REDUCTIONS = {"SUM": "LCE_SUM", "MEAN": "LCE_MEAN", "REDUCE_MAX": "LCE_MAX"}
 POOLS = {"AVERAGE_POOL_2D": "LCE_MEAN", "MAX_POOL_2D": "LCE_MAX"}
@@ -38,27 +39,22 @@ def layer(program: Program, op: Operator, decoded: dict[Tensor, Coded]) -> None:
     x, w, units = op.input(0), op.input(1), width_of(op.output)
     if not (w.is_constant or w in decoded) or not all(b.is_constant for b in op.operands[2:]):
         raise RefusedError("with weights that are not constant")
-    coded, zero = (
-        decoded.get(w) or as_coded(w),
-        x.quantization.zero_point[0] if x.quantization else 0,
-    )
-    is_shifted = w.quantization and any(w.quantization.zero_point)
-    if (
-        is_shifted
-        or (kind := (x.dtype, coded.codes.dtype.name)) not in _DOTS
-        or w.extras.get("sparsity")
-    ):
+    is_depthwise, item = op.code == "DEPTHWISE_CONV_2D", np.dtype(x.dtype).itemsize
+    coded = _coded(w, decoded, len(w.shape) - 1 if is_depthwise else 0)
+    zero = x.quantization.zero_point[0] if x.quantization else 0
+    if (kind := (x.dtype, coded.codes.dtype.name)) not in _DOTS:
         raise RefusedError(f"on {x.dtype}, with these weights")
     file, dot = _DOTS[kind]
     step = program.step(op, f"operations/{file}.h", width=units)
-    is_depthwise, item = op.code == "DEPTHWISE_CONV_2D", np.dtype(x.dtype).itemsize
     rows = coded.codes.reshape(-1, units).T if is_depthwise else coded.codes.reshape(units, -1)
     channels = w.shape[1] if op.code == "FULLY_CONNECTED" else width_of(x)
     taps, own = math.prod(w.shape[1:-1]), 1 if is_depthwise else w.shape[-1]
     runs, stride = (1, 1) if own == channels else (1, channels) if own == 1 else (taps, 1)
     scale = coded.scale
     if scale is not None:
-        scale = np.broadcast_to(scale * (x.quantization.scale[0] if x.quantization else 1), units)
+        scale = np.broadcast_to(
+            scale.ravel() * (x.quantization.scale[0] if x.quantization else 1), units
+        )
     described = braces(
         weights=weights(program, coded, rows, zero),
         groups=channels // own,
@@ -69,16 +65,15 @@ def layer(program: Program, op: Operator, decoded: dict[Tensor, Coded]) -> None:
         stride=stride,
         count=rows.shape[1] // runs,
         scale=program.floats(scale),
-        bias=program.floats(_bias(op)),
+        bias=program.floats(_bias(op, scale)),
     )
-    if op.code == "FULLY_CONNECTED" or (taps == 1 and x.shape[:-1] == op.output.shape[:-1]):
+    placed = None if op.code == "FULLY_CONNECTED" else _placed(op, w.shape[1:3])
+    if placed is None or (taps == 1 and x.shape[:-1] == op.output.shape[:-1]):
         patch = f"{program.rows(x, channels)}(row)"
     else:
         program.kernels["operations/window.h"] = None
-        patch, window = (
-            program.scratch(x.dtype, taps * channels),
-            _window(program, op, w.shape[1:3]),
-        )
+        patch = program.scratch(x.dtype, taps * channels)
+        window = program.define("lce_window", placed)
         step.body.append(
             f"lce_gather(&{window}, {program.whole(x)}, {channels * item}, {zero}, row, {patch});"
         )
@@ -103,7 +98,7 @@ def pool(program: Program, op: Operator) -> None:
     step = program.step(op, "operations/pool.h", width=width)
     once = given.filterHeight <= given.strideH and given.filterWidth <= given.strideW
     rows = program.rows(op.input(0), width, once=once)
-    window = _window(program, op, (given.filterHeight, given.filterWidth))
+    window = program.define("lce_window", _placed(op, (given.filterHeight, given.filterWidth)))
     step.body.append(f"lce_pool_pixel({POOLS[op.code]}, {rows}, {width}, &{window}, row, out);")
 
 
@@ -145,14 +140,25 @@ def _floats_of(op: Operator) -> Tensor:
     return op.input(0)
 
 
-def _bias(op: Operator) -> Array | None:
-    if not op.operands[2:] or not (bias := op.operands[2]).array.any():
+def _coded(w: Tensor, decoded: dict[Tensor, Coded], axis: int) -> Coded:
+    """The runtimes disagree on a layer's own kernel if it has zero points or other channels."""
+    if kind_of(w) is Kind.UNKNOWN:
+        raise RefusedError(f"on a tensor {Kind.UNKNOWN.value}")
+    coded = decoded.get(w) or as_coded(w)
+    if w.quantization and (any(w.quantization.zero_point) or not coded.goes_by(axis)):
+        raise RefusedError("with zero points in its weights, or scales along another axis")
+    return coded if coded.goes_by(axis) else Coded(coded.real())
+
+
+def _bias(op: Operator, scale: Array | None) -> Array | None:
+    """An integer bias is added to the integer sum, whatever scale it claims."""
+    if not op.operands[2:] or not (bias := op.operands[2].array).any():
         return None
-    return np.asarray(bias.array * np.array(bias.quantization.scale if bias.quantization else 1))
+    return np.asarray(bias * scale if bias.dtype.kind == "i" and scale is not None else bias)
 
 
-def _window(program: Program, op: Operator, size: Any) -> str:
+def _placed(op: Operator, size: Any) -> str:
+    """The initializer of its `lce_window`."""
     given = op.options
     rates = getattr(given, "dilationHFactor", 1), getattr(given, "dilationWFactor", 1)
-    found = axes(op, size, (given.strideH, given.strideW), rates, given.padding)
-    return program.define("lce_window", braces(*found))
+    return braces(*axes(op, size, (given.strideH, given.strideW), rates, given.padding))

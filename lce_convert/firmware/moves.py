@@ -30,7 +30,7 @@ def view(program: Program, op: Operator) -> None:
 def copy(program: Program, op: Operator) -> None:
     data = op.operands if op.code in _JOINS else [op.input(op.code == "SPLIT")]
     is_fixed = all(t in data or t.is_constant for t in op.operands)
-    if not is_fixed or getattr(op.options, "offset", False):
+    if not is_fixed:
         raise RefusedError("with sizes that are computed")
     if len({t.quantization for t in (*data, *op.outputs)}) > 1:
         raise RefusedError("between different scales")
@@ -80,8 +80,6 @@ def decode(program: Program, tensor: Tensor, coded: Coded, layer: str) -> None:
         palette = program.define("lce_weights", weights(program, coded, rows))
         value = f"lce_look_up(&{palette}, {unit}, {place})"
     if coded.scale is not None and tensor.dtype == "float32":
-        if coded.scale.size not in (1, len(rows)):
-            raise RefusedError("with a scale along its last axis")
         value = f"(float){value} * {program.floats(np.resize(coded.scale, len(rows)))}[{unit}]"
     kind = program.type_of(tensor)
     step.body.append(f"for (size_t i = 0; i < {width}; i++) out[i] = ({kind})({value});")
@@ -139,15 +137,19 @@ def _by_blocks(image: Array, block: int) -> Array:
 def _index(masks: Any, begins: Array, ends: Array, strides: Array) -> tuple[Any, ...]:
     """Of the right elements in the right order, whatever axes of one element the result has."""
     index: list[Any] = []
+    ranges = masks.beginMask, masks.endMask
+    ellipsis, shrunk, new = masks.ellipsisMask, masks.shrinkAxisMask, masks.newAxisMask
+    if (ellipsis | shrunk) & new or ellipsis & shrunk:
+        raise RefusedError("with masks that contradict each other")
     for axis, (begin, end, stride) in enumerate(zip(begins, ends, strides, strict=True)):
-        if masks.ellipsisMask >> axis & 1:
+        if ellipsis >> axis & 1:
             index.append(...)
-        elif masks.shrinkAxisMask >> axis & 1:
-            index.append(slice(begin, begin + 1 or None))
-        elif not masks.newAxisMask >> axis & 1:
+        elif shrunk >> axis & 1:
+            first = (0 if stride > 0 else -1) if masks.beginMask >> axis & 1 else begin
+            index.append(slice(first, first + 1 or None))
+        elif not new >> axis & 1:
             start, stop = (
-                None if m >> axis & 1 else n
-                for m, n in ((masks.beginMask, begin), (masks.endMask, end))
+                None if m >> axis & 1 else n for m, n in zip(ranges, (begin, end), strict=True)
             )
             index.append(slice(start, stop, stride))
     return tuple(index)

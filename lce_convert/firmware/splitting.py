@@ -6,6 +6,7 @@ After:  QUANTIZE(RELU(AVERAGE_POOL_2D(DEQUANTIZE(x))))
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 
 from lce_convert.firmware.layers import NORMALIZATIONS, POOLS, REDUCTIONS
 from lce_convert.flatbuffer import Operator, lce
@@ -15,9 +16,21 @@ LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _READ_FLOATS = (*POOLS, *REDUCTIONS, *NORMALIZATIONS, "ARG_MAX")
 _WRITE_FLOATS = (*LAYERS, *_READ_FLOATS, lce.DEQUANTIZE)
 
+_ON_CODES = (
+    "CAST",
+    "BITWISE_XOR",
+    "SELECT",
+    "SELECT_V2",
+    "MAXIMUM",
+    "MINIMUM",
+)  # scales are ignored
+
 
 def split(op: Operator) -> Iterator[Operator]:
     op = copy.copy(op)
+    if op.code in _ON_CODES and any(t.quantization for t in (*op.operands, *op.outputs)):
+        yield from _on_codes(op)
+        return
     if op.code in _READ_FLOATS and (x := op.input(0)).quantization:
         op.inputs = [x.twin("float32"), *op.inputs[1:]]
         yield Operator("DEQUANTIZE", [x], [op.input(0)], layer=op.layer)
@@ -29,3 +42,11 @@ def split(op: Operator) -> Iterator[Operator]:
         code = "QUANTIZE" if y.quantization else "POSITIVE"
         parts.append(Operator(code, [op.output], [y], layer=op.layer))
     yield from parts
+
+
+def _on_codes(op: Operator) -> Iterator[Operator]:
+    """Between views of its tensors that have no scale."""
+    bare = {t: t.twin() for t in (*op.operands, op.output)}
+    yield from (Operator("RESHAPE", [x], [bare[x]], layer=op.layer) for x in op.operands)
+    yield replace(op, inputs=[bare[x] for x in op.operands], outputs=[bare[op.output]])
+    yield Operator("RESHAPE", [bare[op.output]], op.outputs, layer=op.layer)

@@ -5,7 +5,7 @@ The runtime rounds their input to 8 bits in each call, over the range that it th
 
 import numpy as np
 
-from lce_convert.common.arrays import Array, all_finite, pack_fields, row_scales, unpack_fields
+from lce_convert.common.arrays import Array, all_finite, pack_fields, row_scales
 from lce_convert.flatbuffer.model import BITS, Model, Operator, Quantization, Tensor
 from lce_convert.flatbuffer.schema import schema
 
@@ -40,23 +40,12 @@ def can_multiply_integers(op: Operator, kernel: Tensor) -> bool:
 def multiply_integers(op: Operator, codes: Array, scale: Array) -> None:
     """Give a float CONV_2D or FULLY_CONNECTED the kernel `codes * scale`, with a row a channel."""
     scales = tuple(scale.ravel().tolist())
-    if op.code == "CONV_2D" and len(set(scales)) == 1:
-        scales = scales[:1]  # an older runtime takes equal scales for one, and reads it as zero
     kernel = op.inputs[1] = Tensor.of(codes, Quantization(scales, (0,) * len(scales)))
     op.version = 5
     if op.code == "FULLY_CONNECTED":  # XNNPACK takes narrower codes for nothing else
         kernel.dtype = _narrowest(codes)
         kernel.data = pack_fields(codes.view(np.uint8), BITS.get(kernel.dtype, 8))
         op.version, op.options.asymmetricQuantizeInputs = _DENSE_VERSIONS[kernel.dtype], True
-
-
-def codes_of(kernel: Tensor) -> Array:
-    """As int8, however narrowly they are stored."""
-    if kernel.dtype not in BITS or kernel.data is None:
-        return kernel.array
-    spare = 8 - BITS[kernel.dtype]
-    fields = unpack_fields(kernel.data, BITS[kernel.dtype], kernel.size)
-    return np.asarray((fields << spare).view(np.int8) >> spare).reshape(kernel.shape)
 
 
 def is_hybrid(op: Operator) -> bool:

@@ -18,7 +18,8 @@ from lce_convert.common.walks import walk
 from lce_convert.errors import ModelError
 
 BITS = {"int2": 2, "int4": 4}  # the types of which a byte holds several
-_ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
+JUMPS = ("FLOOR", "CEIL", "ROUND", "SIGN", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
+_ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}  # LiteRT ignores any other
 _OLDEST_RUNTIME = "min_runtime_version"
 
 
@@ -29,6 +30,13 @@ class Quantization:
     scale: tuple[float, ...]
     zero_point: tuple[int, ...]
     axis: int = 0
+
+    def along(self, rank: int) -> tuple[Array, Array]:
+        """The scale and the zero point, shaped to broadcast to a tensor with so many axes."""
+        shape = (-1, *[1] * (rank - 1 - self.axis)) if len(self.scale) > 1 else ()
+        zero_point = np.resize(self.zero_point, len(self.scale))
+        scale, zero = (np.array(x, np.float32).reshape(shape) for x in (self.scale, zero_point))
+        return scale, zero
 
 
 @dataclass(eq=False)
@@ -84,18 +92,18 @@ class Tensor:
         self.data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
     def stored(self, x: Array) -> Array:
-        """Floats as this tensor holds them: quantized, if it has a scale."""
-        if not self.quantization or x.dtype.kind != "f" or self.dtype.startswith("float"):
+        """Real numbers as this tensor holds them. An array of its own type holds codes already."""
+        if not self.quantization or x.dtype == self.dtype or self.dtype.startswith("float"):
             return x
-        limits = np.iinfo(self.dtype)
-        steps = np.rint(x / self.quantization.scale[0]) + self.quantization.zero_point[0]
-        return np.asarray(np.clip(steps, limits.min, limits.max), self.dtype)
+        limits, (scale, zero) = np.iinfo(self.dtype), self.quantization.along(len(self.shape))
+        return np.asarray(np.clip(np.rint(x / scale) + zero, limits.min, limits.max), self.dtype)
 
     def real(self, y: Array) -> Array:
-        if not self.quantization:
+        """The real numbers behind codes that this tensor has held."""
+        if not self.quantization or self.dtype.startswith("float"):
             return np.asarray(y)
-        steps = y.astype(np.float32) - self.quantization.zero_point[0]
-        return np.asarray(steps * self.quantization.scale[0])
+        scale, zero = self.quantization.along(len(self.shape))
+        return np.asarray((y.astype(np.float32) - zero) * scale)
 
     def twin(self, dtype: str | None = None, shape: tuple[int, ...] | None = None) -> Tensor:
         """A new activation like this one."""
@@ -145,6 +153,7 @@ class Subgraph:
     extras: dict[str, Any] = field(default_factory=dict)
     # All tensors in the file's order, which metadata may count on, and those that were in use.
     as_read: tuple[list[Tensor], list[Tensor]] | None = None
+    spare: int = 0  # how many tensors the file lists that nothing uses
 
     def tensors(self) -> list[Tensor]:
         used = (t for op in self.operators for t in (*op.operands, *op.intermediates, *op.outputs))
@@ -186,6 +195,10 @@ class Signature:
         """Real numbers as this input takes them."""
         return self.inputs[name].stored(x)
 
+    def fed(self, inputs: Iterable[Array]) -> dict[str, Array]:
+        """The same for all its inputs, in order."""
+        return {name: self.encode(name, x) for name, x in zip(self.inputs, inputs, strict=True)}
+
     def expose(self, tensors: Collection[Tensor]) -> dict[str, Tensor]:
         """Make outputs of these tensors, and return them by name, in order of computation."""
         taps = {f"tap:{i}": t for i, t in enumerate(self.subgraph.tensors()) if t in tensors}
@@ -215,6 +228,17 @@ class Model:
     def operators(self) -> Iterator[Operator]:
         return (operator for subgraph in self.subgraphs for operator in subgraph.operators)
 
+    def keeps_state(self) -> bool:
+        """Whether one call may change the next. A variable that is filled once does not."""
+        once = self.called_by(op for op in self.operators() if op.code == "CALL_ONCE")
+        for subgraph in (subgraph for subgraph in self.subgraphs if subgraph not in once):
+            writers = subgraph.writers()
+            for op in subgraph.operators:
+                kept = (t for t in op.operands if t.is_variable and t not in writers)
+                if op.code == "ASSIGN_VARIABLE" or any(kept):
+                    return True
+        return False
+
     def called_by(self, operators: Iterable[Operator]) -> list[Subgraph]:
         called = {index for op in operators for index in subgraph_references(op).values()}
         return [self.subgraphs[index] for index in sorted(called)]
@@ -228,7 +252,7 @@ class Model:
         self.metadata = {k: v for k, v in self.metadata.items() if k == _OLDEST_RUNTIME}
         self.extras.clear()
         for subgraph in self.subgraphs:
-            subgraph.extras, subgraph.as_read = {}, None
+            subgraph.extras, subgraph.as_read, subgraph.spare = {}, None, 0
             for tensor in subgraph.tensors():
                 tensor.range = None
             for operator in subgraph.operators:
@@ -271,7 +295,13 @@ class Model:
             return replace(op, **ends, options=copy.copy(op.options), extras={**op.extras})
 
         graphs = {
-            g: Subgraph(g.name, each(g.inputs), each(g.outputs), list(map(operator, g.operators)))
+            g: Subgraph(
+                g.name,
+                each(g.inputs),
+                each(g.outputs),
+                [*map(operator, g.operators)],
+                spare=g.spare,
+            )
             for g in self.subgraphs
         }
         signatures = {

@@ -22,6 +22,7 @@ from lce_convert.flatbuffer.model import (
     Tensor,
     subgraph_references,
 )
+from lce_convert.flatbuffer.options import completed
 from lce_convert.flatbuffer.schema import OP_NAMES, TYPE_NAMES, schema
 
 IDENTIFIER = b"TFL3"
@@ -86,6 +87,7 @@ def _model(raw: Any, content: bytes) -> Model:
                 n: own[details[n]] for n in ("scales", "zeroPoints") if details.get(n, -1) >= 0
             }
         subgraph.as_read = own, subgraph.tensors()
+        subgraph.spare = len(own) - len(subgraph.as_read[1])
     signatures = {
         _text(s.signatureKey): Signature(
             subgraphs[s.subgraphIndex],
@@ -153,7 +155,7 @@ def _operator(raw: Any, codes: list[Any], tensors: list[Tensor], content: bytes)
         _text(code.customCode) if name == "CUSTOM" else name,
         [None if index == -1 else _pick(tensors, [index])[0] for index in _list(raw.inputs)],
         _pick(tensors, raw.outputs),
-        raw.builtinOptions,
+        completed(name, raw.builtinOptions),
         code.version,
         custom_options if name == "CUSTOM" else None,
         _pick(tensors, raw.intermediates),

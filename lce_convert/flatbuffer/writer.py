@@ -1,8 +1,11 @@
 """Serialize a model compactly. Whatever is equal is stored once."""
 
 import copy
+import io
 import pickle
+import shutil
 import struct
+import zipfile
 import zlib
 from collections import defaultdict
 from typing import Any
@@ -11,8 +14,8 @@ import flatbuffers
 import numpy as np
 
 from lce_convert.common.arrays import Array
-from lce_convert.common.text import size
-from lce_convert.errors import ConversionError
+from lce_convert.common.text import gist, size
+from lce_convert.errors import ConversionError, ModelError
 from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.reader import IDENTIFIER, LARGEST_FILE
 from lce_convert.flatbuffer.schema import schema
@@ -45,7 +48,26 @@ def write(model: Model) -> bytes:
         parts += [bytes(gap), struct.pack("<I", blob.data.size), blob.data.data]
         end += gap + 4 + blob.data.size
     # XNNPACK, and LCE on ARM, read up to 28 bytes past a weight's end.
-    return b"".join([*parts, bytes(2 * ALIGNMENT), model.trailer])
+    content = b"".join([*parts, bytes(2 * ALIGNMENT)])
+    return _with_archive(content, model.trailer) if model.trailer else content
+
+
+def _with_archive(content: bytes, archive: bytes) -> bytes:
+    """A zip counts its offsets from the start of the whole file, so it is written anew."""
+    file = io.BytesIO(content)
+    file.seek(0, io.SEEK_END)
+    try:
+        with zipfile.ZipFile(io.BytesIO(archive)) as old, zipfile.ZipFile(file, "w") as new:
+            new.comment = old.comment
+            for entry in old.infolist():
+                with old.open(entry) as source, new.open(copy.copy(entry), "w") as target:
+                    shutil.copyfileobj(source, target)
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
+        raise ModelError(
+            f"The zip archive at the end of the .tflite file cannot be read ({gist(error, 80)}). "
+            "Copy the file again, or attach its labels again."
+        ) from error
+    return file.getvalue()
 
 
 class _Blob:
@@ -136,6 +158,8 @@ class _Packer:
         tensors = subgraph.tensors()
         if subgraph.as_read and subgraph.as_read[1] == tensors:
             tensors = subgraph.as_read[0]
+        else:
+            tensors += [Tensor("float32", (0,)) for _ in range(subgraph.spare)]
         index = self.indices[subgraph] = {t: i for i, t in enumerate(tensors)}
         return table(
             "SubGraph",

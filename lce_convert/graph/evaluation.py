@@ -51,7 +51,7 @@ def evaluate(graph: Graph, value: Value, given: Mapping[Value, Array] | None = N
     order = list(upstream([value.node], known=(v.node for v in known)))
     reads = Counter(operand for node in order for operand in node.inputs)
     for node in order:
-        results = _run(graph, node, [known[operand] for operand in node.inputs])
+        results = run_node(graph, node, [known[operand] for operand in node.inputs])
         known.update(zip(node.outputs, results, strict=True))
         for operand in node.inputs:  # a kernel's chain would else hold many copies of it
             reads[operand] -= 1
@@ -81,7 +81,7 @@ def broadcast_constant(graph: Graph, value: Value) -> Array | None:
     return None
 
 
-def _run(graph: Graph, node: Node, inputs: list[Array]) -> list[Array]:
+def run_node(graph: Graph, node: Node, inputs: list[Array]) -> list[Array]:
     if node.op == "Const":
         return [node.attrs["value"]]
     if not inputs or node.is_stateful or any(y.dtype == "variant" for y in node.outputs):

@@ -72,7 +72,7 @@ def reshape(graph: Graph, x: Value, shape: Shape) -> Value:
 def transpose(graph: Graph, x: Value, order: Sequence[int]) -> Value:
     if x.op == "Transpose" and x.node.inputs[1].is_constant:
         x, inner = x.node.inputs
-        order = evaluate(graph, inner)[list(order)].tolist()
+        order = (evaluate(graph, inner)[list(order)] % len(order)).tolist()
     if list(order) == sorted(order):
         return x
     shape = None if x.shape is None else tuple(x.shape[axis] for axis in order)

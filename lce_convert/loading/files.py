@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from lce_convert.common.child import exit_code
+from lce_convert.common.child import CrashError, child
 from lce_convert.common.text import gist, size
 from lce_convert.errors import ModelError
 from lce_convert.flatbuffer.reader import IDENTIFIER, content_of, read
@@ -127,8 +127,12 @@ def _h5(path: Path) -> ModelFile:
 
 
 def _try_elsewhere(path: Path, *member: str) -> None:
-    if exit_code("lce_convert.common.hdf5_trial", str(path.absolute()), *member):
-        raise ModelError(f"is truncated or damaged. {_AGAIN}")
+    from lce_convert.common.hdf5_trial import read_heaps
+
+    try:
+        child().call(read_heaps, str(path.absolute()), *member)
+    except CrashError as error:
+        raise ModelError(f"is truncated or damaged. {_AGAIN}") from error
 
 
 def _screen_h5(file: Any) -> None:

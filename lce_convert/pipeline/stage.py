@@ -45,6 +45,7 @@ class Stage:
     step: Step
     is_optional: bool = False  # whether it can be left out while the rest of its step runs
     is_on_file: bool = False
+    is_a_rewrite: bool = False  # so that a conversion can do without all of them
     without_loss: "Stage | None" = None  # what runs in its place if its step is left out
 
 

@@ -9,9 +9,10 @@ from lce_convert import flatbuffer
 from lce_convert.bridge import grappler, mlir
 from lce_convert.bridge.bodies import open_bodies
 from lce_convert.bridge.freezing import freeze
+from lce_convert.bridge.preparations import is_fake_quant
 from lce_convert.bridge.reshapes import fill_in_shapes
 from lce_convert.bridge.source import Source
-from lce_convert.common.diagnostics import Code
+from lce_convert.common.diagnostics import STAYS_FLOAT, Code
 from lce_convert.compression.int8.activations import Int8, quantize_activations, refuse_float_ops
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.graph import Log, Pass
@@ -24,8 +25,10 @@ from lce_convert.pipeline.function_pass import name_of
 from lce_convert.pipeline.stage import Conversion, Stage, Step
 from lce_convert.targets import TARGETS
 from lce_convert.targets.lowering import OPTIMIZATIONS, lowering
-from lce_convert.targets.target import Fault, Target
+from lce_convert.targets.target import Target
 from lce_convert.tfra.freezing import freeze_lookups
+
+MLIR = "mlir"
 
 
 @dataclass(frozen=True)
@@ -50,18 +53,22 @@ def stages(options: Options, source: Source) -> list[Stage]:
         *[finishing.ReturnBits()] * options.packed_outputs,
         finishing.Label(options.target.description),
     ]
+    late = [fault for fault in faults if not fault.is_early]
+    best = partial(_keep_the_best, options.target, [*late, *last])
     return [
         Stage("freeze", _freeze, Step("freeze")),
+        *_preparing([CancelTransposes()] * is_file),
         *(Stage(step.name, partial(_rewrite, each), step) for each, step in passes),
         *_lowering(options, target),
-        _lossy("mlir", partial(_to_model, options.target), options.converter, exact, float16),
+        *_preparing(mlir.preparations(options.converter)),
+        _lossy(MLIR, partial(_to_model, options.target), options.converter, exact, float16),
         _lossy("int8", _to_int8, ranged, Int8(), int8),
         *_finishing([(fault, target) for fault in faults if fault.is_early]),
         Stage("check_int8", partial(_check_int8, options.int8), int8),
         *_finishing(passes),
-        *_finishing([(fault, target) for fault in faults if not fault.is_early]),
+        *_finishing([(fault, target) for fault in late]),
         *_finishing([(each, Step(each.name)) for each in last]),
-        *[Stage("keep_the_best", _keep_the_best, Step("keep_the_best"), is_on_file=True)] * is_file,
+        *[Stage("keep_the_best", best, Step("keep_the_best"), is_on_file=True)] * is_file,
     ]
 
 
@@ -89,7 +96,15 @@ def _step_of(each: Pass) -> Step:
 def _lowering(options: Options, step: Step) -> Iterator[Stage]:
     for each in lowering(options.target, packed_outputs=options.packed_outputs):
         if each.rewrites:
-            yield Stage(each.name, partial(_lower, each), step, isinstance(each, OPTIMIZATIONS))
+            is_optional = isinstance(each, OPTIMIZATIONS)
+            yield Stage(each.name, partial(_lower, each), step, is_optional, is_a_rewrite=True)
+
+
+def _preparing(passes: Sequence[Pass]) -> Iterator[Stage]:
+    """Rewrites that the user does not see."""
+    for each in passes:
+        work, step = partial(_prepare, each), Step(each.name)
+        yield Stage(each.name, work, step, is_optional=True, is_a_rewrite=True)
 
 
 def _finishing(passes: Sequence[tuple[Pass, Step]]) -> Iterator[Stage]:
@@ -99,7 +114,7 @@ def _finishing(passes: Sequence[tuple[Pass, Step]]) -> Iterator[Stage]:
                 name_of(each),
                 partial(_finish, each),
                 step,
-                isinstance(each, Fault),
+                not step.is_pass,
                 is_on_file=True,
             )
 
@@ -115,8 +130,10 @@ def _freeze(conversion: Conversion, log: Log) -> None:
     graph = freeze(conversion.source)
     freeze_lookups(graph, log)
     conversion.graph = open_bodies(grappler.optimize(graph))
-    if isinstance(conversion.source, FileSource):
-        CancelTransposes().run(conversion.graph, Log(""))
+
+
+def _prepare(each: Pass, conversion: Conversion, log: Log) -> None:
+    each.run(conversion.graph, Log(""))
 
 
 def _rewrite(each: Pass, conversion: Conversion, log: Log) -> None:
@@ -135,7 +152,7 @@ def _lower(each: Pass, conversion: Conversion, log: Log) -> None:
 
 
 def _to_model(target: Target, settings: mlir.Settings, conversion: Conversion, log: Log) -> None:
-    conversion.is_fake_quantized = any(map(mlir.is_fake_quant, conversion.graph.nodes()))
+    conversion.is_fake_quantized = any(map(is_fake_quant, conversion.graph.nodes()))
     graph, source = conversion.graph, conversion.source
     graph.signatures = {key: each for key, each in graph.signatures.items() if each.outputs}
     model = mlir.convert(graph, settings) if graph.signatures else None
@@ -161,19 +178,32 @@ def _finish(each: Pass, conversion: Conversion, log: Log) -> None:
     each.finish(_model_of(conversion), log)
 
 
-def _keep_the_best(conversion: Conversion, log: Log) -> None:
-    """The source itself, if nothing was gained and no pass that was asked for would be lost."""
+def _keep_the_best(target: Target, last: Sequence[Pass], conversion: Conversion, log: Log) -> None:
+    """The source's own ops, if nothing was gained and no pass that was asked for would be lost."""
     source, model = conversion.source, _model_of(conversion)
     assert isinstance(source, FileSource)
     rejoining.restore_names(source, model)
     conversion.content = flatbuffer.write(model)
     asked = {step.name for step, x in conversion.logs.items() if step.is_pass and x.changes}
-    is_plain = not conversion.is_lossy and asked <= {kind.name for kind in DEFAULT}
-    if is_plain and rejoining.is_no_better(source, model, conversion.content):
+    if conversion.is_lossy or asked - {kind.name for kind in DEFAULT}:
+        return
+    if target.has_binary_ops and rejoining.has_unpacked(source, model):
+        conversion.model = model = rejoining.as_packed(source)
+        for each in last:
+            each.finish(model, log)
+        rejoining.restore_names(source, model)
+        conversion.content = flatbuffer.write(model)
+        news = "The file keeps its own ops, since we would have unpacked a layer."
+    elif rejoining.is_no_better(source, model, conversion.content):
         conversion.model, conversion.content = source.original, source.content
-        for earlier in conversion.logs.values():
-            earlier.changes.clear()
-        log.note(Code.NOTHING_GAINED, "Nothing made the file smaller, so it is an exact copy.")
+        news = "Nothing made the file smaller, so it is an exact copy."
+    else:
+        return
+    for earlier in conversion.logs.values():
+        earlier.changes.clear()
+        if is_packed(source):
+            earlier.diagnostics = [x for x in earlier.diagnostics if x.code not in STAYS_FLOAT]
+    log.note(Code.NOTHING_GAINED, news)
 
 
 def _model_of(conversion: Conversion) -> Model:

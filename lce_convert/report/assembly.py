@@ -58,6 +58,13 @@ def add(report: Report, diagnostic: Diagnostic) -> None:
         report.declines.append(Decline(diagnostic.pass_name, diagnostic.layer, reason))
 
 
+def forget(report: Report, pass_name: str) -> None:
+    """The warnings of one step, which is about to run again."""
+    stale = [each for each in report.diagnostics if each.pass_name == pass_name]
+    report.diagnostics = [each for each in report.diagnostics if each not in stale]
+    report.warnings = [text for text in report.warnings if text not in map(in_words, stale)]
+
+
 def _completed(
     report: Report, diagnostics: Sequence[Diagnostic], logs: Sequence[Log], passes: Sequence[Log]
 ) -> Report:

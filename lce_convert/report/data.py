@@ -72,6 +72,10 @@ class Verification:
     settings: list[str] = field(default_factory=list)  # the runtimes that it ran on, in words
     is_telling: bool = True  # whether the outputs varied enough to show a wrong file
     accuracy: Accuracy | None = None
+    hard_calls: int = 0
+    # Against the source as it runs by itself, with no flipped sign excused.
+    end_to_end_error: float | None = None
+    end_to_end_agreement: float | None = None  # the share of samples within the tolerance
 
 
 @dataclass

@@ -29,6 +29,7 @@ def render(report: Findings, *, explain: bool = False) -> str:
         )
     if result := report.verification:
         closing.append(_verification(result))
+        closing += _end_to_end(result)
         closing += [f"Ran on: {_settings(result.settings)}."] * bool(result.settings)
         closing += _accuracy(result.accuracy, report.budget) if result.accuracy else []
     return "\n\n".join(filter(None, [*sections, "\n".join(closing)]))
@@ -105,10 +106,22 @@ def _verification(result: Verification) -> str:
         parts.append(
             f"The top class was the same in {result.top1_agreement:.1%} of cases (top-1 agreement)"
         )
+    if result.hard_calls:
+        parts.append(f"No fault showed in {counted(result.hard_calls, 'call')} on hard inputs")
     if result.sign_flips:
         parts.append(f"Rounding flipped {counted(result.sign_flips, 'sign')}")
     is_proof = result.tolerance is not None and result.is_telling
     return f"{'Verified' if is_proof else 'Compared'}: {'. '.join(parts)}."
+
+
+def _end_to_end(result: Verification) -> list[str]:
+    """A report before version 4 lacks it."""
+    if result.end_to_end_error is None:
+        return []
+    error = f"the largest error was {result.end_to_end_error:.1e} of the largest output"
+    if result.end_to_end_agreement is None:
+        return [f"End to end: {error}."]
+    return [f"End to end: {result.end_to_end_agreement:.1%} of the samples agree, and {error}."]
 
 
 def _settings(settings: list[str]) -> str:

@@ -12,14 +12,15 @@ from lce_convert.common.diagnostics import STAYS_FLOAT, Code, Diagnostic
 from lce_convert.common.text import counted
 from lce_convert.compression.palette_storage import paying_palette
 from lce_convert.flatbuffer import Model, Operator, Tensor, lce
-from lce_convert.flatbuffer.integers import codes_of, is_hybrid
+from lce_convert.flatbuffer.integers import is_hybrid
 from lce_convert.flatbuffer.layers import name_layers
+from lce_convert.flatbuffer.quantization import codes_of
 from lce_convert.flatbuffer.weights import KERNEL_OPS, find_weights
 from lce_convert.report.advice import savings
 from lce_convert.report.data import Layer
 from lce_convert.report.rendering import in_words
 from lce_convert.report.report import Report
-from lce_convert.targets import micro
+from lce_convert.targets import obstacles
 from lce_convert.targets.delegate import is_barred_from_lce
 from lce_convert.targets.unpacked import has_binary_kernel, sign_before
 
@@ -69,7 +70,13 @@ def _runtimes(model: Model) -> str:
         runtime += ", or Larq Compute Engine"
     if any(map(is_hybrid, model.operators())):
         runtime = runtime.replace("LiteRT", "current LiteRT")
-    if missing := micro.obstacle(model):
+    if obstacles.xnnpack_refuses(model):
+        runtime += " without XNNPACK"
+    missing = obstacles.on_micro(model)
+    if refused := obstacles.on_litert(model):
+        micro = f"not TFLite Micro, which lacks {missing}" if missing else "TFLite Micro"
+        return f"{micro}; not LiteRT, which fails on {refused}"
+    if missing:
         return f"{runtime}{needs}; not TFLite Micro, which lacks {missing}"
     return f"{runtime}, or TFLite Micro"
 
@@ -112,7 +119,7 @@ class _Surveyor:
             if op.code == lce.CONV and tensor is op.inputs[1]:
                 channels = min(lce.options(op)["channels_in"], 32 * tensor.shape[-1])
                 ideal -= tensor.nbytes - math.ceil(math.prod(tensor.shape[:-1]) * channels / 8)
-            elif is_hybrid(op) and tensor is op.inputs[1]:
+            elif is_hybrid(op) and tensor is op.inputs[1] and tensor.is_matrix:
                 bits = max(1, (len(np.unique(codes_of(tensor)[0])) - 1).bit_length())
                 ideal -= tensor.nbytes - min(tensor.nbytes, math.ceil(tensor.size * bits / 8))
             elif tensor in self.weights:

@@ -5,11 +5,12 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from lce_convert.common.arrays import Array
+from lce_convert.common.child import Remote
 from lce_convert.common.files import scratch_folder
 from lce_convert.firmware.sources import sources
 from lce_convert.flatbuffer import Model
@@ -24,7 +25,7 @@ def compiler() -> str | None:
 
 
 class OnC:
-    """It runs only when it is asked for."""
+    """It runs only when it is asked for, and in another process."""
 
     KERNELS: ClassVar[Sequence[str]] = ("c",)
 
@@ -45,11 +46,20 @@ class OnC:
             done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
             if done.returncode:
                 raise RuntimeError(done.stderr)
-            self.function = ctypes.CDLL(str(Path(folder, "model.so")))[written.function]
+            self.function = Remote(_Function, str(Path(folder, "model.so")), written.function)
 
     def run(self, key: str, inputs: Sequence[Array]) -> list[Array]:
         pairs = zip(inputs, self.signature.inputs.values(), strict=True)
         given = [np.ascontiguousarray(x, t.dtype).reshape(t.shape) for x, t in pairs]
-        outputs = [np.empty(y.shape, y.dtype) for y in self.signature.outputs.values()]
-        self.function(*(ctypes.c_void_p(array.ctypes.data) for array in (*given, *outputs)))
+        results = [(y.shape, y.dtype) for y in self.signature.outputs.values()]
+        return list(self.function.call(given, results))
+
+
+class _Function:
+    def __init__(self, library: str, name: str) -> None:
+        self.function = ctypes.CDLL(library)[name]
+
+    def call(self, inputs: list[Array], results: list[tuple[Any, str]]) -> list[Array]:
+        outputs = [np.empty(shape, dtype) for shape, dtype in results]
+        self.function(*(ctypes.c_void_p(array.ctypes.data) for array in (*inputs, *outputs)))
         return outputs

@@ -1,11 +1,14 @@
 """Choose a runtime and a kernel for a model, and call it."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from lce_convert import flatbuffer
 from lce_convert.common.arrays import Array
+from lce_convert.common.child import CrashError, Remote
 from lce_convert.common.data import Specs
 from lce_convert.common.text import gist, plain
 from lce_convert.errors import InterpreterError
@@ -15,12 +18,17 @@ from lce_convert.runtime.on_c import OnC
 from lce_convert.runtime.on_delegate import OnDelegate
 from lce_convert.runtime.on_lce import OnLce
 from lce_convert.runtime.on_litert import OnLitert
+from lce_convert.targets.obstacles import xnnpack_refuses
 
 BACKENDS: tuple[type[Backend], ...] = (OnC, OnDelegate, OnLce, OnLitert)  # preferred first
 
 
 class MissingKernelError(InterpreterError):
     """The file may well be right, but nothing that is installed has one of its ops."""
+
+
+class RuntimeCrashError(InterpreterError):
+    """Only an isolated runner lives to raise it."""
 
 
 def choose(model: Model, switches: Switches) -> tuple[type[Backend], str | None]:
@@ -36,9 +44,14 @@ class Runner:
     """Threads may share one, and then take turns."""
 
     def __init__(
-        self, model: Model, switches: Switches | None = None, content: bytes | None = None
+        self,
+        model: Model,
+        switches: Switches | None = None,
+        content: bytes | None = None,
+        *,
+        isolated: bool = False,
     ) -> None:
-        """`content`, if given, is the model as written."""
+        """`content`, if given, is the model as written. An isolated runtime may crash."""
         if unknown := lce.unknown_ops(model):
             raise MissingKernelError(
                 f"The file has the custom op {plain(unknown[0].code)}. "
@@ -47,7 +60,11 @@ class Runner:
         self.signatures, self.lock = model.entry_points(), threading.Lock()
         backend, self.kernel = choose(model, switches := switches or Switches())
         self.runtime = backend.runtime_for(model)
-        self.load = partial(backend, model, content, replace(switches, kernel=self.kernel))
+        xnnpack = switches.xnnpack and not xnnpack_refuses(model)
+        switches = replace(switches, kernel=self.kernel, xnnpack=xnnpack)
+        self.load: Callable[[], Any] = partial(backend, model, content, switches)
+        if isolated and backend is not OnC:  # which never runs in this process
+            self.load = partial(Remote, _open, backend, content or model, switches)
         self.reset()
 
     def reset(self) -> None:
@@ -69,11 +86,13 @@ class Runner:
     def call(self, key: str, inputs: Sequence[Array]) -> list[Array]:
         try:
             with self.lock:
-                return self.backend.run(key, inputs)
+                return list(self.backend.run(key, inputs))
         except (RuntimeError, ValueError, MemoryError) as error:
             raise self._failure(error) from error
 
     def _failure(self, error: Exception) -> InterpreterError:
+        if isinstance(error, CrashError):
+            return RuntimeCrashError(f"It crashes the {self.runtime} runtime.")
         if "Select TensorFlow op" in str(error):
             return MissingKernelError(
                 "The file has Select TF ops, and this TensorFlow has no delegate for them. "
@@ -84,3 +103,9 @@ class Runner:
             f"The {self.runtime} runtime failed: {cause}. "
             "Check that ids are in range and the file is whole."
         )
+
+
+def _open(backend: type[Backend], file: Model | bytes, switches: Switches) -> Backend:
+    if isinstance(file, Model):
+        return backend(file, None, switches)
+    return backend(flatbuffer.read(file), file, switches)

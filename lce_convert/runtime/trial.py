@@ -1,17 +1,18 @@
 """Try an unknown file in another process first. The runtimes crash on some damaged files."""
 
 import hashlib
-import sys
+import threading
 from dataclasses import replace
 
 from lce_convert import flatbuffer
 from lce_convert.common.arrays import words
-from lce_convert.common.child import exit_code
+from lce_convert.common.child import CrashError, child
 from lce_convert.errors import ModelError
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 from lce_convert.runtime.timing import made_up
+from lce_convert.targets import obstacles
 
 LARGEST_TENSOR = 1 << 31  # elements
 PATIENCE = 120  # seconds; a file that is still running then has not crashed
@@ -27,10 +28,29 @@ def refuse_if_unsafe(model: Model, content: bytes, switches: Switches) -> None:
     key = hashlib.blake2b(content).digest(), replace(switches, threads=1, delegates=())
     if key in _survivors:
         return
-    arguments = switches.kernel or "", str(int(switches.xnnpack))
-    if exit_code(__name__, *arguments, given=content, patience=PATIENCE) not in (0, 1, None):
+    if _crashes(content, key[1]) and _crashes(content, key[1]):  # the second child is a new one
+        if refused := obstacles.on_litert(model):
+            raise ModelError(
+                f"The .tflite file has {refused}, which only TFLite Micro runs. "
+                "Convert the model that it was made from."
+            )
         raise ModelError(_DAMAGED.format("it crashes the runtime"))
     _survivors.add(key)
+
+
+def _crashes(content: bytes, switches: Switches) -> bool:
+    other = child()
+    deadline = threading.Timer(PATIENCE, other.process.kill)
+    deadline.start()
+    try:
+        other.call(_call_once, content, switches)
+    except CrashError:
+        return not deadline.finished.wait(0.01)
+    except Exception:  # the caller will meet the same one
+        other.stop()  # its memory may be in any state
+    finally:
+        deadline.cancel()
+    return False
 
 
 def _check_sizes(model: Model) -> None:
@@ -51,15 +71,7 @@ def _check_sizes(model: Model) -> None:
                 raise ValueError("the channels differ")
 
 
-def _main() -> None:
-    content = sys.stdin.buffer.read()
-    runner = Runner(
-        flatbuffer.read(content), Switches(1, sys.argv[2] == "1", sys.argv[1] or None), content
-    )
+def _call_once(content: bytes, switches: Switches) -> None:
+    runner = Runner(flatbuffer.read(content), switches, content)
     for key, signature in runner.signatures.items():
-        blank = {name: made_up(tensor, 1) for name, tensor in signature.inputs.items()}
-        runner.run(key, blank)
-
-
-if __name__ == "__main__":
-    _main()  # an exception exits with 1, and the caller will meet the same one
+        runner.run(key, {name: made_up(tensor, 1) for name, tensor in signature.inputs.items()})

@@ -6,8 +6,7 @@ from lce_convert.graph import Log
 from lce_convert.targets import common_faults
 from lce_convert.targets.expansion import expand_binary_ops
 from lce_convert.targets.lce.convolutions import RefusedGroups
-from lce_convert.targets.lce.strides import StridePastKernel
-from lce_convert.targets.micro import FirstScaleOnly
+from lce_convert.targets.micro import FirstScaleOnly, UnscaledRelu6
 from lce_convert.targets.target import ZERO_PADDED_BITS, Fault, Target
 
 
@@ -25,6 +24,7 @@ class NoBinaryOps(Fault):
 TARGET = Target(
     ("builtin",),
     "an older LiteRT or TFLite Micro, with binary layers computed in float",
-    (RefusedGroups(), NoBinaryOps(), FirstScaleOnly(), StridePastKernel(), *common_faults.FAULTS),
+    (RefusedGroups(), NoBinaryOps(), FirstScaleOnly(), UnscaledRelu6(), *common_faults.FAULTS),
     frozenset((ZERO_PADDED_BITS,)),
+    has_binary_ops=False,
 )

@@ -5,20 +5,36 @@ from dataclasses import replace
 import numpy as np
 
 from lce_convert.common.arrays import Array
+from lce_convert.common.floats import is_short
 from lce_convert.flatbuffer import Emitter, Model, Operator, Tensor, lce, table
+from lce_convert.flatbuffer.integers import exact_codes
+from lce_convert.flatbuffer.model import JUMPS
 from lce_convert.flatbuffer.weights import by_channel
 from lce_convert.graph import Log
+from lce_convert.targets.equal_scales import EqualScales
 from lce_convert.targets.rescaling import SCALABLE, scale_output
+from lce_convert.targets.strides import StridePastKernel
 from lce_convert.targets.target import Fault
-from lce_convert.targets.unpacked import sign_before
 
 _VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "BITCAST")
 _IN_PLACE = ("ADD", "SUB", "MUL", "DIV", "SOFTMAX", "DYNAMIC_UPDATE_SLICE")
-_STEPS = ("SIGN", "FLOOR", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", lce.QUANTIZE)
+_STEPS = (*JUMPS, lce.QUANTIZE)
 _LSTM_STATES = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": (18, 19),
     "BIDIRECTIONAL_SEQUENCE_LSTM": (35, 36, 37, 38),
 }
+
+
+class ClippedLstmCell(Fault):
+    """MLIR clips the cell of a fused LSTM at 10, which Keras does not."""
+
+    name = "clipped_lstm_cell"
+    is_for_models = True
+
+    def finish(self, model: Model, log: Log) -> None:
+        for op in model.operators():
+            if op.code in _LSTM_STATES:
+                op.options.cellClip = 0.0
 
 
 class OverwrittenLstmState(Fault):
@@ -78,8 +94,31 @@ class OverwrittenView(Fault):
             subgraph.operators = out.operators
 
 
+class RootOfZero(Fault):
+    """XNNPACK's RSQRT gives NaN for zero, where a norm may count on infinity and then cap it."""
+
+    name = "root_of_zero"
+
+    def finish(self, model: Model, log: Log) -> None:
+        for subgraph in model.subgraphs:
+            out, writers = Emitter(), subgraph.writers()
+            for op in subgraph.operators:
+                out.layer, x = op.layer, op.input(0) if op.code == "RSQRT" else None
+                if x and x.dtype == "float32" and not _adds_an_epsilon(writers.get(x)):
+                    root = out.op("SQRT", [x], x.twin())
+                    out.op("DIV", [np.float32(1), root], op.output, table("DivOptions"))
+                else:
+                    out.operators.append(op)
+            subgraph.operators = out.operators
+
+
+def _adds_an_epsilon(op: Operator | None) -> bool:
+    floors = op.operands if op and op.code in ("ADD", "MAXIMUM") else []
+    return any(t.is_constant and t.dtype == "float32" and (t.array > 0).all() for t in floors)
+
+
 class FoldedScale(Fault):
-    """MLIR folds a scale into a binary kernel that stays float, and its sums then round.
+    """MLIR folds a scale into a kernel of few levels that stays float, and its sums then round.
 
     A sum that should be exactly zero gets either sign, so the scale is taken out again.
     """
@@ -89,33 +128,37 @@ class FoldedScale(Fault):
 
     def finish(self, model: Model, log: Log) -> None:
         for subgraph in model.subgraphs:
-            out, writers = Emitter(), subgraph.writers()
+            out = Emitter()
             steps = [op for op in subgraph.operators if op.code in _STEPS]
             is_body = subgraph in model.bodies()  # whose results come round again
             before_a_step = set(subgraph.operators) if is_body else subgraph.upstream(steps)
             for op in subgraph.operators:
                 out.layer = op.layer
                 out.operators.append(op)
-                is_open = op.code in SCALABLE and op in before_a_step and sign_before(op, writers)
-                if is_open and (scales := _tying_scales(op)) is not None:
-                    op.inputs[1] = Tensor.of(
-                        np.where(op.input(1).array < 0, np.float32(-1), np.float32(1))
-                    )
+                if op.code in SCALABLE and op in before_a_step and (found := _tying_scales(op)):
+                    codes, scales = found
+                    op.inputs[1] = Tensor.of(codes)
                     scale_output(out, op, scales)
             subgraph.operators = out.operators
 
 
-def _tying_scales(op: Operator) -> Array | None:
-    """The kernel's scales, if it is a scaled sign and a whole sum can cancel its bias."""
-    if not all(t.is_constant and t.dtype == "float32" for t in op.operands[1:]):
+def _tying_scales(op: Operator) -> tuple[Array, Array] | None:
+    """The kernel as whole numbers and its scales, if they round and a sum can cancel its bias."""
+    kernel, bias = op.input(1), op.operands[2:]
+    if not (
+        kernel.is_matrix and all(t.is_constant and t.dtype == "float32" for t in (kernel, *bias))
+    ):
         return None
-    magnitudes = np.abs(by_channel(op, op.input(1)))
-    scales = magnitudes[:, 0]
-    if (magnitudes != scales[:, None]).any() or (scales == 1).all():
+    if not (found := exact_codes(by_channel(op, kernel))):
         return None
-    with np.errstate(all="ignore"):
-        sums = (op.operands[2].array if op.operands[2:] else 0) / scales
-        return scales if (np.abs(sums - np.rint(sums)) < 1e-5).any() else None
+    codes, scales = found[0].astype(np.float32), found[1].ravel()
+    sums = 2 * (bias[0].array if bias else 0) / scales
+    if (is_short(scales) | (np.abs(sums - np.rint(sums)) > 1e-5)).all():
+        return None
+    return (codes.T if op.code == "DEPTHWISE_CONV_2D" else codes).reshape(kernel.shape), scales
 
 
-FAULTS = (FoldedScale(), OverwrittenLstmState(), OverwrittenView())
+FAULTS = (
+    *(FoldedScale(), ClippedLstmCell(), OverwrittenLstmState(), OverwrittenView(), RootOfZero()),
+    *(EqualScales(), StridePastKernel()),  # LCE loads any file that has only builtin ops
+)

@@ -1,18 +1,30 @@
 """Current LiteRT with our kernels, which have none of LCE's faults."""
 
-from lce_convert.flatbuffer import Model
+from lce_convert.flatbuffer import Model, lce
+from lce_convert.graph import Log
 from lce_convert.targets import common_faults
-from lce_convert.targets.target import NOT_FOR_LCE, Target
+from lce_convert.targets.target import NOT_FOR_LCE, Fault, Target
+
+
+class LoadsOnLce(Fault):
+    """LCE would get some of these ops wrong. It has only their version 1, so it refuses another."""
+
+    name = "loads_on_lce"
+
+    def finish(self, model: Model, log: Log) -> None:
+        for op in model.operators():
+            if op.code in lce.OPS:
+                op.version = 2
+
 
 TARGET = Target(
     ("delegate",),
     "current LiteRT with our kernels",
-    common_faults.FAULTS,
+    (*common_faults.FAULTS, LoadsOnLce()),
     has_integer_kernels=True,
     description=NOT_FOR_LCE,
 )
 
 
 def is_barred_from_lce(model: Model) -> bool:
-    """LCE would load such a file, and might get it wrong."""
     return model.extras.get("description") == NOT_FOR_LCE

@@ -103,7 +103,10 @@ class Expander(Emitter):
         given, x, kernel = lce.options(conv), self.unpacked(conv), signs_of(conv)
         options, version = conv_options(conv), 6 if kernel.shape[-1] < x.shape[-1] else 1
         options.fusedActivationFunction = activation
-        if given["padding"] == lce.SAME and given["pad_values"] == 1:
+        pads_with_ones = given["padding"] == lce.SAME and given["pad_values"] == 1
+        if pads_with_ones and None in x.dims[1:3]:  # shifted, the ones become the op's own zeros
+            x, bias = self.arithmetic("ADD", x, -1), bias + kernel.sum(axis=(1, 2, 3))
+        elif pads_with_ones:
             x, options.padding = self.pad_same_with_ones(x, kernel.shape[1:3], given), lce.VALID
         y = conv.output.twin("float32", (*conv.output.shape[:-1], len(kernel)))
         return self.op("CONV_2D", [x, kernel, bias.astype(np.float32)], y, options, version)

@@ -1,54 +1,14 @@
-"""What TensorFlow Lite for Microcontrollers lacks or gets wrong."""
+"""What TensorFlow Lite for Microcontrollers gets wrong."""
 
-import numpy as np
+from dataclasses import replace
 
 from lce_convert.common.arrays import Array
-from lce_convert.flatbuffer import Emitter, Model, Operator, Quantization, Tensor
+from lce_convert.flatbuffer import Emitter, Model, Operator, Quantization
+from lce_convert.flatbuffer.quantization import scale_and_zero
 from lce_convert.graph import Log
+from lce_convert.targets.obstacles import has_a_scale_for_each_channel, is_a_rescaling_relu6
 from lce_convert.targets.rescaling import SCALABLE, scale_output
 from lce_convert.targets.target import Fault
-
-# The ops that we know it to have, by the types of their data. Any other counts as missing.
-_OPS = {
-    "float32": "CEIL COS EXP FLOOR FLOOR_DIV FLOOR_MOD LOG NEG ROUND SIN SQRT SQUARE",
-    "float32 int8": """
-        ABS AVERAGE_POOL_2D BATCH_MATMUL CONV_2D DEPTH_TO_SPACE DEPTHWISE_CONV_2D ELU
-        FULLY_CONNECTED GATHER HARD_SWISH LEAKY_RELU LOG_SOFTMAX LOGISTIC MAX_POOL_2D MEAN
-        MIRROR_PAD PRELU REDUCE_MAX REDUCE_MIN RELU RELU6 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR
-        RSQRT SOFTMAX SPACE_TO_DEPTH SQUARED_DIFFERENCE SUM TANH TRANSPOSE TRANSPOSE_CONV""",
-    "float32 int8 int32": """
-        ADD ARG_MAX ARG_MIN CONCATENATION DIV EXPAND_DIMS MAXIMUM MINIMUM MUL PACK PAD PADV2 SLICE
-        SPLIT SPLIT_V SUB UNPACK""",
-    "float32 int8 int32 bool": """
-        CAST EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL RESHAPE SQUEEZE STRIDED_SLICE""",
-    "float32 int8 bool": "SELECT_V2",
-    "float32 int8 uint8": "DEQUANTIZE QUANTIZE",
-    "bool": "LOGICAL_AND LOGICAL_NOT LOGICAL_OR",
-    "resource": "ASSIGN_VARIABLE CALL_ONCE READ_VARIABLE VAR_HANDLE",
-}
-_TYPES = {code: types.split() for types, codes in _OPS.items() for code in codes.split()}
-_MOST_AXES = 4
-
-
-def obstacle(model: Model) -> str | None:
-    """The first op that it cannot run, or not correctly."""
-    for op in model.operators():
-        data = op.operands[op.code == "SPLIT" :][:1]
-        tensors = [*op.operands, *op.outputs]
-        if op.code not in _TYPES:
-            return op.code
-        for tensor in (*data, *(t for t in tensors if t.dtype == "int64")):
-            if tensor.dtype not in _TYPES[op.code]:
-                return f"{op.code} for {tensor.dtype}"
-        if _has_scale_a_channel(op) or (op.code in SCALABLE and op.input(1).dtype != data[0].dtype):
-            return f"{op.code} with these weights"
-        if any(len(tensor.shape) > _MOST_AXES for tensor in tensors):
-            return f"{op.code} for so many axes"
-        if any(
-            not t.is_constant and t.dtype == "int32" for t in op.operands[1:]
-        ) and op.code not in ("ADD", "GATHER"):
-            return f"{op.code} with sizes that are computed"
-    return None
 
 
 class FirstScaleOnly(Fault):
@@ -64,28 +24,46 @@ class FirstScaleOnly(Fault):
                 out.operators.append(op)
                 if op in later:
                     scale_output(out, op, later[op])
-                elif _has_scale_a_channel(op):
-                    scales = _take_scales(op.input(0))
-                    if all(_is_kernel_of(r, op.output) for r in readers[op.output]):
-                        later.update(dict.fromkeys(readers[op.output], scales.ravel()))
+                elif has_a_scale_for_each_channel(op) and op.input(0).is_constant:
+                    (scales, zeros), own = scale_and_zero(op.input(0)), readers[op.output]
+                    op.inputs = [replace(op.input(0), quantization=Quantization((1.0,), (0,)))]
+                    is_result = op.output in subgraph.outputs
+                    if not (zeros.any() or is_result) and all(
+                        _can_scale(r, op, scales) for r in own
+                    ):
+                        later.update(dict.fromkeys(own, scales.ravel()))
                     else:
                         weights, op.outputs = op.output, [op.output.twin()]
-                        out.arithmetic("MUL", op.output, scales)
+                        codes = (
+                            out.arithmetic("ADD", op.output, -zeros) if zeros.any() else op.output
+                        )
+                        out.arithmetic("MUL", codes, scales)
                         out.finish_in(weights)
             subgraph.operators = out.operators
 
 
-def _has_scale_a_channel(op: Operator) -> bool:
-    given = op.input(0).quantization if op.code == "DEQUANTIZE" else None
-    return given is not None and len(given.scale) > 1
+class UnscaledRelu6(Fault):
+    """Its RELU6 on integers keeps the scale of its input, whatever the output's is said to be."""
+
+    name = "unscaled_relu6"
+
+    def finish(self, model: Model, log: Log) -> None:
+        for subgraph in model.subgraphs:
+            out = Emitter()
+            for op in subgraph.operators:
+                out.layer = op.layer
+                out.operators.append(op)
+                if is_a_rescaling_relu6(op):
+                    y = op.output
+                    op.outputs = [replace(y, quantization=op.input(0).quantization)]
+                    out.op("QUANTIZE", [op.output], y)
+            subgraph.operators = out.operators
 
 
-def _take_scales(codes: Tensor) -> Array:
-    """Shaped to broadcast. The codes are left with a scale of 1."""
-    assert codes.quantization
-    given, codes.quantization = codes.quantization, Quantization((1.0,), (0,))
-    return np.array(given.scale, np.float32).reshape(-1, *[1] * (len(codes.shape) - 1 - given.axis))
-
-
-def _is_kernel_of(op: Operator, weights: Tensor) -> bool:
-    return op.code in SCALABLE and op.input(0) is not weights is op.input(1)
+def _can_scale(layer: Operator, widening: Operator, scales: Array) -> bool:
+    """Whether the layer's output channels are what the scales go by."""
+    weights = widening.output
+    is_kernel = layer.code in SCALABLE and layer.input(0) is not weights is layer.input(1)
+    return is_kernel and scales.ndim == (
+        1 if layer.code == "DEPTHWISE_CONV_2D" else len(weights.shape)
+    )

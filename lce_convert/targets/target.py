@@ -30,6 +30,7 @@ class Target:
     summary: str
     faults: tuple[Fault, ...]
     lacks: frozenset[str] = frozenset()  # what lowering must do without
+    has_binary_ops: bool = True  # in its files; lowering makes them for every target
     signs_need_int8: bool = False
     has_integer_kernels: bool = False  # for layers that read floats, and at 2 or 4 bits
     description: bytes = b"lce-convert"  # which its files carry

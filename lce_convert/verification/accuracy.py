@@ -102,19 +102,33 @@ def _scoring(outputs: Arrays, labels: Array) -> tuple[str, str, Score]:
 
 def _score_of(y: Array, labels: Array) -> tuple[str, Score] | None:
     count, classes = len(y), y.shape[-1] if y.ndim > 1 else 1
-    is_alike, are_bits = y.size == labels.size, np.isin(labels, (0, 1)).all()
+    is_alike, levels = y.size == labels.size, np.unique(labels)
 
     def hits(choose: Score, truth: Array) -> tuple[str, Score]:
         return "accuracy", lambda z: np.mean(choose(z).reshape(count, -1) == truth, axis=1)
 
     if is_alike and y.dtype.kind != "f":
-        return hits(lambda z: z, labels)
-    if is_alike and are_bits and classes > 1 and (labels.reshape(y.shape).sum(axis=-1) == 1).all():
-        return hits(lambda z: z.argmax(-1), labels.reshape(y.shape).argmax(-1).reshape(count, -1))
-    if is_alike and are_bits:
+        is_yes_or_no = levels.tolist() == [-1, 1] and y.min() >= 0
+        return hits(lambda z: z, labels > 0 if is_yes_or_no else labels)
+    if is_alike and _are_yes_and_no(levels):
+        is_on = labels > (0 if levels[0] < 0 else 0.5)
+        is_on = labels == levels[-1] if len(levels) == 2 else is_on
+        if classes > 1 and (is_on.reshape(y.shape).sum(axis=-1) == 1).all():
+            truth = is_on.reshape(y.shape).argmax(-1).reshape(count, -1)
+            return hits(lambda z: z.argmax(-1), truth)
         edge = 0.5 if y.min() >= 0 and y.max() <= 1 else 0  # probabilities, or logits
-        return hits(lambda z: z > edge, labels)
+        return hits(lambda z: z > edge, is_on)
     if is_alike:
         return "mean error", lambda z: np.mean(np.abs(z.reshape(count, -1) - labels), axis=1)
+    if classes == 2 and levels.tolist() == [-1, 1]:
+        labels = labels > 0
     are_classes = y.size == labels.size * classes and np.isin(labels, range(classes)).all()
     return hits(lambda z: z.argmax(-1), labels) if are_classes else None
+
+
+def _are_yes_and_no(levels: Array) -> bool:
+    """They may be 0 and 1 or -1 and +1, and smoothing moves both inwards."""
+    if len(levels) != 2:
+        return levels.tolist() in ([0], [1], [-1])
+    low, high = levels.tolist()
+    return bool(-1 <= low < 0.5 < high <= 1)

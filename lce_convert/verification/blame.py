@@ -1,15 +1,29 @@
 """Find the stage that made a file wrong, by converting again without it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 
+from lce_convert.bridge.source import Source
 from lce_convert.errors import Error
 from lce_convert.pipeline.stage import Conversion, Stage, Step, run
-from lce_convert.pipeline.stages import without
+from lce_convert.pipeline.stages import MLIR, without
+from lce_convert.verification.comparison import TOLERANCE
+from lce_convert.verification.episodes import Episode
+from lce_convert.verification.gaps import gap
+from lce_convert.verification.original import SOURCE_ERRORS, Original
+from lce_convert.verification.reference import Reference
+
+_OURS = "which is a fault in lce-convert"
 
 
-def blame(stages: Sequence[Stage], wrong: Conversion, check: Callable[[Conversion], object]) -> str:
-    """`check` raises if a conversion is wrong."""
-    tried = {wrong.content}
+def blame(
+    stages: Sequence[Stage],
+    wrong: Conversion,
+    check: Callable[[Conversion], object],
+    episode: Episode | None,
+) -> str:
+    """`check` raises if a conversion is wrong. `episode` is where this one was seen to be."""
+    tried, left_out = {wrong.content}, list[Stage | Step]()
     for suspect, left_out in _trials(stages, wrong):
         try:
             trial = run(without(stages, left_out), wrong.source)
@@ -19,7 +33,13 @@ def blame(stages: Sequence[Stage], wrong: Conversion, check: Callable[[Conversio
                 return _verdict(suspect)
         except Error:
             continue  # it is still wrong, or needs what was left out
-    return "It differs with no passes too, so the cause is TensorFlow's converter or the runtime."
+    bare = list(takewhile(lambda stage: stage.name != MLIR, without(stages, left_out)))
+    if episode and wrong.model and _is_misread(bare, Original(wrong.source, wrong.model), episode):
+        return f"The model was already changed by reading it, {_OURS}."
+    return (
+        "It differs without any of our rewrites too, "
+        "so the cause is TensorFlow's converter or the runtime."
+    )
 
 
 def _trials(
@@ -27,13 +47,14 @@ def _trials(
 ) -> Iterator[tuple[Stage | Step, list[Stage | Step]]]:
     """Ever fewer steps, lossy ones going first. A step's optional stages are tried before it."""
     left_out: list[Stage | Step] = []
-    steps = [step for step, log in wrong.logs.items() if step.lossy or log.changes]
-    for step in sorted(steps, key=lambda step: step.lossy)[::-1]:
+    for step in sorted(wrong.logs, key=lambda step: step.lossy)[::-1]:
         own = [stage for stage in reversed(stages) if stage.step is step]
         yield from ((stage, [*left_out, stage]) for stage in own if stage.is_optional)
-        # A target's work on the file stays, since the faults that it avoids are still there.
-        left_out += [step] if step.is_pass or step.lossy else [s for s in own if not s.is_on_file]
-        yield step, left_out
+        # The work on the file stays, since the faults that it avoids are still there.
+        rewrites = [stage for stage in own if stage.is_a_rewrite and not stage.is_on_file]
+        if gone := [step] if step.is_pass or step.lossy else rewrites:
+            left_out = [*left_out, *gone]
+            yield step, left_out
 
 
 def _verdict(suspect: Stage | Step) -> str:
@@ -42,4 +63,15 @@ def _verdict(suspect: Stage | Step) -> str:
     if isinstance(suspect, Step) and suspect.lossy:
         return f"Computing or storing in {suspect.name} is what changed the outputs."
     where = "stage" if isinstance(suspect, Stage) else "lowering for the"
-    return f"The {where} {suspect.name!r} changed the outputs, which is a fault in lce-convert."
+    return f"The {where} {suspect.name!r} changed the outputs, {_OURS}."
+
+
+def _is_misread(stages: Sequence[Stage], original: Original, episode: Episode) -> bool:
+    """Whether TensorFlow itself gets the graph wrong that its converter was given."""
+    source: Source = original.source
+    try:
+        inputs, wanted = original.ends_of_the_graph(episode.key, episode.calls[0])
+        got = Reference(run(stages, source).graph, []).run(episode.key, inputs)
+    except (Error, *SOURCE_ERRORS):
+        return False
+    return any(gap(got[name], y).error() > TOLERANCE for name, y in wanted.items())

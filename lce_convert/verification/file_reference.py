@@ -4,46 +4,63 @@ from lce_convert.bridge.source import Arrays
 from lce_convert.common.arrays import Array
 from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.model import Signature
+from lce_convert.graph import Graph, Value
 from lce_convert.loading.tflite.source import FileSource
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 from lce_convert.verification import squashing
-from lce_convert.verification.reference import Decide
+from lce_convert.verification.reference import Decide, as_the_source_does
+from lce_convert.verification.rounding import given_behind
 from lce_convert.verification.sites import Site
 
 
 class FileReference:
     """The ops up to each site become a signature, so that all share the file's state."""
 
-    def __init__(self, source: FileSource, sites: list[Site], *, xnnpack: bool) -> None:
+    def __init__(
+        self, source: FileSource, graph: Graph, sites: list[Site], *, xnnpack: bool
+    ) -> None:
         self.signatures = source.model.signatures
         self.sites: dict[str, list[Site]] = {}
         self.last_layers: dict[tuple[str, str], list[str]] = {}
         self.squashes: dict[str, dict[str, squashing.Squashes]] = {}
         self.scores: dict[str, dict[str, Tensor]] = {}
-        self.probes: dict[Site, tuple[Tensor, Tensor]] = {}
+        self.watched: dict[str, dict[Value, Tensor]] = {}  # what sites and their rounding read
+        self.results: dict[tuple[str, str], tuple[Value | None, Value | None]] = {}
         entries = [signature.subgraph for signature in self.signatures.values()]
         bodies = [Subgraph("", [], [], []) if g in entries else g for g in source.model.subgraphs]
         self.pieces = Model(bodies, {})
         for key, signature in self.signatures.items():
             self._prepare(key, signature, source.cuts[key].tensors, sites)
+            tensors = source.cuts[key].tensors
+            values = {tensors[n.name]: n.output for n in graph.nodes() if n.name in tensors}
+            for name, y in signature.outputs.items():
+                self.results[key, name] = values.get(y), values.get(self.scores[key].get(name, y))
         runnable = self.pieces.copy()
         runnable.move_to_front(runnable.subgraphs[-1])  # XNNPACK stops at an empty first one
-        self.runner = Runner(runnable, Switches(xnnpack=xnnpack))
+        self.runner = Runner(runnable, Switches(xnnpack=xnnpack), isolated=True)
+
+    def reset(self) -> None:
+        self.runner.reset()
 
     def run(self, key: str, inputs: Arrays) -> Arrays:
-        return self.run_with_scores(key, inputs, lambda site, x, own: own)[0]
+        return self.run_with_scores(key, inputs, as_the_source_does)[0]
 
     def run_with_scores(self, key: str, inputs: Arrays, decide: Decide) -> tuple[Arrays, Arrays]:
         signature = self.signatures[key]
         known = {x: inputs[name] for name, x in signature.inputs.items()}
+        watched, fresh = self.watched[key], dict(known)
+        values = {tensor: value for value, tensor in watched.items()}
         for number, site in enumerate([*self.sites[key], None]):
             if piece := self.pieces.signatures.get(name := f"{number}:{key}"):
                 results = self.runner.run(name, {n: known[x] for n, x in piece.inputs.items()})
-                known.update({y: results[n] for n, y in piece.outputs.items()})
+                fresh.update({y: results[n] for n, y in piece.outputs.items()})
+                known.update(fresh)
             if site:
-                x, y = self.probes[site]
-                known[y] = decide(site, known[x], known[y]).astype(y.dtype)
+                seen = {values[t]: array for t, array in fresh.items() if t in values}
+                seen |= {value: known[watched[value]] for value in (site.operand, site.value)}
+                y, fresh = watched[site.value], {}
+                known[y] = decide(site, seen).astype(y.dtype)
 
         def real(tensor: Tensor) -> Array:
             return tensor.real(tensor.array if tensor.is_constant else known[tensor])
@@ -57,16 +74,19 @@ class FileReference:
         subgraph, writers = signature.subgraph, signature.subgraph.writers()
         ends = {y: place + 1 for place, op in enumerate(subgraph.operators) for y in op.outputs}
         own = [s for s in sites if {s.operand.node.name, s.value.node.name} <= tensors.keys()]
-        self.probes |= {s: (tensors[s.operand.node.name], tensors[s.value.node.name]) for s in own}
-        self.sites[key] = sorted(own, key=lambda site: ends[self.probes[site][1]])
+        known = {site.value for site in own}
+        read = [v for s in own for v in (s.operand, s.value, *given_behind(s.operand, known))]
+        watched = {v: tensors[v.node.name] for v in read if v.node.name in tensors and not v.index}
+        self.watched[key] = watched
+        self.sites[key] = sorted(own, key=lambda site: ends[watched[site.value]])
         found = {name: squashing.in_file(subgraph, y) for name, y in signature.outputs.items()}
         self.squashes[key] = {name: squashes for name, (_, squashes) in found.items()}
         self.scores[key] = {name: scores for name, (scores, squashes) in found.items() if squashes}
         for name, y in signature.outputs.items():
             self.last_layers[key, name] = [writers[y].layer] if y in writers else []
         wanted = {*subgraph.outputs, *self.scores[key].values()}
-        wanted.update(tensor for site in own for tensor in self.probes[site])
-        cuts = [0, *(ends[self.probes[site][1]] for site in self.sites[key]), None]
+        wanted.update(watched.values())
+        cuts = [0, *(ends[watched[site.value]] for site in self.sites[key]), None]
         for number in reversed(range(len(own) + 1)):
             if operators := subgraph.operators[cuts[number] : cuts[number + 1]]:
                 piece = self.pieces.signatures[f"{number}:{key}"] = _piece(
@@ -74,6 +94,18 @@ class FileReference:
                 )
                 self.pieces.subgraphs.append(piece.subgraph)
                 wanted.update(piece.subgraph.inputs)
+
+
+def tensors_at_the_cut(source: FileSource, key: str, inputs: Arrays) -> tuple[Arrays, Arrays]:
+    """Those that the lifted ops read, and those that they write."""
+    cut, model = source.cuts[key], source.model.copy()
+    old, new = source.model.signatures[key], model.signatures[key]
+    twins = dict(zip(old.subgraph.tensors(), new.subgraph.tensors(), strict=True))
+    taps = new.expose({twins[t] for t in (*cut.inputs.values(), *cut.outputs.values())})
+    results = Runner(model, Switches(xnnpack=False), isolated=True).run(key, inputs)
+    seen = {tensor: results[name] for name, tensor in taps.items()}
+    read, written = ({n: seen[twins[t]] for n, t in x.items()} for x in (cut.inputs, cut.outputs))
+    return read, written
 
 
 def _piece(

@@ -1,4 +1,7 @@
-"""How far an output lies from what it should be."""
+"""How far an output lies from what it should be.
+
+Nothing is compared where that is not finite, or so large that only some kernels overflow.
+"""
 
 import statistics
 from collections.abc import Iterable, Sequence
@@ -7,9 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from lce_convert.common.arrays import Array
+from lce_convert.common.floats import LIMIT
+
+Pairs = Sequence[tuple[Array, Array]]  # what one output is and what it should be, in each call
 
 _NOTICEABLE = 0.01  # of the largest value
 _RESIDUE = 0.01  # an output that never moves and is smaller may be what rounding left of a zero
+_FAINTEST = 1e-4  # of the largest value: a channel below it is judged on that scale
 
 
 class Gap(NamedTuple):
@@ -18,29 +25,69 @@ class Gap(NamedTuple):
     difference: float
     magnitude: float
 
+    def error(self, typical: float = 0) -> float:
+        """A call whose output happens to be near zero is judged on the scale of a typical call."""
+        scale = max(self.magnitude, typical)
+        return self.difference / (scale if scale > 1e-30 else 1)
+
+
+def differences(got: Array, want: Array) -> Array:
+    """Integers and strings are right or wrong."""
+    if want.dtype.kind not in "fc":
+        return np.asarray(got.astype(want.dtype) != want, np.float32)
+    with np.errstate(all="ignore"):
+        found = np.abs(got - want)
+    return np.where(np.abs(want) <= LIMIT, np.where(np.isnan(found), np.inf, found), 0)
+
+
+def magnitudes(want: Array) -> Array:
+    if want.dtype.kind not in "fc":
+        return np.ones(want.shape, np.float32)
+    return np.where(np.abs(want) <= LIMIT, np.abs(want), 0)
+
 
 def gap(got: Array, want: Array) -> Gap:
-    """Integers and strings are right or wrong."""
     if got.shape != want.shape:
         return Gap(np.inf, 1)
-    if want.dtype.kind not in "fc":
-        return Gap(float(not np.array_equal(got.astype(want.dtype), want)), 1)
-    finite = np.isfinite(want)
-    agree = np.array_equal(got[~finite], want[~finite], equal_nan=True)
-    if not agree or not np.isfinite(got[finite]).all():
-        return Gap(np.inf, 1)
-    difference = np.abs(got[finite] - want[finite]).max(initial=0)
-    return Gap(float(difference), float(np.abs(want[finite]).max(initial=0)))
+    return Gap(float(differences(got, want).max(initial=0)), float(magnitudes(want).max(initial=0)))
+
+
+def typical_of(gaps: Sequence[Gap]) -> float:
+    typical = statistics.median(each.magnitude for each in gaps) if gaps else 0
+    is_still = len(gaps) > 2 and len({each.magnitude for each in gaps}) == 1
+    return max(typical, _RESIDUE * is_still)
 
 
 def largest_error(gaps: Sequence[Gap]) -> float:
-    """A call whose output happens to be near zero is judged on the scale of a typical call."""
-    typical = statistics.median(each.magnitude for each in gaps)
-    if len(gaps) > 2 and len({each.magnitude for each in gaps}) == 1:
-        typical = max(typical, _RESIDUE)
-    scales = (max(each.magnitude, typical) for each in gaps)
-    pairs = zip(gaps, scales, strict=True)
-    return max(each.difference / (scale if scale > 1e-30 else 1) for each, scale in pairs)
+    typical = typical_of(gaps)
+    return max(each.error(typical) for each in gaps)
+
+
+def channel_scales(outputs: Sequence[Array], axis: int) -> Array:
+    """The largest value of each channel, if it has shown enough values for that to be no chance.
+
+    Each value that is not zero halves the least scale, from that of the whole output.
+    """
+    rows = np.concatenate([_by_channel(magnitudes(y), axis) for y in outputs])
+    least = np.maximum(0.5 ** np.count_nonzero(rows, axis=0), _FAINTEST) * rows.max(initial=0)
+    scales = np.maximum(rows.max(axis=0, initial=0), least)
+    return np.where(scales > 1e-30, scales, 1)
+
+
+def errors_by_channel(pairs: Pairs) -> list[Array]:
+    """Of each element, as a share of its channel. The channels may come first or last."""
+    wanted, errors = [want for _, want in pairs], [differences(*pair) for pair in pairs]
+    whole = max(float(magnitudes(want).max(initial=0)) for want in wanted) or 1
+    shares = [error / whole for error in errors]
+    for axis in {1 % rank, rank - 1} if (rank := wanted[0].ndim) else ():
+        if len({want.shape[axis] for want in wanted}) == 1 and wanted[0].shape[axis]:
+            scales = channel_scales(wanted, axis).reshape(-1, *[1] * (rank - 1 - axis))
+            shares = [np.maximum(s, e / scales) for s, e in zip(shares, errors, strict=True)]
+    return shares
+
+
+def _by_channel(y: Array, axis: int) -> Array:
+    return np.moveaxis(y, axis, -1).reshape(-1, y.shape[axis])
 
 
 def varies(outputs: Sequence[Array]) -> bool:

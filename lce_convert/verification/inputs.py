@@ -1,6 +1,8 @@
 """Seeded inputs that suit what the graph does with them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from lce_convert.common.arrays import Array
 from lce_convert.common.data import Specs
 from lce_convert.graph import Graph, Node, Value, evaluate, ops, walk
 from lce_convert.graph.ir import upstream
+from lce_convert.verification.hard_inputs import Hardship
 
 Range = tuple[float, float]
 GENTLE = (0.1, 1.0)  # for a source that rejects the usual inputs, which are normal around zero
@@ -33,6 +36,7 @@ class _Use:
     limit: int | None = None  # it holds ids below this
     keys: list[Array] = field(default_factory=list)  # it is looked up among these
     is_sparse: bool = False
+    is_counted: bool = False  # it reaches an integer, which a large value would overflow
 
 
 class InputMaker:
@@ -46,15 +50,47 @@ class InputMaker:
         self.pairs: list[list[Node]] = []  # ids and weights, which must be zero in the same places
         for node in graph.nodes():
             self._learn(graph, node)
+        casts = (n for n in graph.nodes() if n.op == "Cast" and "int" in n.output.dtype)
+        for node in upstream(cast for cast in casts if cast.inputs[0].dtype == "float32"):
+            self.uses.get(node, _Use()).is_counted = True
 
-    def make(self, key: str, rng: np.random.Generator, spread: Range | None = None) -> Arrays:
-        batch = int(rng.integers(1, 4))
-        inputs = {}
+    def make(
+        self,
+        key: str,
+        rng: np.random.Generator,
+        spread: Range | None = None,
+        shapes: Mapping[str, tuple[int, ...]] | None = None,
+    ) -> Arrays:
+        """Without `shapes`, every open axis gets the same small size."""
+        batch, inputs = 1 if shapes else int(rng.integers(1, 4)), {}
         for name, (dtype, shape) in self.specs[key].items():
             use = self.uses[self.nodes[key][name]]
-            values = _draw(rng, dtype, tuple(size or batch for size in shape), use, spread)
+            sizes = shapes[name] if shapes else tuple(size or batch for size in shape)
+            values = _draw(rng, dtype, sizes, use, spread)
             inputs[name] = _thin_out(values, rng) if use.is_sparse else values
         return self.paired(key, inputs)
+
+    def harden(self, key: str, like: Arrays, how: Hardship, rng: np.random.Generator) -> Arrays:
+        """`like` is a call that the model takes. Ids must stay valid, so they come from there."""
+        inputs, numbers = dict(like), self.numbers(key)
+        for name, x in like.items():
+            use = self.uses[self.nodes[key][name]]
+            if name in numbers and not (how.is_large and use.is_counted):
+                inputs[name] = _as_type(how.floats(rng, x.shape), x.dtype)
+            elif how.is_steady and x.size and not use.is_sparse:
+                is_zero = not how.size and x.dtype != object
+                inputs[name] = np.full_like(x, 0 if is_zero else rng.choice(x.ravel()))
+        return inputs
+
+    def numbers(self, key: str) -> list[str]:
+        """The inputs that may hold any value of their type."""
+        uses = {name: self.uses[self.nodes[key][name]] for name in self.specs[key]}
+        return [
+            name
+            for name, (dtype, _) in self.specs[key].items()
+            if dtype in ("float32", "int8", "uint8", "int16")
+            and not (uses[name].limit or uses[name].keys or uses[name].is_sparse)
+        ]
 
     def paired(self, key: str, inputs: Arrays) -> Arrays:
         """An entry counts only if it has an id and a weight. TensorFlow would mispair the rest."""
@@ -131,6 +167,12 @@ def _draw(
         return np.asarray(rng.integers(0, use.limit, shape), dtype)
     spread = GENTLE if use.is_sparse else spread
     return np.asarray(rng.uniform(*spread, shape) if spread else rng.normal(size=shape), dtype)
+
+
+def _as_type(values: Array, dtype: Any) -> Array:
+    if dtype.kind == "f":
+        return values.astype(dtype)
+    return np.asarray(np.clip(np.rint(values), np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
 
 
 def _thin_out(values: Array, rng: np.random.Generator) -> Array:

@@ -3,10 +3,12 @@
 import math
 
 from lce_convert.flatbuffer import Model, lce
+from lce_convert.flatbuffer.integers import is_hybrid
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.on_c import IN_C
 from lce_convert.runtime.on_lce import OnLce
 from lce_convert.runtime.runner import choose
+from lce_convert.targets.obstacles import xnnpack_refuses
 
 # About a second of each, in multiply-adds.
 _AFFORDABLE = {"default": 1e10, "reference": 2e9}
@@ -18,9 +20,12 @@ def settings_for(model: Model) -> list[Switches]:
     kernels = [*OnLce.kernels(model, Switches())]
     if kernels and OnLce.suits_reference(model) and calls_worth_making(model, "reference") > 1:
         kernels.append("reference")
-    # XNNPACK only matters to the float ops, so LCE's kernels can take turns with it.
-    on_lce = [Switches(1, kernel == "indirect", kernel) for kernel in kernels]
-    return list(dict.fromkeys([Switches(1, True, fastest), Switches(1, False, fastest), *on_lce]))
+    # XNNPACK only matters to the float ops, so LCE's kernels can take turns with it. LCE's own
+    # leaves hybrid layers alone, so that they round unlike the source on either setting.
+    takes_turns = not any(map(is_hybrid, model.operators()))
+    on_lce = [Switches(1, kernel == "indirect" and takes_turns, kernel) for kernel in kernels]
+    listed = [Switches(1, True, fastest), Switches(1, False, fastest), *on_lce]
+    return [x for x in dict.fromkeys(listed) if not (x.xnnpack and xnnpack_refuses(model))]
 
 
 def calls_worth_making(model: Model, kernel: str | None) -> float:

@@ -1,17 +1,20 @@
 """The places in the source where a rounding error can become a whole step."""
 
+import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from lce_convert.common.arrays import Array
-from lce_convert.graph import Graph, Node, Value, monotone, ops, walk
+from lce_convert.graph import Graph, Node, Value, monotone, ops, stairs, walk
 from lce_convert.targets.lowering.layouts import carry, is_layout
 
-ROUNDING = 2e-4  # of a tensor's typical magnitude: how far two correct programs may differ
+Edge = tuple[float, float]  # the values before and after one jump
+
 _ENDS_A_STEP = (
     *("Sign", "Round", "Rint", "Floor", "Ceil", "Select", "SelectV2", "Cast", "Minimum", "Maximum"),
 )
+_MOST_EDGES = 2  # with more, a file computes the value itself before it cuts it into planes
 
 
 @dataclass(eq=False)
@@ -21,24 +24,21 @@ class Site:
     value: Value
     operand: Value
     function: monotone.Monotone
-    step: monotone.Step | None = None  # if it has just one stair
+    edges: list[Edge]  # for each of which a file may hold a tensor of signs
+    is_step: bool = False  # whether it is all of a quantizer that has two values
     flips: list[Array] = field(default_factory=list)  # the channels that a file may hold negated
     layers: list[str] = field(default_factory=list)  # those computed since the sites before
 
-    def bounds(self, x: Array) -> tuple[Array, Array]:
-        """The least and the most that the value may be, given rounding in the operand."""
-        square = np.square(np.nan_to_num(x, posinf=0, neginf=0), dtype=np.float64)
-        by_channel = square.reshape(-1, x.shape[-1]).mean(axis=0) if x.ndim > 1 else 0
-        slack = (ROUNDING * np.sqrt(np.maximum(square.mean(), by_channel))).astype(np.float32)
-        ends = self.function.at(x - slack), self.function.at(x + slack)
+    def bounds(self, x: Array, slack: Array) -> tuple[Array, Array]:
+        """The least and the most that the value may be, if the operand is that far off."""
+        with np.errstate(invalid="ignore"):
+            ends = self.function.at(x - slack), self.function.at(x + slack)
         return np.minimum(*ends), np.maximum(*ends)
 
     def ties(self, x: Array) -> Array:
-        """Where the operand is exactly on the edge, as sums of whole numbers are."""
-        if self.step is None:
-            return np.zeros(x.shape, bool)
-        threshold = np.asarray(self.step.threshold, np.float32)
-        return np.asarray((x == threshold) | (x == monotone.previous(threshold)))
+        """Where the operand is exactly on an edge, as sums of whole numbers are."""
+        below, above = monotone.previous(x), -monotone.previous(-x)
+        return np.asarray(self.function.at(below) != self.function.at(above))
 
 
 def find_sites(graph: Graph) -> list[Site]:
@@ -60,7 +60,7 @@ def find_sites(graph: Graph) -> list[Site]:
         if node in steps:
             sites.append(steps[node])
         elif link and node not in covered:
-            sites.append(Site(node.output, link.operand, link))
+            sites.append(Site(node.output, link.operand, link, _edges(graph, node.output)))
     seen: set[Node] = set()
     for site in sites:
         site.flips = _possible_flips(graph, site)
@@ -85,15 +85,26 @@ def _step_at(graph: Graph, value: Value) -> tuple[Site | None, list[Node]]:
     step, inner = monotone.find_step(graph, value), [value.node]
     for chain in monotone.scalar_chains(graph, value) if step else ():
         if step and chain.operand is step.operand:
-            return Site(value, step.operand, chain, step), inner
+            return Site(value, step.operand, chain, [(step.below, step.above)], True), inner
         inner.append(chain.operand.node)
     return None, []
+
+
+def _edges(graph: Graph, value: Value) -> list[Edge]:
+    if value.dtype == "bool":
+        return [(0, 1)]
+    found = next(stairs.find_stairs(graph, value), None)
+    levels = sorted(set(found.values)) if found else []
+    return list(itertools.pairwise(levels)) if len(levels) <= _MOST_EDGES + 1 else []
 
 
 def _possible_flips(graph: Graph, site: Site) -> list[Array]:
     """A converter may leave it to the next layer to undo a negative scale before the sign."""
     flips, layouts, value = [np.asarray(False)], list[Value](), site.operand
-    level: Array | None = np.asarray(site.step.threshold if site.step else 0, np.float32)
+    level: Array | None = np.zeros((), np.float32)
+    if site.edges:
+        level, falling = monotone.crossing(site.function, np.asarray(max(site.edges[0]), "f"))
+        flips += [falling] if falling.any() and not falling.all() else []
     is_pooled = False
     while level is not None:
         if link := monotone.as_monotone(graph, value):

@@ -13,37 +13,58 @@ from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 from lce_convert.targets.expansion import expand_binary_ops
 from lce_convert.verification import squashing
-from lce_convert.verification.matching import Matcher, stair_tensors
+from lce_convert.verification.taps import Taps, stair_tensors
 
 
 class Subject:
+    """It runs in another process, since a runtime may crash on it."""
+
     def __init__(
         self, model: Model, content: bytes, switches: Switches, keys: Sequence[str]
     ) -> None:
-        self.model, self.content, self.switches = model, content, switches
-        self.written = Runner(model, switches, content)
+        self.model, self.switches = model, switches
+        self.written = Runner(model, switches, content, isolated=True)
         self.runtime, own = self.written.runtime, list(self.written.signatures)
         if not set(own) <= set(keys) and len(own) > 1:
             raise VerificationError(
                 f"The file has the signatures {own}, and the source {keys}. Is it the right file?"
             )
         self.keys = {key: key for key in own} if set(own) <= set(keys) else {keys[0]: own[0]}
-        self.tapped: Runner | None = None
+
+    def run(self, key: str, inputs: Arrays) -> Arrays:
+        """The outputs of the file as written, with nothing exposed."""
+        signature = self.written.signatures[self.keys[key]]
+        packed = lce.packed_channels(signature.subgraph)
+        raw = self.written.run(self.keys[key], self.fed(key, inputs))
+        return {
+            name: as_signs(unpack_bits(raw[name], packed[t])) if t in packed else t.real(raw[name])
+            for name, t in signature.outputs.items()
+        }
+
+    def fed(self, key: str, inputs: Arrays) -> Arrays:
+        tensors = self.written.signatures[self.keys[key]].inputs
+        fed = {name: tensors[name].stored(x) for name, x in paired(inputs, tensors).items()}
+        data.check_shapes(fed, self.written.specs(self.keys[key]))
+        return fed
+
+
+class Insides:
+    """A second copy of the file, with the scores exposed, and if asked the binarized tensors."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        squashes: Mapping[str, Mapping[str, squashing.Squashes]],
+        *,
+        stairs: bool,
+    ) -> None:
+        self.subject, model = subject, subject.model.copy()
         self.stairs: dict[str, dict[str, int | None]] = {}
         self.scores: dict[str, dict[str, tuple[str, Tensor]]] = {}
-
-    def on(self, switches: Switches) -> "Subject":
-        return Subject(self.model, self.content, switches, list(self.keys))
-
-    def tap(
-        self, squashes: Mapping[str, Mapping[str, squashing.Squashes]], *, stairs: bool
-    ) -> None:
-        """Prepare a second copy, with the scores exposed, and if asked the binarized tensors."""
-        model = self.model.copy()
-        if self.written.kernel == "builtin":
+        if subject.written.kernel == "builtin":
             expand_binary_ops(model)
         model.signatures = model.entry_points()
-        for key, own in self.keys.items():
+        for key, own in subject.keys.items():
             signature, scores = model.signatures[own], {}
             for name, output in paired(signature.outputs, squashes[key]).items():
                 tensor, found = squashing.in_file(signature.subgraph, output)
@@ -53,32 +74,19 @@ class Subject:
             taps = {t: tap for tap, t in signature.expose({*channels, *scores.values()}).items()}
             self.stairs[key] = {tap: channels[t] for t, tap in taps.items() if t in channels}
             self.scores[key] = {name: (taps[t], t) for name, t in scores.items()}
-        if any((*self.stairs.values(), *self.scores.values())):
-            self.tapped = Runner(model, self.switches)
+        is_needed = any((*self.stairs.values(), *self.scores.values()))
+        self.runner = Runner(model, subject.switches, isolated=True) if is_needed else None
 
-    def run(self, key: str, inputs: Arrays) -> Arrays:
-        """The outputs of the file as written, with nothing exposed."""
-        signature = self.written.signatures[self.keys[key]]
-        packed = lce.packed_channels(signature.subgraph)
-        raw = self.written.run(self.keys[key], self._fed(key, inputs))
-        return {
-            name: as_signs(unpack_bits(raw[name], packed[t])) if t in packed else t.real(raw[name])
-            for name, t in signature.outputs.items()
-        }
-
-    def look_inside(self, key: str, inputs: Arrays) -> tuple[Matcher, Arrays]:
-        """What holds the binarized tensors, and the scores by their output's name."""
-        inside = self.tapped.run(self.keys[key], self._fed(key, inputs)) if self.tapped else {}
-        matcher = Matcher()
-        for tap, channels in self.stairs[key].items():
-            matcher.add(inside[tap], channels)
-        return matcher, {name: t.real(inside[tap]) for name, (tap, t) in self.scores[key].items()}
-
-    def _fed(self, key: str, inputs: Arrays) -> Arrays:
-        tensors = self.written.signatures[self.keys[key]].inputs
-        fed = {name: tensors[name].stored(x) for name, x in paired(inputs, tensors).items()}
-        data.check_shapes(fed, self.written.specs(self.keys[key]))
-        return fed
+    def look(self, key: str, inputs: Arrays) -> tuple[Taps, Arrays]:
+        """The binarized tensors, and the scores by their output's name."""
+        own, fed = self.subject.keys[key], self.subject.fed(key, inputs)
+        inside = self.runner.run(own, fed) if self.runner else {}
+        tensors = [
+            inside[tap] if channels is None else ~unpack_bits(inside[tap], channels)
+            for tap, channels in self.stairs[key].items()
+        ]
+        scores = {name: t.real(inside[tap]) for name, (tap, t) in self.scores[key].items()}
+        return Taps(tensors), scores
 
 
 def paired(items: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:

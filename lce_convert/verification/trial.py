@@ -1,205 +1,238 @@
 """Run a file beside its source, on one runtime setting."""
 
 import contextlib
-import itertools
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from lce_convert.bridge.source import Arrays, Source
-from lce_convert.common import data
+from lce_convert.bridge.source import Arrays
+from lce_convert.common.arrays import Array
 from lce_convert.common.text import gist
-from lce_convert.errors import InterpreterError, UsageError, VerificationError
-from lce_convert.flatbuffer import Model
-from lce_convert.report.data import Verification
-from lce_convert.runtime.backend import Switches
+from lce_convert.errors import InterpreterError
+from lce_convert.graph import Value
 from lce_convert.runtime.runner import MissingKernelError
-from lce_convert.verification.gaps import Gap, gap, largest_error, same_tops, varies
-from lce_convert.verification.inputs import GENTLE, OTHER_RANGES
-from lce_convert.verification.matching import Matcher
+from lce_convert.verification.episodes import (
+    Aspect,
+    Episode,
+    MismatchError,
+    Outcome,
+    RejectedError,
+)
+from lce_convert.verification.gaps import Gap, gap, typical_of
+from lce_convert.verification.matching import Findings, Matcher
 from lce_convert.verification.original import SOURCE_ERRORS, Original
-from lce_convert.verification.subject import Subject, paired
+from lce_convert.verification.reference import Decide, as_the_source_does
+from lce_convert.verification.subject import Insides, Subject, paired
 
-CALLS, MOST_CALLS = 4, 256
-CALLS_WITHOUT_SITES = 32
-WORK = 4_000_000  # activations to compare in all, where a hundred bytes of weights count as one
+OUTPUT = "is off by {:.3g} of its largest value"
+SCORES = f"{OUTPUT} before its last op squashes it"
+SOURCE_ITSELF = "matches our copy of the source, but not the source itself"
 
-
-class UnverifiableError(VerificationError):
-    """Nothing is known to be wrong, but the comparison cannot be made here."""
-
-
-@dataclass
-class _Call:
-    key: str
-    inputs: Arrays
-    want: Arrays
-    got: Arrays
-    scores: Arrays  # those of the source, behind its squashed outputs
+_SECOND_OPINIONS = 2  # calls in which the source itself is run beside our reference
+_SAME_SIGNS = 0.02  # of the tolerance. A larger error may come from a flip, and is looked into.
+_SHAKE, _SHAKES, _MARGIN = 2.0**-18, 8, 4
 
 
 class Trial:
     def __init__(
-        self,
-        source: Source,
-        model: Model,
-        content: bytes,
-        switches: Switches,
-        tolerance: float | None,
-        lossy: bool,
+        self, original: Original, subject: Subject, findings: Findings, tolerance: float | None
     ) -> None:
-        self.source, self.tolerance, self.lossy = source, tolerance, lossy
-        self.original = original = Original(source, model)
-        self.maker, self.can_call_source = original.maker, original.is_callable
-        self.subject = Subject(model, content, switches, list(self.maker.specs))
-        if original.draws:
-            raise UnverifiableError("The model draws random numbers, so no two runs agree.")
-        self.reference = original.reference(by_sites=not lossy, xnnpack=switches.xnnpack)
-        sites = any(self.reference.sites.values())
-        self.subject.tap(self.reference.squashes, stairs=sites)
-        activations = sum(t.size for op in model.operators() for t in op.outputs)
-        # A threshold that is off by one shows only when a sum hits it, which a Dense seldom does.
-        most = MOST_CALLS if sites else CALLS_WITHOUT_SITES
-        self.count = max(CALLS, min(most, WORK // (1 + activations + len(content) // 100)))
-        self.calls: list[_Call] = []
-        self.gaps: dict[tuple[str, str, str], list[Gap]] = defaultdict(list)
-        self.flips, self.is_seeded = 0, True
+        """Without a tolerance the file is lossy, and only what is not finite is a fault."""
+        self.original, self.subject, self.findings = original, subject, findings
+        self.tolerance = np.finfo(np.float64).max if tolerance is None else tolerance
+        self.is_lossy = tolerance is None
+        self.reference = original.reference(xnnpack=subject.switches.xnnpack)
+        if original.has_state:
+            self.reference.reset()
+        self.outcomes: dict[Episode, list[Outcome]] = {}
+        self.gaps: dict[tuple[str, Aspect], list[Gap]] = defaultdict(list)
+        self.worst: dict[tuple[str, Aspect], list[Episode]] = defaultdict(list)
 
-    def run(self, samples: Any) -> float:
-        """Returns the largest error."""
-        self.is_seeded = samples is None
-        for key in self.subject.keys:
-            specs = self.maker.specs[key]
-            if samples is not None and data.suits(samples, specs, sure=len(self.maker.specs) == 1):
-                calls = data.samples(samples, specs, self.original.encoder(key))
-                for inputs in itertools.islice(calls, MOST_CALLS):
-                    self._call(key, self.maker.paired(key, _without_nan(inputs)))
+    @cached_property
+    def insides(self) -> Insides:
+        return Insides(self.subject, self.reference.squashes, stairs=bool(self.original.sites))
+
+    def play(self, episode: Episode) -> None:
+        if episode.probe and not any(each.probe for each in self.outcomes):
+            self.judge()
+        if episode.is_fresh and self.original.has_state:
+            for each in filter(None, (self.reference, self.subject.written, self.insides.runner)):
+                each.reset()
+        outcomes, decided = [], list[dict[Value, Array]]()
+        for number, inputs in enumerate(episode.calls):
+            got = self._got(episode.key, inputs)
+            if outcome := self._as_before(episode, number, got):
+                decided.append({})
             else:
-                self._call_on_seeded_inputs(key)
-        if not self.calls:
-            raise UsageError("There are no samples to verify with. Give at least one.")
-        errors = {output: largest_error(gaps) for output, gaps in self.gaps.items()}
-        for (key, name, how), error in errors.items():
-            if error == np.inf or (not self.lossy and error > (self.tolerance or 0)):
-                layers = self.reference.last_layers[key, name]
-                raise _mismatch(layers, f"output {name!r} {how.format(error)}")
-        return max(errors.values(), default=0.0)
+                outcome, matcher = self._examine(episode, inputs, got)
+                decided.append(
+                    {seen.site.value: matcher.seen[seen.site.value] for seen in matcher.sites}
+                )
+            outcomes.append(outcome)
+        if episode.probe:
+            self._judge_probe(episode, outcomes, decided)
+        for aspect, found in () if episode.probe else outcomes[0].gaps.items():
+            self.gaps[episode.key, aspect].append(found)
+            self.worst[episode.key, aspect].append(episode)
+        self.outcomes[episode] = outcomes
+        episode.outcomes = episode.outcomes or outcomes
 
-    def replay(self, switches: Switches, most: float) -> float:
-        """The largest error of the same calls on another setting."""
-        other, gaps = self.subject.on(switches), defaultdict(list)
-        for call in self.calls[: max(2, int(min(most, len(self.calls))))]:
-            for name, y in paired(other.run(call.key, call.inputs), call.want).items():
-                gaps[call.key, name].append(gap(y, call.want[name]))
-        return max(map(largest_error, gaps.values()), default=0.0)
+    def judge(self) -> float:
+        """The largest error of the calls that count. Each is judged beside the typical one."""
+        largest = 0.0
+        for (key, aspect), gaps in self.gaps.items():
+            typical = typical_of(gaps)
+            errors = [each.error(typical) for each in gaps]
+            if (error := max(errors)) > self.tolerance:
+                raise self._mismatch(self.worst[key, aspect][errors.index(error)], aspect, error)
+            largest = max(largest, error)
+        return largest
 
-    def result(self, error: float, settings: list[str]) -> Verification:
-        agreement = same_tops((c.got[name], y) for c in self.calls for name, y in c.want.items())
-        if self.tolerance is not None and error > self.tolerance:
-            top = "" if agreement is None else f", and top-1 agreement is {agreement:.1%}"
-            raise VerificationError(
-                f"The error is {error:.3g} of the largest output, over the tolerance of "
-                f"{self.tolerance:g}{top}. Use a gentler pass, or raise --tolerance."
-            )
-        is_telling = all(map(self._is_telling, self.subject.keys))
-        inputs = "seeded" if self.is_seeded else "given"
-        figures = error, self.tolerance, agreement if is_telling else None, self.flips
-        how = len(self.calls), inputs, self.subject.runtime, self.lossy
-        return Verification(*how, *figures, settings, is_telling)
-
-    def _call_on_seeded_inputs(self, key: str) -> None:
-        rng = np.random.default_rng(0)
-        is_fussy = self.can_call_source and not self._accepts(key, self.maker.make(key, rng))
-        for _ in range(self.count):
-            self._call(key, self.maker.make(key, rng, GENTLE if is_fussy else None))
-        for spread in () if is_fussy else OTHER_RANGES:
-            if self._is_telling(key):
-                break
-            with contextlib.suppress(UnverifiableError):
-                for _ in range(min(self.count, 2 * CALLS)):
-                    self._call(key, self.maker.make(key, rng, spread))
-
-    def _is_telling(self, key: str) -> bool:
-        """Whether the outputs moved enough for a wrong file to show.
-
-        After a lossy step the outputs themselves must move, since top-1 agreement is about those.
-        """
-        calls = [call for call in self.calls if call.key == key]
-        if len(calls) < 2 or not calls[0].inputs:
-            return True
-        seen = [call.want if self.lossy else call.want | call.scores for call in calls]
-        return any(varies([outputs[name] for outputs in seen]) for name in seen[0])
-
-    def _accepts(self, key: str, inputs: Arrays) -> bool:
-        """Only a model without sites is tried: those are quick, and take logarithms or ids."""
-        if self.reference.sites[key]:
-            return True
+    def _got(self, key: str, inputs: Arrays) -> Arrays:
         try:
-            outputs = self.reference.run(key, inputs).values()
-        except SOURCE_ERRORS:
-            return False
-        return not any(np.isnan(y).any() for y in outputs if y.dtype.kind == "f")
+            return self.subject.run(key, inputs)
+        except InterpreterError as error:
+            if not isinstance(error, MissingKernelError):
+                self._recover()
+                self._wanted(key, inputs, as_the_source_does)  # the inputs may be at fault
+            raise
 
-    def _wanted(self, key: str, inputs: Arrays, matcher: Matcher) -> tuple[Arrays, Arrays]:
+    def _wanted(self, key: str, inputs: Arrays, decide: Decide) -> tuple[Arrays, Arrays]:
         try:
-            return self.reference.run_with_scores(key, inputs, matcher.decide)
+            want, scores = self.reference.run_with_scores(key, inputs, decide)
         except SOURCE_ERRORS as error:
-            raise UnverifiableError(
+            self._recover()
+            raise RejectedError(
                 f"The source model fails on these inputs ({gist(error, 160)}). "
                 "Pass --data with real ones."
             ) from error
+        return want, scores
 
-    def _call(self, key: str, inputs: Arrays) -> None:
-        try:
-            got = self.subject.run(key, inputs)
-        except InterpreterError as error:
-            if not isinstance(error, MissingKernelError):
-                self._wanted(key, inputs, Matcher())  # the inputs may be at fault
-            raise
-        matcher, own_scores = self.subject.look_inside(key, inputs)
-        want, scores = self._wanted(key, inputs, matcher)
+    def _recover(self) -> None:
+        """A runtime that has failed may be in any state, and a crash takes all of them along."""
+        vars(self).pop("insides", None)
+        self.subject.written.reset()
+        self.reference.reset()
+
+    def _typical(self, key: str, aspect: Aspect) -> float:
+        return typical_of(self.gaps.get((key, aspect), []))
+
+    def _as_before(self, episode: Episode, number: int, got: Arrays) -> Outcome | None:
+        """On a later runtime the source need not run again, unless another sign has flipped."""
+        if not episode.outcomes or self.original.has_state:
+            return None
+        before = episode.outcomes[number]
+        got = paired(got, before.want)
+        gaps = {(name, OUTPUT): gap(got[name], y) for name, y in before.want.items()}
+        errors = (each.error(self._typical(episode.key, aspect)) for aspect, each in gaps.items())
+        if any(error > _SAME_SIGNS * self.tolerance for error in errors):
+            return None
+        return Outcome(got, before.want, before.scores, gaps, before.flips)
+
+    def _examine(
+        self, episode: Episode, inputs: Arrays, got: Arrays, *, follows_the_file: bool = True
+    ) -> tuple[Outcome, Matcher]:
+        key, (taps, own_scores) = episode.key, self.insides.look(episode.key, inputs)
+        learns = follows_the_file and not (episode.is_hard or episode.outcomes)
+        found = self.findings if follows_the_file else {}
+        matcher = Matcher(taps, found, self.original.rounding, learns=learns)
+        want, scores = self._wanted(key, inputs, matcher.decide)
         got = paired(got, want)
-        gaps = {
-            (name, "is off by {:.3g} of its largest value"): gap(got[name], y)
-            for name, y in want.items()
+        matcher.seen |= {
+            self.original.maker.nodes[key][name].output: x for name, x in inputs.items()
         }
-        if self.is_seeded or not self.lossy:
-            for name, y in own_scores.items():
-                how = "is off by {:.3g} of its largest value before its last op squashes it"
-                if name in scores and y.size == scores[name].size:
-                    gaps[name, how] = gap(y.reshape(scores[name].shape), scores[name])
-        is_off = any(largest_error([each]) > (self.tolerance or 0) for each in gaps.values())
+        gaps = _gaps(got, own_scores, want, scores)
+        if episode.probe:
+            self._excuse_rounding(key, gaps, matcher)
+        is_off = any(x.error(self._typical(key, a)) > self.tolerance for a, x in gaps.items())
         faults = matcher.faults()
-        for fault in faults[:1] if is_off or any(f.is_certain for f in faults) else ():
+        if is_off and matcher.flipped and not (faults or self.original.has_state):
+            # A tensor that only resembles a site may have lent it a flip.
+            plain = self._examine(episode, inputs, got, follows_the_file=False)
+            if max(x.error() for x in plain[0].gaps.values()) <= self.tolerance:
+                return plain
+        for fault in [f for f in faults if is_off or (f.is_close and not f.is_negation)][:1]:
             reader = fault.site.value.node.layer
             how = f"{fault.wrong:,} of the {fault.total:,} signs that {reader!r} reads are wrong"
-            raise _mismatch(fault.site.layers, how)
+            raise MismatchError(fault.site.layers, how, episode)
         for name, y in want.items():
             if got[name].shape != y.shape:
                 how = f"output {name!r} has the shape {got[name].shape}, not {y.shape}"
-                raise _mismatch(self.reference.last_layers[key, name], how)
-        # The reference is the source as we froze it. Away from edges, the model must agree too.
-        if self.can_call_source and not (self.lossy or matcher.was_close or self.calls[CALLS:]):
-            # Channels-first kernels, say, fail, since only the reference can run them on a CPU.
-            with contextlib.suppress(*SOURCE_ERRORS):
-                for name, y in self.source.call(key, inputs).items():
-                    how = "matches our copy of the source, but not the source itself"
-                    gaps[name, how] = gap(got[name], np.asarray(y))
-        for (name, how), each in gaps.items():
-            self.gaps[key, name, how].append(each)
-        self.calls.append(_Call(key, inputs, want, got, scores))
-        self.flips += matcher.flipped
+                raise MismatchError(self.reference.last_layers[key, name], how, episode)
+        if learns and len(self.outcomes) < _SECOND_OPINIONS and not matcher.flipped:
+            gaps |= self._second_opinion(key, inputs, got, matcher)
+        return Outcome(got, want, scores, gaps, matcher.flipped), matcher
+
+    def _excuse_rounding(self, key: str, gaps: dict[Aspect, Gap], matcher: Matcher) -> None:
+        """On large inputs, a source that computes `x + (sign - x)` loses the sign altogether."""
+        for (name, how), found in gaps.items():
+            value = self.reference.results[key, name][how == SCORES]
+            if value and self.tolerance < found.error(self._typical(key, (name, how))) < np.inf:
+                if found.difference <= matcher.possible.slack(value).max(initial=0):
+                    gaps[name, how] = found._replace(difference=0)
+
+    def _second_opinion(
+        self, key: str, inputs: Arrays, got: Arrays, matcher: Matcher
+    ) -> dict[Aspect, Gap]:
+        """The reference is the source as we froze it. Away from edges, the model must agree too."""
+        # Channels-first kernels, say, fail, since only the reference can run them on a CPU.
+        with contextlib.suppress(*SOURCE_ERRORS):
+            if not self.is_lossy and self.original.is_callable:
+                outputs = self.original.source.call(key, inputs).items()
+                gaps = {(name, SOURCE_ITSELF): gap(got[name], np.asarray(y)) for name, y in outputs}
+                if any(each.error(0.01) > self.tolerance for each in gaps.values()):
+                    return {} if matcher.is_unsure() else gaps
+        return {}
+
+    def _judge_probe(
+        self, episode: Episode, outcomes: list[Outcome], decided: list[dict[Value, Array]]
+    ) -> None:
+        """Such inputs can be far outside what the model was made for, and it may amplify rounding.
+
+        So an error is excused if shaking the last bits of the inputs moves the source as far.
+        """
+        doubts = {
+            (number, aspect): found
+            for number, outcome in enumerate(outcomes)
+            for aspect, found in outcome.gaps.items()
+            if found.error(self._typical(episode.key, aspect)) > self.tolerance
+        }
+        rng = np.random.default_rng(0)
+        for _ in range(_SHAKES):
+            if not doubts:
+                return
+            self.reference.reset()
+            for number, (inputs, outcome) in enumerate(zip(episode.calls, outcomes, strict=True)):
+                shaken = {name: _shaken(x, rng) for name, x in inputs.items()}
+                moved = self._wanted(episode.key, shaken, _forcing(decided[number]))
+                for aspect, swing in _gaps(*moved, outcome.want, outcome.scores).items():
+                    doubt = doubts.get((number, aspect))
+                    if doubt and doubt.difference <= _MARGIN * swing.difference:
+                        del doubts[number, aspect]
+        for (_, aspect), found in doubts.items():
+            raise self._mismatch(episode, aspect, found.error(self._typical(episode.key, aspect)))
+
+    def _mismatch(self, episode: Episode, aspect: Aspect, error: float) -> MismatchError:
+        name, how = aspect
+        layers = self.reference.last_layers[episode.key, name]
+        how = "is not finite" if error == np.inf else how.format(error)
+        return MismatchError(layers, f"output {name!r} {how}", episode)
 
 
-def _without_nan(inputs: Arrays) -> Arrays:
-    for name, x in inputs.items():
-        if x.dtype.kind == "f" and np.isnan(x).any():
-            raise UsageError(f"A sample for {name!r} holds NaN, which has no sign. Leave it out.")
-    return inputs
+def _gaps(got: Arrays, own_scores: Arrays, want: Arrays, scores: Arrays) -> dict[Aspect, Gap]:
+    gaps = {(name, OUTPUT): gap(got[name], y) for name, y in want.items()}
+    for name, y in own_scores.items():
+        if name in scores and y.size == scores[name].size:
+            gaps[name, SCORES] = gap(y.reshape(scores[name].shape), scores[name])
+    return gaps
 
 
-def _mismatch(layers: list[str], detail: str) -> VerificationError:
-    where = f", first at layer {' or '.join(map(repr, layers[:3]))}" if layers else ""
-    return VerificationError(f"The file differs from the source{where}: {detail}.")
+def _forcing(decided: dict[Value, Array]) -> Decide:
+    return lambda site, fresh: decided.get(site.value, fresh[site.value])
+
+
+def _shaken(x: Array, rng: np.random.Generator) -> Array:
+    if x.dtype.kind != "f":
+        return x
+    return np.asarray(x * (1 + _SHAKE * rng.uniform(-1, 1, x.shape)), x.dtype)

@@ -1,7 +1,7 @@
 """All that is checked of a conversion, and the warnings that follow from it."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,23 +9,23 @@ from lce_convert import flatbuffer
 from lce_convert.bridge.source import Source
 from lce_convert.common import data
 from lce_convert.common.diagnostics import Code, Log
+from lce_convert.common.text import counted
 from lce_convert.errors import ConversionError, ModelError, UsageError, VerificationError
 from lce_convert.flatbuffer.integers import computes_in_integers
 from lce_convert.loading import LoadOptions, load
 from lce_convert.loading.tflite.lifting import CUT
 from lce_convert.pipeline.stage import Conversion, Stage, run
 from lce_convert.pipeline.stages import without
-from lce_convert.report.data import Accuracy, Verification
-from lce_convert.report.rendering import figure
+from lce_convert.report.data import Verification
 from lce_convert.runtime import on_c
 from lce_convert.runtime.backend import Switches
-from lce_convert.verification import accuracy
+from lce_convert.verification import accuracy, loss
 from lce_convert.verification.blame import blame
-from lce_convert.verification.comparison import RuntimeFaultError, compare, replayable
-from lce_convert.verification.trial import UnverifiableError
+from lce_convert.verification.comparison import Comparison, RuntimeFaultError, compare
+from lce_convert.verification.episodes import UnverifiableError
+from lce_convert.verification.integer_c import check_pieces
 
-LARGE_ERROR = 0.1  # of the largest output, or of the source's mean error
-LARGE_DROP = 0.01  # in accuracy
+_CALLS_OF_PIECES = 8
 
 
 @dataclass
@@ -33,6 +33,7 @@ class Check:
     samples: Any
     tolerance: float | None
     labels: Any = None
+    max_loss: float | None = None
     in_c: bool = False
     stride: int = 0  # of the calls by which a search for a size chose
     on_step: Callable[[str], None] = lambda step: None
@@ -41,32 +42,38 @@ class Check:
     def __post_init__(self) -> None:
         if self.labels is not None and self.samples is None:
             raise UsageError("Labels need their samples. Give those with --data.")
-        is_labelled = self.labels is not None and isinstance(self.samples, Iterator)
-        given = list(self.samples).__iter__ if is_labelled else replayable(self.samples)
-        self.samples, self.labels = data.loaded(given), data.loaded(self.labels)
+        loss.check_limit(self.max_loss)
+        self.samples, self.labels = data.replayable(self.samples), data.loaded(self.labels)
+
+    def of_file(self, source: Source, content: bytes, *, lossy: bool) -> Verification:
+        return self._concluded(compare(source, content, self.samples, self.tolerance, lossy=lossy))
 
     def of_conversion(self, stages: Sequence[Stage], made: Conversion) -> Verification | None:
         """None if the comparison cannot be made."""
         try:
             if self.in_c and not on_c.compiler():
                 raise UnverifiableError("There is no C compiler. Install gcc or clang.")
-            result = self._compare(stages, made, self.tolerance)
-            if self.in_c and result.lossy:
-                self._compare_c_with_its_file(made, result)
+            comparison = self._compare(stages, made, self.tolerance, in_c=self.in_c)
+            if self.in_c and comparison.lossy:
+                self._compare_c_with_its_file(comparison)
         except UnverifiableError as error:
             what = "C" if self.in_c else "file"
             self.log.note(Code.NOT_VERIFIED, f"The {what} is not verified. {error}")
             return None
-        result = self.with_accuracy(result, made.source, made.content)
-        if result.tolerance is None and result.error > LARGE_ERROR:
+        if comparison.lossy:
             self._compare_without_loss(stages, made)
-            if not result.accuracy:
-                cause = f"Lossy steps moved an output by {result.error:.0%} of its largest value."
-                self.log.note(Code.LARGE_LOSS, cause, "Give --labels to see the accuracy.")
-        if result.accuracy and _is_much_worse(result.accuracy):
-            before, after = (figure(result.accuracy, x) for x in _both(result.accuracy))
-            cause = f"The {result.accuracy.metric} went from {before} to {after}."
-            self.log.note(Code.ACCURACY_FELL, cause, "Use gentler passes, or a larger --max-size.")
+        return self._concluded(comparison)
+
+    def _concluded(self, comparison: Comparison) -> Verification:
+        result = self._with_accuracy(comparison.result(), comparison)
+        loss.judge(comparison, result, self.max_loss, self.log)
+        if result.sign_flips and (share := 1 - (result.end_to_end_agreement or 0)) > 0.5:
+            cause = (
+                f"The outputs differ from the source's for {share:.0%} of the samples. Rounding "
+                f"flipped {counted(result.sign_flips, 'sign')} that the source itself is unsure "
+                "of, and later layers spread that."
+            )
+            self.log.note(Code.FLIPS_SPREAD, cause, "Give --data and --labels to see the accuracy.")
         if not result.is_telling:
             cause = (
                 f"The outputs hardly varied on the {result.inputs} inputs, so nothing was shown."
@@ -74,8 +81,9 @@ class Check:
             self.log.note(Code.NOTHING_SHOWN, cause, "Pass --data with real samples of each class.")
         return result
 
-    def with_accuracy(self, result: Verification, source: Source, content: bytes) -> Verification:
+    def _with_accuracy(self, result: Verification, comparison: Comparison) -> Verification:
         """Labels that were only found beside the samples may be meant for something else."""
+        source, content = comparison.original.source, comparison.content
         inputs = {
             n for names in source.serialized.inputs.values() for n in names if not n.startswith(CUT)
         }
@@ -96,11 +104,11 @@ class Check:
         return replace(result, accuracy=found)
 
     def _compare(
-        self, stages: Sequence[Stage], made: Conversion, tolerance: float | None
-    ) -> Verification:
-        def check(each: Conversion) -> Verification:
+        self, stages: Sequence[Stage], made: Conversion, tolerance: float | None, *, in_c: bool
+    ) -> Comparison:
+        def check(each: Conversion, *, in_c: bool = in_c) -> Comparison:
             given = each.source, each.content, self.samples, tolerance
-            if not self.in_c:
+            if not in_c:
                 return compare(*given, lossy=each.is_lossy)
             rounds = computes_in_integers(flatbuffer.read(each.content))  # otherwise than LiteRT
             return compare(*given, lossy=each.is_lossy or rounds, only=on_c.IN_C)
@@ -111,37 +119,37 @@ class Check:
             raise
         except VerificationError as error:
             self.on_step("finding the pass to blame")
-            raise VerificationError(f"{error} {blame(stages, made, check)}") from error
+            if in_c and _holds(lambda: check(made, in_c=False)):
+                cause = "The .tflite is right, so the C that lce-convert made of it is at fault."
+            else:
+                episode = getattr(error, "episode", None)
+                cause = blame(stages, made, lambda each: check(each, in_c=False), episode)
+            raise VerificationError(f"{error} {cause}") from error
 
-    def _compare_c_with_its_file(self, made: Conversion, in_c: Verification) -> None:
+    def _compare_c_with_its_file(self, in_c: Comparison) -> None:
         """So that a fault in the C cannot pass for a loss of the passes."""
-        if not computes_in_integers(flatbuffer.read(made.content)):
-            with contextlib.suppress(ModelError):  # a file that returns bits is no source
-                file = load(made.content, LoadOptions())
-                compare(file, made.content, self.samples, None, only=on_c.IN_C)
+        if computes_in_integers(in_c.model):
+            (signature,) = in_c.model.entry_points().values()
+            calls = (episode.calls[0] for episode in in_c.agenda.episodes[:_CALLS_OF_PIECES])
+            check_pieces(in_c.model, [signature.fed(inputs.values()) for inputs in calls])
             return
-        error = compare(made.source, made.content, self.samples, None, lossy=True).error
-        if in_c.error > 2 * error + LARGE_ERROR:
-            self.log.warn(
-                f"The C rounds its int8 layers otherwise than LiteRT, and its error is "
-                f"{in_c.error:.0%} where the file's is {error:.0%}. "
-                "Give --labels to see the accuracy."
-            )
+        with contextlib.suppress(ModelError):  # a file that returns bits is no source
+            file = load(in_c.content, LoadOptions())
+            compare(file, in_c.content, self.samples, None, only=on_c.IN_C)
 
     def _compare_without_loss(self, stages: Sequence[Stage], made: Conversion) -> None:
         """So that a fault cannot pass for a loss."""
         lossless = without(stages, [step for step in made.logs if step.lossy])
+        self.on_step("verifying without the lossy steps")
         # It may need those steps, to fit in 2 GiB for instance.
         with contextlib.suppress(ConversionError, UnverifiableError):
             if not (exact := run(lossless, made.source)).is_lossy:
-                self._compare(lossless, exact, None)
+                self._compare(lossless, exact, None, in_c=False)
 
 
-def _both(found: Accuracy) -> tuple[float, float]:
-    return found.source, found.file
-
-
-def _is_much_worse(found: Accuracy) -> bool:
-    if found.metric == "accuracy":
-        return found.file < found.source - LARGE_DROP
-    return found.file > (1 + LARGE_ERROR) * found.source + 1e-3
+def _holds(check: Callable[[], object]) -> bool:
+    try:
+        check()
+    except VerificationError:
+        return False
+    return True

@@ -19,11 +19,12 @@ def lopsided():
     return tf.keras.Model(x, y)
 
 
-def fitted(model, limit, data=None, **settings):
+def fitted(model, limit, data=None, verify=True, **settings):
     converter = Converter(model)
+    converter.max_loss = 100
     converter.max_size, converter.representative_dataset = limit, data
     vars(converter).update(settings)
-    content = converter.convert()
+    content = converter.convert(verify=verify)
     assert len(content) <= byte_count(limit)
     return content, converter.report
 
@@ -59,7 +60,7 @@ def test_layers_of_under_a_thousand_weights_shrink_too():
 def test_the_model_is_converted_twice_however_many_candidates_there_are(monkeypatch):
     calls, convert = [], mlir.convert
     monkeypatch.setattr(mlir, "convert", lambda *given: calls.append(1) or convert(*given))
-    _, report = fitted(lopsided(), "12KB")
+    _, report = fitted(lopsided(), "12KB", verify=False)
     assert len(calls) == 2
     assert [d.code for d in report.diagnostics if d.pass_name == "max_size"] == ["seeded-search"]
 

@@ -96,7 +96,7 @@ def test_the_report_adds_up_and_advises(tmp_path, cli):
     code, out, _ = cli(tmp_path / "m.h5", "--json", tmp_path / "r.json")
     report = json.loads((tmp_path / "r.json").read_text())
     rows = {row["name"]: row for row in report["layers"]}
-    assert (code, report["format_version"]) == (0, 3)
+    assert (code, report["format_version"]) == (0, 4)
     assert (
         sum(row["bytes"] for row in rows.values()) + report["overhead"]
         == (tmp_path / "m.tflite").stat().st_size
@@ -118,7 +118,7 @@ def test_the_report_adds_up_and_advises(tmp_path, cli):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"format_version": 4}', "Upgrade"), ("{", "not a whole"), ("[]", "not a whole")],
+    [('{"format_version": 99}', "Upgrade"), ("{", "not a whole"), ("[]", "not a whole")],
 )
 def test_a_report_that_cannot_be_read(text, message):
     with pytest.raises(lce_convert.ModelError, match=message):
@@ -152,7 +152,7 @@ def test_a_lossy_pass_against_a_tolerance(folder, cli, rng):
     code, _, err = cli(*flags, "--tolerance", "0.01")
     assert (code, os.path.exists("model.tflite")) == (1, False)
     assert all(text in err for text in ("top-1 agreement", "'cluster'"))
-    code, out, err = cli(*flags)
+    code, out, err = cli(*flags, "--max-loss", "100")
     assert code == 0
     assert "8 calls on your samples" in out
     assert "top-1 agreement" in out

@@ -85,7 +85,7 @@ def test_calibrated_activations_meet_the_binary_ops_in_int8(rng):
     (x,) = noise(model, rng, 16)
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.representative_dataset = lambda: ([sample[None]] for sample in x)
-    content = converter.convert()
+    content = converter.convert(verify=False)
     assert types(content, "LceQuantize") == [("int8", "int32")] * 3
     assert types(content, "LceBconv2d") == [("int32", "int8")] * 3
     assert_no_needless_pairs(content)
@@ -115,7 +115,7 @@ def test_a_small_negative_value_keeps_its_sign(rng):
     interpreter = Interpreter(content)
     assert types(content, "LceQuantize") == [("int8", "int32")]
     steps = np.array([[-1], [0], [1]]) + interpreter.input_zero_points[0]
-    assert interpreter.predict(steps).ravel().round().tolist() == [-32, 32, 32]
+    assert interpreter.predict(steps.astype("int8")).ravel().round().tolist() == [-32, 32, 32]
 
 
 def test_signs_after_an_int8_layer_are_not_biased_upwards(rng):
@@ -133,7 +133,8 @@ def test_signs_after_an_int8_layer_are_not_biased_upwards(rng):
 )
 def test_combinations_with_samples(rng, passes, target):
     (x,) = noise(model := residual_cnn(), rng, 8)
-    content = lce_convert.convert(model, passes, data=x, target=target, tolerance=0.25)
+    content = lce_convert.convert(model, passes, data=x, target=target, max_loss=100)
+    assert error(Interpreter(content).predict(x), model(x)) < 0.25
     assert ("int8", "int8") in types(content, "CONV_2D")
 
 
@@ -294,3 +295,29 @@ def test_the_largest_weight_stays_finite(rng):
     assert len(content) < kernel.nbytes / 2
     y = Interpreter(content).predict(np.eye(1, 64, dtype="f"))
     np.testing.assert_allclose(y[0, 0], kernel[0, 0], rtol=1e-3)
+
+
+def joined_head(features):
+    boxes = K.Conv2D(4, 1, activation="sigmoid")(features) * 416.0
+    return K.Reshape((-1, 7))(
+        K.Concatenate()([boxes, K.Conv2D(3, 1, activation="sigmoid")(features)])
+    )
+
+
+def single_head(features):
+    y = (layer := K.Conv2D(7, 1))(features)
+    layer.kernel.assign(layer.kernel * np.float32([400] * 4 + [1] * 3))
+    return y
+
+
+@pytest.mark.parametrize("head", [joined_head, single_head])
+def test_scores_are_kept_apart_from_boxes(rng, head):
+    image = K.Input((16, 16, 3))
+    model = tf.keras.Model(image, head(K.Conv2D(32, 3, 2, activation="relu", name="stem")(image)))
+    (x,) = noise(model, rng, 32)
+    converter = lce_convert.Converter(model)
+    converter.passes, converter.representative_dataset = "quantize", x
+    got, want = Interpreter(converter.convert()).predict(x), model(x).numpy()
+    assert np.abs(got - want)[..., 4:].max() < 0.05 * np.abs(want[..., 4:]).max()
+    assert converter.report.layers[0].computed == "conv_2d int8"
+    assert any("differ too much" in each.reason for each in converter.report.declines)

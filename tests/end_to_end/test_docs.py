@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from networks import noise, small_cnn
+import tensorflow as tf
+from networks import K, chain, noise, small_cnn
 from tools import ROOT, need, output_of
 
 import lce_convert
@@ -28,6 +29,14 @@ def each_page(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
+def sure_of_its_classes():
+    """As a trained model is. Rounding would change most answers of an untrained one."""
+    model = small_cnn()
+    lean = np.float32([100, *[0] * 9])
+    last = K.Dense(10, bias_initializer=tf.keras.initializers.Constant(lean))
+    return chain(model.input_shape[1:], *model.layers, last)
+
+
 def unmentioned(page, names):
     code = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs" / page).read_text()))
     return set(names) - set(re.findall(r"[\w-]+", code))
@@ -37,7 +46,7 @@ def unmentioned(page, names):
 @each_page([page for page in PAGES if BLOCK.search(page.read_text())])
 def test_the_code_runs(page, cli, capfd, rng, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    model = small_cnn()
+    model = sure_of_its_classes()
     (images,) = noise(model, rng, 16)
     model.save("model.h5")
     model.save("saved_model")

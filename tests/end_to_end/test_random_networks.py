@@ -1,7 +1,9 @@
 """Random networks against Keras, for every target and on every runtime setting."""
 
+import numpy as np
 import pytest
 import tensorflow as tf
+from dyadic_networks import DyadicNetwork
 from hypothesis import settings
 from networks import assert_matches, stock
 from random_networks import Network
@@ -30,7 +32,7 @@ def test_matches_keras(seed):
     converter = lce_convert.Converter(network.model)
     converter.target, converter.batch_size = target, batch = network.pick(*SETUPS)
     content = converter.convert()
-    assert converter.verify().error < 1e-3
+    assert converter.report.verification.error < 1e-3
     ops = count_ops(content)
     codes = {diagnostic.code for diagnostic in converter.report.diagnostics}
     if batch == "dynamic" and codes & {"varying-size", "unknown-size"}:
@@ -41,7 +43,7 @@ def test_matches_keras(seed):
     if target == "delegate" and batch != "dynamic":
         converter.format = "c"
         converter.convert()
-        assert converter.verify().runtime == "c"
+        assert converter.report.verification.runtime == "c"
     if batch == 1:
         assert_matches(network.model, content, calls=5, misses=1, tolerance=1e-3)
 
@@ -52,5 +54,27 @@ def test_matches_keras_by_way_of_the_stock_converters_file(seed):
     converter = lce_convert.Converter(stock(model, batch=[1, None][seed % 2]))
     converter.target = "delegate"
     content = converter.convert()
-    assert converter.verify().error < 1e-3
+    assert converter.report.verification.error < 1e-3
+    assert "LceBconv2d" in count_ops(content)
     assert_matches(model, content, calls=5, misses=2, tolerance=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(settings().max_examples))
+def test_a_file_of_dyadic_numbers_gives_equal_outputs(seed):
+    network, rng = DyadicNetwork(seed), np.random.default_rng(seed)
+    integers = {"optimizations": [tf.lite.Optimize.DEFAULT]} if network.integers else {}
+    if network.integers == "activations":
+        integers["representative_dataset"] = lambda: ([network.sample(rng)] for _ in range(4))
+    converter = lce_convert.Converter(source := stock(network.function, **integers))
+    converter.target = target = network.pick("lce", "lce", "delegate", "builtin", "litert")
+    content = converter.convert()
+    assert converter.report.verification
+    if network.integers:  # which are carried over, and round as each runtime does
+        return
+    for x in (network.sample(rng), network.sample(rng), 0 * network.sample(rng)):
+        got, want = (lce_convert.Interpreter(each).run(x) for each in (content, source))
+        for name, y in want.items():
+            np.testing.assert_array_equal(got[name], y)
+    if set(network.open_axes) <= {0}:
+        assert not [(x.name, x.advice) for x in converter.report.layers if x.stayed_float]
+        assert target not in ("lce", "delegate") or "LceBconv2d" in count_ops(content)

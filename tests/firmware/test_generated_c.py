@@ -119,7 +119,7 @@ def test_it_computes_what_the_file_does(rng, tmp_path, build, passes, target):
 def test_int8_is_within_a_few_steps_of_litert(rng, tmp_path, build, passes, ends):
     model, types = build(), {"inference_input_type": ends, "inference_output_type": ends}
     content = lce_convert.convert(
-        model, passes, target="delegate", data=noise(model, rng, 32), **types
+        model, passes, target="delegate", data=noise(model, rng, 32), verify=False, **types
     )
     (x,) = flatbuffer.read(content).subgraphs[0].inputs
     assert x.dtype == ends

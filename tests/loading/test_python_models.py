@@ -125,6 +125,7 @@ def test_metrics_leave_no_state_in_the_file():
     with lq.context.metrics_scope(["flip_ratio"]):
         model = chain((64,), Q.QuantDense(64, **BINARY))
     assert count_ops(lce_convert.convert(model, verify=True)).keys() == {
+        "ADD",
         "LceQuantize",
         "LceBconv2d",
         "RESHAPE",

@@ -130,7 +130,8 @@ def test_other_ops_and_all_names_are_carried():
     assert list(map(described, others)) == [
         described(op) for op in after.operators() if op.code in {each.code for each in others}
     ]
-    assert (after.metadata["mine"], after.trailer) == (b"kept", model.trailer)
+    assert after.metadata["mine"] == b"kept"
+    assert zipfile.ZipFile(io.BytesIO(content)).read("labels.txt") == b"cat"
     assert Interpreter(content).signatures == Interpreter(source).signatures
     for ends in ("inputs", "outputs"):
         names = ([t.name for t in getattr(m.subgraphs[0], ends)] for m in (before, after))

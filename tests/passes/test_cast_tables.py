@@ -22,7 +22,7 @@ def lookup(table):
 def test_each_type_on_lce_and_litert(rng, dtype, bits, tolerance, width):
     table, ids = rng.normal(size=(3000, width)), rng.integers(0, 3000, IDS.shape, np.int32)
     table[ids[0, 0]] = 0
-    content = lce_convert.convert(lookup(table), f"cast_tables:dtype={dtype}", tolerance=tolerance)
+    content = lce_convert.convert(lookup(table), f"cast_tables:dtype={dtype}")
     assert len(content) < 3000 * ((width + 1) * bits / 8 + 4) + 2048
     assert error(lce_convert.Interpreter(content).predict(ids), table[ids]) < tolerance
     for xnnpack in (False, True) if lce else ():

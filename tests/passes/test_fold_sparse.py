@@ -245,7 +245,7 @@ def test_a_lookup_that_is_not_folded_warns_of_empty_rows():
         return lookup(TABLE, ids, weights, "sum")
 
     with pytest.warns(lce_convert.ConversionWarning, match="fails on an empty row"):
-        lce_convert.convert(trace(function, (4, 6)), select_tf_ops=True)
+        lce_convert.convert(trace(function, (4, 6)), select_tf_ops=True, verify=False)
 
 
 @pytest.mark.parametrize("strategy", ["mod", "div"])

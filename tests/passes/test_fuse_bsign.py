@@ -94,8 +94,14 @@ def test_the_straight_through_idiom():
 
 
 def test_a_sign_needs_no_division_by_the_largest_value():
-    model = trace(lambda x: lq.quantizers.DoReFa(1, "weights")(x), [1, 64])
+    model = trace(lambda x: tf.sign(tf.nn.relu(x / tf.reduce_max(tf.abs(x)))) * 2 - 1, [1, 64])
     assert check_pass(model, "fuse_bsign").after == STRICT
+
+
+def test_a_step_that_is_not_quite_at_zero_keeps_its_division():
+    model = trace(lambda x: lq.quantizers.DoReFa(1, "weights")(x), [1, 64])
+    assert "DivNoNan" in (after := check_pass(model, "fuse_bsign").after)
+    assert "Bsign" in after
 
 
 def test_zero_can_be_taken_for_one_at_a_loss():

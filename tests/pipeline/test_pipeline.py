@@ -21,8 +21,10 @@ def test_a_copy_of_quantize_does_what_quantize_does(tmp_path, rng):
     source = (ROOT / "passes/quantize.py").read_text().replace('"quantize"', '"mine"')
     (tmp_path / "mine.py").write_text(source)
     (x,) = noise(model := residual_cnn(), rng, 8)
-    mine = lce_convert.convert(model, "default,mine", data=x, imports=tmp_path / "mine.py")
-    assert mine == lce_convert.convert(model, "default,quantize", data=x)
+    mine = lce_convert.convert(
+        model, "default,mine", data=x, imports=tmp_path / "mine.py", verify=False
+    )
+    assert mine == lce_convert.convert(model, "default,quantize", data=x, verify=False)
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def test_a_function_sees_a_whole_graph_and_can_change_it():
                 node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(2 * weight))
         return graph_def
 
-    content = lce_convert.convert(model, ["fuse_bsign", double_head], strict=True)
+    content = lce_convert.convert(model, ["fuse_bsign", double_head], strict=True, verify=False)
     assert (seen.count("Placeholder"), seen.count("Bsign"), seen.count("ReadVariableOp")) == (
         1,
         2,

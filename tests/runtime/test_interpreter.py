@@ -155,7 +155,7 @@ def test_a_given_delegate_of_ours_chooses_the_path(rng):
 
 def test_int8_ends_are_expanded_too(monkeypatch, no_kernels, rng):
     (x,) = noise(model := residual_cnn(), rng, 8)
-    content = lce_convert.convert(model, "default,quantize", data=x)
+    content = lce_convert.convert(model, "default,quantize", data=x, verify=False)
     want = Interpreter(content).predict(x)
     monkeypatch.setattr(on_lce, "lce_extension", lambda: None)
     assert error(Interpreter(content).predict(x), want) < 0.1

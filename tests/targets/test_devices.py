@@ -75,7 +75,7 @@ def for_xcore(rng, tmp_path, width):
     converter.target, converter.passes = "xcore", "default,quantize"
     converter.representative_dataset = lambda: (noise(model, rng) for _ in range(8))
     converter.inference_input_type = converter.inference_output_type = np.int8
-    (tmp_path / "in.tflite").write_bytes(converter.convert())
+    (tmp_path / "in.tflite").write_bytes(converter.convert(verify=False))
     command = need(Path(sys.executable).with_name("xcore-opt")), "in.tflite", "-o", "out.tflite"
     done = subprocess.run(command, cwd=tmp_path, capture_output=True)
     refusals = [d for d in converter.report.diagnostics if d.code == "target-refuses"]

@@ -1,14 +1,16 @@
 """Files that some runtime would get wrong, but for a known fault of their target."""
 
+import functools
 import math
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import BINARY, K, Q, assert_matches, chain, lq, noise, trained
+from networks import BINARY, K, Q, assert_matches, chain, lce, lq, needs_lce, noise, trained
 
 import lce_convert
 from lce_convert import Interpreter, flatbuffer
+from lce_convert.targets.lce.tensor_table import MovingTensorTable
 from lce_convert.testing import count_ops, trace
 
 pytestmark = pytest.mark.oldest
@@ -118,3 +120,56 @@ def test_int8_only_is_honoured_for_builtin_ops(rng):
     converter.target = "builtin"
     with pytest.raises(lce_convert.ConversionError, match="layer 'binary' stays float"):
         converter.convert()
+
+
+def test_a_negative_zero_at_the_input_is_cleared():
+    content = lce_convert.convert(chain((32,), Q.QuantDense(8, **BINARY)))
+    assert [op.code for op in flatbuffer.read(content).operators()][:1] == ["ADD"]
+
+
+def test_sums_of_planes_that_are_zero_stay_zero():
+    first = Q.QuantConv2D(32, 3, **{**BINARY, "input_quantizer": lq.quantizers.DoReFa(2)})
+    model = chain((8, 8, 32), first, Q.QuantConv2D(8, 3, **BINARY))
+    content = lce_convert.convert(model, verify=False, strict=True)
+    assert_matches(model, content, make=lambda *_: [np.zeros((1, 8, 8, 32), "f")], calls=1)
+
+
+def test_a_threshold_lies_where_its_quantizer_jumps():
+    """This one gives -1 up to about 6e-8, since 0.5 and so little are 0.5."""
+    gain, quantizer = np.float32(np.arange(64) >= 8), lq.quantizers.DoReFa(1, mode="weights")
+    layer = Q.QuantDense(32, **{**BINARY, "input_quantizer": quantizer})
+    model = chain((64,), K.Lambda(lambda x: x * gain + 2e-8), layer)
+    assert_matches(model, lce_convert.convert(model, verify=False, strict=True))
+
+
+@pytest.mark.parametrize("bits", [2, 3, 6])
+def test_a_fake_quant_keeps_its_width(bits):
+    model = trace(lambda x: tf.quantization.fake_quant_with_min_max_args(x, -1, 1, bits), (1, 512))
+    x = np.linspace(-1.2, 1.2, 512, dtype="f")[None]
+    got = Interpreter(lce_convert.convert(model, verify=False)).predict(x)
+    np.testing.assert_allclose(got, model(tf.constant(x)), atol=1e-6)
+
+
+@needs_lce
+def test_lces_table_of_tensors_does_not_move_in_the_first_call(rng):
+    """With these counts of tensors, the scratch of the last convolution nearly fills the table."""
+    for count in range(110, 113):
+        model = flatbuffer.read(lce_convert.convert(ends_in_a_convolution(), verify=False))
+        subgraph, out = model.subgraphs[0], flatbuffer.Emitter()
+        last = subgraph.operators.pop()
+        for _ in range(count - len(subgraph.tensors()) - 2):
+            last.inputs[0] = out.op("ABS", [last.input(0)], last.input(0).twin())
+        subgraph.operators += [*out.operators, last]
+        MovingTensorTable().finish(model, None)
+        content = flatbuffer.write(model)
+        assert len(flatbuffer.read(content).subgraphs[0].as_read[0]) > 112
+        interpreter, x = (
+            lce.testing.Interpreter(content),
+            rng.normal(size=(1, 8, 8, 32)).astype("f"),
+        )
+        np.testing.assert_array_equal(interpreter.predict(x), interpreter.predict(x))
+
+
+@functools.cache
+def ends_in_a_convolution():
+    return chain((8, 8, 32), Q.QuantConv2D(8, 1, **BINARY), K.Conv2D(4, 3, 2))

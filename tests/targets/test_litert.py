@@ -20,7 +20,8 @@ from networks import (
 
 import lce_convert
 from lce_convert import Converter, Interpreter, flatbuffer
-from lce_convert.flatbuffer.integers import codes_of, exact_codes, is_hybrid
+from lce_convert.flatbuffer.integers import exact_codes, is_hybrid
+from lce_convert.flatbuffer.quantization import codes_of
 
 TWO_BITS = lq.quantizers.DoReFa(2, "weights")
 FOUR_BITS = lq.quantizers.DoReFa(4, "weights")
@@ -83,7 +84,7 @@ def test_quantize_gives_a_kernel_of_few_levels_those_kernels(
     converter.representative_dataset = x if has_data else None
     content = converter.convert()
     assert [kernel.dtype for kernel in kernels(content)] == [dtype] * (target != "lce")
-    assert converter.verify(x).error < 0.03
+    assert converter.verify(x).end_to_end_error < 0.03
     assert error(Interpreter(content).predict(x), model(x).numpy()) < 0.03
     for kernel in kernels(content):
         scales = np.array(kernel.quantization.scale)[:, None]

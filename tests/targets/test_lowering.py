@@ -62,12 +62,12 @@ def test_a_flatten_of_spare_bits_stays_packed():
     model = trained(
         chain((5, 5, 32), conv(20), K.BatchNormalization(), K.Flatten(), Q.QuantDense(7, **BINARY))
     )
-    assert convert(model) == {"LceQuantize": 1, "LceBconv2d": 2, "RESHAPE": 1}
+    assert convert(model) == {"ADD": 1, "LceQuantize": 1, "LceBconv2d": 2, "RESHAPE": 1}
 
 
 def test_relu_and_norm_are_fused():
     model = trained(chain((6, 6, 32), conv(activation="relu", **ONES), K.BatchNormalization()))
-    assert convert(model) == {"LceQuantize": 1, "LceBconv2d": 1}
+    assert convert(model) == {"ADD": 1, "LceQuantize": 1, "LceBconv2d": 1}
 
 
 def test_a_negative_scale_is_not_folded_into_a_layer_that_pads_with_ones():

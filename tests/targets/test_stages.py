@@ -48,6 +48,7 @@ CASES = {
     "find_binary_layers": (conv, IMAGE),
     "push_thresholds": (lambda x: conv(conv(x) * -2 + 3, 1), IMAGE),
     "fuse_outputs": (lambda x: tf.nn.relu(conv(x)) * 2 + 3, IMAGE),
+    "keep_ties": (lambda x: tf.sign(conv(x) * 0.1 + 0.5), IMAGE),
     "legalize": (padded_with_a_half, IMAGE),
     "no_zero_padding": (lambda x: conv(x, padding="SAME"), IMAGE),
     "wrong_zero_padding": (lambda x: conv(x, 5, "SAME"), IMAGE),

@@ -10,9 +10,9 @@ from lce_convert.testing import trace
 
 def measured(model, x, labels, passes="default", **settings):
     converter = Converter(model)
-    converter.passes = passes
+    converter.passes, converter.max_loss = passes, 100
     vars(converter).update(settings)
-    converter.convert()
+    converter.convert(verify=False)
     return converter.verify(x, labels=labels).accuracy, converter.report
 
 

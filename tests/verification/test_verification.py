@@ -74,7 +74,7 @@ def test_sign_flips_raise_no_alarm_but_a_deep_fault_does():
     content = lce_convert.convert(model)
     assert lce_convert.verify(model, content).error < 1e-4
     # Real rounding flips so few signs that some processors see none.
-    result = lce_convert.verify(model, with_operand(content, "stem", 2, lambda bias: bias + 1e-5))
+    result = lce_convert.verify(model, with_operand(content, "stem", 2, lambda bias: bias + 1e-6))
     assert result.sign_flips > 0
     assert result.error < 1e-4
     with pytest.raises(lce_convert.VerificationError, match="first at layer 'block5'"):

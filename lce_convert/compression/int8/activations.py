@@ -1,7 +1,7 @@
 """Compute in int8 beside the binary layers."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +9,11 @@ import numpy as np
 
 from lce_convert import flatbuffer
 from lce_convert.bridge import private
-from lce_convert.common import data
-from lce_convert.common.arrays import Array
 from lce_convert.common.diagnostics import Code
 from lce_convert.compression.int8 import edges, signs, storage
 from lce_convert.compression.int8.calibration import Spread, calibrate, is_activation
 from lce_convert.compression.int8.edges import Range
+from lce_convert.compression.int8.uneven import uneven_tensors
 from lce_convert.errors import ConversionError, UsageError
 from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.emitter import signs_in
@@ -71,7 +70,8 @@ def quantize_activations(model: Model, settings: Int8, log: Log) -> Model:
     if spreads:
         spared = _spared(model, settings)
         for signature in model.signatures.values():
-            _set_ranges(signature.subgraph, spreads, spared, settings.signs_need_int8)
+            even = _without_uneven(signature.subgraph, spreads, settings, log)
+            _set_ranges(signature.subgraph, even, spared, settings.signs_need_int8)
         model = _through_mlir(model, spared)
     for key, signature in model.signatures.items():
         subgraph = signature.subgraph
@@ -108,9 +108,7 @@ def refuse_float_ops(model: Model) -> None:
 
 def _spreads(model: Model, settings: Int8) -> dict[Tensor, Spread]:
     if settings.samples is not None:
-        return calibrate(
-            model, lambda key, specs: _samples_for(model, key, specs, settings.samples)
-        )
+        return calibrate(model, settings.samples)
     if settings.default_range is None:
         return {}
     low, high = settings.default_range
@@ -118,22 +116,18 @@ def _spreads(model: Model, settings: Int8) -> dict[Tensor, Spread]:
     return {t: Spread(low, high, max(-low, high)) for t in tensors if is_activation(t)}
 
 
-def _samples_for(
-    model: Model, key: str, specs: data.Specs, samples: Any
-) -> Iterable[dict[str, Array]]:
-    """As with the stock converter, a dataset may yield `(signature, inputs)`."""
-    source = getattr(samples, "input_gen", samples)
-    encode = model.signatures[key].encode
-    if not callable(source):
-        return data.samples(source, specs, encode)
-
-    def items() -> Iterator[Any]:
-        for item in source():
-            is_keyed = isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str)
-            if not is_keyed or item[0] == key:
-                yield item[1] if is_keyed else item
-
-    return data.samples(items, specs, encode)
+def _without_uneven(
+    subgraph: Subgraph, spreads: dict[Tensor, Spread], settings: Int8, log: Log
+) -> dict[Tensor, Spread]:
+    """An end that was asked for in integers has one scale in any case."""
+    sides = (subgraph.inputs, settings.input_type), (subgraph.outputs, settings.output_type)
+    float_ends = (tensor for ends, dtype in sides if dtype == "float32" for tensor in ends)
+    uneven = set() if settings.int8_only else uneven_tensors(subgraph, spreads, float_ends)
+    touched = (op for op in subgraph.operators if not uneven.isdisjoint(op.operands + op.outputs))
+    for layer in dict.fromkeys(op.layer for op in touched):
+        cause = "it computes in float, since its values differ too much in size for one scale"
+        log.note(Code.DECLINED, cause, layer=layer)
+    return {tensor: spread for tensor, spread in spreads.items() if tensor not in uneven}
 
 
 def _spared(model: Model, settings: Int8) -> set[Operator]:
@@ -166,8 +160,7 @@ def _set_ranges(
         reach = None
         takes_int8 = signs.has_own_bias(op) or (signs_need_int8 and signs.is_shift(op))
         if takes_int8 and op not in spared and op.input(0) in spreads and op.output in spreads:
-            largest = max(-spreads[op.input(0)].low, spreads[op.input(0)].high)
-            possible = signs.limit_bias(op, largest)
+            possible = signs.limit_bias(op, spreads[op.input(0)].reach)
             # Saturating costs nothing here, so the steps can be fine.
             limit = min(spreads[op.output].typical, possible) or 1.0
             reach = -limit, limit

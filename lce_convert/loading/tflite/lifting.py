@@ -4,13 +4,15 @@ A tensor that crosses the cut is one more input or output of the graph, so no pa
 it cannot know, and MLIR cannot change one.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import tensorflow as tf
 
 from lce_convert.common.arrays import Shape
 from lce_convert.flatbuffer import Operator, Tensor
 from lce_convert.flatbuffer.model import Signature, unfused
+from lce_convert.flatbuffer.options import Watched
+from lce_convert.flatbuffer.quantization import Kind, kind_of
 from lce_convert.graph import Graph, Node, Skip, Value, ir
 from lce_convert.loading.tflite.operators import LIFTERS
 
@@ -83,23 +85,25 @@ class _Lifter:
             and not operator.is_custom
             and all(
                 t.dtype in _TYPES
-                and not (t.quantization or t.is_variable or t in self.opaque)
-                and "sparsity" not in t.extras
+                and kind_of(t) is Kind.PLAIN
+                and not (t.is_variable or t in self.opaque)
                 and t.size
                 for t in (*operator.operands, *operator.outputs)
             )
         )
 
     def _lift(self, operator: Operator) -> bool:
-        """Only if TensorFlow agrees with the file on the type of each result."""
+        """Only if each option was read, and TensorFlow agrees on the type of each result."""
         operands = [tensor and self._value(tensor) for tensor in operator.inputs]
-        self.graph.created = []
+        self.graph.created, options = [], Watched(operator.options)
         try:
-            first = LIFTERS[operator.code](self.graph, operator, *operands)
+            first = LIFTERS[operator.code](
+                self.graph, replace(operator, options=options), *operands
+            )
         except (Skip, tf.errors.OpError, ValueError, TypeError, AttributeError):
             return False
         results = first.node.outputs if len(operator.outputs) > 1 else [first]
-        if not all(map(_agree, results, operator.outputs)):
+        if options.unread() or not all(map(_agree, results, operator.outputs)):
             return False
         for node in self.graph.created:
             node.layer, node.is_placed = operator.layer, True

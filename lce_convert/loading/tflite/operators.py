@@ -80,8 +80,12 @@ def _reshape(graph: Graph, op: Operator, x: Value, *sizes: Value) -> Value:
     old, new = op.input(0).dims, op.output.dims
     if op.code == "EXPAND_DIMS":
         return ops.build(graph, "ExpandDims", x, *sizes)
+    if op.code == "SQUEEZE" and new.count(None) > 1:
+        dropped = [] if op.options.squeezeDims is None else list(map(int, op.options.squeezeDims))
+        _require(dropped)  # or it would depend on which open sizes happen to be 1
+        return graph.node("Squeeze", [x], {"squeeze_dims": dropped}, [(x.dtype, new)]).output
     for axis in (i for i, size in enumerate(old) if i and size == 1):
-        if new == old[:axis] + old[axis + 1 :]:
+        if new == old[:axis] + old[axis + 1 :] and new.count(None) <= 1:  # two may have swapped
             return graph.node("Squeeze", [x], {"squeeze_dims": [axis]}, [(x.dtype, new)]).output
     if new.count(None) <= 1:
         return ops.reshape(graph, x, new)
@@ -90,7 +94,8 @@ def _reshape(graph: Graph, op: Operator, x: Value, *sizes: Value) -> Value:
 
 
 def _strided_slice(graph: Graph, op: Operator, *operands: Value) -> Value:
-    _require(not getattr(op.options, "offset", False))
+    given = op.options  # TensorFlow lets a shrunk axis ignore its other masks, and LiteRT does not
+    _require(not given.shrinkAxisMask & (given.beginMask | given.newAxisMask | given.ellipsisMask))
     return _as("StridedSlice", **_MASKS)(graph, op, *operands)
 
 
@@ -158,7 +163,7 @@ def _transposed(
 
 
 def _dense(graph: Graph, op: Operator, x: Value, w: Value, b: Value | None = None) -> Value:
-    _require(not getattr(op.options, "weightsFormat", 0) and op.output.dims.count(None) <= 1)
+    _require(op.output.dims.count(None) <= 1)
     rows = None if None in x.dims else op.input(0).size // op.input(1).shape[1]
     matrix = ops.reshape(graph, x, (rows, op.input(1).shape[1]))
     y = ops.build(graph, "MatMul", matrix, _kernel(graph, w, (1, 0)))

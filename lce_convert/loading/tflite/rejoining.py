@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from lce_convert.common.diagnostics import Code, Log
 from lce_convert.compression.int8.edges import fuse_conversions
 from lce_convert.flatbuffer import Model, Operator, Tensor, lce
+from lce_convert.flatbuffer.layers import name_layers
 from lce_convert.flatbuffer.model import Signature
 from lce_convert.loading.tflite.source import FileSource, is_packed
 from lce_convert.targets.delegate import is_barred_from_lce
+from lce_convert.targets.unpacked import has_binary_kernel
 
 # These count tensors or ops by their places.
 _STALE = ("OfflineMemoryAllocation", "model_control_dependencies", "debug_metadata")
@@ -62,6 +64,27 @@ def is_no_better(source: FileSource, model: Model, content: bytes) -> bool:
     return not lce.is_used(old) or not (
         avoids_more or is_barred_from_lce(old) > is_barred_from_lce(model)
     )
+
+
+def has_unpacked(source: FileSource, model: Model) -> bool:
+    """Whether it has more binary kernels in floats than a source that could take its place."""
+    old = source.original
+    is_comparable = source.is_whole and is_packed(source) and _types(model) == _types(old)
+    is_comparable &= is_barred_from_lce(old) <= is_barred_from_lce(model)
+    return is_comparable and _unpacked_weights(model) > _unpacked_weights(old)
+
+
+def as_packed(source: FileSource) -> Model:
+    """A copy of the source with its own ops, ready for the last stages."""
+    model = source.original.copy()
+    name_layers(model)
+    model.signatures = model.entry_points()
+    model.metadata = {k: v for k, v in model.metadata.items() if k not in _STALE}
+    return model
+
+
+def _unpacked_weights(model: Model) -> int:
+    return sum(op.input(1).size for op in model.operators() if has_binary_kernel(op))
 
 
 def _ends(signature: Signature) -> list[Tensor]:

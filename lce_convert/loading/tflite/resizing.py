@@ -10,7 +10,7 @@ from lce_convert.loading.options import LoadOptions
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 from lce_convert.runtime.timing import made_up
-from lce_convert.targets.lce.sizing import deciding_operands
+from lce_convert.targets.sizing import deciding_operands
 
 _BATCHES = (1, 2, 5)  # a size that is the same for these does not follow the batch
 
@@ -40,7 +40,7 @@ def _measure(model: Model, key: str, shapes: dict[Tensor, Shape]) -> None:
     )
     settled = _sized_by_shapes(own.subgraph)
     taps = tapped.signatures[key].expose({twin for twin, t in twins.items() if t in settled})
-    runner, results = Runner(tapped, Switches(xnnpack=False)), []
+    runner, results = Runner(tapped, Switches(xnnpack=False), isolated=True), []
     for batch in _BATCHES if any(None in shapes[x] for x in own.inputs.values()) else (1,):
         sized = {
             name: replace(x, shape=tuple(size or batch for size in shapes[x]))

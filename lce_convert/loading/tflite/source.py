@@ -1,7 +1,7 @@
 """Load a .tflite."""
 
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from lce_convert.common.text import choose_from
 from lce_convert.errors import InterpreterError, ModelError, UsageError
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.flatbuffer.layers import name_layers
+from lce_convert.flatbuffer.model import JUMPS
 from lce_convert.graph import Graph
 from lce_convert.loading.options import LoadOptions
 from lce_convert.loading.tflite.lifting import Cut, lift
@@ -21,8 +22,7 @@ from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 from lce_convert.runtime.trial import refuse_if_unsafe
 from lce_convert.targets.expansion import expand_binary_ops
-
-_JUMPS = ("SIGN", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "ROUND", "FLOOR")
+from lce_convert.targets.obstacles import has_a_stray_axis
 
 
 @dataclass(kw_only=True)
@@ -31,7 +31,7 @@ class FileSource(Source):
     original: Model
     model: Model  # the same in builtin ops, with the signatures and the shapes that were asked for
     cuts: dict[str, Cut]
-    is_whole: bool  # whether it still has all its signatures and shapes
+    is_whole: bool  # whether the content can stand for it: nothing was dropped, resized or mended
 
 
 def load(content: bytes, options: LoadOptions) -> FileSource:
@@ -39,7 +39,7 @@ def load(content: bytes, options: LoadOptions) -> FileSource:
     refuse_if_unsafe(original, content, Switches())
     name_layers(model)
     model.signatures = model.entry_points()
-    is_whole = not _drop_signatures(model, options)
+    is_whole = not _drop_signatures(model, options) | _mend_axes(model)
     try:
         expand_binary_ops(model)
     except InterpreterError as error:
@@ -51,7 +51,8 @@ def load(content: bytes, options: LoadOptions) -> FileSource:
     is_whole &= not resize(model, options)
     graph = Graph(TensorFlowKernels())
     cuts = {key: lift(graph, key, signature) for key, signature in model.signatures.items()}
-    runner = cache(lambda: Runner(original, content=content) if is_whole else Runner(model))
+    whole = partial(Runner, original, content=content) if is_whole else partial(Runner, model)
+    runner = cache(partial(whole, isolated=True))
 
     def call(key: str, inputs: Arrays) -> Arrays:
         results = runner().run(key, inputs)
@@ -85,9 +86,17 @@ def _drop_signatures(model: Model, options: LoadOptions) -> bool:
     return bool(unwanted)
 
 
+def _mend_axes(model: Model) -> bool:
+    """An old converter gave a bias the quantized axis of its kernel, which LiteRT refuses."""
+    stray = [t for subgraph in model.subgraphs for t in subgraph.tensors() if has_a_stray_axis(t)]
+    for tensor in stray:
+        tensor.quantization = tensor.quantization and replace(tensor.quantization, axis=0)
+    return bool(stray)
+
+
 def _widen_halves(model: Model) -> None:
     """A file in float16 hides even a sign's constants behind DEQUANTIZE."""
-    for subgraph in (g for g in model.subgraphs if any(op.code in _JUMPS for op in g.operators)):
+    for subgraph in (g for g in model.subgraphs if any(op.code in JUMPS for op in g.operators)):
         for op in [op for op in subgraph.operators if op.code == "DEQUANTIZE"]:
             halves = op.input(0)
             if (

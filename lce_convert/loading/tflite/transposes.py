@@ -23,7 +23,13 @@ from lce_convert.graph import (
     rule,
     stairs,
 )
-from lce_convert.targets.lowering.layouts import MergesLayouts, carry, is_layout, rearrange
+from lce_convert.targets.lowering.layouts import (
+    MergesLayouts,
+    carry,
+    is_layout,
+    is_sized,
+    rearrange,
+)
 
 _TRANSPOSED = op.Transpose(Capture("x"), Constant("order"))
 
@@ -103,6 +109,9 @@ def _layouts_of(value: Value) -> list[Value]:
 def _are_alike(graph: Graph, root: Value, chains: Sequence[list[Value]]) -> bool:
     if not chains or not all(chain and chain[-1].shape == root.shape for chain in chains):
         return False
+    if len({c[0].node.inputs[0] for c in chains}) > 1 and chains[0][-1].op != "Transpose":
+        if not is_sized(chains[0][0].node.inputs[0]):
+            return False  # two open sizes may split one product in different ways
     return len({(len(c), c[0].node.inputs[0].shape, *_order(graph, c[0])) for c in chains}) == 1
 
 

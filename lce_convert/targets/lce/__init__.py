@@ -5,7 +5,7 @@ from lce_convert.targets.lce.convolutions import RefusedGroups, WrongZeroPadding
 from lce_convert.targets.lce.deep_filters import DeepFilters
 from lce_convert.targets.lce.moving_tensors import MovingInputs, UnpinnableInputs
 from lce_convert.targets.lce.negative_zero import NegativeZero
-from lce_convert.targets.lce.strides import StridePastKernel
+from lce_convert.targets.lce.tensor_table import MovingTensorTable
 from lce_convert.targets.lce.versions import OldVersions
 from lce_convert.targets.target import LOOPS, ZERO_PADDED_BITS, Target
 
@@ -15,10 +15,10 @@ FAULTS = (
     DeepFilters(),
     UnpinnableInputs(),
     NegativeZero(),
-    StridePastKernel(),
     *common_faults.FAULTS,
     OldVersions(),
     MovingInputs(),
+    MovingTensorTable(),
 )
 LACKS = frozenset((LOOPS, ZERO_PADDED_BITS))
 TARGET = Target(("lce", "arm"), "LiteRT with our kernels, or Larq Compute Engine", FAULTS, LACKS)

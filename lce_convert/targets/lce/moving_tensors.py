@@ -4,12 +4,14 @@ LCE's indirect kernel keeps the address that its input had in the first call. Th
 tensors whenever it meets one whose size is known only while running. It never moves a variable.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from lce_convert.common.diagnostics import Code, Log
-from lce_convert.flatbuffer import Emitter, Model, Operator, Subgraph, lce
+from lce_convert.flatbuffer import Emitter, Model, Operator, Subgraph, Tensor, lce
 from lce_convert.targets.expansion import expand_binary_ops
-from lce_convert.targets.lce.sizing import is_sized_late
+from lce_convert.targets.sizing import is_sized_late
 from lce_convert.targets.target import Fault
 
 _VARYING_SIZE = (
@@ -51,14 +53,17 @@ class MovingInputs(Fault):
             early = [op for op in widenings if op.input(0).is_constant]
             for operator in (*early, *(op for op in subgraph.operators if op not in early)):
                 if operator in convs:
-                    # A copy by PAD: the result of a RESHAPE shares its operand's memory.
-                    out.layer, pinned = operator.layer, operator.input(0).twin()
-                    pinned.is_variable = True
-                    operator.inputs[0] = out.op(
-                        "PAD", [operator.input(0), np.zeros((4, 2), np.int32)], pinned
-                    )
+                    out.layer = operator.layer
+                    operator.inputs[0] = _guarded(out, operator.input(0))
                 out.operators.append(operator)
             subgraph.operators = out.operators
+
+
+def _guarded(out: Emitter, x: Tensor) -> Tensor:
+    if x.resizable:  # this has no memory until it is computed, so the indirect kernel refuses it
+        return out.op("SLICE", [x, np.zeros(4, np.int32), np.full(4, -1, np.int32)], x.twin())
+    # A copy by PAD: the result of a RESHAPE shares its operand's memory.
+    return out.op("PAD", [x, np.zeros((4, 2), np.int32)], replace(x.twin(), is_variable=True))
 
 
 def _at_risk(model: Model) -> list[tuple[Subgraph, Operator]]:

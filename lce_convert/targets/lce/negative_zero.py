@@ -1,7 +1,6 @@
 """On AArch64 LceQuantize reads the sign bit, so -0.0 is -1 there and +1 everywhere else.
 
-Adding +0.0 clears it. That is done unless the tensor is known to hold no -0.0. A -0.0 in the
-file's own input is left to the caller, so that a purely binary network needs no float op.
+Adding +0.0 clears it. That is done unless the tensor is known to hold no -0.0.
 """
 
 import numpy as np
@@ -25,7 +24,7 @@ class NegativeZero(Fault):
 
     def finish(self, model: Model, log: Log) -> None:
         for subgraph in model.subgraphs:
-            out, safe = Emitter(), set(() if subgraph in model.bodies() else subgraph.inputs)
+            out, safe = Emitter(), set[Tensor]()
             for op in subgraph.operators:
                 if op.code == lce.QUANTIZE and not _is_safe(op.input(0), safe):
                     out.layer = op.layer
@@ -37,8 +36,9 @@ class NegativeZero(Fault):
 
 
 def _is_safe(tensor: Tensor, safe: set[Tensor]) -> bool:
-    if tensor.dtype == "float32" and tensor.is_constant:
-        return not (np.signbit(tensor.array) & (tensor.array == 0)).any()
+    if tensor.dtype == "float32" and tensor.data is not None:
+        values = tensor.data.view(np.float32)  # which may be sparse
+        return not (np.signbit(values) & (values == 0)).any()
     return tensor.dtype != "float32" or tensor in safe
 
 

@@ -25,6 +25,7 @@ TARGET = Target(
     "current LiteRT with none of our kernels",
     (NoZeroPadding(), RefusedGroups(), NoBinaryOps(), *common_faults.FAULTS),
     frozenset((ZERO_PADDED_BITS,)),
+    has_binary_ops=False,
     has_integer_kernels=True,
     description=NOT_FOR_LCE,
 )

@@ -15,6 +15,7 @@ from lce_convert.targets.lowering.outputs import FuseOutputs
 from lce_convert.targets.lowering.packing import KeepPacked, MaterializeFlips
 from lce_convert.targets.lowering.products import CanonicalizeProducts
 from lce_convert.targets.lowering.thresholds import PushThresholds
+from lce_convert.targets.lowering.ties import KeepTies
 from lce_convert.targets.lowering.transposed import SplitPhases
 from lce_convert.targets.target import Target
 
@@ -31,6 +32,7 @@ def lowering(target: Target, *, packed_outputs: bool = False) -> list[Pass]:
         FindBinaryLayers(target),
         PushThresholds(target),
         FuseOutputs(),
+        KeepTies(),
         Legalize(),
         *target.faults,
         EmitKernels(),

@@ -13,14 +13,16 @@ import numpy as np
 
 from lce_convert.common.arrays import WORD, Array, Shape, element_count, words
 from lce_convert.common.diagnostics import Code
+from lce_convert.common.floats import is_short
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Capture, Graph, Skip, Value, evaluate, monotone, op, ops, rule
 from lce_convert.targets.lowering import weights
 from lce_convert.targets.lowering.input_planes import Plane, input_planes
 from lce_convert.targets.lowering.layouts import MergesLayouts, is_sized
+from lce_convert.targets.lowering.legal import padded_with_ones
 from lce_convert.targets.lowering.levels import Levels, ladder, pad_value, why_not_levels
 from lce_convert.targets.lowering.nodes import NO_PADS, Conv, binary_conv
-from lce_convert.targets.lowering.planes import check_pays
+from lce_convert.targets.lowering.planes import check_pays, exact_units
 from lce_convert.targets.lowering.weights import Kernel, has_few_weights, low_bit_kernel
 from lce_convert.targets.target import LOOPS, Target
 
@@ -94,34 +96,44 @@ class FindBinaryLayers(MergesLayouts):
         conv: Conv,
         shape: Shape,
     ) -> Value:
-        """With x = scale * signs + offset, the product is scale * dot + offset * sum(kernel)."""
+        """With x = scale * signs + offset, the product is scale * dot + offset * sum(kernel).
+
+        The terms are added up in units in which they are exact, so that a zero stays one.
+        """
         if LOOPS in self.target.lacks and graph.is_in_a_body(root.node):
             cause = "it is inside a loop or branch, where LCE's kernels are not safe"
             raise Skip(cause, "use --target delegate", Code.IN_A_LOOP)
         inputs = input_planes(graph, x, known, None if conv.pads == NO_PADS else conv.pad_value)
         check_pays(len(inputs) * len(kernel.planes))
 
+        middle = (known[0] + known[-1]) / 2
+        input_unit, (*scales, offset) = exact_units(*(plane.scale for plane in inputs), middle)
+        kernel_unit, (*factors, rest) = exact_units(*(x for _, x in kernel.planes), kernel.offset)
+
         def product(negative: Array, factor: Array) -> Value:
-            packed, offset = weights.pack_kernel(negative), (known[0] + known[-1]) / 2
+            packed = weights.pack_kernel(negative)
             sums = weights.tap_sums(packed, conv.channels).sum(axis=(1, 2)) if offset else 0
 
-            def term(plane: Plane, bias: Array) -> Value:
-                dot = binary_conv(
-                    graph, plane.signs, packed, replace(conv, pad_value=plane.fill), shape
-                )
-                return ops.affine(graph, dot, factor * plane.scale, bias)
+            def term(plane: Plane, scale: Array, bias: Array) -> Value:
+                padded = replace(conv, pad_value=plane.fill)
+                if is_short(plane.fill):
+                    dot = binary_conv(graph, plane.signs, packed, padded, shape)
+                    return ops.affine(graph, dot, factor * scale, bias)
+                padded = replace(padded, multiplier=factor * scale, bias=bias)
+                dot = binary_conv(graph, plane.signs, packed, padded, shape)
+                return padded_with_ones(graph, dot) or dot  # whose table is exact only if scaled
 
             # Equal biases are stored once, and halves and quarters are exact.
             shares = 1 if len(inputs) == 3 else len(inputs)
             biases = [factor * offset * sums / shares * (i < shares) for i in range(len(inputs))]
-            return ops.total(graph, list(map(term, inputs, biases)))
+            return ops.total(graph, list(map(term, inputs, scales, biases)))
 
-        terms = [product(*plane) for plane in kernel.planes]
-        if kernel.offset.any():  # a kernel of 0 and 1, say, also adds up its input
-            rows = 1 if conv.groups == 1 else len(kernel.offset)
+        terms = [product(x, factor) for (x, _), factor in zip(kernel.planes, factors, strict=True)]
+        if rest.any():  # a kernel of 0 and 1, say, also adds up its input
+            rows = 1 if conv.groups == 1 else len(rest)
             total = product(np.zeros((*kernel.shape[:3], rows), bool), np.ones(rows))
-            terms.append(ops.build(graph, "Mul", total, kernel.offset.astype(np.float32)))
-        return ops.total(graph, terms)
+            terms.append(ops.build(graph, "Mul", total, rest.astype(np.float32)))
+        return ops.affine(graph, ops.total(graph, terms), input_unit * kernel_unit, 0)
 
 
 def _input_levels(graph: Graph, x: Value) -> Levels | None:

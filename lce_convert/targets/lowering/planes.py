@@ -6,6 +6,7 @@ import numpy as np
 
 from lce_convert.common.arrays import Array
 from lce_convert.common.diagnostics import Code
+from lce_convert.common.floats import is_short
 from lce_convert.graph import Skip
 
 MOST_LEVELS = 16
@@ -18,6 +19,20 @@ def of(steps: int) -> list[tuple[int, int]]:
     """Each bit's weight, and the least remainder that sets it. The weights add up to `steps`."""
     powers = [1 << bit for bit in reversed(range(steps.bit_length() - 1))]
     return [(steps - sum(powers), sum(powers) + 1), *zip(powers, powers, strict=True)]
+
+
+def exact_units(*parts: Any) -> tuple[Array, list[Array]]:
+    """A unit, and the parts as multiples of it that have few binary digits, where there is one.
+
+    The parts are the scales of some planes, falling, and an offset. Each may go by channel.
+    """
+    given = np.stack(np.broadcast_arrays(*parts)).astype(np.float64)
+    least = np.abs(given[:-1]).min(axis=0)
+    multiples = given / np.where(least, least, 1)
+    whole = np.rint(multiples)
+    is_whole = (np.abs(multiples - whole) <= TOLERANCE * MOST_LEVELS * 4).all(axis=0) & (least > 0)
+    is_scaled = is_whole & ~is_short(given).all(axis=0)
+    return np.where(is_scaled, least, 1), list(np.where(is_scaled, whole, given))
 
 
 def check_pays(products: int) -> None:

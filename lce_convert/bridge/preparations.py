@@ -1,0 +1,70 @@
+"""What is done to a graph just before MLIR, to spare it work and to keep clear of its faults."""
+
+from lce_convert.graph import (
+    Array,
+    Capture,
+    Constant,
+    Graph,
+    Log,
+    Node,
+    Pass,
+    Value,
+    evaluate,
+    op,
+    ops,
+    rule,
+)
+
+FAKE_QUANT = ("FakeQuantWithMinMax", "QuantizeAndDequantize")
+SEALED_TABLE_BYTES = 1 << 20
+
+
+def is_fake_quant(node: Node) -> bool:
+    return node.op.startswith(FAKE_QUANT)
+
+
+class FoldConstants(Pass):
+    """Only a weight's final value goes into the protobuf, not its latent one."""
+
+    name = "fold_constants"
+
+    def run(self, graph: Graph, log: Log) -> None:
+        fake_quantized: set[Node] = set()  # MLIR must see these to learn the weight's scale
+        for node in graph.nodes():
+            if is_fake_quant(node) or any(value.node in fake_quantized for value in node.inputs):
+                fake_quantized.add(node)
+        for node in reversed(graph.nodes()):
+            if not node.is_constant or node.is_removed or node in fake_quantized:
+                continue
+            for value in [value for value in node.outputs if value.users]:
+                if _is_large_table(value):
+                    graph.replace(value, ops.sealed(graph, evaluate(graph, value)))
+                elif node.op != "Const":
+                    graph.replace(value, graph.constant(evaluate(graph, value)))
+
+
+def _is_large_table(value: Value) -> bool:
+    """MLIR has nothing to add to a table, and would copy it many times."""
+    only_looked_up = all(u.op == "GatherV2" and u.inputs[0] is value for u in value.users)
+    is_table = only_looked_up and value.op == "Const" and value.dtype != "string"
+    return is_table and value.node.attrs["value"].nbytes >= SEALED_TABLE_BYTES
+
+
+class Respell(Pass):
+    """Each rule names what MLIR would refuse or get wrong."""
+
+    name = "respell"
+
+    @rule(op.TopKV2(Capture("x"), Constant("k")))
+    def narrow_k(self, graph: Graph, root: Value, k: Array) -> None:
+        """It knows only an int32 k."""
+        if k.dtype != "int32":
+            graph.set_input(root.node, 1, graph.constant(k, "int32"))
+
+    @rule(op("Add", "AddV2", "Sub", "Mul"))
+    def make_scalar(self, graph: Graph, root: Value) -> None:
+        """It folds a constant of shape [1] wrongly into a later Dense."""
+        inputs = root.node.inputs
+        for index, x in enumerate(inputs):
+            if x.op == "Const" and x.shape == (1,) and inputs[1 - index].dims:
+                graph.set_input(root.node, index, graph.constant(evaluate(graph, x).reshape(())))

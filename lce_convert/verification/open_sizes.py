@@ -1,0 +1,73 @@
+"""Sizes for the axes that a file leaves open: each its own, odd and even, short and long."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from lce_convert.common.data import Specs
+from lce_convert.flatbuffer import Model, Operator
+
+Shapes = dict[str, tuple[int, ...]]
+
+_LARGEST_BATCH = 4
+_LONG = 64  # past the strides and windows of most networks taken together
+_MOST_ELEMENTS = 1 << 21
+
+
+class OpenSizes:
+    def __init__(self, specs: Specs, model: Model) -> None:
+        self.declared = {name: shape for name, (_, shape) in specs.items()}
+        self.axes = [
+            (name, axis)
+            for name, shape in self.declared.items()
+            for axis, size in enumerate(shape)
+            if size is None
+        ]
+        windows = [(_extent(op), op.input(0)) for op in model.operators() if _extent(op)]
+        self.long = [(name, axis) for name, axis in self.axes if axis]
+        if not self.long and any(any(x.resizable) for _, x in windows):
+            self.long = self.axes  # what looks like a batch is a length
+        widest = max((extent for extent, _ in windows), default=0)
+        # The sizes of band b lie around 2 ** b.
+        self.bands = max(_LONG, 2 * widest).bit_length() + 1 if self.long else 1
+
+    def calls(self, wanted: int) -> int:
+        """Long axes make calls large, so each band gets two, or three in a small model."""
+        return min(max(wanted, 2 * self.bands), 3 * self.bands) if self.long else wanted
+
+    def choices(self, call: int, rng: np.random.Generator) -> Iterator[Shapes]:
+        """A model may need some of its sizes to be equal, so each choice has more that are."""
+        own = {axis: self._size(axis, call, rng) for axis in self.axes}
+        by_position = {axis: size for (_, axis), size in reversed(own.items())}
+        alike = {(name, axis): by_position[axis] for name, axis in own}
+        tried = []
+        for sizes in (own, alike, dict.fromkeys(own, max(own.values(), default=0))):
+            shapes = {
+                name: tuple(sizes.get((name, axis), size or 0) for axis, size in enumerate(shape))
+                for name, shape in self.declared.items()
+            }
+            is_affordable = not self.long or max(map(math.prod, shapes.values())) <= _MOST_ELEMENTS
+            if shapes not in tried and (is_affordable or not call):
+                tried.append(shapes)
+                yield shapes
+
+    def _size(self, axis: tuple[str, int], call: int, rng: np.random.Generator) -> int:
+        turn = self.axes.index(axis)
+        if axis not in self.long:
+            return 1 + (call + turn) % _LARGEST_BATCH
+        band, lap = call % self.bands, call // self.bands
+        if lap > 1 and rng.random() < 0.5:  # one short axis beside a long one
+            band = int(rng.integers(band + 1))
+        size = int(rng.integers(1 << band, 2 << band))
+        return size + (size + lap + turn) % 2
+
+
+def _extent(op: Operator) -> int:
+    """Of its window along the longer axis, or 0."""
+    options = vars(op.options) if op.options else {}
+    if "strideW" not in options:
+        return 0
+    window = [options["filterHeight"], options["filterWidth"]] if "filterWidth" in options else []
+    rate = max(options.get("dilationHFactor", 1), options.get("dilationWFactor", 1))
+    return int(max(window or op.input(1).shape[1:3]) * rate)

@@ -1,0 +1,124 @@
+"""Find each site's value among the tensors of the file, by content alone.
+
+Nothing that the converter noted is trusted, so this works for any converter's file. A few hundred
+elements of every tensor are compared at once, and the evidence adds up from call to call.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lce_convert.common.arrays import Array
+from lce_convert.flatbuffer import Subgraph, Tensor, lce
+from lce_convert.flatbuffer.model import JUMPS
+from lce_convert.verification.sites import Edge, Site
+
+_KEEP_STAIRS = (
+    *("ADD", "SUB", "MUL", "CAST", "SELECT", "SELECT_V2", "MAX_POOL_2D", "CONCATENATION"),
+    *("RESHAPE", "TRANSPOSE"),
+)
+_PLACES = np.random.default_rng(0).random(256)
+_ENOUGH = 1024  # elements compared, after which the likeliest tensors stay the same
+_SHORTLIST = 12
+# A tensor that differs more than this is no candidate, and nor is one far behind the likeliest.
+_MOST_WRONG, _MARGIN = 0.4, 0.05
+
+
+def stair_tensors(subgraph: Subgraph) -> dict[Tensor, int | None]:
+    """The tensors that may hold a site's value, with the channel count of those that are packed."""
+    found: dict[Tensor, int | None] = dict(lce.packed_channels(subgraph))
+    for op in subgraph.operators:
+        keeps = op.code in _KEEP_STAIRS and all(t in found or t.is_constant for t in op.operands)
+        if (op.code in JUMPS or keeps) and op.output.dtype in ("float32", "bool"):
+            found.setdefault(op.output, None)
+    return found
+
+
+class Reading(NamedTuple):
+    """A way to take a site's value, or one of its edges, from a tensor."""
+
+    tap: int
+    is_moved: bool  # whether the source has its channels first, where the tensor has them last
+    flip: int  # one of the site's
+
+
+class Taps:
+    """The exposed tensors of one call."""
+
+    def __init__(self, tensors: Sequence[Array]) -> None:
+        self.tensors = tensors
+        self.sizes = np.array([tensor.size for tensor in tensors], int)
+        self.channels = np.array([(1, *tensor.shape)[-1] for tensor in tensors], int)
+        self.samples = np.zeros((len(tensors), len(_PLACES)), np.float32)
+        for row, tensor in zip(self.samples, tensors, strict=True):
+            row[:] = tensor.flat[_places(tensor.size)] if tensor.size else 0
+
+    def proposal(self, site: Site, edge: Edge | None, how: Reading, own: Array) -> Array | None:
+        """The site's value, but for this edge, which is as the tensor has it."""
+        tensor = self.tensors[how.tap]
+        if tensor.size != own.size or (how.is_moved and tensor.size // len(own) % tensor.shape[-1]):
+            return None
+        if how.is_moved:
+            tensor = tensor.reshape(len(own), -1, tensor.shape[-1]).swapaxes(1, 2)
+        if edge is None:
+            return tensor.reshape(own.shape).astype(own.dtype)
+        is_past = (tensor.reshape(own.shape) > 0) != site.flips[how.flip]
+        differs = is_past != _is_past(own, edge)
+        if not differs.any():
+            return own
+        return np.where(differs, np.where(is_past, edge[1], edge[0]), own).astype(own.dtype)
+
+    def agreements(
+        self, site: Site, edge: Edge | None, own: Array
+    ) -> Iterator[tuple[tuple[bool, int], Array]]:
+        """For each way to read them, the share of each tensor's samples that agree."""
+        fits, places = self.sizes == own.size, _places(own.size)
+        orders = [(False, fits, places)]
+        for count in np.unique(self.channels[fits]) if own.ndim > 1 else ():
+            if own.shape[1] == count if own.ndim > 2 else own.shape[1] % count == 0:
+                rest = own.size // len(own) // count
+                row, pixel, channel = np.unravel_index(places, (len(own), rest, count))
+                moved = (row * count + channel) * rest + pixel
+                orders += [(True, fits & (self.channels == count), moved)] * int(rest > 1 < count)
+        for is_moved, rows, at in orders:
+            wanted, samples = own.flat[at], self.samples[rows]
+            for number, flip in enumerate(site.flips if edge else site.flips[:1]):
+                agrees = samples == wanted
+                if edge:
+                    flipped = np.broadcast_to(flip, own.shape).flat[at]
+                    agrees = (samples > 0) == (_is_past(wanted, edge) != flipped)
+                shares = np.zeros(len(rows))
+                shares[rows] = agrees.mean(axis=1)
+                yield (is_moved, number), shares
+
+
+class Evidence:
+    """Which tensors hold one edge of one site, by all the calls so far."""
+
+    def __init__(self) -> None:
+        self.agreement: dict[tuple[bool, int], Array] = defaultdict(lambda: np.zeros(1))
+        self.calls = self.elements = 0
+        self.likeliest: list[Reading] = []
+
+    def learn(self, taps: Taps, site: Site, edge: Edge | None, own: Array) -> None:
+        if self.elements >= _ENOUGH or not taps.tensors:
+            return
+        for way, shares in taps.agreements(site, edge, own):
+            self.agreement[way] = self.agreement[way] + shares
+        self.calls += 1
+        self.elements += min(own.size, len(_PLACES)) * bool((own != own.flat[0]).any())
+        ways, table = list(self.agreement), np.stack(list(self.agreement.values())) / self.calls
+        least = max(1 - _MOST_WRONG, table.max() - _MARGIN)
+        found = sorted(np.argwhere(table >= least).tolist(), key=lambda at: -table[at[0], at[1]])
+        self.likeliest = [Reading(tap, *ways[way]) for way, tap in found[:_SHORTLIST]]
+
+
+def _places(size: int) -> Array:
+    return np.arange(len(_PLACES)) % size if size <= len(_PLACES) else (_PLACES * size).astype(int)
+
+
+def _is_past(values: Array, edge: Edge) -> Array:
+    below, above = edge
+    return np.asarray((values > (below + above) / 2) == (above > below))
