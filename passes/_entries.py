@@ -19,16 +19,11 @@ from lce_convert.graph import (
     broadcast_constant,
     evaluate,
     ops,
+    traits,
     walk,
 )
 
 Shape = tuple[int | None, ...]
-_ELEMENTWISE = (
-    *("Add", "AddV2", "Sub", "Mul", "RealDiv", "DivNoNan", "Pow", "Minimum", "Maximum", "Select"),
-    *("SelectV2", "Sqrt", "Rsqrt", "Square", "Neg", "Abs", "Relu", "Tanh", "Sigmoid", "Exp"),
-    *("Reciprocal", "Log", "Log1p", "Floor", "Sign", "LogicalAnd", "LogicalOr", "LogicalNot"),
-    *ops.COMPARISONS,
-)
 _WITH_A_DENSE_TENSOR = {
     "SparseDenseCwiseAdd": "AddV2",
     "SparseDenseCwiseMul": "Mul",
@@ -199,7 +194,7 @@ class Densifier:
         elif node.op == "Cast":
             found = self.entries(node.inputs[0])
             return replace(found, dense=ops.cast(graph, found.dense, value.dtype))
-        elif node.op in ops.RESHAPES and value.dims and None not in value.dims[1:]:
+        elif node.op in traits.RESHAPES and value.dims and None not in value.dims[1:]:
             found = self.entries(node.inputs[0])
             if fixed_size(found.element) == fixed_size(value.dims[1:]):
                 return replace(
@@ -214,7 +209,7 @@ class Densifier:
                     graph, "Sum", found.dense, shifted, keep_dims=node.attrs.get("keep_dims", False)
                 )
                 return replace(found, dense=total)
-        elif node.op in _ELEMENTWISE or (
+        elif node.op in traits.ELEMENTWISE or (
             node.op in ("FloorMod", "FloorDiv") and node.inputs[1].is_constant  # never a masked 0
         ):
             return self._elementwise(value)
@@ -260,7 +255,7 @@ class Densifier:
     def _filter(self, value: Value) -> Value | None:
         """The list of booleans by which `tf.sparse.retain` has shortened this one."""
         positions = value.node.inputs[1] if self._is_row_gather(value) else None
-        if positions is None or positions.op not in ops.RESHAPES:
+        if positions is None or positions.op not in traits.RESHAPES:
             return None
         where = positions.node.inputs[0]
         is_filter = where.op == "Where" and len(where.node.inputs[0].dims) == 1
@@ -322,6 +317,6 @@ def fixed_size(shape: Shape) -> int:
 
 def _possible_sizes(value: Value) -> set[int]:
     """Apart from a dynamic batch, which a reshape may have merged with other axes."""
-    is_derived = value.op in (*ops.RESHAPES, "LogicalAnd") and None in value.dims
+    is_derived = value.op in (*traits.RESHAPES, "LogicalAnd") and None in value.dims
     earlier = _possible_sizes(value.node.inputs[0]) if is_derived else set()
     return {fixed_size(value.dims), *earlier}

@@ -6,12 +6,10 @@ After:  Gather(table, ids)
 
 import numpy as np
 
-from lce_convert.graph import Graph, Value, evaluate, ops, walk
+from lce_convert.graph import Graph, Value, evaluate, ops, traits, walk
 
-_ID_BY_ID = (
-    *("Cast", "FloorMod", "FloorDiv", "Add", "AddV2", "Sub", "Mul", "Maximum", "Minimum"),
-    *("Less", "Select", "SelectV2"),
-)
+_ID_BY_ID = traits.CASTS | traits.ARITHMETIC | traits.EXTREMES | traits.CHOICES
+_ID_BY_ID |= {"FloorMod", "FloorDiv", "Less"}
 
 
 def merged_lookup(graph: Graph, stitched: Value) -> Value | None:

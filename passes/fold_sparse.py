@@ -26,12 +26,12 @@ from lce_convert.graph import (
     op,
     ops,
     rule,
+    traits,
 )
 from lce_convert.passes._entries import Densifier, Entries, column_of, fixed_size
 from lce_convert.passes._shards import merged_lookup
 
 _INDICES, _VALUES, _SHAPE = Capture("indices"), Capture("values"), Capture("shape")
-_LOOKUPS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
 _PRODUCT = op("MatMul", "BatchMatMulV2")
 _MADE_DENSE = op.SparseToDense(
     Constant("indices"), Constant("shape"), _VALUES, Scalar("default")
@@ -137,7 +137,7 @@ class FoldSparse(Pass):
         dense = Densifier(graph)
         return _row_sums(dense, _by_row(dense, rows, dense.entries(data)))
 
-    @rule(op(*_LOOKUPS)(Capture("table"), Capture("ids"), Capture("rows")))
+    @rule(op(*traits.SPARSE_LOOKUPS)(Capture("table"), Capture("ids"), Capture("rows")))
     def fold_lookup(
         self, graph: Graph, root: Value, table: Value, ids: Value, rows: Value
     ) -> Value | None:
@@ -157,7 +157,7 @@ class FoldSparse(Pass):
         return _combined(graph, root.op, total, count)
 
     @rule(
-        op(*(f"{name}WithNumSegments" for name in _LOOKUPS))(
+        op(*(f"{name}WithNumSegments" for name in traits.SPARSE_LOOKUPS))(
             Capture("table"), Capture("ids"), Capture("rows"), Capture("size")
         )
     )
@@ -182,7 +182,7 @@ class FoldSparse(Pass):
             return None
         if empty.is_constant:
             is_empty = graph.constant(evaluate(graph, empty)[:, None])
-        elif y.op in ("SegmentSum", *_LOOKUPS):
+        elif y.op in ("SegmentSum", *traits.SPARSE_LOOKUPS):
             return None  # the lookup itself was declined
         else:
             is_empty = Densifier(graph).empty_rows(empty.node)

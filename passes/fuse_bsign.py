@@ -26,11 +26,12 @@ from lce_convert.graph import (
     ops,
     rule,
     stairs,
+    traits,
     walk,
 )
 
 HINT_NAME = "larq.bsign"
-_JUMPS = (*monotone.JUMPS, "Equal", "NotEqual")
+_JUMPS = traits.JUMPS | traits.EQUALITIES
 _SIGNS_OF_TERMS = {"Add": (1.0, 1.0), "AddV2": (1.0, 1.0), "Sub": (1.0, -1.0), "Neg": (-1.0,)}
 _PROBES = (0.0, 1e-30, -1e-30, 1e-3, -1e-3, 0.4, -0.4, 0.9, -0.9, 1.0, -1.0, 3.0, -3.0, 1e4, -1e4)
 
@@ -67,7 +68,7 @@ class FuseBsign(Pass):
         scale, offset = (step.above - step.below) / 2, (step.above + step.below) / 2
         return ops.affine(graph, ops.bsign(graph, x), scale, offset)
 
-    @rule(op(*monotone.AFFINE, "Minimum", "Maximum"))
+    @rule(op(*traits.AFFINE, *traits.EXTREMES))
     def cancel_rescaling(self, graph: Graph, root: Value) -> Value | None:
         """`2 * heaviside(x) - 1` has become `2 * (Bsign * 0.5 + 0.5) - 1`."""
         if root.is_constant or not _follows(root, ("Bsign",)):
@@ -98,7 +99,7 @@ class _CancelTerms(Pass):
 
     name = "cancel_terms"
 
-    @rule(op("Add", "AddV2", "Sub"))
+    @rule(op(*traits.SUMS))
     def fuse_straight_through(self, graph: Graph, root: Value) -> Value | None:
         if root.dtype != "float32" or not _follows(root, (*_JUMPS, "Bsign")):
             return None
@@ -143,7 +144,7 @@ def _terms(
 def _before_scaling(graph: Graph, x: Value, threshold: np.float32) -> tuple[Value, np.float32]:
     """The sign of a quotient is that of its dividend, if the divisor is positive."""
     is_at_zero = 0 <= threshold <= np.finfo(np.float32).tiny  # `round(q + 0.5)` jumps at 3e-8
-    if x.op not in bounds.DIVISIONS or x.is_constant or not is_at_zero:
+    if x.op not in traits.DIVISIONS or x.is_constant or not is_at_zero:
         return x, threshold
     dividend, divisor = x.node.inputs
     is_positive = bounds.peak_factor(graph, dividend, divisor) or bounds.least(graph, divisor) > 0
@@ -160,7 +161,7 @@ def _at_least(graph: Graph, x: Value, threshold: np.float32) -> Value:
     return ops.build(graph, "GreaterEqual", x, threshold)
 
 
-def _follows(value: Value, kinds: tuple[str, ...], depth: int = monotone.LONGEST_CHAIN) -> bool:
+def _follows(value: Value, kinds: Collection[str], depth: int = monotone.LONGEST_CHAIN) -> bool:
     """A cheap look upstream, before any constant is computed."""
     if value.op in kinds:
         return True

@@ -16,7 +16,8 @@ from lce_convert.bridge.reshapes import settle_shapes
 from lce_convert.bridge.source import Serialized, node_name
 from lce_convert.bridge.tidying import tidy
 from lce_convert.bridge.variables import READS, read_from
-from lce_convert.graph import Graph, Node, Value, evaluate, monotone, ops
+from lce_convert.common import traits
+from lce_convert.graph import Graph, Node, Value, evaluate
 from lce_convert.graph.ir import Signature
 
 _LOOPS = ("While", "StatelessWhile")
@@ -74,7 +75,7 @@ def _candidates(graph: Graph) -> Iterator[tuple[Node, Any]]:
             *functions_called(functions[name].node_def, [*functions.values()]),
         ]
         kinds = {node.op for function in inner for node in function.node_def}
-        is_low_bit = kinds & set(ops.WEIGHTED) and kinds & set(monotone.JUMPS)
+        is_low_bit = kinds & set(traits.WEIGHTED) and kinds & set(traits.JUMPS)
         if is_low_bit and [called for _, called in calls].count(name) == 1:
             yield caller, functions[name]
 

@@ -6,6 +6,7 @@ After:  FULLY_CONNECTED(x, sealed w, sealed bias), with its activation
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.flatbuffer.schema import schema
 from lce_convert.graph import Array, Capture, Graph, Pass, Value, monotone, op, ops, rule
 
@@ -28,7 +29,7 @@ class BypassLargeDense(Pass):
         inputs = [x, ops.sealed(graph, rows)]
         return graph.node(DENSE, inputs, {"activation": 0}, [("float32", root.shape)]).output
 
-    @rule(op(*monotone.AFFINE))
+    @rule(op(*traits.AFFINE))
     def fold_affine(self, graph: Graph, root: Value) -> Value | None:
         link = monotone.as_monotone(graph, root) if any(map(_is_open, root.node.inputs)) else None
         if link is None or len(link.shape) > 1:

@@ -3,11 +3,11 @@
 import re
 
 from lce_convert.bridge.grappler import CALLS
+from lce_convert.common import traits
 from lce_convert.flatbuffer import Model, Operator, Subgraph
-from lce_convert.graph import Node, ops, walk
+from lce_convert.graph import Node, walk
 
 _NUMBERED = re.compile(r"\bnode(\d+)x")
-_RECURRENT = ("WHILE", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 
 
 def number(nodes: list[Node]) -> None:
@@ -25,7 +25,7 @@ def named_in(text: str, nodes: list[Node]) -> list[Node]:
 def origin_in(text: str, nodes: list[Node]) -> Node | None:
     """Of several fused nodes, the one with the weights stands for all."""
     named = named_in(text, nodes)
-    weighted = [node for node in named if node.op in ops.WEIGHTED]
+    weighted = [node for node in named if node.op in traits.WEIGHTED]
     return next((node for node in (*weighted, *named) if node.layer), None)
 
 
@@ -47,7 +47,7 @@ def _origins(subgraph: Subgraph, nodes: list[Node]) -> dict[Operator, Node | Non
     for reader in reversed(subgraph.operators) if any(n.op in CALLS for n in nodes) else ():
         for index, tensor in enumerate(reader.operands):
             if (node := found[reader]) and tensor in writers and not found[writers[tensor]]:
-                is_inside = node.op in CALLS and reader.code not in _RECURRENT
+                is_inside = node.op in CALLS and reader.code not in traits.RECURRENT
                 inputs = node.inputs[index:] if node.op == "ConcatV2" else node.inputs
                 found[writers[tensor]] = (
                     node if is_inside else _call_before([v.node for v in inputs])

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lce_convert.graph import Graph, ops
+from lce_convert.common import traits
+from lce_convert.graph import Graph
 
 _NARROW = ("float16", "bfloat16")
 
@@ -10,7 +11,7 @@ _NARROW = ("float16", "bfloat16")
 def widen_mixed_precision(graph: Graph) -> None:
     """Its mark is a layer that computes in 16 bits. A cast that only rounds is left alone."""
     nodes = graph.nodes()
-    if not any(node.op in ops.WEIGHTED and node.output.dtype in _NARROW for node in nodes):
+    if not any(node.op in traits.WEIGHTED and node.output.dtype in _NARROW for node in nodes):
         return
     if graph.library.function:
         return  # their bodies would still expect 16 bits; MLIR names the ops that it lacks

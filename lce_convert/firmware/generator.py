@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from lce_convert.common import traits
 from lce_convert.common.text import plain
 from lce_convert.errors import ConversionError
 from lce_convert.firmware import binary, layers, moves
 from lce_convert.firmware.elementwise import EXPRESSIONS, elementwise
 from lce_convert.firmware.program import Program, RefusedError
-from lce_convert.firmware.splitting import LAYERS, split
+from lce_convert.firmware.splitting import split
 from lce_convert.firmware.weights import Coded, take_decoders
 from lce_convert.flatbuffer import Model, Operator, Tensor, lce
 from lce_convert.flatbuffer.model import Signature
@@ -21,9 +22,9 @@ _WRITERS: dict[str, Callable[[Program, Operator], None]] = {
     **dict.fromkeys(layers.POOLS, layers.pool),
     **dict.fromkeys(layers.REDUCTIONS, layers.reduction),
     **dict.fromkeys(layers.NORMALIZATIONS, layers.normalization),
-    **dict.fromkeys(moves.VIEWS, moves.view),
-    **dict.fromkeys(moves.COPIES, moves.copy),
-    **dict.fromkeys(("GATHER", "EMBEDDING_LOOKUP"), moves.gather),
+    **dict.fromkeys(traits.of_files(traits.VIEWS), moves.view),
+    **dict.fromkeys(traits.of_files(moves.COPIES), moves.copy),
+    **dict.fromkeys(traits.of_files(traits.LOOKUPS), moves.gather),
     "ARG_MAX": layers.largest,
     lce.QUANTIZE: binary.pack,
     lce.DEQUANTIZE: binary.unpack,
@@ -43,7 +44,7 @@ def generate(model: Model) -> tuple[Program, Signature]:
     model.move_to_front(signature.subgraph)
     decoded, subgraph = take_decoders(model), signature.subgraph
     program = Program(set(lce.packed_channels(subgraph)))
-    writers = _WRITERS | dict.fromkeys(LAYERS, partial(layers.layer, decoded=decoded))
+    writers = _WRITERS | dict.fromkeys(traits.PLAIN_LAYERS, partial(layers.layer, decoded=decoded))
     refused: dict[str, str] = {}
     for op in (part for whole in subgraph.operators for part in split(whole)):
         try:
@@ -67,7 +68,7 @@ def generate(model: Model) -> tuple[Program, Signature]:
 
 def _check_kinds(op: Operator) -> None:
     """Only a layer reads its weights and its bias in other forms."""
-    data = [*(op.operands[:1] if op.code in LAYERS else op.operands), *op.outputs]
+    data = [*(op.operands[:1] if op.code in traits.PLAIN_LAYERS else op.operands), *op.outputs]
     for kind in map(kind_of, data):
         if kind not in (Kind.PLAIN, Kind.PER_TENSOR):
             raise RefusedError(f"on a tensor {kind.value}")
@@ -76,7 +77,7 @@ def _check_kinds(op: Operator) -> None:
 def _decode_operands(program: Program, op: Operator, decoded: dict[Tensor, Coded]) -> None:
     """Each reader gets a decoder of its own, so that none need store its result."""
     op.inputs = list(op.inputs)
-    for index, tensor in enumerate(op.inputs[:1] if op.code in LAYERS else op.inputs):
+    for index, tensor in enumerate(op.inputs[:1] if op.code in traits.PLAIN_LAYERS else op.inputs):
         if tensor and tensor in decoded:
             op.inputs[index] = own = replace(tensor)
             if decoded[tensor].goes_by(0):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.firmware.layers import weights
 from lce_convert.firmware.program import Program, RefusedError, width_of
@@ -13,12 +14,8 @@ from lce_convert.firmware.spelling import braces, number
 from lce_convert.firmware.weights import Coded
 from lce_convert.flatbuffer import Operator, Tensor
 
-VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "BITCAST")
-_JOINS, _SPLITS = ("CONCATENATION", "PACK"), ("SPLIT", "SPLIT_V", "UNPACK")
-COPIES = (
-    *("PAD", "PADV2", *_JOINS, *_SPLITS, "SLICE", "STRIDED_SLICE", "TRANSPOSE"),
-    *("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "COPY"),
-)
+COPIES = traits.PADS | traits.JOINS | traits.SPLITS | traits.SLICES | traits.SHUFFLES
+COPIES |= {"TRANSPOSE", "COPY"}
 
 
 def view(program: Program, op: Operator) -> None:
@@ -28,7 +25,7 @@ def view(program: Program, op: Operator) -> None:
 
 
 def copy(program: Program, op: Operator) -> None:
-    data = op.operands if op.code in _JOINS else [op.input(op.code == "SPLIT")]
+    data = op.operands if op.code in traits.JOINS else [op.input(op.code == "SPLIT")]
     is_fixed = all(t in data or t.is_constant for t in op.operands)
     if not is_fixed:
         raise RefusedError("with sizes that are computed")
@@ -94,11 +91,11 @@ def _parts(
     x, y = data[0], op.output
     source, target = blank[x], blank[y]
     given = [t.array for t in op.operands if t not in data]
-    if op.code in _JOINS:
+    if op.code in traits.JOINS:
         for part, place in zip(data, _places(target, data, op.options.axis), strict=True):
             yield (part, blank[part].reshape(place.shape)), (y, place)
         return
-    if op.code in _SPLITS:
+    if op.code in traits.SPLITS:
         axis = given[-1].item() if given else op.options.axis
         for part, place in zip(op.outputs, _places(source, op.outputs, axis), strict=True):
             yield (x, place), (part, blank[part].reshape(place.shape))

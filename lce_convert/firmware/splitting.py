@@ -8,22 +8,14 @@ import copy
 from collections.abc import Iterator
 from dataclasses import replace
 
+from lce_convert.common import traits
 from lce_convert.firmware.layers import NORMALIZATIONS, POOLS, REDUCTIONS
 from lce_convert.flatbuffer import Operator, lce
 from lce_convert.flatbuffer.model import unfused
 
-LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _READ_FLOATS = (*POOLS, *REDUCTIONS, *NORMALIZATIONS, "ARG_MAX")
-_WRITE_FLOATS = (*LAYERS, *_READ_FLOATS, lce.DEQUANTIZE)
-
-_ON_CODES = (
-    "CAST",
-    "BITWISE_XOR",
-    "SELECT",
-    "SELECT_V2",
-    "MAXIMUM",
-    "MINIMUM",
-)  # scales are ignored
+_WRITE_FLOATS = (*traits.PLAIN_LAYERS, *_READ_FLOATS, lce.DEQUANTIZE)
+_ON_CODES = traits.CASTS | traits.CHOICES | traits.EXTREMES | {"BITWISE_XOR"}  # they ignore scales
 
 
 def split(op: Operator) -> Iterator[Operator]:

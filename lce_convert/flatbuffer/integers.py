@@ -5,6 +5,7 @@ The runtime rounds their input to 8 bits in each call, over the range that it th
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array, all_finite, pack_fields, row_scales
 from lce_convert.flatbuffer.model import BITS, Model, Operator, Quantization, Tensor
 from lce_convert.flatbuffer.schema import schema
@@ -49,7 +50,7 @@ def multiply_integers(op: Operator, codes: Array, scale: Array) -> None:
 
 
 def is_hybrid(op: Operator) -> bool:
-    is_layer = op.code in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+    is_layer = op.code in traits.PLAIN_LAYERS
     return is_layer and op.input(0).dtype == "float32" and op.input(1).dtype in ("int8", *BITS)
 
 

@@ -2,10 +2,10 @@
 
 import re
 
+from lce_convert.common import traits
 from lce_convert.common.layers import layers_of
 from lce_convert.flatbuffer import lce
 from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
-from lce_convert.flatbuffer.weights import KERNEL_OPS
 
 _MADE_UP = re.compile(r"(arith|tfl|std)\.|(Stateful)?PartitionedCall(_\d+)?:|Identity(_\d+)?$")
 _PRODUCT = re.compile(r"/[A-Za-z]*(MatMul|Conv[123]D|convolution|depthwise)(_?\d+)?$")
@@ -36,14 +36,14 @@ def _names(subgraph: Subgraph, outputs: dict[Tensor, str]) -> dict[Operator, str
         constants = sorted((t for t in op.operands if t.is_constant), key=lambda t: -t.nbytes)
         named = [*(tensor.name for tensor in constants[:1]), op.layer]
         products = (part for name in named for part in name.split(";") if _PRODUCT.search(part))
-        candidates = [*products] if op.code in KERNEL_OPS else []
-        decoder = writers.get(op.input(1)) if op.code in KERNEL_OPS else None
+        candidates = [*products] if op.code in traits.WEIGHTED else []
+        decoder = writers.get(op.input(1)) if op.code in traits.WEIGHTED else None
         if decoder and _MODULES.match(decoder.layer) and "/" in decoder.layer:
             candidates.append(names[decoder])  # the op that computes the kernel
         candidates += map(_origin, named[:-1])
         if op.code == lce.CONV and earlier and earlier.code == lce.QUANTIZE and "/" in op.layer:
             candidates.append(names.get(earlier, ""))
-        if op.code in KERNEL_OPS and all(map(_MADE_UP.match, named)):
+        if op.code in traits.WEIGHTED and all(map(_MADE_UP.match, named)):
             candidates.append(outputs.get(op.output, ""))  # Keras names an output after its layer
         candidates += [_origin(op.layer), names.get(earlier, "") if earlier else ""]
         names[op] = next((name for name in candidates if name and not _MADE_UP.match(name)), "")

@@ -18,7 +18,6 @@ from lce_convert.common.walks import walk
 from lce_convert.errors import ModelError
 
 BITS = {"int2": 2, "int4": 4}  # the types of which a byte holds several
-JUMPS = ("FLOOR", "CEIL", "ROUND", "SIGN", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 _ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}  # LiteRT ignores any other
 _OLDEST_RUNTIME = "min_runtime_version"
 

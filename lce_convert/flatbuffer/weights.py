@@ -4,14 +4,9 @@ import hashlib
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.flatbuffer.model import Model, Operator, Tensor
-
-KERNEL_OPS = (
-    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE"),
-    *("FULLY_CONNECTED", "BATCH_MATMUL"),
-)
-_CHANNELS_LAST = ("DEPTHWISE_CONV_2D", "CONV_3D", "BATCH_MATMUL")
 
 
 @dataclass
@@ -34,7 +29,7 @@ class Weight:
 
     @property
     def channel_axis(self) -> int:
-        return len(self.tensor.shape) - 1 if self.uses[0][0].code in _CHANNELS_LAST else 0
+        return len(self.tensor.shape) - 1 if self.uses[0][0].code in traits.UNITS_LAST else 0
 
     @property
     def is_table(self) -> bool:
@@ -53,7 +48,7 @@ class Weight:
 def by_channel(op: Operator, kernel: Tensor) -> Array:
     """As a matrix with a row a channel."""
     array = kernel.array
-    is_last = op.code in _CHANNELS_LAST
+    is_last = op.code in traits.UNITS_LAST
     return array.reshape(-1, array.shape[-1]).T if is_last else array.reshape(len(array), -1)
 
 

@@ -1,5 +1,6 @@
 """The graph library: all that a pass needs, and nothing of TensorFlow."""
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array, relative_error, row_scales
 from lce_convert.common.diagnostics import Log
 from lce_convert.common.walks import walk
@@ -32,5 +33,6 @@ __all__ = [
     "row_scales",
     "rule",
     "stairs",
+    "traits",
     "walk",
 ]

@@ -2,16 +2,14 @@
 
 import math
 
-from lce_convert.graph import ops
+from lce_convert.common import traits
 from lce_convert.graph.evaluation import broadcast_constant
 from lce_convert.graph.ir import Graph, Value
-
-DIVISIONS = ("RealDiv", "DivNoNan")
 
 
 def bounds(graph: Graph, value: Value) -> tuple[float, float]:
     """`x / (c * max(abs(x)))` lies within 1 / c. Nothing else is bounded."""
-    factor = peak_factor(graph, *value.node.inputs) if value.op in DIVISIONS else 0
+    factor = peak_factor(graph, *value.node.inputs) if value.op in traits.DIVISIONS else 0
     return (-1 / factor, 1 / factor) if factor else (-math.inf, math.inf)
 
 
@@ -34,7 +32,7 @@ def least(graph: Graph, value: Value) -> float:
     inputs = value.node.inputs
     if value.op in ("Abs", "Square", "Relu", "Relu6", "Exp", "Sigmoid"):
         return 0
-    if value.op in ("Max", "Mean", "Sum", *ops.LAYOUTS):
+    if value.op in ("Max", "Mean", "Sum", *traits.LAYOUTS):
         return least(graph, inputs[0])
     if value.op == "Sqrt":
         return math.sqrt(max(0, least(graph, inputs[0])))

@@ -8,16 +8,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array, Shape
 from lce_convert.common.walks import walk
 
 Type = tuple[str, Shape | None]
-_NEVER_CONSTANT = frozenset(
-    (
-        *("Output", "Switch", "Merge", "Enter", "PartitionedCall", "StatelessWhile", "StatelessIf"),
-        *("StatelessCase", "TensorListReserve", "TensorListFromTensor", "EmptyTensorList"),
-    )
-)
+_NEW_LISTS = traits.named("TensorListReserve TensorListFromTensor EmptyTensorList")
+_NEVER_CONSTANT = {"Output", *traits.CALLS, *traits.TF1_CONTROL, *_NEW_LISTS}
 
 
 class Value:

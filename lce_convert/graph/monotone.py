@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array, Shape, as_signs
 from lce_convert.common.floats import LIMIT, float_at, rank_of
 from lce_convert.graph.evaluation import ELEMENTWISE, broadcast_constant
@@ -19,14 +20,6 @@ from lce_convert.graph.stairs import find_stairs
 Function = Callable[[Array], Array]
 
 LONGEST_CHAIN = 8
-
-JUMPS = ("Sign", "Round", "Rint", "Floor", "Ceil", "Less", "LessEqual", "Greater", "GreaterEqual")
-BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-AFFINE = ("Add", "AddV2", "Sub", "Mul", "RealDiv", "Neg", "BiasAdd", *BATCH_NORMS)
-MONOTONE = (
-    *(*JUMPS, *AFFINE, "Bsign", "Identity", "Relu", "Relu6", "LeakyRelu", "Minimum", "Maximum"),
-    *("LogicalNot", "Cast", "Select", "SelectV2"),
-)
 
 
 @dataclass(frozen=True)
@@ -66,7 +59,7 @@ class Step:
 def as_monotone(graph: Graph, value: Value) -> Monotone | None:
     """The value as a function of one operand, if all its other operands are constants."""
     node = value.node
-    if node.op not in MONOTONE or value.index or node.attrs.get("is_training"):
+    if node.op not in traits.MONOTONE or value.index or node.attrs.get("is_training"):
         return None
     if node.attrs.get("alpha", 0) < 0:
         return None
@@ -109,10 +102,10 @@ def find_step(graph: Graph, value: Value) -> Step | None:
     later = [value]
     while step and len(later) < 3 and len(later[-1].users) == 1:
         user = next(iter(later[-1].users))
-        if user.op not in MONOTONE:
+        if user.op not in traits.MONOTONE:
             break
         later.append(user.output)
-        outer = _prove_step(graph, later[-1]) if later[-1].op in JUMPS else None
+        outer = _prove_step(graph, later[-1]) if later[-1].op in traits.JUMPS else None
         if outer and outer.operand not in later:
             return None
     return step
@@ -173,7 +166,7 @@ def _fits(constants: tuple[int, ...], shape: Shape | None) -> bool:
 def _function(value: Value, position: int, constants: list[Array]) -> Function | None:
     op, attrs = value.op, value.node.attrs
     from_bool = value.node.inputs[0].dtype == "bool"
-    if op in BATCH_NORMS:
+    if op in traits.BATCH_NORMS:
         gamma, beta, mean, variance = constants
         scale = gamma / np.sqrt(variance + np.float32(attrs.get("epsilon", 1e-4)))
         return lambda x: (x - mean) * scale + beta

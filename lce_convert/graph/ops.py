@@ -7,25 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array, Shape
 from lce_convert.graph.evaluation import ELEMENTWISE, evaluate
 from lce_convert.graph.ir import Graph, Value
-
-RESHAPES = ("Reshape", "ExpandDims", "Squeeze")
-LAYOUTS = (*RESHAPES, "Transpose")
-COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual")
-# Ops that multiply their first operand with a kernel, their second.
-WEIGHTED = (
-    *("Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput"),
-    *("MatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"),
-)
 
 
 def build(graph: Graph, op: str, *operands: Any, **attrs: Any) -> Value:
     """Any TensorFlow op, by its `tf.raw_ops` name. Type attributes and the shape are inferred."""
     inputs = [x if isinstance(x, Value) else graph.constant(x) for x in operands]
     if op in ELEMENTWISE:
-        dtype = "bool" if op in COMPARISONS else "float32" if op == "Bsign" else inputs[-1].dtype
+        dtype = (
+            "bool" if op in traits.COMPARISONS else "float32" if op == "Bsign" else inputs[-1].dtype
+        )
         return graph.node(op, inputs, attrs, [(dtype, _broadcast(inputs))]).output
     return graph.node(op, inputs, attrs, graph.kernels.infer(op, inputs, attrs)).output
 
@@ -61,7 +55,7 @@ def cast(graph: Graph, x: Value, dtype: str) -> Value:
 
 def reshape(graph: Graph, x: Value, shape: Shape) -> Value:
     """One size may be None."""
-    while x.shape != shape and x.op in RESHAPES:
+    while x.shape != shape and x.op in traits.RESHAPES:
         x = x.node.inputs[0]
     if x.shape == shape:
         return x

@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.graph.evaluation import broadcast_constant, evaluate
 from lce_convert.graph.ir import Graph, Value
 
 Bindings = dict[str, Any]
-COMMUTATIVE = frozenset(
-    ("Add", "AddV2", "Mul", "Minimum", "Maximum", "Equal", "NotEqual", "LogicalAnd", "LogicalOr")
-)
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ class Op:
             return
         for named in _bind(found, self.alias, value) if self.alias else [found]:
             yield from _match_all(graph, self.operands, inputs, named)
-            if value.op in COMMUTATIVE and self.operands:
+            if value.op in traits.COMMUTATIVE and self.operands:
                 yield from _match_all(graph, self.operands, inputs[::-1], named)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.common.floats import LIMIT, float_at, rank_of
 from lce_convert.graph.bounds import bounds
@@ -29,8 +30,8 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }
 OPS = tuple(_KERNELS)
-_TURNING = ("Abs", "Square", "Equal", "NotEqual")  # where their operands are zero, or equal
-_JUMPING = ("Sign", "Bsign", "Round", "Rint", "Floor", "Ceil")
+_TURNING = {"Abs", "Square", *traits.EQUALITIES}  # where their operands are zero, or equal
+_JUMPING = {"Bsign", *traits.ROUNDINGS}
 
 Function = Callable[[Array], Array]  # of ranks
 

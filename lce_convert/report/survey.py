@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lce_convert import flatbuffer
+from lce_convert.common import traits
 from lce_convert.common.diagnostics import STAYS_FLOAT, Code, Diagnostic
 from lce_convert.common.text import counted
 from lce_convert.compression.palette_storage import paying_palette
@@ -15,7 +16,7 @@ from lce_convert.flatbuffer import Model, Operator, Tensor, lce
 from lce_convert.flatbuffer.integers import is_hybrid
 from lce_convert.flatbuffer.layers import name_layers
 from lce_convert.flatbuffer.quantization import codes_of
-from lce_convert.flatbuffer.weights import KERNEL_OPS, find_weights
+from lce_convert.flatbuffer.weights import find_weights
 from lce_convert.report.advice import savings
 from lce_convert.report.data import Layer
 from lce_convert.report.rendering import in_words
@@ -25,8 +26,7 @@ from lce_convert.targets.delegate import is_barred_from_lce
 from lce_convert.targets.unpacked import has_binary_kernel, sign_before
 
 UNNAMED = "(unnamed)"
-_LOOKUPS = ("GATHER", "EMBEDDING_LOOKUP")
-_COMPUTES = (lce.CONV, *KERNEL_OPS, "UNIDIRECTIONAL_SEQUENCE_LSTM", "WHILE", *_LOOKUPS)
+_COMPUTES = ({lce.CONV}, traits.WEIGHTED, traits.RECURRENT, traits.LOOKUPS)
 
 
 @dataclass
@@ -170,11 +170,11 @@ def _index_bits(lookup: Operator, writers: dict[Tensor, Operator]) -> int | None
 
 
 def _computed(row: _Row) -> str:
-    candidates = [op for code in _COMPUTES for op in row.ops if op.code == code] or row.ops
+    candidates = [op for group in _COMPUTES for op in row.ops if op.code in group] or row.ops
     op = candidates[0]
     result = op.output.dtype if op.outputs else ""
     if op.code == lce.CONV:
         return "binary -> " + ("bits" if result == "int32" else result)
     if is_hybrid(op):
         return f"{op.code.lower()} int8 -> float32"
-    return "lookup" if op.code in _LOOKUPS else f"{op.code.lower()} {result}".strip()
+    return "lookup" if op.code in traits.LOOKUPS else f"{op.code.lower()} {result}".strip()

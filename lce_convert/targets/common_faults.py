@@ -4,21 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.common.floats import is_short
 from lce_convert.flatbuffer import Emitter, Model, Operator, Tensor, lce, table
 from lce_convert.flatbuffer.integers import exact_codes
-from lce_convert.flatbuffer.model import JUMPS
 from lce_convert.flatbuffer.weights import by_channel
 from lce_convert.graph import Log
 from lce_convert.targets.equal_scales import EqualScales
-from lce_convert.targets.rescaling import SCALABLE, scale_output
+from lce_convert.targets.rescaling import scale_output
 from lce_convert.targets.strides import StridePastKernel
 from lce_convert.targets.target import Fault
 
-_VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "BITCAST")
 _IN_PLACE = ("ADD", "SUB", "MUL", "DIV", "SOFTMAX", "DYNAMIC_UPDATE_SLICE")
-_STEPS = (*JUMPS, lce.QUANTIZE)
+_STEPS = (*traits.JUMPS, lce.QUANTIZE)
 _LSTM_STATES = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": (18, 19),
     "BIDIRECTIONAL_SEQUENCE_LSTM": (35, 36, 37, 38),
@@ -83,12 +82,12 @@ class OverwrittenView(Fault):
                         copy, out.layer = replace(x), op.layer
                         options, version = table("ConcatenationOptions"), 1 + (x.dtype == "int8")
                         op.inputs[index] = out.op("CONCATENATION", [x], copy, options, version)
-                if op.code in _VIEWS:
+                if op.code in traits.VIEWS:
                     x = op.input(0)
                     is_needed = len(readers[x]) + subgraph.outputs.count(x) > 1
                     if x in at_risk or (x in sharing and is_needed):
                         at_risk.add(op.output)
-                if op.code in (*_VIEWS, *_IN_PLACE):
+                if op.code in (*traits.VIEWS, *_IN_PLACE):
                     sharing.add(op.output)
                 out.operators.append(op)
             subgraph.operators = out.operators
@@ -135,7 +134,11 @@ class FoldedScale(Fault):
             for op in subgraph.operators:
                 out.layer = op.layer
                 out.operators.append(op)
-                if op.code in SCALABLE and op in before_a_step and (found := _tying_scales(op)):
+                if (
+                    op.code in traits.PLAIN_LAYERS
+                    and op in before_a_step
+                    and (found := _tying_scales(op))
+                ):
                     codes, scales = found
                     op.inputs[1] = Tensor.of(codes)
                     scale_output(out, op, scales)

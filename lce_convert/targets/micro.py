@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.flatbuffer import Emitter, Model, Operator, Quantization
 from lce_convert.flatbuffer.quantization import scale_and_zero
 from lce_convert.graph import Log
 from lce_convert.targets.obstacles import has_a_scale_for_each_channel, is_a_rescaling_relu6
-from lce_convert.targets.rescaling import SCALABLE, scale_output
+from lce_convert.targets.rescaling import scale_output
 from lce_convert.targets.target import Fault
 
 
@@ -63,7 +64,9 @@ class UnscaledRelu6(Fault):
 def _can_scale(layer: Operator, widening: Operator, scales: Array) -> bool:
     """Whether the layer's output channels are what the scales go by."""
     weights = widening.output
-    is_kernel = layer.code in SCALABLE and layer.input(0) is not weights is layer.input(1)
+    is_kernel = layer.code in traits.PLAIN_LAYERS and layer.input(0) is not weights is layer.input(
+        1
+    )
     return is_kernel and scales.ndim == (
         1 if layer.code == "DEPTHWISE_CONV_2D" else len(weights.shape)
     )

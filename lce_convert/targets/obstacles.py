@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from lce_convert.common import traits
 from lce_convert.flatbuffer import Model, Operator, Tensor
 from lce_convert.flatbuffer.quantization import Kind, kind_of, scale_and_zero
 from lce_convert.targets.sizing import deciding_operands
@@ -32,10 +33,7 @@ _MICRO_OPS = {
 }
 MICRO_TYPES = {code: types.split() for types, codes in _MICRO_OPS.items() for code in codes.split()}
 _DATA_OPERAND = {"SPLIT": 1, "SELECT_V2": 1, "FILL": 1, "TRANSPOSE_CONV": 2}
-_WITH_WEIGHTS = (
-    *("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV", "BATCH_MATMUL"),
-    *("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM"),
-)
+_WITH_WEIGHTS = traits.WEIGHTED | {"SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
 _OPTIONAL_IN_AN_LSTM = (9, 10, 11, 16, 17, 20, 21, 22, 23)  # peepholes, a projection and norms
 _MOST_JOINED = 10
 _MOST_AXES = {

@@ -5,8 +5,6 @@ import numpy as np
 from lce_convert.common.arrays import Array, compact
 from lce_convert.flatbuffer import Emitter, Operator, Tensor
 
-SCALABLE = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-
 
 def scale_output(out: Emitter, op: Operator, scales: Array) -> None:
     """`op`, which `out` has just emitted, gets a scale a channel before its bias and activation."""

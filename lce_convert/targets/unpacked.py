@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import two_levels
 from lce_convert.flatbuffer import Operator, Tensor, lce
-from lce_convert.flatbuffer.weights import KERNEL_OPS, by_channel
+from lce_convert.flatbuffer.weights import by_channel
 
 _SIGNS = ("SIGN", "FLOOR", lce.DEQUANTIZE)  # `Emitter.bsign` starts with FLOOR
 _CARRY_SIGNS = (
@@ -15,7 +16,7 @@ _CARRY_SIGNS = (
 
 def has_binary_kernel(op: Operator) -> bool:
     kernels = (t for t in op.operands if t.is_matrix and t.dtype == "float32")
-    return op.code in KERNEL_OPS and any(two_levels(by_channel(op, t)) for t in kernels)
+    return op.code in traits.WEIGHTED and any(two_levels(by_channel(op, t)) for t in kernels)
 
 
 def source_of(op: Operator, writers: Mapping[Tensor, Operator]) -> Operator | None:

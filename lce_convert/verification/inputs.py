@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lce_convert.bridge.source import Arrays
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.common.data import Specs
 from lce_convert.graph import Graph, Node, Value, evaluate, ops, walk
@@ -16,18 +17,15 @@ from lce_convert.verification.hard_inputs import Hardship
 Range = tuple[float, float]
 GENTLE = (0.1, 1.0)  # for a source that rejects the usual inputs, which are normal around zero
 OTHER_RANGES = ((0, 1), (-0.05, 0.05), (-30, 30), (0, 255), (-100, 0))  # for one that ignores them
-SEGMENT_OPS = ("SegmentSum", "SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
 # The operands whose values an op passes on.
 _PASSES_ON = {
-    **dict.fromkeys(
-        (*ops.LAYOUTS, "Cast", "StridedSlice", "Slice", "Unpack", "SplitV", "Tile", "Pad"), slice(1)
-    ),
+    **dict.fromkeys(traits.PICKS | traits.CASTS | traits.SPLITS | {"Pad"}, slice(1)),
     **dict.fromkeys(
         ("GatherNd", "GatherV2", "Unique", "TFRA>DynamicPartition", "DynamicPartition"), slice(1)
     ),
     **dict.fromkeys(("Split", "SparseFillEmptyRows", "SparseReorder"), slice(1, 2)),
-    **dict.fromkeys(("Select", "SelectV2"), slice(1, 3)),
-    **dict.fromkeys(("ConcatV2", "Pack", "Minimum", "Maximum"), slice(None)),
+    **dict.fromkeys(traits.CHOICES, slice(1, 3)),
+    **dict.fromkeys(traits.JOINS | traits.EXTREMES, slice(None)),
 }
 
 
@@ -132,7 +130,7 @@ def _id_limit(graph: Graph, node: Node) -> int | None:
         return int(evaluate(graph, node.inputs[1]))
     if node.op == "GatherV2" and node.inputs[2].is_constant and node.inputs[0].dims:
         return node.inputs[0].dims[int(evaluate(graph, node.inputs[2]))]
-    is_lookup = node.op in ("GatherNd", *SEGMENT_OPS[1:]) and node.inputs[1].op != "Where"
+    is_lookup = node.op in ("GatherNd", *traits.SPARSE_LOOKUPS) and node.inputs[1].op != "Where"
     if is_lookup and node.inputs[0].dims:
         depth = (
             (node.inputs[1].dims[-1] or 1) if node.op == "GatherNd" and node.inputs[1].dims else 1
@@ -185,9 +183,8 @@ def _thin_out(values: Array, rng: np.random.Generator) -> Array:
 
 def keep_trailing_rows(graph: Graph) -> bool:
     """Have sparse lookups return zeros for trailing empty rows, which TensorFlow leaves out."""
-    lookups = [
-        (node, _mask_of_rows(node.inputs[-1])) for node in graph.nodes() if node.op in SEGMENT_OPS
-    ]
+    sums = (node for node in graph.nodes() if node.op in ("SegmentSum", *traits.SPARSE_LOOKUPS))
+    lookups = [(node, _mask_of_rows(node.inputs[-1])) for node in sums]
     for node, mask in lookups:
         if mask is not None:
             readers = list(node.output.users)

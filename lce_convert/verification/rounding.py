@@ -10,16 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.common.floats import TINY, UNIT, grid_of
-from lce_convert.graph import Graph, Node, Value, evaluate, monotone, ops, walk
+from lce_convert.graph import Graph, Node, Value, evaluate, ops, walk
 from lce_convert.graph.evaluation import ELEMENTWISE, run_node
 
 ONE_OP = np.float32(8 * UNIT)  # of its result; a correct program may spell it as several
 UNSEEN = np.float32(1e-5)  # of the typical result of a loop or an op that we cannot look into
-_SUMS = ("Sum", "Mean", "AvgPool", "AvgPool3D")
 _PASS_THROUGH_ONE = ("Elu", "Selu", "Softplus", "Log", "LogSoftmax")  # as in exp(x) - 1
-_CALLS = ("PartitionedCall", "StatelessWhile", "StatelessIf", "StatelessCase")
 _DIRECTIONS = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), 1009)
 
 
@@ -31,7 +30,7 @@ class Estimate(NamedTuple):
 def is_given(value: Value) -> bool:
     """Whether the reference must hand it over, since it cannot be computed here."""
     node = value.node
-    is_opaque = node.is_stateful or node.op in _CALLS or any(map(_is_handle, node.inputs))
+    is_opaque = node.is_stateful or node.op in traits.CALLS or any(map(_is_handle, node.inputs))
     return not value.is_constant and (is_opaque or not node.inputs)
 
 
@@ -104,9 +103,9 @@ class Rounding:
         y = self._run(value, xs)
         if value.dtype != "float32":
             return Estimate(y, np.zeros((), np.float32))
-        if value.op in ops.WEIGHTED and len(xs) > 1:
+        if value.op in traits.WEIGHTED and len(xs) > 1:
             return Estimate(y, self._of_products(value, operands, y))
-        if value.op in _SUMS:
+        if value.op in traits.AVERAGES:
             (x, slack), count = operands[0], _terms_of_a_sum(value.node, xs[0], y)
             own = UNIT * np.clip(16 * math.sqrt(count), 8, max(8, count)) * np.abs(x)
             return Estimate(y, self._run(value, [(slack + own).astype(x.dtype), *xs[1:]]))
@@ -119,7 +118,7 @@ class Rounding:
         return Estimate(y, slack)
 
     def _own(self, value: Value, xs: list[Array], y: Array) -> Array:
-        if value.op in monotone.BATCH_NORMS:  # its terms may cancel
+        if value.op in traits.BATCH_NORMS:  # its terms may cancel
             x, gamma, beta, mean, variance = map(np.abs, xs)
             return ONE_OP * self._run(value, [x, gamma, beta, -mean, variance])
         if value.op in _PASS_THROUGH_ONE:

@@ -5,15 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array
-from lce_convert.graph import Graph, Node, Value, monotone, ops, stairs, walk
+from lce_convert.graph import Graph, Node, Value, monotone, stairs, walk
 from lce_convert.targets.lowering.layouts import carry, is_layout
 
 Edge = tuple[float, float]  # the values before and after one jump
 
-_ENDS_A_STEP = (
-    *("Sign", "Round", "Rint", "Floor", "Ceil", "Select", "SelectV2", "Cast", "Minimum", "Maximum"),
-)
+_ENDS_A_STEP = traits.ROUNDINGS | traits.CHOICES | traits.CASTS | traits.EXTREMES
 _MOST_EDGES = 2  # with more, a file computes the value itself before it cuts it into planes
 
 
@@ -50,12 +49,12 @@ def find_sites(graph: Graph) -> list[Site]:
     for node in nodes:
         if node.op in _ENDS_A_STEP and not node.is_constant and node.output.dtype == "float32":
             site, inner = _step_at(graph, node.output)
-            if site and covered.isdisjoint(inner) and any(n.op in monotone.JUMPS for n in inner):
+            if site and covered.isdisjoint(inner) and any(n.op in traits.JUMPS for n in inner):
                 steps[node] = site
                 covered.update(inner)
     sites = []
     for node in nodes:
-        is_jump = node.op in monotone.JUMPS and not node.is_constant
+        is_jump = node.op in traits.JUMPS and not node.is_constant
         link = monotone.as_monotone(graph, node.output) if is_jump else None
         if node in steps:
             sites.append(steps[node])
@@ -76,7 +75,9 @@ def fresh_layers(value: Value, seen: set[Node]) -> list[str]:
     nodes = [node for node in reached if not (node in seen or node.is_constant)]
     seen.update(nodes)
     weighted = [
-        node for node in nodes if node.op in (*ops.WEIGHTED, "GatherV2", "PartitionedCall", "While")
+        node
+        for node in nodes
+        if node.op in (*traits.WEIGHTED, "GatherV2", "PartitionedCall", "While")
     ]
     return list(dict.fromkeys(node.layer for node in reversed(weighted or nodes[:1]) if node.layer))
 

@@ -3,20 +3,21 @@
 A softmax that is saturated gives the same output whatever the weights are. Its input does not.
 """
 
+from lce_convert.common import traits
 from lce_convert.flatbuffer import Subgraph, Tensor
 from lce_convert.graph import Value, ops
 
 _IN_A_FILE = {"Softmax": "SOFTMAX", "Sigmoid": "LOGISTIC", "Tanh": "TANH", "ArgMax": "ARG_MAX"}
-_PASSING = ("RESHAPE", "EXPAND_DIMS", "SQUEEZE", "QUANTIZE", "DEQUANTIZE", "CAST")
+_PASSING = {"QUANTIZE", "DEQUANTIZE", *traits.CASTS, *traits.RESHAPES}
 
 Squashes = tuple[str, ...]
 
 
 def in_source(output: Value) -> tuple[Value, Squashes]:
-    value, squashes = ops.behind(output, *ops.RESHAPES, "Cast"), []
+    value, squashes = ops.behind(output, *traits.RESHAPES, "Cast"), []
     while value.op in _IN_A_FILE:
         squashes.append(_IN_A_FILE[value.op])
-        value = ops.behind(value.node.inputs[0], *ops.RESHAPES)
+        value = ops.behind(value.node.inputs[0], *traits.RESHAPES)
     return value, tuple(squashes)
 
 

@@ -10,15 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.flatbuffer import Subgraph, Tensor, lce
-from lce_convert.flatbuffer.model import JUMPS
 from lce_convert.verification.sites import Edge, Site
 
-_KEEP_STAIRS = (
-    *("ADD", "SUB", "MUL", "CAST", "SELECT", "SELECT_V2", "MAX_POOL_2D", "CONCATENATION"),
-    *("RESHAPE", "TRANSPOSE"),
-)
+_KEEP_STAIRS = traits.ARITHMETIC | traits.CASTS | traits.CHOICES | traits.MOVES | traits.JOINS
 _PLACES = np.random.default_rng(0).random(256)
 _ENOUGH = 1024  # elements compared, after which the likeliest tensors stay the same
 _SHORTLIST = 12
@@ -31,7 +28,7 @@ def stair_tensors(subgraph: Subgraph) -> dict[Tensor, int | None]:
     found: dict[Tensor, int | None] = dict(lce.packed_channels(subgraph))
     for op in subgraph.operators:
         keeps = op.code in _KEEP_STAIRS and all(t in found or t.is_constant for t in op.operands)
-        if (op.code in JUMPS or keeps) and op.output.dtype in ("float32", "bool"):
+        if (op.code in traits.JUMPS or keeps) and op.output.dtype in ("float32", "bool"):
             found.setdefault(op.output, None)
     return found
 

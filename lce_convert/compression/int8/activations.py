@@ -9,6 +9,7 @@ import numpy as np
 
 from lce_convert import flatbuffer
 from lce_convert.bridge import private
+from lce_convert.common import traits
 from lce_convert.common.diagnostics import Code
 from lce_convert.compression.int8 import edges, signs, storage
 from lce_convert.compression.int8.calibration import Spread, calibrate, is_activation
@@ -21,7 +22,7 @@ from lce_convert.flatbuffer.integers import exact_codes
 from lce_convert.flatbuffer.weights import find_weights
 from lce_convert.graph import Log
 
-_NEED_ONE_SCALE = ("CONCATENATION", "PACK", "MAXIMUM", "MINIMUM", "SELECT", "SELECT_V2", "PADV2")
+_NEED_ONE_SCALE = traits.JOINS | traits.EXTREMES | traits.CHOICES | {"PADV2"}
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.errors import UsageError
 from lce_convert.flatbuffer import lce
 from lce_convert.flatbuffer.model import Model, Operator, Quantization, Signature, Subgraph, Tensor
 
 Range = tuple[float, float]
-MOVES = ("RESHAPE", "MAX_POOL_2D", "TRANSPOSE")
 
 
 def skip_round_trips(model: Model, subgraph: Subgraph) -> None:
@@ -33,7 +33,9 @@ def move_in_float(subgraph: Subgraph, kept: Collection[Tensor]) -> None:
     writers, readers = subgraph.writers(), subgraph.readers()
     for widen in [op for op in subgraph.operators if op.code == "DEQUANTIZE"]:
         tensor, moves = widen.input(0), []
-        while tensor in writers and writers[tensor].code in MOVES and len(readers[tensor]) == 1:
+        while (
+            tensor in writers and writers[tensor].code in traits.MOVES and len(readers[tensor]) == 1
+        ):
             moves.append(writers[tensor])
             tensor = writers[tensor].input(0)
         rounding = writers.get(tensor)

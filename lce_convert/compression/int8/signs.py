@@ -4,16 +4,15 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.diagnostics import Code, Log
 from lce_convert.common.walks import walk
-from lce_convert.compression.int8.edges import MOVES
 from lce_convert.flatbuffer.emitter import signs_in
 from lce_convert.flatbuffer.model import Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.weights import by_channel
 
-_WITH_BIAS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-_KEEP_SIGNS = (*MOVES, "DEQUANTIZE")
-_PASS_VALUES_ON = (*_KEEP_SIGNS, "ADD", "MUL", "CONCATENATION")
+_KEEP_SIGNS = (*traits.MOVES, "DEQUANTIZE")
+_PASS_VALUES_ON = (*_KEEP_SIGNS, *traits.ARITHMETIC, *traits.JOINS)
 
 
 def only_binarized(subgraph: Subgraph) -> Iterator[tuple[Operator, Operator, list[Tensor]]]:
@@ -31,7 +30,7 @@ def only_binarized(subgraph: Subgraph) -> Iterator[tuple[Operator, Operator, lis
 
 def has_own_bias(op: Operator) -> bool:
     """Or could be given one."""
-    return op.code in _WITH_BIAS and all(tensor.is_constant for tensor in op.operands[1:])
+    return op.code in traits.PLAIN_LAYERS and all(tensor.is_constant for tensor in op.operands[1:])
 
 
 def is_shift(op: Operator) -> bool:

@@ -4,15 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array, relative_error, row_scales
 from lce_convert.common.diagnostics import Log
 from lce_convert.flatbuffer.integers import can_multiply_integers, exact_codes, multiply_integers
 from lce_convert.flatbuffer.model import Model, Operator, Quantization, Tensor
-from lce_convert.flatbuffer.weights import KERNEL_OPS, Weight, compute_before_use, find_weights
+from lce_convert.flatbuffer.weights import Weight, compute_before_use, find_weights
 
 SMALLEST = 1024  # weights, as with the stock converter
 _BYTES_A_CHANNEL = 12
-_READERS = (*KERNEL_OPS, "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM", "WHILE")
+_READERS = traits.WEIGHTED | traits.RECURRENT
 
 
 def store_as_int8(

@@ -4,15 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.walks import walk
 from lce_convert.compression.int8.calibration import Spread
 from lce_convert.flatbuffer import Operator, Subgraph, Tensor, lce
-from lce_convert.flatbuffer.weights import KERNEL_OPS
 
 DISPARITY = 16  # at which the smaller part is left with half of its eight bits
-_JOINS = ("CONCATENATION", "PACK")
 # Behind these the channels are mixed, or are on one scale by their meaning.
-_EVEN_OUT = (*KERNEL_OPS, *lce.OPS, "SOFTMAX", "LOG_SOFTMAX", "LOGISTIC")
+_EVEN_OUT = (*traits.WEIGHTED, *lce.OPS, *traits.PROBABILITIES, "LOG_SOFTMAX")
 
 
 def uneven_tensors(
@@ -31,14 +30,16 @@ def uneven_tensors(
     ends = list(float_ends)
     heads = walk((x for x in ends if x not in writers), later)
     tails = walk((y for y in ends if y in writers), earlier)
-    squashed = (op.output for op in subgraph.operators if op.code in ("SOFTMAX", "LOGISTIC"))
+    squashed = (op.output for op in subgraph.operators if op.code in traits.PROBABILITIES)
     outer = {*heads, *tails}.intersection(spreads).difference(walk(squashed, later))
     joined = (op.output for op in subgraph.operators if _joins_unlike_parts(op, spreads))
     return {*walk(joined, later), *(t for t in outer if _are_unlike(spreads[t].steady_channels))}
 
 
 def _joins_unlike_parts(op: Operator, spreads: Mapping[Tensor, Spread]) -> bool:
-    return op.code in _JOINS and _are_unlike(spreads[x].reach for x in op.operands if x in spreads)
+    return op.code in traits.JOINS and _are_unlike(
+        spreads[x].reach for x in op.operands if x in spreads
+    )
 
 
 def _are_unlike(reaches: Iterable[float]) -> bool:

@@ -9,11 +9,11 @@ from lce_convert import flatbuffer
 from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.kernels import TensorFlowKernels
 from lce_convert.bridge.source import Arrays, NoState, Source
+from lce_convert.common import traits
 from lce_convert.common.text import choose_from
 from lce_convert.errors import InterpreterError, ModelError, UsageError
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.flatbuffer.layers import name_layers
-from lce_convert.flatbuffer.model import JUMPS
 from lce_convert.graph import Graph
 from lce_convert.loading.options import LoadOptions
 from lce_convert.loading.tflite.lifting import Cut, lift
@@ -96,7 +96,9 @@ def _mend_axes(model: Model) -> bool:
 
 def _widen_halves(model: Model) -> None:
     """A file in float16 hides even a sign's constants behind DEQUANTIZE."""
-    for subgraph in (g for g in model.subgraphs if any(op.code in JUMPS for op in g.operators)):
+    for subgraph in (
+        g for g in model.subgraphs if any(op.code in traits.JUMPS for op in g.operators)
+    ):
         for op in [op for op in subgraph.operators if op.code == "DEQUANTIZE"]:
             halves = op.input(0)
             if (

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import element_count
 from lce_convert.graph import (
     Array,
@@ -57,7 +58,7 @@ class CancelTransposes(MergesLayouts):
         y.shape = layouts[0].node.inputs[0].shape
         return rearrange(graph, y, layouts)
 
-    @rule(op("Pad", "PadV2")(_TRANSPOSED, Constant("pads")))
+    @rule(op(*traits.PADS)(_TRANSPOSED, Constant("pads")))
     def pad_before(self, graph: Graph, root: Value, x: Value, order: Array, pads: Array) -> Value:
         y = ops.build(graph, root.op, x, pads[np.argsort(order)], *root.node.inputs[2:])
         return ops.transpose(graph, y, order.tolist())

@@ -5,18 +5,16 @@ Adding +0.0 clears it. That is done unless the tensor is known to hold no -0.0.
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.flatbuffer import Emitter, Model, Operator, Tensor, lce
 from lce_convert.graph import Log
 from lce_convert.targets.target import Fault
 
 # These make none: they convert integers, or add up from a bias or from +0.0.
 _NEVER = ("DEQUANTIZE", "CAST", "ABS", "EXP", "LOGISTIC", "SOFTMAX", lce.DEQUANTIZE)
-_FROM_A_BIAS = {"CONV_2D": 2, "DEPTHWISE_CONV_2D": 2, "FULLY_CONNECTED": 2, lce.CONV: 3}
-_PASS_ON = """
-    AVERAGE_POOL_2D CONCATENATION DEPTH_TO_SPACE EXPAND_DIMS GATHER MAX_POOL_2D MAXIMUM MINIMUM PAD
-    PADV2 RELU RELU6 RELU_N1_TO_1 RESHAPE SLICE SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE
-    TRANSPOSE
-"""
+_FROM_A_BIAS = {**dict.fromkeys(traits.PLAIN_LAYERS, 2), lce.CONV: 3}
+_PASS_ON = traits.PICKS | traits.PADS | traits.JOINS | traits.SPLITS | traits.EXTREMES
+_PASS_ON |= {"AVERAGE_POOL_2D", "GATHER", "SUB", *traits.RELUS}
 
 
 class NegativeZero(Fault):
@@ -49,5 +47,4 @@ def _makes_none(op: Operator, safe: set[Tensor]) -> bool:
         return any(_is_safe(tensor, safe) for tensor in op.operands)
     if op.code in _NEVER:
         return op.input(0).dtype != "float16"
-    is_passed_on = op.code in _PASS_ON.split() or op.code == "SUB"
-    return is_passed_on and all(_is_safe(tensor, safe) for tensor in op.operands)
+    return op.code in _PASS_ON and all(_is_safe(tensor, safe) for tensor in op.operands)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import WORD, Array, Shape, element_count, words
 from lce_convert.common.diagnostics import Code
 from lce_convert.common.floats import is_short
@@ -35,7 +36,7 @@ class FindBinaryLayers(MergesLayouts):
     name = "find_binary_layers"
     target: Target
 
-    @rule(op("MatMul", "BatchMatMulV2", "BatchMatMulV3")(Capture("x"), Capture("w")))
+    @rule(op(*traits.PRODUCTS)(Capture("x"), Capture("w")))
     def pack_dense(self, graph: Graph, root: Value, x: Value, w: Value) -> Value | None:
         attrs, known = root.node.attrs, _input_levels(graph, x)
         if known is None or attrs.get("transpose_a") or attrs.get("adj_x") or len(w.dims) != 2:
@@ -71,10 +72,10 @@ class FindBinaryLayers(MergesLayouts):
         conv = Conv(channels, groups, (*strides,), (*dilations,), pads, fill)
         return self._convolve(graph, root, x, known, kernel, conv, root.dims)
 
-    @rule(op(*ops.WEIGHTED))
+    @rule(op(*traits.WEIGHTED))
     def explain_the_rest(self, graph: Graph, root: Value) -> None:
         x, w = ops.operand_and_kernel(root)
-        x = x if root.op == "Conv2D" else ops.behind(x, "Pad", "PadV2", "SpaceToBatchND")
+        x = x if root.op == "Conv2D" else ops.behind(x, *traits.PADS, "SpaceToBatchND")
         if x.is_constant:
             return
         if not w.is_constant and ladder(graph, x):
@@ -166,7 +167,7 @@ def _peel_padding(graph: Graph, conv: Value, x: Value) -> tuple[Value, Any, floa
             extent = ((window[axis - 1] or 1) - 1) * attrs.get("dilations", [1] * 4)[axis] + 1
             pads[axis] = lce.same_padding(x.dims[axis] or 1, extent, attrs["strides"][axis])
     fill = 0.0
-    while x.op in ("Pad", "PadV2") and x.node.inputs[1].is_constant:
+    while x.op in traits.PADS and x.node.inputs[1].is_constant:
         more, value = evaluate(graph, x.node.inputs[1]), pad_value(graph, x)
         if value is None or more[[0, 3]].any() or (pads.any() and more.any() and value != fill):
             break

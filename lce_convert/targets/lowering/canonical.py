@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.graph import (
     Array,
     Capture,
@@ -13,7 +14,6 @@ from lce_convert.graph import (
     Skip,
     Value,
     evaluate,
-    monotone,
     op,
     ops,
     rule,
@@ -22,14 +22,7 @@ from lce_convert.targets.lowering.layouts import is_layout, is_sized, peel
 from lce_convert.targets.lowering.levels import ladder
 
 Item = TypeVar("Item")
-_HAS_DATA_FORMAT = (
-    "Conv2D",
-    "DepthwiseConv2dNative",
-    "MaxPool",
-    "AvgPool",
-    "BiasAdd",
-    *monotone.BATCH_NORMS,
-)
+_HAS_DATA_FORMAT = traits.named("Conv2D DepthwiseConv2dNative MaxPool AvgPool BiasAdd")
 
 
 class Canonicalize(Pass):
@@ -39,7 +32,7 @@ class Canonicalize(Pass):
     def drop_hint(self, root: Value, x: Value) -> Value | None:
         return x if "_tflite_function_name" in root.node.attrs else None
 
-    @rule(op(*_HAS_DATA_FORMAT)(Capture("x")))
+    @rule(op(*_HAS_DATA_FORMAT, *traits.BATCH_NORMS)(Capture("x")))
     def move_channels_last(self, graph: Graph, root: Value, x: Value) -> Value | None:
         attrs, rank = root.node.attrs, len(x.dims)
         if attrs.get("data_format") != "NCHW" or rank < 3 or attrs.get("padding") == "EXPLICIT":
@@ -88,7 +81,7 @@ class Canonicalize(Pass):
 
     @rule(
         op("ExpandDims", "Transpose")(
-            op("Pad", "PadV2")(Capture("x"), Constant("pads")).named("padded")
+            op(*traits.PADS)(Capture("x"), Constant("pads")).named("padded")
         )
     )
     def pad_last(
@@ -102,7 +95,7 @@ class Canonicalize(Pass):
 
 
 def _is_binary(graph: Graph, x: Value) -> bool:
-    return ladder(graph, ops.behind(x, "Pad", "PadV2")) is not None
+    return ladder(graph, ops.behind(x, *traits.PADS)) is not None
 
 
 def _again(graph: Graph, layout: Value, x: Value) -> Value:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.graph import Graph, Value, monotone, ops, stairs
 from lce_convert.targets.lowering import planes
 from lce_convert.targets.lowering.layouts import carry, is_layout
@@ -44,7 +45,7 @@ def input_planes(graph: Graph, x: Value, known: Levels, padding: float | None) -
 
 def _is_never_zero(graph: Graph, x: Value) -> bool:
     """Whether x is the `tf.sign` of a binary layer's sum, and no sum lands on its middle step."""
-    found = next(stairs.find_stairs(graph, ops.behind(x, *ops.LAYOUTS, "MaxPool")), None)
+    found = next(stairs.find_stairs(graph, ops.behind(x, *traits.LAYOUTS, "MaxPool")), None)
     if found is None or len(found.values) != 3 or found.values[1] != np.median(found.values):
         return False
     value, edges = found.operand, [np.asarray(t, np.float32) for t in found.thresholds]

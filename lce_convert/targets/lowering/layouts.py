@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array, Shape, compact
 from lce_convert.graph import Capture, Constant, Graph, Pass, Value, evaluate, op, ops, rule
 
@@ -12,12 +13,12 @@ from lce_convert.graph import Capture, Constant, Graph, Pass, Value, evaluate, o
 class MergesLayouts(Pass):
     """Each stage leaves reshapes and transposes that meet, and the next rule needs them gone."""
 
-    @rule(op(*ops.RESHAPES)(Capture("x")))
+    @rule(op(*traits.RESHAPES)(Capture("x")))
     def merge_reshapes(self, graph: Graph, root: Value, x: Value) -> Value | None:
         # A shape that is computed while running would make every later tensor dynamic.
         is_computed = not all(operand.is_constant for operand in root.node.inputs[1:])
         mergeable = is_layout(root) and (
-            x.op in ops.RESHAPES or x.shape == root.shape or is_computed
+            x.op in traits.RESHAPES or x.shape == root.shape or is_computed
         )
         return ops.reshape(graph, x, root.dims) if mergeable else None
 
@@ -25,7 +26,7 @@ class MergesLayouts(Pass):
     def merge_transposes(self, graph: Graph, root: Value, x: Value, order: Array) -> Value | None:
         return ops.transpose(graph, x, order.tolist()) if is_layout(x) and is_layout(root) else None
 
-    @rule(op.Transpose(op(*ops.RESHAPES)(op.Transpose(Capture("x")).named("inner")).named("y")))
+    @rule(op.Transpose(op(*traits.RESHAPES)(op.Transpose(Capture("x")).named("inner")).named("y")))
     def cancel_around_reshape(
         self, graph: Graph, root: Value, y: Value, inner: Value, x: Value
     ) -> Value | None:
@@ -41,7 +42,7 @@ class MergesLayouts(Pass):
 
 
 def is_layout(value: Value) -> bool:
-    if value.op not in ops.LAYOUTS or value.is_constant or not is_sized(value):
+    if value.op not in traits.LAYOUTS or value.is_constant or not is_sized(value):
         return False
     return value.op != "Transpose" or value.node.inputs[1].is_constant
 

@@ -2,15 +2,12 @@
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.diagnostics import Code
-from lce_convert.graph import Graph, Skip, Value, broadcast_constant, monotone, ops, stairs
+from lce_convert.graph import Graph, Skip, Value, broadcast_constant, monotone, stairs
 from lce_convert.targets.lowering.planes import MOST_LEVELS, steps_between
 
 Levels = tuple[float, ...]  # in rising order
-_SELECTING = (
-    *(*ops.LAYOUTS, "MaxPool", "StridedSlice", "Slice", "Tile", "SpaceToDepth", "DepthToSpace"),
-    *("MirrorPad", "ResizeNearestNeighbor", "ReverseV2"),
-)
 
 
 def levels(graph: Graph, value: Value) -> Levels | None:
@@ -30,10 +27,10 @@ def _possible(graph: Graph, value: Value, *, prove: bool) -> Levels | None:
     node = value.node
     if value.op in ("Bsign", "Step", "Flip"):
         return -1.0, 1.0
-    if value.op in (*_SELECTING, "Split"):
+    if value.op in (*traits.PICKS, "Split"):
         return _possible(graph, node.inputs[value.op == "Split"], prove=prove)
     found: set[float] = set()
-    if value.op in ("ConcatV2", "Pad", "PadV2"):
+    if value.op in ("ConcatV2", *traits.PADS):
         for part in reversed(node.inputs[: -1 if value.op == "ConcatV2" else 1]):
             if not (inner := _possible(graph, part, prove=prove)):
                 return None
@@ -63,7 +60,7 @@ def pad_value(graph: Graph, padded: Value) -> float | None:
 
 def why_not_levels(graph: Graph, value: Value) -> Skip | None:
     """If the value was meant to be binary, what stands in the way."""
-    while value.op in (*_SELECTING, "Pad", "PadV2", "SpaceToBatchND", *monotone.MONOTONE):
+    while value.op in (*traits.PICKS, *traits.PADS, "SpaceToBatchND", *traits.MONOTONE):
         if value.op == "Bsign":
             cause = "its input is scaled by channel, or padded unevenly, after the sign"
             return Skip(cause, code=Code.UNEVEN_INPUT)

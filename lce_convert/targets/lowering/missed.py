@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.diagnostics import Code
 from lce_convert.graph import Array, Graph, Pass, Skip, Value, evaluate, op, ops, rule, walk
 from lce_convert.targets.lowering.levels import ladder, why_not_levels
@@ -16,19 +17,17 @@ from lce_convert.targets.lowering.weights import has_few_weights
 
 _SPREADS = (0.1, 1, 1, 30)
 _FEWEST_A_CHANNEL = 64
-_OPAQUE = (
-    *(*ops.WEIGHTED, "GatherV2", "TensorListGetItem", "TensorListStack", "PartitionedCall"),
-    *("StatelessWhile", "StatelessIf", "Switch", "Merge", "Enter"),
-)
+_OPAQUE = traits.WEIGHTED | traits.LOOKUPS | traits.CALLS | traits.TF1_CONTROL
+_OPAQUE |= {"TensorListGetItem", "TensorListStack"}
 
 
 class FindMissedLayers(Pass):
     name = "find_missed_layers"
 
-    @rule(op(*ops.WEIGHTED))
+    @rule(op(*traits.WEIGHTED))
     def explain(self, graph: Graph, root: Value) -> None:
         x, _ = ops.operand_and_kernel(root)
-        x = ops.behind(x, "Pad", "PadV2", "SpaceToBatchND", *ops.LAYOUTS)
+        x = ops.behind(x, *traits.PADS, "SpaceToBatchND", *traits.LAYOUTS)
         if x.is_constant or ladder(graph, x) or not has_few_weights(graph, root):
             return
         region = [v for v in walk([x], _operands) if not v.is_constant]

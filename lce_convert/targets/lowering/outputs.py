@@ -6,6 +6,7 @@ After:  BinaryConv(x), with an activation, a multiplier and a bias
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Capture, Graph, Skip, Value, monotone, op, rule
 from lce_convert.targets.lowering.layouts import MergesLayouts, carry, peel, rearrange
@@ -15,7 +16,7 @@ from lce_convert.targets.lowering.nodes import conv_of, with_conv
 class FuseOutputs(MergesLayouts):
     name = "fuse_outputs"
 
-    @rule(op(*monotone.AFFINE))
+    @rule(op(*traits.AFFINE))
     def fuse_affine(self, graph: Graph, root: Value) -> Value | None:
         fed = (peel(operand)[0].op == "BinaryConv" for operand in root.node.inputs)
         link = monotone.as_monotone(graph, root) if any(fed) else None

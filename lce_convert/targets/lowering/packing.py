@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import WORD, Array, as_signs, pack_bits
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Capture, Graph, Pass, Skip, Value, op, ops, rule
@@ -47,7 +48,7 @@ class KeepPacked(MergesLayouts):
         mask = np.broadcast_to(mask, (*mask.shape[:-1], channels_of(y)))
         return flip(graph, quantize(graph, rearrange(graph, x, layouts)), mask, "FlipBits")
 
-    @rule(op.LceQuantize(op(*ops.RESHAPES)(Capture("x")).named("y")))
+    @rule(op.LceQuantize(op(*traits.RESHAPES)(Capture("x")).named("y")))
     def reshape_packed(self, graph: Graph, y: Value, x: Value) -> Value | None:
         old, new = channels_of(x), channels_of(y)
         if not is_layout(y) or not old or (old != new and (old % WORD or new % WORD)):

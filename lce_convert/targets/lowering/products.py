@@ -6,6 +6,7 @@ After:  Transpose(MatMul(Transpose(x), Transpose(w)))   Reshape(MatMul(Reshape(x
 
 import string
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import element_count
 from lce_convert.graph import Capture, Graph, Pass, Value, op, ops, rule
 from lce_convert.targets.lowering.levels import ladder
@@ -17,7 +18,7 @@ _A, _B = Capture("a"), Capture("b")
 class CanonicalizeProducts(Pass):
     name = "canonicalize_products"
 
-    @rule(op("MatMul", "BatchMatMulV2", "BatchMatMulV3")(_A, _B))
+    @rule(op(*traits.PRODUCTS)(_A, _B))
     def untranspose(self, graph: Graph, root: Value, a: Value, b: Value) -> Value | None:
         attrs = root.node.attrs
         flip_a = attrs.get("transpose_a") or attrs.get("adj_x")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import WORD, Array
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Capture, Graph, Node, Skip, Value, evaluate, monotone, op, ops, rule
@@ -38,7 +39,7 @@ class PushThresholds(MergesLayouts):
         is_idle = ((threshold > -1) & (threshold <= 1)).all() and y.op in ("Step", "Flip", "Bsign")
         return y if is_idle and (y.op != "Bsign" or _is_fused(y.node.inputs[0])) else None
 
-    @rule(op.Step(op(*monotone.MONOTONE).named("y")))
+    @rule(op.Step(op(*traits.MONOTONE).named("y")))
     def solve_threshold(self, graph: Graph, root: Value, y: Value) -> Value | None:
         link = monotone.as_monotone(graph, y)
         if link is None or (y.is_shared and y.dtype != "bool" and not levels(graph, y)):
@@ -46,7 +47,7 @@ class PushThresholds(MergesLayouts):
         threshold, falling = monotone.crossing(link, _threshold(root))
         return flip(graph, step(graph, link.operand, threshold), falling)
 
-    @rule(op("AvgPool", "Mean")(op(*monotone.AFFINE).named("y")))
+    @rule(op("AvgPool", "Mean")(op(*traits.AFFINE).named("y")))
     def average_before_affine(self, graph: Graph, root: Value, y: Value) -> Value | None:
         """So that a batch norm that a sign also reads is computed on the small tensor alone."""
         others = [user for user in y.users if user is not root.node]
@@ -58,7 +59,7 @@ class PushThresholds(MergesLayouts):
         scale, offset = link.slope_and_offset()
         return ops.affine(graph, ops.like(graph, root, link.operand), scale, offset)
 
-    @rule(op.Step(op(*ops.LAYOUTS)(Capture("x")).named("y")))
+    @rule(op.Step(op(*traits.LAYOUTS)(Capture("x")).named("y")))
     def binarize_before_layout(self, graph: Graph, root: Value, y: Value, x: Value) -> Value | None:
         if not is_layout(y) or not channels_of(x) or (y.is_shared and not levels(graph, y)):
             return None

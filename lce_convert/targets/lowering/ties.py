@@ -9,8 +9,9 @@ After:  BinaryConv(x), with the bias 3, times 0.1
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.floats import is_short
-from lce_convert.graph import Graph, Log, Pass, Value, monotone, ops
+from lce_convert.graph import Graph, Log, Pass, Value, ops
 from lce_convert.graph.ir import upstream
 from lce_convert.targets.lowering.nodes import NO_PADS, conv_of, with_conv
 
@@ -20,7 +21,7 @@ class KeepTies(Pass):
 
     def run(self, graph: Graph, log: Log) -> None:
         nodes = graph.nodes()
-        jumps = [node for node in nodes if node.op in (*monotone.JUMPS, "Bsign", "Step")]
+        jumps = [node for node in nodes if node.op in (*traits.JUMPS, "Bsign", "Step")]
         results = [y for key in graph.bodies for y in graph.signatures[key].outputs.values()]
         for node in list(upstream([*jumps, *results])):
             readers = list(node.output.users) if node.op == "BinaryConv" else []
