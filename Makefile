@@ -3,12 +3,11 @@ NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
 COMPILE := uv pip compile --quiet --universal --no-annotate --no-header
 C_SOURCES := $(wildcard kernels/*/*.[ch] kernels/*/*.cc tests/*/*.c examples/*/*.c)
-BUILD_FILES := pyproject.toml kernels/setup.py kernels/compile_flags.txt $(filter kernels/%,$(C_SOURCES))
+BUILD_FILES := pyproject.toml kernels/setup.py kernels/CMakeLists.txt kernels/compile_flags.txt $(filter kernels/%,$(C_SOURCES))
 # For the tests and the demo. QKeras lists packages that it does not use, and Larq runs on the
 # NumPy 2 that it forbids.
 WITHOUT_DEPENDENCIES := qkeras==0.9.0 larq==0.14.0
 PYTEST := -m pytest -q -n 2 --dist loadgroup
-QUICK := graph flatbuffer pipeline targets/test_stages.py targets/test_lowering.py passes/test_fuse_bsign.py end_to_end/test_random_networks.py
 
 .PHONY: demo quick test test-oldest test-newest lint bench lock
 
@@ -16,7 +15,7 @@ demo: .venv/installed
 	$(BIN)/python examples/digits.py build/demo
 
 quick: .venv/installed
-	EXAMPLES=12 $(BIN)/python $(PYTEST) $(addprefix tests/,$(QUICK))
+	$(BIN)/python -m pytest -q tests/compiler
 
 test: .venv/installed
 	$(BIN)/python $(PYTEST)
@@ -25,7 +24,7 @@ test-oldest: .venv-tf216/installed
 	EXAMPLES=12 .venv-tf216/bin/python $(PYTEST) -m oldest $$(grep -rl mark.oldest tests --include='*.py')
 
 test-newest: .venv-newest/installed
-	EXAMPLES=12 .venv-newest/bin/python $(PYTEST) -m 'oldest or not one_stack'
+	EXAMPLES=12 .venv-newest/bin/python $(PYTEST) -m 'oldest or newest'
 
 lint: .venv/installed
 	$(BIN)/ruff check

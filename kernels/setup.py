@@ -1,23 +1,33 @@
-"""Build the delegate as a plain shared library, which suits every Python.
+"""Have CMake build the delegate as a plain shared library, which suits every Python.
 
 The setup.py of lce-convert builds its own copy with `building`.
 """
 
 import os
+import subprocess
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
 
 
-class BuildLibrary(build_ext):
+class BuildWithCMake(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
         return os.path.join(*fullname.split(".")) + ".so"
 
-    def get_export_symbols(self, ext: Extension) -> list[str]:
-        return []
+    def build_extension(self, ext: Extension) -> None:
+        source, library = Path(ext.sources[0]).parent, Path(self.get_ext_fullpath(ext.name))
+        place = f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={library.parent.resolve()}"
+        try:
+            with TemporaryDirectory() as folder:  # a cache would name the tools of an earlier pip
+                subprocess.run(["cmake", "-GNinja", "-S", source, "-B", folder, place], check=True)
+                subprocess.run(["cmake", "--build", folder], check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise CompileError(f"CMake could not build the kernels: {error}") from error
 
 
 class WheelForAnyPython(bdist_wheel):
@@ -27,20 +37,9 @@ class WheelForAnyPython(bdist_wheel):
 
 def building(folder: Path, package: str, *, optional: bool) -> dict[str, Any]:
     """The arguments of `setup` that put the library into the package."""
-
-    def files(suffix: str) -> list[str]:
-        parts = (folder / part for part in ("arithmetic", "delegate", "include"))
-        return sorted(path.as_posix() for part in parts for path in part.glob(f"*{suffix}"))
-
-    library = Extension(
-        f"{package}.liblce_delegate",
-        files(".c"),
-        depends=files(".h"),
-        libraries=["m", "pthread"],
-        extra_compile_args=[*(folder / "compile_flags.txt").read_text().split(), "-g0"],
-        optional=optional,
-    )
-    commands = {"build_ext": BuildLibrary, "bdist_wheel": WheelForAnyPython}
+    description = (folder / "CMakeLists.txt").as_posix()
+    library = Extension(f"{package}.liblce_delegate", [description], optional=optional)
+    commands = {"build_ext": BuildWithCMake, "bdist_wheel": WheelForAnyPython}
     return {"ext_modules": [library], "cmdclass": commands}
 
 

@@ -21,11 +21,10 @@ from lce_convert.loading import LoadOptions, load
 from lce_convert.pipeline import pass_list, plugins, stock_settings
 from lce_convert.pipeline.dumps import Dumps
 from lce_convert.pipeline.pass_list import PassSpec
-from lce_convert.pipeline.stage import Conversion, Stage, run
+from lce_convert.pipeline.stage import Conversion, Phases, run
 from lce_convert.pipeline.stages import stages
 from lce_convert.report import assembly
 from lce_convert.report.data import Verification
-from lce_convert.report.rendering import in_words
 from lce_convert.report.report import Report
 from lce_convert.runtime.runner import Runner
 from lce_convert.verification.dependence import check_dependence
@@ -58,7 +57,7 @@ class Converter(tf.lite.TFLiteConverter):
         self.on_step: Callable[[str], None] = lambda step: None
         self._model = model
         self._tags: Sequence[str] = ("serve",)
-        self._last: tuple[list[Stage], Conversion] | None = None
+        self._last: tuple[Phases, Conversion] | None = None
         self._report: Callable[[], Report] | None = None
 
     @classmethod
@@ -115,7 +114,7 @@ class Converter(tf.lite.TFLiteConverter):
         )
         for diagnostic in assembly.diagnostics_in(logs, budget):
             if diagnostic.code in WARNINGS:
-                warnings.warn(in_words(diagnostic), ConversionWarning, stacklevel=2)
+                warnings.warn(diagnostic.text, ConversionWarning, stacklevel=2)
         for layer in self.report.layers if self.strict else ():
             if layer.stayed_float:
                 raise ConversionError(
@@ -152,11 +151,12 @@ class Converter(tf.lite.TFLiteConverter):
             bool(self.report.firmware),
         )
         check = Check(data, tolerance, labels, self.max_loss, in_c, stride, self.on_step)
-        assembly.forget(self.report, check.log.pass_name)
-        self.report.verification = check.of_conversion(listed, conversion)
+        report, own = self.report, check.log.pass_name
+        report.diagnostics = [each for each in report.diagnostics if each.pass_name != own]
+        report.verification = check.of_conversion(listed, conversion)
         for diagnostic in check.log.diagnostics:
-            assembly.add(self.report, diagnostic)
-            warnings.warn(self.report.warnings[-1], ConversionWarning, stacklevel=2)
+            report.diagnostics.append(diagnostic)
+            warnings.warn(diagnostic.text, ConversionWarning, stacklevel=2)
         return self.report.verification
 
     def c_files(self, name: str) -> dict[str, str]:
@@ -176,7 +176,7 @@ class Converter(tf.lite.TFLiteConverter):
             raise UsageError(f"The format is {self.format!r}. Choose from: tflite, c.")
         return self.format == "c"
 
-    def _converted(self) -> tuple[list[Stage], Conversion]:
+    def _converted(self) -> tuple[Phases, Conversion]:
         if self._last is None:
             raise UsageError("Nothing has been converted yet. Call convert() first.")
         return self._last

@@ -3,25 +3,22 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
 import tensorflow as tf
 
 from lce_convert import flatbuffer
 from lce_convert.common.diagnostics import WARNINGS
+from lce_convert.common.phases import Phase
 from lce_convert.converter import Converter
 from lce_convert.graph import Graph, dump
 from lce_convert.loading import LoadOptions, load
 from lce_convert.pipeline import pass_list
 from lce_convert.pipeline.pass_list import PassSpec
-from lce_convert.pipeline.stage import run
+from lce_convert.pipeline.stage import between, run
 from lce_convert.pipeline.stages import Options, stages
-from lce_convert.report.rendering import in_words
 
 __all__ = ["Rewrite", "check_pass", "count_ops", "rewrite", "trace"]
-
-_READING = ("freeze", "cancel_transposes")
 
 
 @dataclass(frozen=True)
@@ -46,11 +43,10 @@ def rewrite(model: Any, *passes: PassSpec) -> Rewrite:
     """Freeze the model and run the passes on its graph, without converting."""
     source, resolved = load(model, LoadOptions()), pass_list.resolve(passes)
     listed = stages(Options(resolved), source)
-    first = list(takewhile(lambda stage: stage.name in _READING, listed))
-    own = takewhile(lambda stage: stage.step.is_pass, listed[len(first) :])
-    before, after = run(first, source), run([*first, *own], source, thorough=True)
+    before = run(between(listed, Phase.READ, Phase.READ), source)
+    after = run(between(listed, Phase.READ, Phase.REWRITE), source, thorough=True)
     noted = (each for log in after.logs.values() for each in log.diagnostics)
-    reasons = [in_words(each) for each in noted if each.code not in WARNINGS]
+    reasons = [each.text for each in noted if each.code not in WARNINGS]
     return Rewrite(dump(before.graph), dump(after.graph), reasons, after.graph)
 
 

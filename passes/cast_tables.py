@@ -56,7 +56,7 @@ class CastTables(Pass):
         size = codes.nbytes + (0 if scales is None else scales.nbytes)
         if size + BYTES_A_LOOKUP * len(lookups) >= array.nbytes:
             raise Skip("the table is too small to gain")
-        stored = ops.sealed(graph, codes)
+        stored = ops.sealed(graph, codes, {"float16": 16, "int4": 4}.get(self.dtype, 0))
         stored_scales = None if scales is None else ops.sealed(graph, scales)
         for lookup in lookups:
             ids = lookup.inputs[1]

@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 
 # Before TensorFlow loads: Larq needs Keras 2.
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
@@ -27,10 +28,9 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def seeded():
-    import tensorflow as tf
-
-    tf.keras.backend.clear_session()
-    tf.keras.utils.set_random_seed(0)
+    if tf := sys.modules.get("tensorflow"):
+        tf.keras.backend.clear_session()
+        tf.keras.utils.set_random_seed(0)
 
 
 @pytest.fixture

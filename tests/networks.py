@@ -27,6 +27,12 @@ BINARY = {**WEIGHTS, "input_quantizer": "ste_sign"}
 KERNELS = ({}, {"use_indirect_bgemm": True, "use_xnnpack": True}, {"use_reference_bconv": True})
 
 
+def convert(*arguments, **options):
+    """Unverified unless it is asked for, since most tests have a judge of their own."""
+    is_asked = bool(options.keys() & {"tolerance", "labels", "max_loss"})
+    return lce_convert.convert(*arguments, **{"verify": is_asked, **options})
+
+
 def chain(shape, *layers, **options):
     return tf.keras.Sequential([K.Input(shape, **options), *layers])
 

@@ -2,11 +2,14 @@
 
 import importlib
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+
+from lce_convert import _kernels
 
 ROOT = Path(__file__).parent.parent
 
@@ -20,6 +23,16 @@ def need(program):
 
 def need_module(name):
     return importlib.import_module(name) if os.environ.get("CI") else pytest.importorskip(name)
+
+
+def instruction_sets():
+    """All that the kernels have. One that this processor lacks is skipped by name."""
+    names = re.findall(r"\bX\((\w+),", (ROOT / "kernels/common/isa.h").read_text())
+    lacking = set(names) - set(_kernels.instruction_sets())
+    return [
+        pytest.param(name, marks=pytest.mark.skipif(name in lacking, reason=f"no {name} here"))
+        for name in names
+    ]
 
 
 def output_of(*command, **options):

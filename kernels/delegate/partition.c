@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "arena.h"
-#include "fusion.h"
 #include "memory.h"
+#include "operators.h"
 #include "profile.h"
 
 #define VALUES_PER_STEP (LCE_FILE_INPUTS + 1)
@@ -18,7 +18,7 @@ typedef struct {
   lce_value *values;
   lce_buffer *arena;
   uint32_t *scratch;
-  bool is_prepared, wants_workers;
+  bool is_prepared, wants_threads;
   const char *refusal;  // of the last step; `init` has no way to fail
 } partition;
 
@@ -59,11 +59,8 @@ static const char *read_step(partition *self, lce_step *step, const tflite_node 
   output->is_private = true;
   for (int i = 0; i < public_outputs->size; i++)
     output->is_private &= public_outputs->data[i] != index;
-  if (step->kind == &lce_add_op) {
-    step->activation = ((const tflite_add_options *)node->builtin_data)->activation;
-  } else {
-    step->options = (lce_options){node->custom_options, (size_t)node->custom_options_size};
-  }
+  step->options = (lce_options){node->custom_options, (size_t)node->custom_options_size};
+  if (step->kind->read_options) step->kind->read_options(step, node);
   step->state = calloc(1, step->kind->state_size);
   return step->state ? NULL : LCE_OUT_OF_MEMORY;
 }
@@ -158,7 +155,7 @@ static bool share_scratch(partition *self) {
     if (step->kind && words < step->scratch_words) words = step->scratch_words;
     if (step->kind && step->tasks > 1) shared_tasks += step->tasks;
   }
-  self->wants_workers = shared_tasks >= TASKS_WORTH_WAKING;
+  self->wants_threads = shared_tasks >= TASKS_WORTH_WAKING;
   words = lce_round_up(words, 2 * LCE_ALIGNMENT / sizeof(uint32_t));
   free(self->scratch);
   self->scratch = lce_allocate(self->delegate->threads, words * sizeof(uint32_t));
@@ -199,14 +196,15 @@ static bool bind_values(const tflite_context *context, partition *self) {
   return self->is_prepared;
 }
 
-static const char *run_step(const tflite_context *context, lce_step *step, lce_workers *hired) {
+static const char *run_step(const tflite_context *context, lce_step *step,
+                            lce_threadpool *acquired) {
   if (!step->kind || !step->outputs[LCE_RESULT]->elements) return NULL;
   const long long start = step->delegate->profile ? lce_nanoseconds() : 0;
   const char *refusal = step->kind->before_run ? step->kind->before_run(step) : NULL;
-  if (!refusal) lce_share_out(hired, step->kind->run, step, step->tasks);
+  if (!refusal) lce_parallel_for(acquired, step->kind->run, step, step->tasks);
   if (step->delegate->profile) {
     const lce_value *named =
-        step->kind == &lce_conv_op ? step->inputs[1] : step->outputs[LCE_RESULT];
+        step->kind->named_by ? step->inputs[step->kind->named_by] : step->outputs[LCE_RESULT];
     lce_record(step, context->tensors[named->index].name, start);
   }
   return refusal;
@@ -217,12 +215,12 @@ static tflite_status invoke(tflite_context *context, tflite_node *node) {
   if (!self || !bind_values(context, self)) {
     return refuse(context, NULL, "a tensor does not hold what its shape says");
   }
-  lce_workers *hired = self->wants_workers ? lce_hire(self->delegate->workers) : NULL;
+  lce_threadpool *acquired = self->wants_threads ? lce_acquire(self->delegate->pool) : NULL;
   const char *refusal = NULL;
   for (size_t n = 0; n < self->step_count && !refusal; n++) {
-    refusal = run_step(context, &self->plan[n], hired);
+    refusal = run_step(context, &self->plan[n], acquired);
   }
-  lce_release(hired);
+  lce_release(acquired);
   return refusal ? refuse(context, NULL, refusal) : TFLITE_OK;
 }
 

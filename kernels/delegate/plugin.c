@@ -1,33 +1,28 @@
-// What the library exports: the delegate's options, and the choice of a path.
+// What the library exports: the delegate's options, and the choice of an instruction set.
 #include <stdlib.h>
 #include <string.h>
 
+#include "../common/isa.h"
 #include "../include/lce_delegate.h"
-#include "fusion.h"
+#include "operators.h"
 #include "partition.h"
 
 #define MOST_THREADS 1024
 
-static const lce_path *usable_path(size_t index) {
-  const lce_path *paths[3] = {NULL};
-  size_t count = 0;
-#if defined(LCE_X86)
-  if (__builtin_cpu_supports("avx512vpopcntdq") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    paths[count++] = &lce_avx512;
-  }
-  if (__builtin_cpu_supports("avx2")) paths[count++] = &lce_avx2;
-#elif defined(LCE_AARCH64)
-  paths[count++] = &lce_neon;
-#endif
-  paths[count++] = &lce_portable;
-  return index < count ? paths[index] : NULL;
+#define NAME(isa, is_present) #isa,
+#define IS_PRESENT(isa, is_present) (is_present),
+
+static const char *const isa_names[] = {LCE_ISAS(NAME) NULL};
+
+// The place in LCE_ISAS of one that this processor has, or that of the NULL after them.
+static size_t usable_isa(size_t index) {
+  const bool is_present[] = {LCE_ISAS(IS_PRESENT) false};
+  size_t isa = 0;
+  while (isa_names[isa] && (!is_present[isa] || index--)) isa++;
+  return isa;
 }
 
-const char *lce_delegate_isa(size_t index) {
-  const lce_path *path = usable_path(index);
-  return path ? path->name : NULL;
-}
+const char *lce_delegate_isa(size_t index) { return isa_names[usable_isa(index)]; }
 
 static tflite_status claim(tflite_context *context, tflite_delegate *delegate) {
   tflite_ints *nodes = lce_claim_nodes(context);
@@ -47,8 +42,8 @@ static const char *set_option(lce_delegate *self, const char *key, const char *v
     return fits ? NULL : "The option threads must be a number from 1 to 1024.";
   }
   if (!strcmp(key, "isa")) {
-    for (size_t i = 0; (self->path = usable_path(i)); i++) {
-      if (!strcmp(self->path->name, value)) return NULL;
+    for (size_t i = 0; isa_names[self->isa = usable_isa(i)]; i++) {
+      if (!strcmp(isa_names[self->isa], value)) return NULL;
     }
     return "This processor lacks the instruction set of the option isa. Leave the option out.";
   }
@@ -66,11 +61,10 @@ tflite_delegate *tflite_plugin_create_delegate(const char *const *keys, const ch
   // Without this flag, the runtime would prepare LCE's ops before it asks us, and fail on them.
   const tflite_delegate base = {
       .data = self, .prepare = claim, .flags = TFLITE_ALLOW_DYNAMIC_TENSORS};
-  *self = (lce_delegate){.base = base, .path = usable_path(0), .threads = 1};
-  pthread_mutex_init(&self->filters.mutex, NULL);
+  *self = (lce_delegate){.base = base, .isa = usable_isa(0), .threads = 1};
   const char *mistake = NULL;
   for (size_t i = 0; i < count && !mistake; i++) mistake = set_option(self, keys[i], values[i]);
-  if (!mistake && self->threads > 1 && !(self->workers = lce_start_workers(self->threads))) {
+  if (!mistake && self->threads > 1 && !(self->pool = lce_create_threadpool(self->threads))) {
     mistake = "The threads cannot be started. Ask for fewer.";
   }
   if (!mistake) return &self->base;
@@ -82,8 +76,7 @@ tflite_delegate *tflite_plugin_create_delegate(const char *const *keys, const ch
 void tflite_plugin_destroy_delegate(tflite_delegate *delegate) {
   if (!delegate) return;
   lce_delegate *self = delegate->data;
-  lce_stop_workers(self->workers);
-  pthread_mutex_destroy(&self->filters.mutex);
+  lce_destroy_threadpool(self->pool);
   if (self->profile) fclose(self->profile);
   free(self);
 }

@@ -1,7 +1,8 @@
-// Checks that several ops share.
+// What several ops share.
 #include "step.h"
 
 #include <math.h>
+#include <string.h>
 
 #define FARTHEST (1 << 29)  // so that no coordinate overflows
 
@@ -55,4 +56,16 @@ lce_residual lce_activation_range(int activation) {
     default:
       return (lce_residual){.low = -INFINITY, .high = INFINITY};
   }
+}
+
+bool lce_is_zero(const tflite_tensor *tensor) {
+  return tensor->allocation_type == TFLITE_READ_ONLY && tensor->dims->size == 0 && tensor->data &&
+         tensor->bytes == sizeof(float) && !memcmp(tensor->data, &(float){0}, sizeof(float));
+}
+
+lce_step *lce_writer_of(const lce_value *value, lce_step *first, lce_step *reader) {
+  for (lce_step *step = reader; value && step != first;) {
+    if ((--step)->kind && step->outputs[LCE_RESULT] == value) return step;
+  }
+  return NULL;
 }

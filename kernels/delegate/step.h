@@ -4,22 +4,22 @@
 
 #include <stdio.h>
 
-#include "../arithmetic/ops.h"
-#include "filters.h"
+#include "../common/axis.h"
+#include "../common/ranges.h"
 #include "options.h"
 #include "tflite.h"
-#include "workers.h"
+#include "threadpool.h"
 
 #define LCE_OUT_OF_MEMORY "there is not enough memory"
 #define LCE_TASKS_PER_THREAD 16
 
 typedef struct {
   tflite_delegate base;
-  const lce_path *path;
+  size_t isa;  // its place in LCE_ISAS
   size_t threads;
-  lce_workers *workers;  // NULL with one thread
-  lce_filter_store filters;
-  FILE *profile;  // or NULL
+  lce_threadpool *pool;         // NULL with one thread
+  struct lce_filters *filters;  // the arranged ones, as a list
+  FILE *profile;                // or NULL
 } lce_delegate;
 
 // A tensor, as it was when its steps were prepared.
@@ -55,11 +55,24 @@ typedef struct {
   uint32_t *scratch;  // that many words for each thread
 } lce_step;
 
+// Of a tensor, while nodes are claimed. NULL stands for an op that is not ours.
+typedef struct {
+  const lce_operator *writer, *last_reader;
+  size_t readers;
+} lce_usage;
+
 // Those that return a string return NULL, or why the op is refused.
 struct lce_operator {
   const char *name;
+  int code;  // the builtin op's, or TFLITE_CUSTOM for one that is known by its name
   int inputs, required_inputs;
+  int named_by;  // the input whose name a profile gives, or 0 for the output
   size_t state_size;
+  // Optional. Whether to take a node that the runtime could run itself.
+  bool (*claims)(const tflite_context *context, const tflite_node *node, const lce_usage *uses);
+  void (*read_options)(lce_step *step, const tflite_node *node);  // optional, for a builtin op
+  // Optional. Merges the prepared step with others from `first` up to `end`.
+  void (*fuse)(lce_step *first, lce_step *step, lce_step *end);
   // Fills in `shape`, which has as many axes as the input that has most.
   const char *(*prepare)(lce_step *step, tflite_ints *shape);
   const char *(*before_run)(lce_step *step);  // optional
@@ -92,5 +105,11 @@ static inline lce_range lce_part(size_t count, size_t unit, size_t part, size_t 
 const char *lce_slide(const lce_step *step, lce_axis *rows, lce_axis *columns, tflite_ints *shape);
 const char *lce_check_int8(const lce_value *value);
 lce_residual lce_activation_range(int activation);
+
+// Whether it is the constant +0.0. Files add that for LCE, which takes -0.0 for negative on ARM.
+bool lce_is_zero(const tflite_tensor *tensor);
+
+// The step before `reader` that writes the value, or NULL.
+lce_step *lce_writer_of(const lce_value *value, lce_step *first, lce_step *reader);
 
 #endif

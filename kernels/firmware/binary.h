@@ -2,7 +2,7 @@
 #ifndef LCE_BINARY_H
 #define LCE_BINARY_H
 
-#include "../arithmetic/ops.h"
+#include "../binary/kernels.h"
 
 // The input is moved under the window, so that the wanted pixel is the first and only one.
 static inline void lce_convolve_pixel(const lce_conv *conv, const uint32_t *input, size_t pixel,

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "../arithmetic/axis.h"
+#include "../common/axis.h"
 
 #define LCE_PADDING SIZE_MAX
 

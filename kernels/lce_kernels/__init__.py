@@ -30,7 +30,7 @@ def instruction_sets() -> tuple[str, ...]:
 def delegate(threads: int = 1, isa: str | None = None) -> Delegate:
     """What LiteRT's `experimental_delegates` takes.
 
-    `isa` is `avx512`, `avx2`, `neon` or `portable`; by default the fastest that the processor has.
+    `isa` is one of `instruction_sets()`, and by default the first.
     """
     if type(threads) is not int or not 1 <= threads <= MOST_THREADS:
         raise ValueError(

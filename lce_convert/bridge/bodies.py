@@ -13,8 +13,8 @@ from lce_convert.bridge import grappler, private
 from lce_convert.bridge.graphdef import to_graph
 from lce_convert.bridge.protos import functions_called, reachable
 from lce_convert.bridge.reshapes import settle_shapes
-from lce_convert.bridge.source import Serialized, node_name
 from lce_convert.bridge.tidying import tidy
+from lce_convert.bridge.traced import Serialized, node_name
 from lce_convert.bridge.variables import READS, read_from
 from lce_convert.common import traits
 from lce_convert.graph import Graph, Node, Value, evaluate

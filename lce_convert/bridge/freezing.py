@@ -12,8 +12,8 @@ from lce_convert.bridge.precision import widen_mixed_precision
 from lce_convert.bridge.protos import all_nodes
 from lce_convert.bridge.recurrent import fix_recurrent_sizes
 from lce_convert.bridge.reshapes import settle_shapes
-from lce_convert.bridge.source import Source
 from lce_convert.bridge.tidying import HANDLES, PASS_THROUGH, tidy
+from lce_convert.bridge.traced import Traced
 from lce_convert.bridge.variables import READS, read_from, remove_idle_writes, retire
 from lce_convert.common.arrays import Array, all_finite
 from lce_convert.common.layers import layers_of
@@ -27,7 +27,7 @@ _TF1_VARIABLES = ("Variable", "VariableV2")
 _TF1_WRITES = ("Assign", "AssignAdd", "AssignSub", "ScatterUpdate", "ScatterAdd")
 
 
-def freeze(source: Source) -> Graph:
+def freeze(source: Traced) -> Graph:
     """Variables that are written, or that a loop reads, stay variables for MLIR to deal with."""
     inlined = inline_calls(source.serialized)
     names = [node.name for node in inlined.graph_def.node]
@@ -67,8 +67,8 @@ def keeps_state(graph: Graph) -> bool:
     return any(node.op.startswith(_WRITES) for node in (*own, *inner))
 
 
-def is_repeatable(source: Source) -> bool:
-    """Whether `source.call` leaves the model as it was, and computes in our precision."""
+def is_repeatable(source: Traced) -> bool:
+    """Whether a call leaves the model as it was, and computes in our precision."""
     graph_def = inline_calls(source.serialized).graph_def
     narrow = {tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum}
     casts = {node.attr["DstT"].type for node in all_nodes(graph_def) if node.op == "Cast"}
@@ -85,7 +85,7 @@ def _count_axes_from_the_front(graph: Graph) -> None:
                 graph.set_input(node, 1, graph.constant(order % len(order)))
 
 
-def _freeze_resource(graph: Graph, node: Node, source: Source) -> None:
+def _freeze_resource(graph: Graph, node: Node, source: Traced) -> None:
     uses = _uses(node.output)
     node.layer = next((use.layer for use in uses), node.layer)
     contents = source.state.variable(node.name)
@@ -112,7 +112,7 @@ def _fill_unsaved_variable(graph: Graph, node: Node) -> None:
     graph.initializers[-1].name = _UNSAVED
 
 
-def _freeze_tf1_variable(graph: Graph, node: Node, source: Source) -> None:
+def _freeze_tf1_variable(graph: Graph, node: Node, source: Traced) -> None:
     contents = source.state.variable(node.name)
     if contents is None or any(use.op in _TF1_WRITES for use in _uses(node.output)):
         raise ModelError(
@@ -122,7 +122,7 @@ def _freeze_tf1_variable(graph: Graph, node: Node, source: Source) -> None:
     retire(graph, node, _weight(graph, contents, node))
 
 
-def _fill_table(graph: Graph, node: Node, uses: list[Node], source: Source) -> None:
+def _fill_table(graph: Graph, node: Node, uses: list[Node], source: Traced) -> None:
     attrs = dict(node.attrs) if node.op in HANDLES else {}
     for use in uses:
         if use.op == "LookupTableFindV2":

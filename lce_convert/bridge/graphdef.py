@@ -8,7 +8,7 @@ import tensorflow as tf
 from lce_convert.bridge import attributes, private
 from lce_convert.bridge.kernels import TensorFlowKernels
 from lce_convert.bridge.protos import reachable
-from lce_convert.bridge.source import Serialized, node_name
+from lce_convert.bridge.traced import Serialized, node_name
 from lce_convert.common.arrays import Array, Shape, is_splat
 from lce_convert.common.text import gist
 from lce_convert.errors import ModelError

@@ -6,8 +6,8 @@ from typing import Any
 from lce_convert.bridge import private
 from lce_convert.bridge.graphdef import to_graph, to_serialized
 from lce_convert.bridge.protos import all_nodes, extract, functions_called
-from lce_convert.bridge.source import Serialized
 from lce_convert.bridge.tidying import HINT, tidy
+from lce_convert.bridge.traced import Serialized
 from lce_convert.graph.ir import Graph
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")

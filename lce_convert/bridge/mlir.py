@@ -6,7 +6,8 @@ It goes as a SavedModel, which keeps signatures, tables and fused LSTMs. What ML
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from lce_convert.bridge.preparations import FoldConstants, Respell, is_fake_quan
 from lce_convert.common.files import scratch_folder
 from lce_convert.common.text import gist, plain, size
 from lce_convert.errors import ConversionError
-from lce_convert.flatbuffer import Emitter, Model, Subgraph, Tensor, lce
+from lce_convert.flatbuffer import Editor, Model, Operator, Tensor, edit, editing, lce, table
 from lce_convert.flatbuffer.model import listing
 from lce_convert.flatbuffer.reader import LARGEST_FILE
 from lce_convert.graph import Graph, Node, Pass, Value
@@ -53,8 +54,7 @@ def convert(graph: Graph, settings: Settings) -> Model:
     hidden = _hide_from_mlir(graph)
     model, nodes = _converted(graph, flags, hidden)
     origins.name_layers(model, nodes)
-    for subgraph in model.subgraphs:
-        _reveal(model, subgraph, hidden)
+    editing.apply(model, _take_shape, edit(OPAQUE)(partial(_reveal, hidden)))
     _restore_signatures(model, graph)
     model.forget_origin()
     if not settings.allow_custom_ops and (unknown := lce.unknown_ops(model)):
@@ -171,43 +171,34 @@ def _slot(position: int) -> str:
     return f"slot{position}"
 
 
-def _reveal(model: Model, subgraph: Subgraph, hidden: list[Node]) -> None:
+@edit(*_ENSURE_SHAPE)
+def _take_shape(at: Editor, op: Operator) -> None:
+    unshaped, shaped = op.input(0), op.output
+    if not unshaped.is_constant and unshaped not in at.subgraph.inputs:
+        unshaped.shape, unshaped.resizable = shaped.shape, shaped.resizable
+    at.forward(shaped, unshaped)
+
+
+def _reveal(hidden: list[Node], at: Editor, op: Operator) -> None:
     """Put back what `_hide_from_mlir` hid."""
-    aliases: dict[Tensor, Tensor] = {}
-    for operator in subgraph.operators:
-        if operator.code in _ENSURE_SHAPE:
-            unshaped, shaped = operator.input(0), operator.output
-            if not unshaped.is_constant and unshaped not in subgraph.inputs:
-                unshaped.shape, unshaped.resizable = shaped.shape, shaped.resizable
-            aliases[shaped] = unshaped
-    out = Emitter()
-    for operator in subgraph.operators:
-        if operator.code == OPAQUE:
-            node = hidden[flexbuffers.Loads(operator.custom_options)["id"]]
-            out.layer, output = node.layer, operator.output
-            if node.op == "Output":
-                aliases[output] = operator.input(0)
-            elif node.op == "Sealed":
-                output.set_array(node.attrs["value"])
-            elif node.op == DENSE:
-                options = flatbuffer.table(
-                    "FullyConnectedOptions", fusedActivationFunction=node.attrs["activation"]
-                )
-                inputs = [*operator.inputs, None][:3]
-                out.op(DENSE, inputs, output, options, version=1 if inputs[2] else 6)
-            elif node.op == "Cast":
-                out.op("CAST", operator.inputs, output)
-            elif node.op == "Bsign":
-                out.bsign(operator.input(0))
-                out.finish_in(output)
-            else:
-                out.operators.append(
-                    lce.operator(node.op, operator.inputs, output, node.attrs, node.layer)
-                )
-        elif operator.code not in _ENSURE_SHAPE:
-            out.operators.append(operator)
-    subgraph.operators = out.operators
-    model.substitute(subgraph, aliases)
+    node = hidden[flexbuffers.Loads(op.custom_options)["id"]]
+    at.layer = node.layer
+    if node.op == "Output":
+        at.forward(op.output, op.input(0))
+    elif node.op == "Sealed":
+        constant = Tensor.of(node.attrs["value"])
+        at.forward(op.output, replace(constant, table_bits=node.attrs.get("table_bits", 0)))
+    elif node.op == DENSE:
+        options = table("FullyConnectedOptions", fusedActivationFunction=node.attrs["activation"])
+        inputs = [*op.inputs, None][:3]
+        at.op(DENSE, inputs, op.output, options, version=1 if inputs[2] else 6)
+    elif node.op == "Cast":
+        at.op("CAST", op.inputs, op.output)
+    elif node.op == "Bsign":
+        at.bsign(op.input(0))
+        at.finish_in(op.output)
+    else:
+        at.keep(lce.operator(node.op, op.inputs, op.output, node.attrs, node.layer))
 
 
 def _restore_signatures(model: Model, graph: Graph) -> None:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from lce_convert.bridge import private
-from lce_convert.bridge.source import node_name
+from lce_convert.bridge.traced import node_name
 from lce_convert.common.arrays import Array
 from lce_convert.common.walks import walk
 from lce_convert.errors import ModelError

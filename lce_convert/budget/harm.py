@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from lce_convert import flatbuffer
-from lce_convert.bridge.source import Arrays, Source
+from lce_convert.bridge.traced import Arrays
 from lce_convert.common import data
 from lce_convert.common.arrays import Array
 from lce_convert.errors import UsageError
+from lce_convert.loading.source import Source
+from lce_convert.reference import squashing
 from lce_convert.runtime.runner import Runner
-from lce_convert.verification import squashing
 from lce_convert.verification.original import Original
 
 MOST_CALLS, MOST_SEEDED_CALLS, FEWEST_CALLS = 1024, 64, 16

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, get_args
 
 from lce_convert import flatbuffer
-from lce_convert.bridge.source import Source
 from lce_convert.budget.encodings import INT8, PALETTES, Choice, choices, passes_of
 from lce_convert.budget.harm import Judge
 from lce_convert.budget.workshop import Workshop
 from lce_convert.common.text import plain
 from lce_convert.errors import ConversionError, InterpreterError
 from lce_convert.graph import Pass
+from lce_convert.loading.source import Source
 from lce_convert.passes import CastTables, Cluster, Palettize, cast_tables
 from lce_convert.pipeline import pass_list
 from lce_convert.pipeline.stages import Options

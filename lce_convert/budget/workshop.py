@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lce_convert.bridge.source import Source
+from lce_convert.common.phases import Phase
 from lce_convert.flatbuffer import Model
 from lce_convert.graph import Pass
+from lce_convert.loading.source import Source
 from lce_convert.passes import CastTables
 from lce_convert.pipeline import pass_list
-from lce_convert.pipeline.stage import Conversion, Stage, run
-from lce_convert.pipeline.stages import Options, halves, stages
+from lce_convert.pipeline.stage import Conversion, Phases, between, run
+from lce_convert.pipeline.stages import Options, stages
 
 
 class Workshop:
@@ -28,14 +29,18 @@ class Workshop:
     def file(self, added: Sequence[Pass] = (), model: Model | None = None) -> bytes:
         start = Conversion(self.source, model or self.unfinished(added))
         start.is_lossy = self._start(added).is_lossy
-        return run(self._stages(added)[1], self.source, start=start).content
+        return run(
+            between(self._stages(added), Phase.ENCODE, Phase.FINISH), self.source, start=start
+        ).content
 
     def _start(self, added: Sequence[Pass]) -> Conversion:
         casts = tuple(each for each in added if isinstance(each, CastTables))
         if casts not in self.starts:
-            self.starts[casts] = run(self._stages(casts)[0], self.source)
+            self.starts[casts] = run(
+                between(self._stages(casts), Phase.READ, Phase.SPELL), self.source
+            )
         return self.starts[casts]
 
-    def _stages(self, added: Sequence[Pass]) -> tuple[list[Stage], list[Stage]]:
+    def _stages(self, added: Sequence[Pass]) -> Phases:
         passes = pass_list.in_order([*self.options.passes, *added])
-        return halves(stages(replace(self.options, passes=passes), self.source))
+        return stages(replace(self.options, passes=passes), self.source)

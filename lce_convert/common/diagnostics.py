@@ -53,6 +53,17 @@ class Diagnostic:
     cause: str
     cure: str = ""
 
+    @property
+    def text(self) -> str:
+        return (" " if self.code in WARNINGS else "; ").join(filter(None, (self.cause, self.cure)))
+
+    @property
+    def reason(self) -> str:
+        """Of a rewrite that was declined."""
+        return (
+            f"binary, but computed in float: {self.text}" if self.code in STAYS_FLOAT else self.text
+        )
+
 
 @dataclass(frozen=True)
 class Loss:

@@ -1,4 +1,4 @@
-"""LCE's four ops, on the portable path of our kernels."""
+"""LCE's four ops, on our portable kernels."""
 
 import math
 
@@ -10,8 +10,8 @@ from lce_convert.firmware.program import Program, width_of
 from lce_convert.firmware.spelling import braces
 from lce_convert.flatbuffer import Operator, lce
 
-_PORTABLE, _BITS = "arithmetic/portable.c", "arithmetic/bits.c"
-_PATCH_ALIGNMENT = 16  # words, as in ops.h
+_PORTABLE, _BITS = "binary/bgemm_portable.c", "binary/bits.c"
+_PATCH_ALIGNMENT = 16  # words, as in kernels.h
 _RANGES = {lce.RELU: (0, math.inf), lce.RELU_N1_TO_1: (-1, 1), lce.RELU6: (0, 6)}
 
 
@@ -19,10 +19,10 @@ def pack(program: Program, op: Operator) -> None:
     x, step = op.input(0), program.step(op, _PORTABLE, width=width_of(op.output))
     row, shape = f"{program.rows(x, width_of(x))}(row)", f"(lce_matrix){{1, {width_of(x)}, 0}}"
     if x.dtype == "float32":
-        step.body.append(f"lce_portable.pack_floats({row}, {shape}, NULL, out, 0);")
+        step.body.append(f"lce_binary_portable.pack_floats({row}, {shape}, NULL, out, 0);")
     else:
         zero = x.quantization.zero_point[0] if x.quantization else int(x.dtype == "bool")
-        call = f"lce_portable.pack_bytes((const int8_t *){row}, {shape}, 0, {zero}, out, 0);"
+        call = f"lce_binary_portable.pack_bytes((const int8_t *){row}, {shape}, 0, {zero}, out, 0);"
         step.body.append(call)
 
 
@@ -46,14 +46,14 @@ def pool(program: Program, op: Operator) -> None:
 
 
 def convolution(program: Program, op: Operator) -> None:
-    kernels = "arithmetic/conv.c", _PORTABLE, "operations/binary.h"
+    kernels = "binary/conv.c", _PORTABLE, "firmware/binary.h"
     step, given = program.step(op, *kernels, width=width_of(op.output)), lce.options(op)
     filters = op.input(1).array
     units, groups = len(filters), words(given["channels_in"]) // filters.shape[-1]
     taps, channels = math.prod(filters.shape[1:3]), given["channels_in"] // groups
     rows, columns = _axes(op, filters.shape[1:3])
     fields = {
-        "path": "&lce_portable",
+        "kernels": "&lce_binary_portable",
         "rows": rows,
         "columns": columns,
         "groups": groups,
@@ -75,7 +75,7 @@ def convolution(program: Program, op: Operator) -> None:
 
 
 def _output(program: Program, op: Operator, depth: int) -> dict[str, str]:
-    """In terms of tallies, folded as the delegate folds them."""
+    """In terms of accumulators, folded as the delegate folds them."""
     if op.output.dtype == "int32":
         thresholds = 2 * np.clip(op.input(4).array, 0, depth) - (op.input(4).array < 0)
         return {"output_type": "LCE_BITS", "thresholds": program.array(thresholds.astype(np.int32))}

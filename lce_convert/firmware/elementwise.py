@@ -76,12 +76,12 @@ def elementwise(program: Program, op: Operator) -> None:
     lines.append(f"out[i] = ({program.type_of(y)})({_stored(y, result)});")
     step.body += [f"for (size_t i = 0; i < {step.width}; i++) {{", *(f"  {x}" for x in lines), "}"]
     if "lce_clamp" in result or y.quantization:
-        program.kernels["operations/clamp.h"] = None
+        program.kernels["firmware/clamp.h"] = None
 
 
 def _operand(program: Program, letter: str, x: Tensor, element: str) -> str:
     if x.dtype == "float16":
-        program.kernels["operations/half.h"] = None
+        program.kernels["firmware/half.h"] = None
         return f"const float {letter} = lce_half((uint16_t){element});"
     if not x.quantization:
         return f"const {program.type_of(x)} {letter} = {element};"

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 from lce_convert.common import traits
 from lce_convert.common.text import plain
@@ -11,8 +10,8 @@ from lce_convert.firmware import binary, layers, moves
 from lce_convert.firmware.elementwise import EXPRESSIONS, elementwise
 from lce_convert.firmware.program import Program, RefusedError
 from lce_convert.firmware.splitting import split
-from lce_convert.firmware.weights import Coded, take_decoders
-from lce_convert.flatbuffer import Model, Operator, Tensor, lce
+from lce_convert.firmware.weights import drop_decoders
+from lce_convert.flatbuffer import Model, Operator, lce
 from lce_convert.flatbuffer.model import Signature
 from lce_convert.flatbuffer.options import Watched
 from lce_convert.flatbuffer.quantization import Kind, kind_of
@@ -25,6 +24,7 @@ _WRITERS: dict[str, Callable[[Program, Operator], None]] = {
     **dict.fromkeys(traits.of_files(traits.VIEWS), moves.view),
     **dict.fromkeys(traits.of_files(moves.COPIES), moves.copy),
     **dict.fromkeys(traits.of_files(traits.LOOKUPS), moves.gather),
+    **dict.fromkeys(traits.PLAIN_LAYERS, layers.layer),
     "ARG_MAX": layers.largest,
     lce.QUANTIZE: binary.pack,
     lce.DEQUANTIZE: binary.unpack,
@@ -42,17 +42,17 @@ def generate(model: Model) -> tuple[Program, Signature]:
     if any(x.resizable for x in signature.inputs.values()):
         raise ConversionError("The C needs fixed sizes. Give --batch-size a number.")
     model.move_to_front(signature.subgraph)
-    decoded, subgraph = take_decoders(model), signature.subgraph
+    drop_decoders(model)
+    subgraph = signature.subgraph
     program = Program(set(lce.packed_channels(subgraph)))
-    writers = _WRITERS | dict.fromkeys(traits.PLAIN_LAYERS, partial(layers.layer, decoded=decoded))
     refused: dict[str, str] = {}
     for op in (part for whole in subgraph.operators for part in split(whole)):
         try:
-            if op.code not in writers or not all(t.size for t in (*op.operands, *op.outputs)):
+            if op.code not in _WRITERS or not all(t.size for t in (*op.operands, *op.outputs)):
                 raise RefusedError
-            _decode_operands(program, op, decoded)
+            _decode_operands(program, op)
             _check_kinds(op)
-            writers[op.code](program, replace(op, options=(options := Watched(op.options))))
+            _WRITERS[op.code](program, replace(op, options=(options := Watched(op.options))))
             if options.unread():
                 raise RefusedError(f"with the option {options.unread()[0]}")
         except RefusedError as form:
@@ -74,16 +74,16 @@ def _check_kinds(op: Operator) -> None:
             raise RefusedError(f"on a tensor {kind.value}")
 
 
-def _decode_operands(program: Program, op: Operator, decoded: dict[Tensor, Coded]) -> None:
+def _decode_operands(program: Program, op: Operator) -> None:
     """Each reader gets a decoder of its own, so that none need store its result."""
     op.inputs = list(op.inputs)
     for index, tensor in enumerate(op.inputs[:1] if op.code in traits.PLAIN_LAYERS else op.inputs):
-        if tensor and tensor in decoded:
+        if tensor and tensor.encoding:
             op.inputs[index] = own = replace(tensor)
-            if decoded[tensor].goes_by(0):
-                moves.decode(program, own, decoded[tensor], op.layer)
+            if tensor.encoding.goes_by(0):
+                moves.decode(program, own, tensor.encoding, op.layer)
             else:
-                own.set_array(decoded[tensor].real())
+                own.set_array(tensor.encoding.real())
 
 
 def _own_outputs(program: Program, signature: Signature) -> None:

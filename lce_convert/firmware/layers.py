@@ -8,8 +8,9 @@ import numpy as np
 from lce_convert.common.arrays import Array, pack_fields
 from lce_convert.firmware.program import Program, RefusedError, width_of
 from lce_convert.firmware.spelling import braces, number
-from lce_convert.firmware.weights import Coded, as_coded
+from lce_convert.firmware.weights import encoding_of
 from lce_convert.flatbuffer import Operator, Tensor, lce
+from lce_convert.flatbuffer.encoding import Encoding
 from lce_convert.flatbuffer.quantization import Kind, kind_of
 
 REDUCTIONS = {"SUM": "LCE_SUM", "MEAN": "LCE_MEAN", "REDUCE_MAX": "LCE_MAX"}
@@ -17,11 +18,11 @@ POOLS = {"AVERAGE_POOL_2D": "LCE_MEAN", "MAX_POOL_2D": "LCE_MAX"}
 NORMALIZATIONS = ("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION")
 # By the type of the input and of the weights: the file, and the function in it.
 _DOTS = {
-    ("float32", "float32"): ("floats", "floats"),
-    ("float32", "int8"): ("bytes", "bytes"),
-    ("float32", "uint8"): ("palette", "palette"),
-    ("int8", "int8"): ("integers", "integers"),
-    ("int8", "uint8"): ("palette", "whole_palette"),
+    ("float32", "float32"): ("f32_f32", "f32_f32"),
+    ("float32", "int8"): ("f32_s8", "f32_s8"),
+    ("float32", "uint8"): ("palette", "f32_palette"),
+    ("int8", "int8"): ("s8_s8", "s8_s8"),
+    ("int8", "uint8"): ("palette", "s8_palette"),
 }
 
 
@@ -35,17 +36,17 @@ def axes(op: Operator, window: Any, strides: Any, rates: Any, padding: int) -> l
     return found
 
 
-def layer(program: Program, op: Operator, decoded: dict[Tensor, Coded]) -> None:
+def layer(program: Program, op: Operator) -> None:
     x, w, units = op.input(0), op.input(1), width_of(op.output)
-    if not (w.is_constant or w in decoded) or not all(b.is_constant for b in op.operands[2:]):
+    if not (w.is_constant or w.encoding) or not all(b.is_constant for b in op.operands[2:]):
         raise RefusedError("with weights that are not constant")
     is_depthwise, item = op.code == "DEPTHWISE_CONV_2D", np.dtype(x.dtype).itemsize
-    coded = _coded(w, decoded, len(w.shape) - 1 if is_depthwise else 0)
+    coded = _coded(w, len(w.shape) - 1 if is_depthwise else 0)
     zero = x.quantization.zero_point[0] if x.quantization else 0
     if (kind := (x.dtype, coded.codes.dtype.name)) not in _DOTS:
         raise RefusedError(f"on {x.dtype}, with these weights")
     file, dot = _DOTS[kind]
-    step = program.step(op, f"operations/{file}.h", width=units)
+    step = program.step(op, f"firmware/dot_{file}.h", width=units)
     rows = coded.codes.reshape(-1, units).T if is_depthwise else coded.codes.reshape(units, -1)
     channels = w.shape[1] if op.code == "FULLY_CONNECTED" else width_of(x)
     taps, own = math.prod(w.shape[1:-1]), 1 if is_depthwise else w.shape[-1]
@@ -71,7 +72,7 @@ def layer(program: Program, op: Operator, decoded: dict[Tensor, Coded]) -> None:
     if placed is None or (taps == 1 and x.shape[:-1] == op.output.shape[:-1]):
         patch = f"{program.rows(x, channels)}(row)"
     else:
-        program.kernels["operations/window.h"] = None
+        program.kernels["firmware/window.h"] = None
         patch = program.scratch(x.dtype, taps * channels)
         window = program.define("lce_window", placed)
         step.body.append(
@@ -81,7 +82,7 @@ def layer(program: Program, op: Operator, decoded: dict[Tensor, Coded]) -> None:
     step.body.append(f"lce_multiply(lce_dot_{dot}, &{name}, {patch}, out);")
 
 
-def weights(program: Program, coded: Coded, rows: Array, zero: int = 0) -> str:
+def weights(program: Program, coded: Encoding, rows: Array, zero: int = 0) -> str:
     if coded.values is None:
         return braces(codes=program.array(rows), zero=zero)
     return braces(
@@ -95,7 +96,7 @@ def weights(program: Program, coded: Coded, rows: Array, zero: int = 0) -> str:
 
 def pool(program: Program, op: Operator) -> None:
     given, width = op.options, width_of(op.output)
-    step = program.step(op, "operations/pool.h", width=width)
+    step = program.step(op, "firmware/pool.h", width=width)
     once = given.filterHeight <= given.strideH and given.filterWidth <= given.strideW
     rows = program.rows(op.input(0), width, once=once)
     window = program.define("lce_window", _placed(op, (given.filterHeight, given.filterWidth)))
@@ -110,7 +111,7 @@ def reduction(program: Program, op: Operator) -> None:
         raise RefusedError("over axes that do not follow each other")
     after = x.shape[reduced[-1] + 1 :] if count > 1 else x.shape
     width, apart = math.prod(after[-1:]), math.prod(after[:-1])
-    step = program.step(op, "operations/reduce.h", width=width)
+    step = program.step(op, "firmware/reduce.h", width=width)
     rows = program.rows(x, width)
     step.body.append(
         f"lce_reduce({REDUCTIONS[op.code]}, {rows}, {width}, {count}, {apart}, row, out);"
@@ -119,7 +120,7 @@ def reduction(program: Program, op: Operator) -> None:
 
 def normalization(program: Program, op: Operator) -> None:
     kernel, width = op.code.lower(), width_of(op.output)
-    step = program.step(op, f"operations/{kernel}.h", width=width)
+    step = program.step(op, f"firmware/{kernel}.h", width=width)
     rows = program.rows(_floats_of(op), width)
     beta = f"{number(op.options.beta)}, " if op.code == "SOFTMAX" else ""
     step.body.append(f"lce_{kernel}({rows}(row), {width}, {beta}out);")
@@ -129,7 +130,7 @@ def largest(program: Program, op: Operator) -> None:
     x = _floats_of(op)
     if op.input(1).array.item() % len(x.shape) != len(x.shape) - 1:
         raise RefusedError("along any axis but the last")
-    step = program.step(op, "operations/largest.h", width=1)
+    step = program.step(op, "firmware/largest.h", width=1)
     place = f"lce_largest({program.rows(x, width_of(x))}(row), {width_of(x)})"
     step.body.append(f"*out = ({program.type_of(op.output)}){place};")
 
@@ -140,14 +141,14 @@ def _floats_of(op: Operator) -> Tensor:
     return op.input(0)
 
 
-def _coded(w: Tensor, decoded: dict[Tensor, Coded], axis: int) -> Coded:
+def _coded(w: Tensor, axis: int) -> Encoding:
     """The runtimes disagree on a layer's own kernel if it has zero points or other channels."""
     if kind_of(w) is Kind.UNKNOWN:
         raise RefusedError(f"on a tensor {Kind.UNKNOWN.value}")
-    coded = decoded.get(w) or as_coded(w)
+    coded = w.encoding or encoding_of(w)
     if w.quantization and (any(w.quantization.zero_point) or not coded.goes_by(axis)):
         raise RefusedError("with zero points in its weights, or scales along another axis")
-    return coded if coded.goes_by(axis) else Coded(coded.real())
+    return coded if coded.goes_by(axis) else Encoding(w.shape, coded.real())
 
 
 def _bias(op: Operator, scale: Array | None) -> Array | None:

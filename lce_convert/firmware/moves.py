@@ -11,8 +11,8 @@ from lce_convert.common.arrays import Array
 from lce_convert.firmware.layers import weights
 from lce_convert.firmware.program import Program, RefusedError, width_of
 from lce_convert.firmware.spelling import braces, number
-from lce_convert.firmware.weights import Coded
 from lce_convert.flatbuffer import Operator, Tensor
+from lce_convert.flatbuffer.encoding import Encoding
 
 COPIES = traits.PADS | traits.JOINS | traits.SPLITS | traits.SLICES | traits.SHUFFLES
 COPIES |= {"TRANSPOSE", "COPY"}
@@ -31,7 +31,7 @@ def copy(program: Program, op: Operator) -> None:
         raise RefusedError("with sizes that are computed")
     if len({t.quantization for t in (*data, *op.outputs)}) > 1:
         raise RefusedError("between different scales")
-    step, y = program.step(op, "operations/copy.h"), op.output
+    step, y = program.step(op, "firmware/copy.h"), op.output
     program.type_of(y)
     if op.code.startswith("PAD"):
         zero = y.quantization.zero_point[0] if y.quantization else 0
@@ -65,7 +65,7 @@ def gather(program: Program, op: Operator) -> None:
     ]
 
 
-def decode(program: Program, tensor: Tensor, coded: Coded, layer: str) -> None:
+def decode(program: Program, tensor: Tensor, coded: Encoding, layer: str) -> None:
     """A row of weights for an op that is no layer, as when a table is a palette."""
     width, rows = width_of(tensor), coded.codes.reshape(len(coded.codes), -1)
     step = program.step(Operator("decoding", [], [tensor], layer=layer), width=width)
@@ -73,7 +73,7 @@ def decode(program: Program, tensor: Tensor, coded: Coded, layer: str) -> None:
     if coded.values is None:
         value = f"{program.array(rows)}[{place}]"
     else:
-        program.kernels["operations/palette.h"] = None
+        program.kernels["firmware/dot_palette.h"] = None
         palette = program.define("lce_weights", weights(program, coded, rows))
         value = f"lce_look_up(&{palette}, {unit}, {place})"
     if coded.scale is not None and tensor.dtype == "float32":

@@ -6,8 +6,7 @@ import numpy as np
 
 from lce_convert.flatbuffer import lce
 from lce_convert.flatbuffer.model import Operator, Subgraph, Tensor
-from lce_convert.flatbuffer.schema import schema
-from lce_convert.flatbuffer.writer import table
+from lce_convert.flatbuffer.schema import schema, table
 
 
 class Emitter:

@@ -33,6 +33,11 @@ def options(operator: Operator) -> dict[str, int]:
     return dict(flexbuffers.Loads(operator.custom_options))
 
 
+def holds_integers(operator: Operator) -> bool:
+    """No runtime takes such a filter. It is on its way to a target that multiplies integers."""
+    return operator.code == CONV and operator.input(1).dtype == "int8"
+
+
 def pads_with_zeros(operator: Operator) -> bool:
     """Which the optimized kernels can do only for a float output."""
     given = options(operator) if operator.code == CONV else {}

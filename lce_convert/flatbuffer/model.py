@@ -16,6 +16,7 @@ from lce_convert.common.arrays import Array, Shape
 from lce_convert.common.text import plain
 from lce_convert.common.walks import walk
 from lce_convert.errors import ModelError
+from lce_convert.flatbuffer.encoding import Encoding
 
 BITS = {"int2": 2, "int4": 4}  # the types of which a byte holds several
 _ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}  # LiteRT ignores any other
@@ -50,6 +51,8 @@ class Tensor:
     is_variable: bool = False
     extras: dict[str, Any] = field(default_factory=dict)  # schema fields that are only carried
     parts: dict[str, Tensor] = field(default_factory=dict)  # its blockwise scales and zero points
+    encoding: Encoding | None = None  # of a constant, or of what decoding ops write
+    table_bits: int = 0  # of the numbers that a table holds in elements of another type
 
     @classmethod
     def of(cls, array: Array, quantization: Quantization | None = None) -> Tensor:
@@ -88,6 +91,7 @@ class Tensor:
 
     def set_array(self, array: Array) -> None:
         self.dtype, self.shape, self.resizable = array.dtype.name, array.shape, ()
+        self.encoding = None
         self.data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
     def stored(self, x: Array) -> Array:

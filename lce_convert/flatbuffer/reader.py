@@ -12,6 +12,7 @@ import numpy as np
 from lce_convert.common.arrays import Array
 from lce_convert.common.text import gist
 from lce_convert.errors import ModelError
+from lce_convert.flatbuffer import hints
 from lce_convert.flatbuffer.model import (
     BITS,
     Model,
@@ -104,6 +105,7 @@ def _model(raw: Any, content: bytes) -> Model:
     bodies = [i for operator in model.operators() for i in subgraph_references(operator).values()]
     if not subgraphs or not all(0 <= index < len(subgraphs) for index in bodies):
         raise ValueError("a subgraph is missing")
+    hints.follow(model, tensors, buffers)
     return model
 
 

@@ -14,3 +14,10 @@ def _names(enum: type) -> dict[int, str]:
 
 OP_NAMES = _names(schema.BuiltinOperator)
 TYPE_NAMES = {number: name.lower() for number, name in _names(schema.TensorType).items()}
+
+
+def table(kind: str, **fields: Any) -> Any:
+    """A table of the schema, such as `table("Conv2DOptions", strideH=2)`."""
+    result = getattr(schema, kind + "T")()
+    vars(result).update(fields)
+    return result

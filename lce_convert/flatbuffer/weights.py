@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from lce_convert.common import traits
-from lce_convert.common.arrays import Array
+from lce_convert.common.arrays import Array, two_levels
 from lce_convert.flatbuffer.model import Model, Operator, Tensor
 
 
@@ -44,6 +44,14 @@ class Weight:
     def by_channel(self) -> Array:
         return by_channel(self.uses[0][0], self.tensor)
 
+    def shaped(self, rows: Array) -> Array:
+        """The inverse of `by_channel`."""
+        return (rows.T if self.channel_axis else rows).reshape(self.tensor.shape)
+
+    def shaped_scale(self, scale: Array | None) -> Array | None:
+        sizes = [-1 if i == self.channel_axis else 1 for i in range(len(self.tensor.shape))]
+        return None if scale is None else scale.reshape(sizes)
+
 
 def by_channel(op: Operator, kernel: Tensor) -> Array:
     """As a matrix with a row a channel."""
@@ -58,21 +66,13 @@ def find_weights(model: Model, dtypes: tuple[str, ...] = ("float32",)) -> list[W
     for subgraph in (subgraph for subgraph in model.subgraphs if subgraph not in once):
         for operator in (op for op in subgraph.operators if not op.is_custom):
             for t in dict.fromkeys(operator.operands):
-                if t.is_matrix and t.dtype in dtypes and not t.is_variable:
+                if t.is_matrix and t.dtype in dtypes and not (t.is_variable or t.encoding):
                     key = hashlib.blake2b(t.array.data).digest(), t.shape, t.dtype, t.quantization
                     weights[key].uses.append((operator, t))
     return list(weights.values())
 
 
-def compute_before_use(model: Model, makers: dict[Tensor, list[Operator]]) -> None:
-    """Each of these constants is now written by the given ops, just before its first reader."""
-    for tensor in makers:
-        tensor.data = None
-    waiting = dict(makers)
-    for subgraph in model.subgraphs:
-        operators = []
-        for operator in subgraph.operators:
-            for tensor in operator.operands:
-                operators += waiting.pop(tensor, [])
-            operators.append(operator)
-        subgraph.operators = operators
+def has_binary_kernel(op: Operator) -> bool:
+    """In floats."""
+    kernels = (t for t in op.operands if t.is_matrix and t.dtype == "float32")
+    return op.code in traits.WEIGHTED and any(two_levels(by_channel(op, t)) for t in kernels)

@@ -16,9 +16,10 @@ import numpy as np
 from lce_convert.common.arrays import Array
 from lce_convert.common.text import gist, size
 from lce_convert.errors import ConversionError, ModelError
+from lce_convert.flatbuffer import decoders, hints
 from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.reader import IDENTIFIER, LARGEST_FILE
-from lce_convert.flatbuffer.schema import schema
+from lce_convert.flatbuffer.schema import schema, table
 
 ALIGNMENT = 16
 SCHEMA_VERSION = 3
@@ -26,6 +27,8 @@ _SMALL = 32  # bytes: a shape or a scalar, which needs no more alignment than it
 
 
 def write(model: Model) -> bytes:
+    if decoders.unspelled(model):
+        decoders.spell_encodings(model := model.copy())
     packer = _Packer()
     builder = _SharingBuilder(1 << 16)
     builder.Finish(packer.model(model).Pack(builder), IDENTIFIER)
@@ -135,9 +138,10 @@ class _Packer:
             )
             for key, signature in model.signatures.items()
         ]
+        hint = hints.hint(list(self.indices.values()), self.buffer)
         metadata = [
             table("Metadata", name=name, buffer=self.buffer(np.frombuffer(blob, np.uint8)))
-            for name, blob in model.metadata.items()
+            for name, blob in (model.metadata | ({hints.NAME: hint} if hint else {})).items()
         ]
         return table(
             "Model",
@@ -212,13 +216,6 @@ class _Packer:
             customOptions=np.frombuffer(custom, np.uint8) if custom else None,
             **operator.extras,
         )
-
-
-def table(kind: str, **fields: Any) -> Any:
-    """A table of the schema, such as `table("Conv2DOptions", strideH=2)`."""
-    result = getattr(schema, kind + "T")()
-    vars(result).update(fields)
-    return result
 
 
 def _indices(index: dict[Tensor, int], tensors: Any) -> Array:

@@ -4,7 +4,7 @@ from lce_convert.common import traits
 from lce_convert.common.arrays import Array, relative_error, row_scales
 from lce_convert.common.diagnostics import Log
 from lce_convert.common.walks import walk
-from lce_convert.graph import bounds, monotone, ops, stairs
+from lce_convert.graph import bounds, levels, monotone, ops, stairs
 from lce_convert.graph.dump import dump
 from lce_convert.graph.evaluation import broadcast_constant, evaluate
 from lce_convert.graph.ir import Graph, Node, Value
@@ -26,6 +26,7 @@ __all__ = [
     "broadcast_constant",
     "dump",
     "evaluate",
+    "levels",
     "monotone",
     "op",
     "ops",

@@ -106,9 +106,13 @@ def gather(graph: Graph, table: Value, indices: Any, axis: int = 0) -> Value:
     return build(graph, "GatherV2", table, indices, axis)
 
 
-def sealed(graph: Graph, array: Array) -> Value:
-    """A constant that reaches the file as it is: MLIR neither folds nor copies it."""
-    return graph.node("Sealed", [], {"value": array}, [(array.dtype.name, array.shape)]).output
+def sealed(graph: Graph, array: Array, table_bits: int = 0) -> Value:
+    """A constant that reaches the file as it is: MLIR neither folds nor copies it.
+
+    A table whose elements hold numbers of another width gives that width, for the report.
+    """
+    attrs = {"value": array, "table_bits": table_bits}
+    return graph.node("Sealed", [], attrs, [(array.dtype.name, array.shape)]).output
 
 
 def behind(value: Value, *kinds: str) -> Value:

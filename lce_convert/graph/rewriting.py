@@ -6,15 +6,13 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from lce_convert.common.diagnostics import Code, Log
 from lce_convert.common.walks import walk
+from lce_convert.flatbuffer import Model, editing
 from lce_convert.graph.ir import Graph, Node, Value
 from lce_convert.graph.patterns import Op
-
-if TYPE_CHECKING:
-    from lce_convert.flatbuffer import Model
 
 REWRITES_PER_NODE = 50
 Method = TypeVar("Method", bound=Callable[..., Value | None])
@@ -29,7 +27,7 @@ class Skip(Exception):  # noqa: N818 (a verdict, not a fault)
 
 
 class Pass:
-    """A frozen dataclass whose fields are its options and whose `@rule` methods do the work."""
+    """A frozen dataclass whose fields are its options and whose marked methods do the work."""
 
     name: ClassVar[str]
     lossy: ClassVar[bool] = False
@@ -41,6 +39,11 @@ class Pass:
         """Whether `run` has anything to do."""
         return type(self).run is not Pass.run or bool(_rules_by_op(type(self)))
 
+    @property
+    def finishes(self) -> bool:
+        """Whether `finish` has."""
+        return type(self).finish is not Pass.finish or bool(self._edits())
+
     def selects(self, layer: str) -> bool:
         """Whether the layer is one that the pass is meant for. Calibration leaves the others."""
         return True
@@ -51,6 +54,11 @@ class Pass:
 
     def finish(self, model: Model, log: Log) -> None:
         """Edit the converted file, for what MLIR would undo or cannot express."""
+        editing.apply(model, *self._edits(), log=log)
+
+    def _edits(self) -> list[Any]:
+        methods = _methods(type(self)).items()
+        return [getattr(self, name) for name, method in methods if hasattr(method, "codes")]
 
 
 def rule(*patterns: Op) -> Callable[[Method], Method]:
@@ -74,10 +82,15 @@ class _Rule:
     parameters: tuple[str, ...]
 
 
+def _methods(kind: type[Pass]) -> dict[str, Callable[..., Any]]:
+    """In the order of their definition."""
+    members = {name: item for base in reversed(kind.__mro__) for name, item in vars(base).items()}
+    return {name: item for name, item in members.items() if inspect.isfunction(item)}
+
+
 def _rules_by_op(kind: type[Pass]) -> dict[str, list[_Rule]]:
-    methods = {name: item for base in reversed(kind.__mro__) for name, item in vars(base).items()}
     rules = defaultdict(list)
-    for method in filter(inspect.isfunction, methods.values()):
+    for method in _methods(kind).values():
         for pattern in getattr(method, "patterns", ()):
             parameters = tuple(inspect.signature(method).parameters)[1:]
             for name in pattern.names:

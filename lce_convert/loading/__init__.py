@@ -11,7 +11,7 @@ from lce_convert.loading.files import ModelFile, SavedModelFolder, TfliteFile, i
 from lce_convert.loading.options import LoadOptions
 
 if TYPE_CHECKING:
-    from lce_convert.bridge.source import Source
+    from lce_convert.loading.source import Source
 
 __all__ = ["LoadOptions", "identify", "load"]
 

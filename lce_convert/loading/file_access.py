@@ -6,7 +6,7 @@ from typing import Any
 
 from lce_convert.bridge.grappler import inline_calls
 from lce_convert.bridge.protos import all_nodes, extract
-from lce_convert.bridge.source import Serialized, node_name
+from lce_convert.bridge.traced import Serialized, node_name
 from lce_convert.errors import ModelError
 
 _READS_A_PATH = re.compile(r"Restore(V2|Slice)?|InitializeTableFromTextFile(V2)?")

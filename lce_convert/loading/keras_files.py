@@ -16,7 +16,6 @@ from unittest import mock
 import tensorflow as tf
 
 from lce_convert.bridge import private_keras
-from lce_convert.bridge.source import Doubt, Source
 from lce_convert.common.files import alias
 from lce_convert.common.text import gist
 from lce_convert.errors import LARQ_CLASH, Error, ModelError
@@ -24,6 +23,7 @@ from lce_convert.loading import keras_config, tracing
 from lce_convert.loading.files import ModelFile
 from lce_convert.loading.large_weights import assigning_frugally
 from lce_convert.loading.options import LoadOptions
+from lce_convert.loading.source import Doubt, Source
 
 _UNKNOWN = re.compile(
     r"(?:Unknown [\w ]+: |Unknown activation function .*'config': |Could not locate \w+ "

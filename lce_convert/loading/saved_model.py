@@ -12,12 +12,13 @@ from lce_convert.bridge.grappler import CALLS
 from lce_convert.bridge.kernels import shape_of
 from lce_convert.bridge.protos import callees, extract, reachable, read_saved_model
 from lce_convert.bridge.session import SessionState, open_session
-from lce_convert.bridge.source import Arrays, Serialized, Source, node_name
+from lce_convert.bridge.traced import Arrays, Serialized, node_name
 from lce_convert.common.files import inside, readable_by_tensorflow
 from lce_convert.common.text import choose_from, gist
 from lce_convert.errors import ModelError, UsageError
 from lce_convert.loading.file_access import refuse_file_access, refuse_foreign_paths
 from lce_convert.loading.options import DYNAMIC, LoadOptions
+from lce_convert.loading.source import Source
 from lce_convert.tfra import exports
 from lce_convert.tfra.freezing import TABLE
 
@@ -63,7 +64,7 @@ def load(folder: Path, options: LoadOptions) -> Source:
         feeds = {f"{node}:0": inputs[name] for name, node in serialized.inputs[key].items()}
         return dict(state.session.run(serialized.outputs[key], feeds))
 
-    return Source(serialized, state, call, _layer_names(graph_def, keras_config))
+    return Source(serialized, state, _layer_names(graph_def, keras_config), call=call)
 
 
 def choose_meta_graph(saved_model: Any, options: LoadOptions) -> Any:

@@ -10,13 +10,14 @@ import tensorflow as tf
 
 from lce_convert.bridge import private, private_keras
 from lce_convert.bridge.kernels import as_array, shape_of
-from lce_convert.bridge.source import Arrays, Serialized, Source, node_name
+from lce_convert.bridge.traced import Arrays, Serialized, node_name
 from lce_convert.common.arrays import Array
 from lce_convert.common.text import gist
 from lce_convert.common.walks import walk
 from lce_convert.errors import LARQ_CLASH, ModelError, UsageError
 from lce_convert.loading.file_access import refuse_file_access
 from lce_convert.loading.options import LoadOptions
+from lce_convert.loading.source import Source
 
 DEFAULT_KEY = "serving_default"
 _NOT_DENSE = (
@@ -208,7 +209,7 @@ def _trace(entries: dict[str, _Entry], options: LoadOptions, layer_names: frozen
             zip(serialized.outputs[key], map(as_array, tf.nest.flatten(results)), strict=True)
         )
 
-    return Source(serialized, state, call, layer_names)
+    return Source(serialized, state, layer_names, call=call)
 
 
 def _concrete(call: Callable[..., Any], specs: list[tf.TensorSpec]) -> Any:

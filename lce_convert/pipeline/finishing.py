@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lce_convert.errors import UsageError
-from lce_convert.flatbuffer import Model, Tensor, lce
+from lce_convert.flatbuffer import Model, Tensor, decoders, lce
 from lce_convert.graph import Log, Pass
 
 # The ops that we write after MLIR, where they need more than TensorFlow Lite 1.14.
@@ -17,6 +17,13 @@ _FIRST_RUNTIME = {
     ("FULLY_CONNECTED", 12): (2, 17, 0),
     ("FULLY_CONNECTED", 14): (2, 21, 0),
 }
+
+
+class SpellEncodings(Pass):
+    name = "spell_encodings"
+
+    def finish(self, model: Model, log: Log) -> None:
+        decoders.spell_encodings(model)
 
 
 class ReturnBits(Pass):

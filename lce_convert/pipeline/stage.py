@@ -1,16 +1,16 @@
 """A stage of a conversion, and the loop that runs a list of them."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from lce_convert import flatbuffer
-from lce_convert.bridge.source import Source
 from lce_convert.common.diagnostics import Code
+from lce_convert.common.phases import Phase
 from lce_convert.common.text import gist
 from lce_convert.errors import ConversionError, Error, PassError
 from lce_convert.flatbuffer import Model
 from lce_convert.graph import Graph, Log
+from lce_convert.loading.source import Source
 from lce_convert.pipeline import validation
 from lce_convert.pipeline.dumps import Dumps
 
@@ -44,13 +44,23 @@ class Stage:
     work: Callable[[Conversion, Log], None]
     step: Step
     is_optional: bool = False  # whether it can be left out while the rest of its step runs
-    is_on_file: bool = False
-    is_a_rewrite: bool = False  # so that a conversion can do without all of them
     without_loss: "Stage | None" = None  # what runs in its place if its step is left out
 
 
+Phases = dict[Phase, list[Stage]]
+
+
+def between(phases: Phases, first: Phase, last: Phase) -> Phases:
+    """Both are included."""
+    return {phase: stages for phase, stages in phases.items() if first <= phase <= last}
+
+
+def flat(phases: Phases) -> list[Stage]:
+    return [stage for stages in phases.values() for stage in stages]
+
+
 def run(
-    stages: Sequence[Stage],
+    phases: Phases,
     source: Source,
     on_step: Callable[[str], None] = lambda name: None,
     dumps: Dumps | None = None,
@@ -59,19 +69,20 @@ def run(
     start: Conversion | None = None,
 ) -> Conversion:
     """TensorFlow's own check of a graph is slow, so it is made only to explain a failure."""
-    conversion = start or Conversion(source)
+    conversion, stages = start or Conversion(source), flat(phases)
     for position, stage in enumerate(stages):
         on_step(stage.name)
         try:
             _run_one(stage, conversion, thorough)
         except ConversionError:
             if not (thorough or stage.step.is_pass or conversion.model):
-                run(stages[:position], source, thorough=True)
+                again = Conversion(source)
+                for earlier in stages[:position]:
+                    _run_one(earlier, again, thorough=True)
             raise
         if dumps:
             dumps.save(stage.name, conversion.model or conversion.graph)
-    if conversion.model:
-        conversion.content = conversion.content or flatbuffer.write(conversion.model)
+    if conversion.content:
         _note_idle_passes(conversion.logs)
     return conversion
 

@@ -1,6 +1,6 @@
 """The way a model travels, from top to bottom."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,24 +11,20 @@ from lce_convert.bridge.bodies import open_bodies
 from lce_convert.bridge.freezing import freeze
 from lce_convert.bridge.preparations import is_fake_quant
 from lce_convert.bridge.reshapes import fill_in_shapes
-from lce_convert.bridge.source import Source
 from lce_convert.common.diagnostics import STAYS_FLOAT, Code
-from lce_convert.compression.int8.activations import Int8, quantize_activations, refuse_float_ops
+from lce_convert.common.phases import Phase
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.graph import Log, Pass
-from lce_convert.loading.tflite import rejoining
-from lce_convert.loading.tflite.source import FileSource, is_packed
-from lce_convert.loading.tflite.transposes import CancelTransposes
-from lce_convert.passes import DEFAULT, FuseBsign
+from lce_convert.int8.activations import Int8, quantize_activations, refuse_float_ops
+from lce_convert.loading.source import Source
+from lce_convert.passes import DEFAULT
 from lce_convert.pipeline import finishing
 from lce_convert.pipeline.function_pass import name_of
-from lce_convert.pipeline.stage import Conversion, Stage, Step
+from lce_convert.pipeline.stage import Conversion, Phases, Stage, Step
 from lce_convert.targets import TARGETS
 from lce_convert.targets.lowering import OPTIMIZATIONS, lowering
 from lce_convert.targets.target import Target
 from lce_convert.tfra.freezing import freeze_lookups
-
-MLIR = "mlir"
 
 
 @dataclass(frozen=True)
@@ -40,53 +36,52 @@ class Options:
     packed_outputs: bool = False
 
 
-def stages(options: Options, source: Source) -> list[Stage]:
-    passes = [(each, _step_of(each)) for each in _with_fusion(options.passes, source)]
-    is_file = isinstance(source, FileSource)
-    target = Step(f"target {options.target.names[0]}")
-    faults = [fault for fault in options.target.faults if not (is_file and fault.is_for_models)]
+def stages(options: Options, source: Source) -> Phases:
+    target, listed = options.target, set(map(type, options.passes))
+    needed = [each for each in source.needed_passes() if type(each) not in listed]
+    passes = [(each, _step_of(each)) for each in (*needed, *options.passes)]
+    for_target = Step(f"target {target.names[0]}")
+    faults = [(fault, for_target) for fault in (*source.faults, *target.faults)]
+    ends = [finishing.ReturnBits()] if options.packed_outputs else []
+    last = [
+        (finishing.SpellEncodings(), Step("spell_encodings")),
+        *((fault, step) for fault, step in faults if fault.phase is Phase.FINISH),
+        *((each, Step(each.name)) for each in (*ends, finishing.Label(target.description))),
+    ]
     float16 = Step("float16", lossy=options.converter.float16)
     int8 = Step("int8", lossy=options.int8.has_ranges, calibrates=True)
     exact = replace(options.converter, float16=False)
-    ranged = replace(options.int8, signs_need_int8=options.target.signs_need_int8)
-    last = [
-        *[finishing.ReturnBits()] * options.packed_outputs,
-        finishing.Label(options.target.description),
-    ]
-    late = [fault for fault in faults if not fault.is_early]
-    best = partial(_keep_the_best, options.target, [*late, *last])
-    return [
-        Stage("freeze", _freeze, Step("freeze")),
-        *_preparing([CancelTransposes()] * is_file),
-        *(Stage(step.name, partial(_rewrite, each), step) for each, step in passes),
-        *_lowering(options, target),
-        *_preparing(mlir.preparations(options.converter)),
-        _lossy(MLIR, partial(_to_model, options.target), options.converter, exact, float16),
-        _lossy("int8", _to_int8, ranged, Int8(), int8),
-        *_finishing([(fault, target) for fault in faults if fault.is_early]),
-        Stage("check_int8", partial(_check_int8, options.int8), int8),
-        *_finishing(passes),
-        *_finishing([(fault, target) for fault in late]),
-        *_finishing([(each, Step(each.name)) for each in last]),
-        *[Stage("keep_the_best", best, Step("keep_the_best"), is_on_file=True)] * is_file,
-    ]
+    ranged = replace(options.int8, signs_need_int8=target.signs_need_int8)
+    return {
+        Phase.READ: [Stage("freeze", _freeze, Step("freeze")), *_unseen(source.tidying)],
+        Phase.REWRITE: [Stage(step.name, partial(_rewrite, each), step) for each, step in passes],
+        Phase.LOWER: [
+            *_lowering(options, for_target),
+            *_unseen(mlir.preparations(options.converter)),
+        ],
+        Phase.CONVERT: [
+            _lossy("mlir", partial(_to_model, target), options.converter, exact, float16),
+            _lossy("int8", _to_int8, ranged, Int8(), int8),
+        ],
+        Phase.SPELL: [
+            *_finishing((fault, step) for fault, step in faults if fault.phase is Phase.SPELL),
+            Stage("check_int8", partial(_check_int8, options.int8), int8),
+        ],
+        Phase.ENCODE: [*_finishing(passes)],
+        Phase.FINISH: [
+            *_finishing(last),
+            Stage(
+                "restore", partial(_restore, target, [each for each, _ in last]), Step("restore")
+            ),
+        ],
+    }
 
 
-def halves(listed: Sequence[Stage]) -> tuple[list[Stage], list[Stage]]:
-    """The stages before any pass edits the file, and the rest."""
-    middle = [stage.name for stage in listed].index("check_int8") + 1
-    return list(listed[:middle]), list(listed[middle:])
+def without(phases: Phases, left_out: Collection[Stage | Step]) -> Phases:
+    def kept(listed: list[Stage]) -> Iterator[Stage | None]:
+        return (s.without_loss if s in left_out or s.step in left_out else s for s in listed)
 
-
-def without(listed: Sequence[Stage], left_out: Collection[Stage | Step]) -> list[Stage]:
-    kept = (s.without_loss if s in left_out or s.step in left_out else s for s in listed)
-    return [stage for stage in kept if stage]
-
-
-def _with_fusion(passes: Sequence[Pass], source: Source) -> Sequence[Pass]:
-    """A file's packed layers are lifted as floats, and must not end up so."""
-    is_missing = is_packed(source) and not any(isinstance(each, FuseBsign) for each in passes)
-    return [*[FuseBsign()] * is_missing, *passes]
+    return {phase: list(filter(None, kept(listed))) for phase, listed in phases.items()}
 
 
 def _step_of(each: Pass) -> Step:
@@ -96,27 +91,18 @@ def _step_of(each: Pass) -> Step:
 def _lowering(options: Options, step: Step) -> Iterator[Stage]:
     for each in lowering(options.target, packed_outputs=options.packed_outputs):
         if each.rewrites:
-            is_optional = isinstance(each, OPTIMIZATIONS)
-            yield Stage(each.name, partial(_lower, each), step, is_optional, is_a_rewrite=True)
+            yield Stage(each.name, partial(_lower, each), step, isinstance(each, OPTIMIZATIONS))
 
 
-def _preparing(passes: Sequence[Pass]) -> Iterator[Stage]:
-    """Rewrites that the user does not see."""
-    for each in passes:
-        work, step = partial(_prepare, each), Step(each.name)
-        yield Stage(each.name, work, step, is_optional=True, is_a_rewrite=True)
+def _unseen(passes: Sequence[Pass]) -> Iterator[Stage]:
+    """Rewrites that the report does not show."""
+    return (Stage(x.name, partial(_prepare, x), Step(x.name), is_optional=True) for x in passes)
 
 
-def _finishing(passes: Sequence[tuple[Pass, Step]]) -> Iterator[Stage]:
+def _finishing(passes: Iterable[tuple[Pass, Step]]) -> Iterator[Stage]:
     for each, step in passes:
-        if type(each).finish is not Pass.finish:
-            yield Stage(
-                name_of(each),
-                partial(_finish, each),
-                step,
-                not step.is_pass,
-                is_on_file=True,
-            )
+        if each.finishes:
+            yield Stage(name_of(each), partial(_finish, each), step, not step.is_pass)
 
 
 def _lossy(name: str, work: Callable[..., None], given: Any, plain: Any, step: Step) -> Stage:
@@ -152,14 +138,12 @@ def _lower(each: Pass, conversion: Conversion, log: Log) -> None:
 
 
 def _to_model(target: Target, settings: mlir.Settings, conversion: Conversion, log: Log) -> None:
-    conversion.is_fake_quantized = any(map(is_fake_quant, conversion.graph.nodes()))
-    graph, source = conversion.graph, conversion.source
+    graph = conversion.graph
+    conversion.is_fake_quantized = any(map(is_fake_quant, graph.nodes()))
     graph.signatures = {key: each for key, each in graph.signatures.items() if each.outputs}
-    model = mlir.convert(graph, settings) if graph.signatures else None
-    conversion.model = (
-        rejoining.rejoin(source, model, log) if isinstance(source, FileSource) else model
-    )
-    _model_of(conversion).has_integer_kernels = target.has_integer_kernels
+    converted = mlir.convert(graph, settings) if graph.signatures else None
+    conversion.model = conversion.source.rejoin(converted, log)
+    conversion.model.has_integer_kernels = target.has_integer_kernels
     conversion.is_lossy |= settings.float16
 
 
@@ -178,32 +162,26 @@ def _finish(each: Pass, conversion: Conversion, log: Log) -> None:
     each.finish(_model_of(conversion), log)
 
 
-def _keep_the_best(target: Target, last: Sequence[Pass], conversion: Conversion, log: Log) -> None:
-    """The source's own ops, if nothing was gained and no pass that was asked for would be lost."""
+def _restore(target: Target, last: Sequence[Pass], conversion: Conversion, log: Log) -> None:
+    """The source may offer a better file, unless a pass that was asked for would be lost."""
     source, model = conversion.source, _model_of(conversion)
-    assert isinstance(source, FileSource)
-    rejoining.restore_names(source, model)
+    source.restore(model)
     conversion.content = flatbuffer.write(model)
     asked = {step.name for step, x in conversion.logs.items() if step.is_pass and x.changes}
-    if conversion.is_lossy or asked - {kind.name for kind in DEFAULT}:
+    is_plain = not conversion.is_lossy and asked <= {kind.name for kind in DEFAULT}
+    if not (is_plain and (other := source.substitute(model, conversion.content, target))):
         return
-    if target.has_binary_ops and rejoining.has_unpacked(source, model):
-        conversion.model = model = rejoining.as_packed(source)
+    if not other.content:
         for each in last:
-            each.finish(model, log)
-        rejoining.restore_names(source, model)
-        conversion.content = flatbuffer.write(model)
-        news = "The file keeps its own ops, since we would have unpacked a layer."
-    elif rejoining.is_no_better(source, model, conversion.content):
-        conversion.model, conversion.content = source.original, source.content
-        news = "Nothing made the file smaller, so it is an exact copy."
-    else:
-        return
+            each.finish(other.model, log)
+        source.restore(other.model)
+    conversion.model = other.model
+    conversion.content = other.content or flatbuffer.write(other.model)
     for earlier in conversion.logs.values():
         earlier.changes.clear()
-        if is_packed(source):
+        if not other.content:
             earlier.diagnostics = [x for x in earlier.diagnostics if x.code not in STAYS_FLOAT]
-    log.note(Code.NOTHING_GAINED, news)
+    log.note(Code.NOTHING_GAINED, other.why)
 
 
 def _model_of(conversion: Conversion) -> Model:

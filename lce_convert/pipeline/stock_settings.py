@@ -6,9 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from lce_convert.bridge import mlir, private
-from lce_convert.compression.int8.activations import Int8
 from lce_convert.errors import UsageError
 from lce_convert.graph import Pass
+from lce_convert.int8.activations import Int8
 from lce_convert.passes import Quantize
 from lce_convert.pipeline.stages import Options
 from lce_convert.targets import target_named

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from lce_convert.common.text import size
-from lce_convert.compression import palette_storage
-from lce_convert.compression.int8 import storage
+from lce_convert.flatbuffer import storage
 from lce_convert.flatbuffer.weights import Weight
 
 WORTH_ADVICE = 3000  # bytes saved
@@ -14,12 +13,12 @@ def savings(weights: Collection[Weight], tried: Collection[str]) -> Iterator[str
     """`tried` are the passes that have declined this layer."""
     saved = {"palettize": 0, "cast_tables": 0, "quantize": 0}
     for weight in weights:
-        if palette := palette_storage.paying_palette(weight):
-            saved["palettize"] += palette_storage.saving(weight, palette)
+        if palette := storage.paying_palette(weight):
+            saved["palettize"] += storage.palette_saving(weight, palette)
         elif weight.is_table:
             saved["cast_tables"] += weight.tensor.nbytes // 2 - 256 * len(weight.uses)
-        elif storage.takes(weight):
-            saved["quantize"] += storage.saving(weight)
+        elif storage.takes_int8(weight):
+            saved["quantize"] += storage.int8_saving(weight)
     kinds = {"palettize": "", "cast_tables": "float table; ", "quantize": "float weights; "}
     for name, count in saved.items():
         if count >= (1 if name == "palettize" else WORTH_ADVICE) and name not in tried:

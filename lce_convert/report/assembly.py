@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from lce_convert.common.diagnostics import STAYS_FLOAT, WARNINGS, Code, Diagnostic, Log
+from lce_convert.common.diagnostics import STAYS_FLOAT, Code, Diagnostic, Log
 from lce_convert.common.text import counted
 from lce_convert.firmware.sources import Sources
-from lce_convert.report.data import Budget, Decline, Firmware, Layer, PassResult
-from lce_convert.report.rendering import in_words
+from lce_convert.report.data import Budget, Firmware, Layer, PassResult
 from lce_convert.report.report import Report
 from lce_convert.report.survey import survey
 
@@ -40,7 +39,7 @@ def diagnostics_in(logs: Sequence[Log], budget: Budget | None) -> list[Diagnosti
     if unpacked := {d.layer: d for d in noted if d.code in STAYS_FLOAT}:
         first = next(iter(unpacked.values()))
         cause = f"{counted(len(unpacked), 'binary layer')} stayed unpacked."
-        example = f"For {first.layer!r}: {in_words(first)}."
+        example = f"For {first.layer!r}: {first.text}."
         noted.append(Diagnostic(Code.UNPACKED_LAYERS, first.pass_name, "", f"{cause} {example}"))
     if budget and budget.calls and not budget.stride:
         cause = "The lossy passes were chosen on random inputs, which may mislead."
@@ -48,28 +47,10 @@ def diagnostics_in(logs: Sequence[Log], budget: Budget | None) -> list[Diagnosti
     return noted
 
 
-def add(report: Report, diagnostic: Diagnostic) -> None:
-    report.diagnostics.append(diagnostic)
-    if diagnostic.code in WARNINGS:
-        report.warnings.append(in_words(diagnostic))
-    else:
-        reason = "binary, but computed in float: " * (diagnostic.code in STAYS_FLOAT)
-        reason += in_words(diagnostic)
-        report.declines.append(Decline(diagnostic.pass_name, diagnostic.layer, reason))
-
-
-def forget(report: Report, pass_name: str) -> None:
-    """The warnings of one step, which is about to run again."""
-    stale = [each for each in report.diagnostics if each.pass_name == pass_name]
-    report.diagnostics = [each for each in report.diagnostics if each not in stale]
-    report.warnings = [text for text in report.warnings if text not in map(in_words, stale)]
-
-
 def _completed(
     report: Report, diagnostics: Sequence[Diagnostic], logs: Sequence[Log], passes: Sequence[Log]
 ) -> Report:
     report.passes = [PassResult(x.pass_name, x.changes) for x in logs if x.changes or x in passes]
     report.losses = [loss for log in logs for loss in log.losses]
-    for diagnostic in diagnostics:
-        add(report, diagnostic)
+    report.diagnostics = list(diagnostics)
     return report

@@ -2,16 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from lce_convert.common.diagnostics import Diagnostic, Loss
-
-
-@dataclass(frozen=True)
-class Decline:
-    """A rewrite that did not happen, and why."""
-
-    pass_name: str
-    layer: str
-    reason: str
+from lce_convert.common.diagnostics import WARNINGS, Diagnostic, Loss
 
 
 @dataclass(frozen=True)
@@ -87,11 +78,17 @@ class Findings:
     runtime: str
     layers: list[Layer]
     passes: list[PassResult] = field(default_factory=list)
-    declines: list[Decline] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
     verification: Verification | None = None
-    diagnostics: list[Diagnostic] = field(default_factory=list)  # the declines and warnings as data
+    diagnostics: list[Diagnostic] = field(default_factory=list)
     overhead_parts: dict[str, int] = field(default_factory=dict)  # bytes, by what they describe
     budget: Budget | None = None
     firmware: Firmware | None = None
+
+    @property
+    def declines(self) -> list[Diagnostic]:
+        return [each for each in self.diagnostics if each.code not in WARNINGS]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [each.text for each in self.diagnostics if each.code in WARNINGS]

@@ -3,7 +3,6 @@
 import re
 import shlex
 
-from lce_convert.common.diagnostics import WARNINGS, Diagnostic
 from lce_convert.common.text import counted, plain, size, table
 from lce_convert.report.data import Accuracy, Budget, Findings, Layer, Verification
 
@@ -37,11 +36,6 @@ def render(report: Findings, *, explain: bool = False) -> str:
 
 def figure(accuracy: Accuracy, value: float | None) -> str:
     return f"{value:.1%}" if accuracy.metric == "accuracy" else f"{value:.4g}"
-
-
-def in_words(diagnostic: Diagnostic) -> str:
-    joint = " " if diagnostic.code in WARNINGS else "; "
-    return joint.join(filter(None, (diagnostic.cause, diagnostic.cure)))
 
 
 def _passes(report: Findings) -> str:

@@ -9,7 +9,6 @@ from lce_convert.errors import ModelError
 from lce_convert.report.data import (
     Accuracy,
     Budget,
-    Decline,
     Findings,
     Firmware,
     Layer,
@@ -19,7 +18,7 @@ from lce_convert.report.data import (
 from lce_convert.report.rendering import render
 
 FORMAT_VERSION = 4
-_ROWS = {"layers": Layer, "passes": PassResult, "declines": Decline, "losses": Loss}
+_ROWS = {"layers": Layer, "passes": PassResult, "losses": Loss}
 
 
 class Report(Findings):
@@ -33,6 +32,8 @@ class Report(Findings):
             version = fields.pop("format_version")
             if version == 1:
                 fields["diagnostics"] = _diagnostics_of_version_1(fields)
+            if version in (1, 2, 3):  # these said each diagnostic twice
+                del fields["declines"], fields["warnings"]
             if version in range(1, FORMAT_VERSION + 1):
                 fields.update(
                     {key: [kind(**row) for row in fields[key]] for key, kind in _ROWS.items()}

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 
@@ -11,19 +12,18 @@ from lce_convert import flatbuffer
 from lce_convert.common import traits
 from lce_convert.common.diagnostics import STAYS_FLOAT, Code, Diagnostic
 from lce_convert.common.text import counted
-from lce_convert.compression.palette_storage import paying_palette
 from lce_convert.flatbuffer import Model, Operator, Tensor, lce
 from lce_convert.flatbuffer.integers import is_hybrid
 from lce_convert.flatbuffer.layers import name_layers
 from lce_convert.flatbuffer.quantization import codes_of
-from lce_convert.flatbuffer.weights import find_weights
+from lce_convert.flatbuffer.storage import paying_palette
+from lce_convert.flatbuffer.weights import find_weights, has_binary_kernel
 from lce_convert.report.advice import savings
 from lce_convert.report.data import Layer
-from lce_convert.report.rendering import in_words
+from lce_convert.report.low_bit_inputs import layers_with_low_bit_inputs
 from lce_convert.report.report import Report
 from lce_convert.targets import obstacles
 from lce_convert.targets.delegate import is_barred_from_lce
-from lce_convert.targets.unpacked import has_binary_kernel, sign_before
 
 UNNAMED = "(unnamed)"
 _COMPUTES = ({lce.CONV}, traits.WEIGHTED, traits.RECURRENT, traits.LOOKUPS)
@@ -102,7 +102,7 @@ def _rows(model: Model) -> dict[str, _Row]:
 
 class _Surveyor:
     def __init__(self, model: Model, diagnostics: Sequence[Diagnostic] | None) -> None:
-        self.writers = {t: op for graph in model.subgraphs for t, op in graph.writers().items()}
+        self.with_low_bit_inputs = cache(partial(layers_with_low_bit_inputs, model))
         self.weights = {weight.tensor: weight for weight in find_weights(model)}
         self.diagnostics = diagnostics
 
@@ -110,9 +110,7 @@ class _Surveyor:
         noted = [d for d in self.diagnostics or () if (d.layer or UNNAMED) == name]
         total = ideal = sum(tensor.nbytes for _, tensor in row.constants)
         advice = [
-            in_words(d)
-            for d in noted
-            if d.code in (*STAYS_FLOAT, Code.EXPANDED, Code.FLOAT_PRODUCT)
+            d.text for d in noted if d.code in (*STAYS_FLOAT, Code.EXPANDED, Code.FLOAT_PRODUCT)
         ]
         stayed_float = any(d.code in STAYS_FLOAT for d in noted)
         for op, tensor in row.constants:
@@ -127,13 +125,13 @@ class _Surveyor:
                 bits = 1 if is_binary else palette.bits if palette else 32
                 ideal -= tensor.nbytes - math.ceil(tensor.size * bits / 8)
                 if is_binary and not advice:
-                    stayed_float = sign_before(op, self.writers)
+                    stayed_float = op.layer in self.with_low_bit_inputs()
                     advice.append(self._why_float() if stayed_float else "input is not binarized")
         weights = [self.weights[tensor] for _, tensor in row.constants if tensor in self.weights]
         advice += savings(weights, {d.pass_name for d in noted})
         if any(op.code == lce.CONV for op in row.ops) and total - ideal >= max(1024, total / 10):
             advice.append("a filter is padded to 32 input channels; use a multiple of 32")
-        stored, said = _stored(row, self.writers), "; ".join(dict.fromkeys(advice))
+        stored, said = _stored(row), "; ".join(dict.fromkeys(advice))
         return Layer(name, stored, _computed(row), total, ideal, said, stayed_float)
 
     def _why_float(self) -> str:
@@ -143,30 +141,15 @@ class _Surveyor:
         return "binary, but not packed"
 
 
-def _stored(row: _Row, writers: dict[Tensor, Operator]) -> str:
+def _stored(row: _Row) -> str:
     if not row.constants:
         return "shared"
-    codes = {op.code for op in row.ops}
-    if {"CAST", "GATHER"} <= codes and codes & {"FLOOR_MOD", "READ_VARIABLE"}:
-        bits = (_index_bits(op, writers) for op in row.ops if op.code == "GATHER")
-        return f"{max(filter(None, bits), default=8)}-bit palette"
-    if lce.CONV in codes:
+    if encodings := [y.encoding for op in row.ops for y in op.outputs if y.encoding]:
+        return max(encodings, key=lambda encoding: encoding.data.size).name
+    if any(op.code == lce.CONV for op in row.ops):
         return "1 bit"
-    op, tensor = max(row.constants, key=lambda use: use[1].nbytes)
-    if op.code == "GATHER" and "BITCAST" in codes:
-        return "float16"
-    is_int4 = op.code == "GATHER" and tensor.dtype == "uint8" and "FLOOR" in codes
-    return "int4" if is_int4 else tensor.dtype
-
-
-def _index_bits(lookup: Operator, writers: dict[Tensor, Operator]) -> int | None:
-    """Palettes share their modulus, so the op that reads it may be in another layer's row."""
-    op = writers.get(lookup.input(1))
-    while op and op.operands and op.code != "FLOOR_MOD":
-        op = writers.get(op.input(0))
-    if op and op.operands and op.input(1).is_constant:
-        return int(op.input(1).array.max()).bit_length() - 1
-    return None
+    _, tensor = max(row.constants, key=lambda use: use[1].nbytes)
+    return {16: "float16", 4: "int4"}.get(tensor.table_bits, tensor.dtype)
 
 
 def _computed(row: _Row) -> str:

@@ -17,7 +17,7 @@ class Switches:
 
 
 class Backend(Protocol):
-    KERNELS: ClassVar[Sequence[str]]  # the names that select this back end
+    KERNELS: ClassVar[Sequence[str]]  # names that select it, even where they are not right
 
     @staticmethod
     def runtime_for(model: Model) -> str:

@@ -27,7 +27,7 @@ def why_missing() -> str | None:
 def delegate(threads: int = 1, isa: str | None = None) -> Any:
     """Our kernels, as LiteRT's `experimental_delegates` takes them.
 
-    `isa` is `avx512`, `avx2`, `neon` or `portable`; by default the fastest that the processor has.
+    `isa` names an instruction set, and by default the fastest that the processor has.
     """
     if reason := why_missing():
         raise InterpreterError(reason)
@@ -43,7 +43,7 @@ def profiling_delegate(threads: int, log: str) -> Any:
 
 
 class OnDelegate(OnLitert):
-    KERNELS: ClassVar[Sequence[str]] = ("avx512", "avx2", "neon", "portable")
+    KERNELS: ClassVar[Sequence[str]] = ()  # the library names its own
 
     @staticmethod
     def kernels(model: Model, switches: Switches) -> Sequence[str]:

@@ -36,7 +36,8 @@ def choose(model: Model, switches: Switches) -> tuple[type[Backend], str | None]
     able = {
         backend: kernels for backend in BACKENDS if (kernels := backend.kernels(model, switches))
     }
-    asked = ((backend, switches.kernel) for backend in able if switches.kernel in backend.KERNELS)
+    knows = (backend for backend in able if switches.kernel in (*backend.KERNELS, *able[backend]))
+    asked = ((backend, switches.kernel) for backend in knows if switches.kernel)
     return next(asked, next((backend, kernels[0]) for backend, kernels in able.items()))
 
 

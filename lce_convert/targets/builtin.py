@@ -1,6 +1,7 @@
 """Any runtime with LiteRT's builtin ops, however old, and TFLite Micro."""
 
 from lce_convert.common.diagnostics import Code
+from lce_convert.common.phases import Phase
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.graph import Log
 from lce_convert.targets import common_faults
@@ -12,7 +13,7 @@ from lce_convert.targets.target import ZERO_PADDED_BITS, Fault, Target
 
 class NoBinaryOps(Fault):
     name = "no_binary_ops"
-    is_early = True
+    phase = Phase.SPELL
 
     def finish(self, model: Model, log: Log) -> None:
         log.changes = {f"{code} as builtin ops": count for code, count in log.changes.items()}

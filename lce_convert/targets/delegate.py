@@ -1,7 +1,6 @@
 """Current LiteRT with our kernels, which have none of LCE's faults."""
 
-from lce_convert.flatbuffer import Model, lce
-from lce_convert.graph import Log
+from lce_convert.flatbuffer import Editor, Model, Operator, edit, lce
 from lce_convert.targets import common_faults
 from lce_convert.targets.target import NOT_FOR_LCE, Fault, Target
 
@@ -11,10 +10,9 @@ class LoadsOnLce(Fault):
 
     name = "loads_on_lce"
 
-    def finish(self, model: Model, log: Log) -> None:
-        for op in model.operators():
-            if op.code in lce.OPS:
-                op.version = 2
+    @edit(*lce.OPS)
+    def raise_version(self, at: Editor, op: Operator) -> None:
+        op.version = 2
 
 
 TARGET = Target(

@@ -8,9 +8,9 @@ import numpy as np
 from lce_convert.common.arrays import Array, as_signs, compact, unpack_bits, words
 from lce_convert.errors import InterpreterError
 from lce_convert.flatbuffer import lce
-from lce_convert.flatbuffer.emitter import Emitter
+from lce_convert.flatbuffer.editing import Editor
 from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
-from lce_convert.flatbuffer.writer import table
+from lce_convert.flatbuffer.schema import table
 
 _NO_BITS = (
     "Builtin ops cannot take or return packed bits. Install lce-convert again with a C compiler, "
@@ -20,37 +20,36 @@ _NO_BITS = (
 
 def expand_binary_ops(model: Model) -> None:
     for subgraph in model.subgraphs:
-        Expander(subgraph).run()
+        Expander(model, subgraph).expand()
 
 
-class Expander(Emitter):
-    def __init__(self, subgraph: Subgraph) -> None:
-        super().__init__()
-        self.subgraph = subgraph
+class Expander(Editor):
+    def __init__(self, model: Model, subgraph: Subgraph) -> None:
+        super().__init__(model, subgraph)
         self.signs = {
             packed: packed.twin("float32", (*packed.shape[:-1], channels))
             for packed, channels in lce.packed_channels(subgraph).items()
         }
 
-    def run(self) -> None:
+    def expand(self) -> None:
         if self.signs.keys() & set(self.subgraph.outputs):
             raise InterpreterError(_NO_BITS)
+        self.run(self.spell)
+
+    def spell(self, operator: Operator) -> None:
         expansions = {
             lce.QUANTIZE: self.quantize,
             lce.DEQUANTIZE: self.dequantize,
             lce.CONV: self.convolution,
             lce.POOL: self.pool,
         }
-        for operator in self.subgraph.operators:
-            self.layer = operator.layer
-            if operator.code in expansions:
-                expansions[operator.code](operator)
-                self.finish_in(self.signs.get(operator.output, operator.output))
-            elif operator.outputs and operator.output in self.signs:
-                self.carrier(operator)
-            else:
-                self.operators.append(operator)
-        self.subgraph.operators = self.operators
+        if operator.code in expansions:
+            expansions[operator.code](operator)
+            self.finish_in(self.signs.get(operator.output, operator.output))
+        elif operator.outputs and operator.output in self.signs:
+            self.carrier(operator)
+        for packed in self.signs.keys() & operator.outputs:
+            self.forward(packed, self.signs[packed])
 
     def unpacked(self, operator: Operator) -> Tensor:
         if operator.input(0) not in self.signs:
@@ -79,7 +78,7 @@ class Expander(Emitter):
     def convolution(self, operator: Operator) -> None:
         if operator.output.dtype == "int32":
             # n bits differ where the dot product is K - 2n, and the output is +1 if n <= threshold.
-            depth = signs_of(operator)[0].size
+            depth = filter_of(operator)[0].size
             self.threshold(operator, 2 * np.clip(operator.input(4).array, -1, depth) - depth)
             return
         activation = lce.options(operator)["fused_activation_function"]
@@ -100,7 +99,7 @@ class Expander(Emitter):
         return self.arithmetic("ADD", y, compact(bias)) if bias.any() else y
 
     def dot(self, conv: Operator, bias: Array, activation: int = 0) -> Tensor:
-        given, x, kernel = lce.options(conv), self.unpacked(conv), signs_of(conv)
+        given, x, kernel = lce.options(conv), self.unpacked(conv), filter_of(conv)
         options, version = conv_options(conv), 6 if kernel.shape[-1] < x.shape[-1] else 1
         options.fusedActivationFunction = activation
         pads_with_ones = given["padding"] == lce.SAME and given["pad_values"] == 1
@@ -137,12 +136,14 @@ class Expander(Emitter):
             twin = copy.copy(operator)
             twin.inputs = [self.signs.get(tensor, tensor) for tensor in operator.operands]
             twin.outputs, twin.version = [self.signs[tensor] for tensor in operator.outputs], 1
-            self.operators.append(twin)
+            self.keep(twin)
 
 
-def signs_of(conv: Operator) -> Array:
+def filter_of(conv: Operator) -> Array:
     """The filter of an LceBconv2d, as floats."""
     channels, packed = lce.options(conv)["channels_in"], conv.input(1).array
+    if lce.holds_integers(conv):
+        return packed.astype(np.float32)
     return as_signs(unpack_bits(packed, channels // (words(channels) // packed.shape[-1])))
 
 

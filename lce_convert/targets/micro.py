@@ -4,9 +4,8 @@ from dataclasses import replace
 
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array
-from lce_convert.flatbuffer import Emitter, Model, Operator, Quantization
+from lce_convert.flatbuffer import Editor, Operator, Quantization, Tensor, edit
 from lce_convert.flatbuffer.quantization import scale_and_zero
-from lce_convert.graph import Log
 from lce_convert.targets.obstacles import has_a_scale_for_each_channel, is_a_rescaling_relu6
 from lce_convert.targets.rescaling import scale_output
 from lce_convert.targets.target import Fault
@@ -17,30 +16,20 @@ class FirstScaleOnly(Fault):
 
     name = "first_scale_only"
 
-    def finish(self, model: Model, log: Log) -> None:
-        for subgraph in model.subgraphs:
-            out, readers, later = Emitter(), subgraph.readers(), dict[Operator, Array]()
-            for op in subgraph.operators:
-                out.layer = op.layer
-                out.operators.append(op)
-                if op in later:
-                    scale_output(out, op, later[op])
-                elif has_a_scale_for_each_channel(op) and op.input(0).is_constant:
-                    (scales, zeros), own = scale_and_zero(op.input(0)), readers[op.output]
-                    op.inputs = [replace(op.input(0), quantization=Quantization((1.0,), (0,)))]
-                    is_result = op.output in subgraph.outputs
-                    if not (zeros.any() or is_result) and all(
-                        _can_scale(r, op, scales) for r in own
-                    ):
-                        later.update(dict.fromkeys(own, scales.ravel()))
-                    else:
-                        weights, op.outputs = op.output, [op.output.twin()]
-                        codes = (
-                            out.arithmetic("ADD", op.output, -zeros) if zeros.any() else op.output
-                        )
-                        out.arithmetic("MUL", codes, scales)
-                        out.finish_in(weights)
-            subgraph.operators = out.operators
+    @edit("DEQUANTIZE", *traits.PLAIN_LAYERS)
+    def scale_later(self, at: Editor, op: Operator) -> None:
+        owed = at.once(_scales_for_layers)
+        if op.code in traits.PLAIN_LAYERS and op.input(1) in owed:
+            scale_output(at, op, owed[op.input(1)])
+        elif _widens_channels(op):
+            (scales, zeros), weights = scale_and_zero(op.input(0)), op.output
+            op.inputs = [replace(op.input(0), quantization=Quantization((1.0,), (0,)))]
+            if weights not in owed:
+                op.outputs = [weights.twin()]
+                at.keep(op)
+                codes = at.arithmetic("ADD", op.output, -zeros) if zeros.any() else op.output
+                at.arithmetic("MUL", codes, scales)
+                at.finish_in(weights)
 
 
 class UnscaledRelu6(Fault):
@@ -48,25 +37,29 @@ class UnscaledRelu6(Fault):
 
     name = "unscaled_relu6"
 
-    def finish(self, model: Model, log: Log) -> None:
-        for subgraph in model.subgraphs:
-            out = Emitter()
-            for op in subgraph.operators:
-                out.layer = op.layer
-                out.operators.append(op)
-                if is_a_rescaling_relu6(op):
-                    y = op.output
-                    op.outputs = [replace(y, quantization=op.input(0).quantization)]
-                    out.op("QUANTIZE", [op.output], y)
-            subgraph.operators = out.operators
+    @edit("RELU6")
+    def rescale_afterwards(self, at: Editor, op: Operator) -> None:
+        if is_a_rescaling_relu6(op):
+            y, op.outputs = op.output, [replace(op.output, quantization=op.input(0).quantization)]
+            at.keep(op)
+            at.op("QUANTIZE", [op.output], y)
 
 
-def _can_scale(layer: Operator, widening: Operator, scales: Array) -> bool:
-    """Whether the layer's output channels are what the scales go by."""
-    weights = widening.output
-    is_kernel = layer.code in traits.PLAIN_LAYERS and layer.input(0) is not weights is layer.input(
-        1
-    )
-    return is_kernel and scales.ndim == (
-        1 if layer.code == "DEPTHWISE_CONV_2D" else len(weights.shape)
-    )
+def _widens_channels(op: Operator) -> bool:
+    return has_a_scale_for_each_channel(op) and op.input(0).is_constant
+
+
+def _scales_for_layers(at: Editor) -> dict[Tensor, Array]:
+    """Of the kernels whose scales go by the output channels of every reader."""
+    found = {}
+    for op in filter(_widens_channels, at.subgraph.operators):
+        (scales, zeros), w = scale_and_zero(op.input(0)), op.output
+        fits = all(
+            layer.code in traits.PLAIN_LAYERS
+            and layer.input(0) is not w is layer.input(1)
+            and scales.ndim == (1 if layer.code in traits.UNITS_LAST else len(w.shape))
+            for layer in at.readers[w]
+        )
+        if fits and not zeros.any() and w not in at.subgraph.outputs:
+            found[w] = scales.ravel()
+    return found

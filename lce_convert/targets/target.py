@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from lce_convert.common.phases import Phase
 from lce_convert.graph import Pass
 
 # What a target may lack, beside ops.
@@ -15,13 +16,10 @@ NOT_FOR_LCE = b"lce-convert, not for LCE"
 class Fault(Pass):
     """Something that a runtime gets wrong or refuses, and how a file avoids it.
 
-    Its rules see each `BinaryConv` just before it becomes an op, and its `finish` sees the file.
+    A `@rule` sees each `BinaryConv` just before it becomes an op, and an `@edit` sees the file.
     """
 
-    # Whether `finish` comes before that of the passes, which may hide a kernel behind a decoder.
-    is_early: ClassVar[bool] = False
-    # Whether it restores what a model meant. A .tflite source means just what its ops do.
-    is_for_models: ClassVar[bool] = False
+    phase: ClassVar[Phase] = Phase.FINISH  # of its work on the file
 
 
 @dataclass(frozen=True)
@@ -34,3 +32,8 @@ class Target:
     signs_need_int8: bool = False
     has_integer_kernels: bool = False  # for layers that read floats, and at 2 or 4 bits
     description: bytes = b"lce-convert"  # which its files carry
+
+    @property
+    def multiplies_integers(self) -> bool:
+        """In place of signs."""
+        return self.has_integer_kernels and not self.has_binary_ops

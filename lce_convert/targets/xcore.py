@@ -1,7 +1,7 @@
 """XMOS's tools, which take LCE's ops."""
 
-from lce_convert.common.diagnostics import Code, Log
-from lce_convert.flatbuffer import Model, Operator, lce
+from lce_convert.common.diagnostics import Code
+from lce_convert.flatbuffer import Editor, Operator, edit, lce
 from lce_convert.targets.lce import FAULTS, LACKS
 from lce_convert.targets.lce.convolutions import NoZeroPadding
 from lce_convert.targets.target import Fault, Target
@@ -14,11 +14,11 @@ class Refusals(Fault):
 
     name = "refusals"
 
-    def finish(self, model: Model, log: Log) -> None:
-        for each in model.operators():
-            if refusal := _refusal(each):
-                cause = f"XMOS's xcore-opt will refuse layer {each.layer!r}: {refusal[0]}."
-                log.note(Code.TARGET_REFUSES, cause, refusal[1], layer=each.layer)
+    @edit(*lce.OPS, "MAX_POOL_2D")
+    def foresee(self, at: Editor, op: Operator) -> None:
+        if refusal := _refusal(op):
+            cause = f"XMOS's xcore-opt will refuse layer {op.layer!r}: {refusal[0]}."
+            at.log.note(Code.TARGET_REFUSES, cause, refusal[1], layer=op.layer)
 
 
 def _refusal(op: Operator) -> tuple[str, str] | None:

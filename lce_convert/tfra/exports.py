@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from lce_convert.bridge import private
 from lce_convert.bridge.protos import Body, all_nodes, functions_called
-from lce_convert.bridge.source import node_name
+from lce_convert.bridge.traced import node_name
 from lce_convert.common.arrays import Array
 from lce_convert.common.files import inside
 from lce_convert.errors import ModelError

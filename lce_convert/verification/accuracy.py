@@ -7,11 +7,12 @@ import numpy as np
 from tqdm import tqdm
 
 from lce_convert import flatbuffer
-from lce_convert.bridge.source import Arrays, Source
+from lce_convert.bridge.traced import Arrays
 from lce_convert.common import data
 from lce_convert.common.arrays import Array
 from lce_convert.common.text import counted
 from lce_convert.errors import UsageError
+from lce_convert.loading.source import Source
 from lce_convert.report.data import Accuracy
 from lce_convert.runtime.backend import Switches
 from lce_convert.verification.original import Original

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lce_convert.bridge.source import Arrays
+from lce_convert.bridge.traced import Arrays
 from lce_convert.common import data
 from lce_convert.errors import InterpreterError, UsageError
 from lce_convert.flatbuffer import Model

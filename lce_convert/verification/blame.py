@@ -1,23 +1,23 @@
 """Find the stage that made a file wrong, by converting again without it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Iterator
 
-from lce_convert.bridge.source import Source
+from lce_convert.common.phases import Phase
 from lce_convert.errors import Error
-from lce_convert.pipeline.stage import Conversion, Stage, Step, run
-from lce_convert.pipeline.stages import MLIR, without
+from lce_convert.loading.source import Source
+from lce_convert.pipeline.stage import Conversion, Phases, Stage, Step, between, flat, run
+from lce_convert.pipeline.stages import without
+from lce_convert.reference.on_tensorflow import OnTensorFlow
 from lce_convert.verification.comparison import TOLERANCE
 from lce_convert.verification.episodes import Episode
 from lce_convert.verification.gaps import gap
 from lce_convert.verification.original import SOURCE_ERRORS, Original
-from lce_convert.verification.reference import Reference
 
 _OURS = "which is a fault in lce-convert"
 
 
 def blame(
-    stages: Sequence[Stage],
+    stages: Phases,
     wrong: Conversion,
     check: Callable[[Conversion], object],
     episode: Episode | None,
@@ -33,7 +33,7 @@ def blame(
                 return _verdict(suspect)
         except Error:
             continue  # it is still wrong, or needs what was left out
-    bare = list(takewhile(lambda stage: stage.name != MLIR, without(stages, left_out)))
+    bare = between(without(stages, left_out), Phase.READ, Phase.LOWER)
     if episode and wrong.model and _is_misread(bare, Original(wrong.source, wrong.model), episode):
         return f"The model was already changed by reading it, {_OURS}."
     return (
@@ -42,16 +42,18 @@ def blame(
     )
 
 
-def _trials(
-    stages: Sequence[Stage], wrong: Conversion
-) -> Iterator[tuple[Stage | Step, list[Stage | Step]]]:
+def _trials(stages: Phases, wrong: Conversion) -> Iterator[tuple[Stage | Step, list[Stage | Step]]]:
     """Ever fewer steps, lossy ones going first. A step's optional stages are tried before it."""
     left_out: list[Stage | Step] = []
     for step in sorted(wrong.logs, key=lambda step: step.lossy)[::-1]:
-        own = [stage for stage in reversed(stages) if stage.step is step]
+        own = [stage for stage in reversed(flat(stages)) if stage.step is step]
         yield from ((stage, [*left_out, stage]) for stage in own if stage.is_optional)
         # The work on the file stays, since the faults that it avoids are still there.
-        rewrites = [stage for stage in own if stage.is_a_rewrite and not stage.is_on_file]
+        rewrites = [
+            s
+            for s in own
+            if s in stages[Phase.LOWER] or (s in stages[Phase.READ] and s.is_optional)
+        ]
         if gone := [step] if step.is_pass or step.lossy else rewrites:
             left_out = [*left_out, *gone]
             yield step, left_out
@@ -66,12 +68,12 @@ def _verdict(suspect: Stage | Step) -> str:
     return f"The {where} {suspect.name!r} changed the outputs, {_OURS}."
 
 
-def _is_misread(stages: Sequence[Stage], original: Original, episode: Episode) -> bool:
+def _is_misread(stages: Phases, original: Original, episode: Episode) -> bool:
     """Whether TensorFlow itself gets the graph wrong that its converter was given."""
     source: Source = original.source
     try:
-        inputs, wanted = original.ends_of_the_graph(episode.key, episode.calls[0])
-        got = Reference(run(stages, source).graph, []).run(episode.key, inputs)
+        inputs, wanted = original.reference().ends_of_the_graph(episode.key, episode.calls[0])
+        got = OnTensorFlow(run(stages, source).graph, []).run(episode.key, inputs)
     except (Error, *SOURCE_ERRORS):
         return False
     return any(gap(got[name], y).error() > TOLERANCE for name, y in wanted.items())

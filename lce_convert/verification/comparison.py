@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from lce_convert import flatbuffer
-from lce_convert.bridge.source import Arrays, Source
+from lce_convert.bridge.traced import Arrays
 from lce_convert.errors import InterpreterError, VerificationError
+from lce_convert.loading.source import Source
 from lce_convert.report.data import Verification
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import MissingKernelError

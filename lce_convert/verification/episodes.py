@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from lce_convert.bridge.source import Arrays
+from lce_convert.bridge.traced import Arrays
 from lce_convert.errors import VerificationError
 from lce_convert.verification.gaps import Gap
 

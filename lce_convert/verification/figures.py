@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lce_convert.bridge.source import Arrays
+from lce_convert.bridge.traced import Arrays
 from lce_convert.common.arrays import Array
+from lce_convert.reference.squashing import Squashes
 from lce_convert.verification.episodes import Episode, Outcome
 from lce_convert.verification.gaps import (
     Pairs,
@@ -16,7 +17,6 @@ from lce_convert.verification.gaps import (
     same_tops,
     typical_of,
 )
-from lce_convert.verification.squashing import Squashes
 
 Output = tuple[str, str]  # a signature's key, and the name
 Results = Sequence[tuple[Episode, Outcome]]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lce_convert.bridge.source import Arrays
+from lce_convert.bridge.traced import Arrays
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.common.data import Specs
@@ -38,8 +38,11 @@ class _Use:
 
 
 class InputMaker:
-    def __init__(self, graph: Graph) -> None:
-        self.nodes = {key: signature.inputs for key, signature in graph.signatures.items()}
+    def __init__(self, graph: Graph, names: Mapping[str, list[str]]) -> None:
+        self.nodes = {
+            key: {name: graph.signatures[key].inputs[name] for name in own}
+            for key, own in names.items()
+        }
         self.specs: dict[str, Specs] = {
             key: {name: (x.output.dtype, x.output.dims) for name, x in inputs.items()}
             for key, inputs in self.nodes.items()

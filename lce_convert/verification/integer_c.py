@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lce_convert.bridge.source import Arrays
+from lce_convert.bridge.traced import Arrays
 from lce_convert.common.arrays import Array
 from lce_convert.errors import VerificationError
 from lce_convert.flatbuffer import Model, Operator, Tensor

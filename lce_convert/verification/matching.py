@@ -9,8 +9,8 @@ import numpy as np
 
 from lce_convert.common.arrays import Array
 from lce_convert.graph import Value
-from lce_convert.verification.rounding import Rounding
-from lce_convert.verification.sites import Edge, Site
+from lce_convert.reference.rounding import Rounding
+from lce_convert.reference.sites import Edge, Site
 from lce_convert.verification.taps import Evidence, Reading, Taps
 
 Findings = dict[tuple[Site, Edge | None], Evidence]

@@ -10,8 +10,8 @@ from lce_convert.runtime.on_lce import OnLce
 from lce_convert.runtime.runner import choose
 from lce_convert.targets.obstacles import xnnpack_refuses
 
-# About a second of each, in multiply-adds.
-_AFFORDABLE = {"default": 1e10, "reference": 2e9}
+# The multiply-adds of each for the ordinary calls, and as many for the hard ones.
+_AFFORDABLE = {"indirect": 6e9, "default": 3e9, "reference": 1e9}
 
 
 def settings_for(model: Model) -> list[Switches]:

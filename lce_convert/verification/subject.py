@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lce_convert.bridge.source import Arrays
+from lce_convert.bridge.traced import Arrays
 from lce_convert.common import data
 from lce_convert.common.arrays import as_signs, unpack_bits
 from lce_convert.common.text import plain
 from lce_convert.errors import VerificationError
 from lce_convert.flatbuffer import Model, Tensor, lce
+from lce_convert.reference import squashing
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 from lce_convert.targets.expansion import expand_binary_ops
-from lce_convert.verification import squashing
 from lce_convert.verification.taps import Taps, stair_tensors
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.flatbuffer import Subgraph, Tensor, lce
-from lce_convert.verification.sites import Edge, Site
+from lce_convert.reference.sites import Edge, Site
 
 _KEEP_STAIRS = traits.ARITHMETIC | traits.CASTS | traits.CHOICES | traits.MOVES | traits.JOINS
 _PLACES = np.random.default_rng(0).random(256)

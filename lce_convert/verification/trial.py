@@ -6,11 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from lce_convert.bridge.source import Arrays
+from lce_convert.bridge.traced import Arrays
 from lce_convert.common.arrays import Array
 from lce_convert.common.text import gist
 from lce_convert.errors import InterpreterError
 from lce_convert.graph import Value
+from lce_convert.reference.protocol import Decide, as_the_source_does
 from lce_convert.runtime.runner import MissingKernelError
 from lce_convert.verification.episodes import (
     Aspect,
@@ -22,7 +23,6 @@ from lce_convert.verification.episodes import (
 from lce_convert.verification.gaps import Gap, gap, typical_of
 from lce_convert.verification.matching import Findings, Matcher
 from lce_convert.verification.original import SOURCE_ERRORS, Original
-from lce_convert.verification.reference import Decide, as_the_source_does
 from lce_convert.verification.subject import Insides, Subject, paired
 
 OUTPUT = "is off by {:.3g} of its largest value"
@@ -57,8 +57,9 @@ class Trial:
         if episode.probe and not any(each.probe for each in self.outcomes):
             self.judge()
         if episode.is_fresh and self.original.has_state:
-            for each in filter(None, (self.reference, self.subject.written, self.insides.runner)):
-                each.reset()
+            self.reference.reset()
+            for runner in filter(None, (self.subject.written, self.insides.runner)):
+                runner.reset()
         outcomes, decided = [], list[dict[Value, Array]]()
         for number, inputs in enumerate(episode.calls):
             got = self._got(episode.key, inputs)

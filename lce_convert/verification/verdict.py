@@ -1,20 +1,19 @@
 """All that is checked of a conversion, and the warnings that follow from it."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lce_convert import flatbuffer
-from lce_convert.bridge.source import Source
 from lce_convert.common import data
 from lce_convert.common.diagnostics import Code, Log
 from lce_convert.common.text import counted
 from lce_convert.errors import ConversionError, ModelError, UsageError, VerificationError
 from lce_convert.flatbuffer.integers import computes_in_integers
 from lce_convert.loading import LoadOptions, load
-from lce_convert.loading.tflite.lifting import CUT
-from lce_convert.pipeline.stage import Conversion, Stage, run
+from lce_convert.loading.source import Source
+from lce_convert.pipeline.stage import Conversion, Phases, run
 from lce_convert.pipeline.stages import without
 from lce_convert.report.data import Verification
 from lce_convert.runtime import on_c
@@ -48,7 +47,7 @@ class Check:
     def of_file(self, source: Source, content: bytes, *, lossy: bool) -> Verification:
         return self._concluded(compare(source, content, self.samples, self.tolerance, lossy=lossy))
 
-    def of_conversion(self, stages: Sequence[Stage], made: Conversion) -> Verification | None:
+    def of_conversion(self, stages: Phases, made: Conversion) -> Verification | None:
         """None if the comparison cannot be made."""
         try:
             if self.in_c and not on_c.compiler():
@@ -84,9 +83,7 @@ class Check:
     def _with_accuracy(self, result: Verification, comparison: Comparison) -> Verification:
         """Labels that were only found beside the samples may be meant for something else."""
         source, content = comparison.original.source, comparison.content
-        inputs = {
-            n for names in source.serialized.inputs.values() for n in names if not n.startswith(CUT)
-        }
+        inputs = {name for names in source.input_names().values() for name in names}
         labels = data.labels_in(self.samples, inputs) if self.labels is None else self.labels
         if labels is None:
             return result
@@ -104,7 +101,7 @@ class Check:
         return replace(result, accuracy=found)
 
     def _compare(
-        self, stages: Sequence[Stage], made: Conversion, tolerance: float | None, *, in_c: bool
+        self, stages: Phases, made: Conversion, tolerance: float | None, *, in_c: bool
     ) -> Comparison:
         def check(each: Conversion, *, in_c: bool = in_c) -> Comparison:
             given = each.source, each.content, self.samples, tolerance
@@ -137,7 +134,7 @@ class Check:
             file = load(in_c.content, LoadOptions())
             compare(file, in_c.content, self.samples, None, only=on_c.IN_C)
 
-    def _compare_without_loss(self, stages: Sequence[Stage], made: Conversion) -> None:
+    def _compare_without_loss(self, stages: Phases, made: Conversion) -> None:
         """So that a fault cannot pass for a loss."""
         lossless = without(stages, [step for step in made.logs if step.lossy])
         self.on_step("verifying without the lossy steps")

@@ -64,7 +64,6 @@ LAYERS = {
     "Maximum": (lambda k: k.Maximum(), SERIES, SERIES),
 }
 pytestmark = [
-    pytest.mark.one_stack,
     pytest.mark.parametrize("package", [tf_keras, keras], ids=["Keras 2", "Keras 3"]),
 ]
 
@@ -77,6 +76,7 @@ def assert_verified(model, rng):
     assert converter.report.verification.hard_calls
 
 
+@pytest.mark.newest
 def test_activations(package, rng):
     names = [name for name in ACTIVATIONS.split() if hasattr(package.activations, name)]
     x = package.Input((8,))
@@ -93,6 +93,7 @@ def test_layers(package, name, rng):
     assert_verified(package.Model(given, make(package.layers)(given)), rng)
 
 
+@pytest.mark.oldest
 def test_an_lstm_that_counts_past_ten(package):
     model = package.Sequential([package.Input((80, 1)), package.layers.LSTM(1)])
     model.set_weights([np.float32([[0, 0, 0.4, 0]]), np.zeros((1, 4)), np.float32([6, 6, 0, 6])])

@@ -14,6 +14,7 @@ from networks import (
     Q,
     assert_matches,
     chain,
+    convert,
     lce,
     needs_lce,
     noise,
@@ -201,7 +202,7 @@ def test_run_and_benchmark(folder, cli, rng):
 
 
 def test_names_from_a_file_stay_plain_text(tmp_path, cli):
-    model = flatbuffer.read(lce_convert.convert(small_cnn()))
+    model = flatbuffer.read(convert(small_cnn()))
     for tensor in model.subgraphs[0].tensors():
         tensor.name = "\x1b[2J\n\u202eevil"
     (tmp_path / "m.tflite").write_bytes(flatbuffer.write(model))

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import K, chain, noise
+from networks import K, chain, convert, noise
 
 import lce_convert
 from lce_convert import Interpreter
@@ -40,10 +40,10 @@ def test_inputs_whose_first_axes_differ_are_one_call(rng):
 
     graph = trace(function, (None, 4), tf.TensorSpec((None, 2), tf.int32))
     data = [rng.normal(size=(20, 4)).astype("f"), rng.integers(0, 20, (80, 2))]
-    content = lce_convert.convert(graph, batch_size="dynamic", data=data, verify=True)
+    content = convert(graph, batch_size="dynamic", data=data, verify=True)
     np.testing.assert_allclose(Interpreter(content).predict(data), function(*data))
     with pytest.raises(lce_convert.UsageError, match=r"20 and 80 samples.*--batch-size dynamic"):
-        lce_convert.convert(graph, data=data, verify=True)
+        convert(graph, data=data, verify=True)
 
 
 @pytest.mark.parametrize("given", ["images", "images.zip", "samples.CSV"])
@@ -118,7 +118,7 @@ def test_shapes(cli, tmp_path, flags, wanted):
 
 def test_a_shape_without_a_name_is_ambiguous_for_two_inputs():
     with pytest.raises(lce_convert.UsageError, match="inputs are a, b"):
-        lce_convert.convert(trace(lambda a, b: a + b, (None,), (None,)), input_shapes={"": (2,)})
+        convert(trace(lambda a, b: a + b, (None,), (None,)), input_shapes={"": (2,)})
 
 
 def test_an_output_folder_gets_the_usual_name(cli, model):

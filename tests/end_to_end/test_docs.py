@@ -5,6 +5,7 @@ import importlib
 import inspect
 import re
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from lce_convert.pipeline import pass_list
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(
-    r"^```(python|sh|c)\n(.*?)^```\n(?:```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL
+    r"^```(python|py|sh|c)\n(.*?)^```\n(?:```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL
 )
 
 
@@ -37,15 +38,20 @@ def sure_of_its_classes():
     return chain(model.input_shape[1:], *model.layers, last)
 
 
+def can_import_all_of(code):
+    """A block that is marked `py` needs a package that users install themselves."""
+    return all(map(find_spec, re.findall(r"^(?:from|import) (\w+)", code, re.MULTILINE)))
+
+
 def unmentioned(page, names):
     code = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs" / page).read_text()))
     return set(names) - set(re.findall(r"[\w-]+", code))
 
 
-@pytest.mark.one_stack
 @each_page([page for page in PAGES if BLOCK.search(page.read_text())])
 def test_the_code_runs(page, cli, capfd, rng, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "kernels")  # as `pip install ./kernels` would
     model = sure_of_its_classes()
     (images,) = noise(model, rng, 16)
     model.save("model.h5")
@@ -55,7 +61,7 @@ def test_the_code_runs(page, cli, capfd, rng, tmp_path, monkeypatch):
     Path("model.tflite").write_bytes(lce_convert.convert(model))
     scope = {"model": model, "images": images, "__name__": __name__}
     for language, code, shown in BLOCK.findall(page.read_text()):
-        if language == "python":
+        if language == "python" or (language == "py" and can_import_all_of(code)):
             capfd.readouterr()
             exec(code, scope)
             assert not shown or capfd.readouterr().out == shown
@@ -76,6 +82,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_a_table_cell_is_no_sentence_about_itself():
+    for page in PAGES:
+        assert not re.findall(r"\| (?:It|This|These|They) .*", page.read_text()), page.name
 
 
 def test_the_readme_lists_every_page():

@@ -61,7 +61,6 @@ def test_the_readme_shows_what_the_demo_prints(demo):
         assert rows(shown, FIGURES)[name][0] == pytest.approx(size, rel=0.02)
 
 
-@pytest.mark.one_stack
 @pytest.mark.xdist_group("demo")
 def test_the_demos_network_matches_keras_on_an_emulated_cortex_m4(demo, cli):
     folder, _ = demo
@@ -77,7 +76,6 @@ def test_the_demos_network_matches_keras_on_an_emulated_cortex_m4(demo, cli):
     assert np.sort(np.abs(scores - wanted).max(axis=1))[-4] < 1e-4  # rounding may flip a sign
 
 
-@pytest.mark.one_stack
 def test_each_way_of_shrinking_shrinks_and_int8_costs_at_most_a_point():
     results = rows(printed(EXAMPLES / "shrink.py"), FIGURES)
     size, accuracy = results.pop("default")

@@ -51,7 +51,11 @@ def test_the_wheel_holds_every_module_and_nothing_else(sdist, tmp_path):
 
 @pytest.mark.parametrize(
     ("has_compiler", "has_lce"),
-    [(True, False), pytest.param(False, True, marks=needs_lce), (False, False)],
+    [
+        pytest.param(True, False, marks=pytest.mark.newest),
+        pytest.param(False, True, marks=needs_lce),
+        (False, False),
+    ],
 )
 def test_the_wheel_installs_converts_and_verifies(sdist, tmp_path, has_compiler, has_lce):
     """The dependencies are lent by this environment, which saves downloading TensorFlow."""

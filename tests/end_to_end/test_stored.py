@@ -25,15 +25,19 @@ def test_a_stored_report_opens_whole(file):
     text = file.with_suffix(".json").read_text()
     report = lce_convert.Report.from_json(text)
     stored, now = json.loads(text), json.loads(report.to_json())
+    if stored["format_version"] < 4:  # which said each diagnostic twice
+        declines = [(x.pass_name, x.layer, x.reason) for x in report.declines]
+        assert declines == [tuple(each.values()) for each in stored.pop("declines")]
+        assert report.warnings == stored.pop("warnings")
     assert holds(now, {**stored, "format_version": now["format_version"]})
-    assert len(report.diagnostics) == len(report.declines) + len(report.warnings) > 0
+    assert report.diagnostics
     assert f"{report.size:,}" in str(report)
 
 
 def test_a_stored_file_is_read_and_runs_as_it_did(file):
     report = lce_convert.Report.from_json(file.with_suffix(".json").read_text())
-    sizes = [(layer.name, layer.bytes) for layer in lce_convert.inspect(file).layers]
-    assert sizes == [(layer.name, layer.bytes) for layer in report.layers]
+    sizes = [(layer.name, layer.stored, layer.bytes) for layer in lce_convert.inspect(file).layers]
+    assert sizes == [(layer.name, layer.stored, layer.bytes) for layer in report.layers]
     with np.load(file.with_suffix(".npz")) as call:
         outputs = lce_convert.Interpreter(file).predict(call["inputs"])
         np.testing.assert_allclose(outputs, call["outputs"], atol=1e-4)

@@ -2,11 +2,9 @@
 
 import runpy
 
-import pytest
 from networks import BINARY, WEIGHTS, K, Q, chain, error, noise, trained
 from tools import ROOT, need
 
-pytestmark = pytest.mark.one_stack
 BOARD = runpy.run_path(ROOT / "examples/firmware/emulate.py")
 
 

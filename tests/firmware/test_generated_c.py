@@ -6,7 +6,20 @@ import subprocess
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import BINARY, K, Q, chain, error, lq, noise, residual_cnn, small_cnn, stock, trained
+from networks import (
+    BINARY,
+    K,
+    Q,
+    chain,
+    convert,
+    error,
+    lq,
+    noise,
+    residual_cnn,
+    small_cnn,
+    stock,
+    trained,
+)
 from tools import ROOT, need, output_of
 
 import lce_convert
@@ -19,7 +32,6 @@ from lce_convert.runtime import on_c
 from lce_convert.runtime.runner import Runner
 from lce_convert.testing import count_ops, trace
 
-pytestmark = pytest.mark.one_stack
 WARNINGS = "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"
 SANITIZED = "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
 
@@ -103,7 +115,7 @@ def low_bit():
     ],
 )
 def test_it_computes_what_the_file_does(rng, tmp_path, build, passes, target):
-    content = lce_convert.convert(model := build(), passes, target=target)
+    content = convert(model := build(), passes, target=target)
     assert_as_litert(content, tmp_path, lambda: noise(model, rng), misses=build is not spotter)
 
 
@@ -118,7 +130,7 @@ def test_it_computes_what_the_file_does(rng, tmp_path, build, passes, target):
 )
 def test_int8_is_within_a_few_steps_of_litert(rng, tmp_path, build, passes, ends):
     model, types = build(), {"inference_input_type": ends, "inference_output_type": ends}
-    content = lce_convert.convert(
+    content = convert(
         model, passes, target="delegate", data=noise(model, rng, 32), verify=False, **types
     )
     (x,) = flatbuffer.read(content).subgraphs[0].inputs
@@ -131,7 +143,7 @@ def test_int8_is_within_a_few_steps_of_litert(rng, tmp_path, build, passes, ends
 )
 def test_tables_are_read_where_they_lie(rng, tmp_path, passes):
     model = chain((6,), K.Embedding(500, 9), K.GlobalMaxPool1D(), K.Dense(3), dtype="int32")
-    content = lce_convert.convert(model, passes)
+    content = convert(model, passes)
     assert_as_litert(content, tmp_path, lambda: [rng.integers(0, 500, (1, 6), np.int32)])
     written = sources(flatbuffer.read(content), "net")
     assert written.ram_bytes < 1000
@@ -176,7 +188,7 @@ def test_each_elementwise_op_and_each_move(rng, tmp_path):
             x,
         ]
 
-    content = lce_convert.convert(trace(function, (1, 4, 6, 8), (4, 1, 8)), [], target="delegate")
+    content = convert(trace(function, (1, 4, 6, 8), (4, 1, 8)), [], target="delegate")
     elsewhere = {
         "QUANTIZE",
         "DEQUANTIZE",
@@ -207,13 +219,13 @@ def test_a_float_layer_that_feeds_a_sign_is_never_stored_whole():
     for pool in (K.MaxPool2D(), K.AvgPool2D(), K.Activation("tanh")):
         parts = K.Conv2D(32, 3), pool, K.BatchNormalization(), Q.QuantConv2D(32, 3, **BINARY)
         model = trained(chain((34, 34, 1), *parts, K.GlobalAvgPool2D()))
-        content = lce_convert.convert(model, target="delegate")
+        content = convert(model, target="delegate")
         assert sources(flatbuffer.read(content), "net").ram_bytes < 32 * 32 * 32 * 4 / 20
 
 
 def test_only_the_kernels_that_it_uses_are_written():
-    files = sources(flatbuffer.read(lce_convert.convert(chain((4,), K.Dense(2)))), "net").files
-    assert "lce_dot_floats" in files["net_kernels.h"]
+    files = sources(flatbuffer.read(convert(chain((4,), K.Dense(2)))), "net").files
+    assert "lce_dot_f32_f32" in files["net_kernels.h"]
     assert not re.search("popcount|softmax|lce_look_up|malloc|lce_gather", "".join(files.values()))
     included = set(re.findall(r"#include <(.*)>", "".join(files.values())))
     assert included <= {"math.h", "string.h", "stdint.h", "stddef.h", "stdbool.h"}
@@ -279,7 +291,7 @@ def test_what_has_no_c_is_refused(layer, settings, message):
 
 
 def test_names_from_a_model_stay_inert(tmp_path):
-    model = flatbuffer.read(lce_convert.convert(chain((4,), K.Dense(2))))
+    model = flatbuffer.read(convert(chain((4,), K.Dense(2))))
     hostile = '*/ "x" ??/\n#error é \\'
     (signature,) = model.signatures.values()
     signature.inputs = {hostile: signature.subgraph.inputs[0]}
@@ -299,7 +311,7 @@ def test_a_tensor_with_two_readers_is_not_overwritten_by_the_second(rng, tmp_pat
     image = K.Input((8, 8, 3))
     x = K.Conv2D(64, 3, name="stem")(image)
     model = tf.keras.Model(image, x - K.AvgPool2D(3, 1, "same")(x))
-    content = lce_convert.convert(model, "quantize:only=stem", data=noise(model, rng, 8))
+    content = convert(model, "quantize:only=stem", data=noise(model, rng, 8))
     assert_as_litert(content, tmp_path, lambda: noise(model, rng), 0.04)
 
 

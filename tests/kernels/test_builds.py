@@ -5,6 +5,8 @@ import sys
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter, load_delegate
+from binary_ops import call
 from networks import BINARY, K, Q, chain, error, lce, noise, residual_cnn, small_cnn, trained
 from tools import ROOT, need, output_of
 
@@ -26,7 +28,6 @@ for name in sys.argv[1:]:
     np.save(name + ".out.npy", outputs)
 print(delegate.isa, "tensorflow" in sys.modules)
 """
-pytestmark = pytest.mark.one_stack
 
 
 def cmake(source, folder, *options):
@@ -68,6 +69,20 @@ def test_the_cpp_example_builds_and_runs(tmp_path):
     assert output_of(tmp_path / "example", 2) == f"Binary layers will run on {isa}.\n"
     symbols = output_of(need("nm"), "-D", "--defined-only", tmp_path / "kernels/liblce_delegate.so")
     assert len(symbols.splitlines()) == 3
+
+
+def test_the_kernels_build_without_threads(tmp_path, rng):
+    cmake(KERNELS, tmp_path, "-DLCE_THREADS=OFF")
+    library = str(tmp_path / "liblce_delegate.so")
+    assert "pthread" not in output_of(need("nm"), "-D", library)
+    content = lce_convert.convert(model := small_cnn(), verify=False)
+    interpreter = Interpreter(
+        model_content=content, experimental_delegates=[load_delegate(library)]
+    )
+    inputs = noise(model, rng)
+    assert error(*call(interpreter, inputs), lce_convert.Interpreter(content).predict(inputs)) == 0
+    with pytest.raises(ValueError, match="threads cannot be started"):
+        load_delegate(library, {"threads": 2})
 
 
 def test_converted_files_on_emulated_aarch64(tmp_path):

@@ -9,13 +9,13 @@ from functools import cache
 import numpy as np
 import pytest
 from binary_ops import assert_same, examples, reference
-from tools import ROOT, need, output_of
+from tools import ROOT, instruction_sets, need, output_of
 
 import lce_convert
-from lce_convert import _kernels, flatbuffer
+from lce_convert import flatbuffer
 from lce_convert.flatbuffer import lce
 
-pytestmark = [pytest.mark.xdist_group("hosted"), pytest.mark.one_stack]
+pytestmark = pytest.mark.xdist_group("hosted")
 KERNELS = ROOT / "kernels"
 FLAGS = (KERNELS / "compile_flags.txt").read_text().split()
 TYPES = {"float32": 1, "int32": 2, "bool": 6, "int8": 9}
@@ -33,7 +33,7 @@ def build(tmp_path_factory):
     @cache
     def compiled(compiler, *flags):
         program = tmp_path_factory.mktemp("host") / "host"
-        sources = [*KERNELS.glob("[ad]*/*.c"), ROOT / "tests/kernels/host.c"]
+        sources = [*KERNELS.glob("*/*.c"), ROOT / "tests/kernels/host.c"]
         options = [*FLAGS, "-Werror", "-Wno-unused-parameter", *flags, "-I", KERNELS]
         output_of(need(compiler), *options, *sources, "-o", program, "-lm", "-lpthread")
         return program
@@ -107,8 +107,8 @@ def assert_right(command, count, **options):
         assert_same(got, want, number)
 
 
-@pytest.mark.parametrize("isa", _kernels.instruction_sets())
-def test_each_path_under_the_address_and_undefined_behaviour_sanitizers(build, isa):
+@pytest.mark.parametrize("isa", instruction_sets())
+def test_each_instruction_set_under_the_address_and_undefined_behaviour_sanitizers(build, isa):
     assert_right([build(*SANITIZED)], 150, isa=isa, threads=2)
 
 
@@ -117,7 +117,7 @@ def test_threads_under_the_thread_sanitizer(build):
     assert_right([need("setarch"), "-R", build("gcc", "-O1", "-fsanitize=thread")], 60, threads=3)
 
 
-@pytest.mark.parametrize("isa", _kernels.instruction_sets())
+@pytest.mark.parametrize("isa", instruction_sets())
 def test_built_with_clang(build, isa):
     assert_right([build("clang")], 60, isa=isa)
 
@@ -142,7 +142,7 @@ def test_one_binary_is_safe_on_older_processors(build, processor, lacks):
 
 
 def test_the_neon_loop_is_shorter_than_lces_and_does_not_spill():
-    source = KERNELS / "arithmetic/neon.c"
+    source = KERNELS / "binary/bgemm_neon.c"
     assembly = output_of(need("aarch64-linux-gnu-gcc"), *FLAGS, "-S", source, "-o", "-")
     loops = re.findall(
         r"^(\.L\d+):\n((?:(?:\t.*|#.*|//.*)\n)+?\tb\w+\t\1)$", assembly, re.MULTILINE
@@ -211,7 +211,7 @@ def damaged_cases(rng):
                 yield parsed, inputs
 
 
-@pytest.mark.parametrize("isa", _kernels.instruction_sets())
+@pytest.mark.parametrize("isa", instruction_sets())
 def test_no_damage_leads_out_of_bounds(build, rng, isa):
     results = answers([build(*SANITIZED)], list(damaged_cases(rng)), isa=isa)
     assert 300 < results.count(None) < len(results) - 300

@@ -9,6 +9,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from binary_ops import Builder, assert_same, call, examples, lone_ops, reference, residual_blocks
 from hypothesis import settings
+from tools import instruction_sets
 
 import lce_convert
 from lce_convert import _kernels, flatbuffer
@@ -23,7 +24,7 @@ def load(model, delegate, runtime=Interpreter):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("isa", _kernels.instruction_sets())
+@pytest.mark.parametrize("isa", instruction_sets())
 def test_each_path_gives_the_references_bits(isa, threads):
     delegate = lce_convert.delegate(threads, isa)
     for number, (model, inputs) in enumerate(examples(4 * settings().max_examples)):

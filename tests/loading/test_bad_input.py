@@ -227,7 +227,6 @@ def test_a_file_that_declares_too_much_is_refused(tmp_path):
         lce_convert.convert(tmp_path / "m.h5")
 
 
-@pytest.mark.one_stack
 def test_weights_past_2_gib_are_refused():
     def model(x):
         return x @ tf.constant(1.0, shape=(32768, 16384))

@@ -7,12 +7,14 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import BINARY, K, Q, assert_matches, chain, error, lq, small_cnn
+from networks import BINARY, K, Q, assert_matches, chain, convert, error, lq, small_cnn
 
 import lce_convert
 from lce_convert import Interpreter
 from lce_convert.common.arrays import LARGE_WEIGHT
 from lce_convert.testing import count_ops
+
+pytestmark = pytest.mark.newest
 
 v1 = tf.compat.v1
 CUSTOM = """
@@ -48,7 +50,7 @@ def test_files_are_judged_by_content(tmp_path, saved, name):
     model.save(tmp_path / saved)
     assert_matches(
         model,
-        lce_convert.convert((tmp_path / saved).rename(tmp_path / name), verify=True, strict=True),
+        convert((tmp_path / saved).rename(tmp_path / name), verify=True, strict=True),
     )
 
 
@@ -64,7 +66,7 @@ def test_keras_3_files(tmp_path, rng, name):
     x = rng.normal(size=(2, 8, 8, 3)).astype("f")
     assert (
         error(
-            Interpreter(lce_convert.convert(tmp_path / name, verify=True)).predict(x),
+            Interpreter(convert(tmp_path / name, verify=True)).predict(x),
             model(x).numpy(),
         )
         < 1e-4
@@ -92,7 +94,7 @@ def test_training_only_parts_and_a_subclass_name_are_ignored(tmp_path, name):
     model = Net(inputs=x, outputs=layer(x) + 1)
     model.compile("adam", lambda a, b: tf.reduce_mean(a - b))
     model.save(tmp_path / name)
-    assert_matches(model, lce_convert.convert(tmp_path / name))
+    assert_matches(model, convert(tmp_path / name))
 
 
 @pytest.mark.parametrize("name", ["m.h5", "m.keras"])
@@ -108,10 +110,8 @@ def test_import_supplies_layers_and_functions(tmp_path, name):
     model = chain((32,), layer, custom["Double"]())
     model.save(tmp_path / name)
     with pytest.raises(lce_convert.ModelError, match=r"'scaled_sign'.*--import"):
-        lce_convert.convert(tmp_path / name)
-    assert_matches(
-        model, lce_convert.convert(tmp_path / name, imports=[tmp_path / "custom.py"], strict=True)
-    )
+        convert(tmp_path / name)
+    assert_matches(model, convert(tmp_path / name, imports=[tmp_path / "custom.py"], strict=True))
 
 
 @pytest.mark.parametrize(
@@ -124,8 +124,8 @@ def test_lambda_bytecode_runs_only_when_asked(tmp_path, lib, name):
     )
     model.save(tmp_path / name)
     with pytest.raises(lce_convert.ModelError, match="--allow-lambda"):
-        lce_convert.convert(tmp_path / name)
-    assert_matches(model, lce_convert.convert(tmp_path / name, allow_lambda=True))
+        convert(tmp_path / name)
+    assert_matches(model, convert(tmp_path / name, allow_lambda=True))
 
 
 def test_a_lambda_that_did_not_survive_advises_a_saved_model(tmp_path):
@@ -135,7 +135,7 @@ def test_a_lambda_that_did_not_survive_advises_a_saved_model(tmp_path):
         config["config"]["layers"][-1]["config"]["module"] = "gone"
         file.attrs["model_config"] = json.dumps(config)
     with pytest.raises(lce_convert.ModelError, match="Export it as a SavedModel"):
-        lce_convert.convert(tmp_path / "m.h5", allow_lambda=True)
+        convert(tmp_path / "m.h5", allow_lambda=True)
 
 
 @pytest.mark.parametrize("name", ["m.h5", "saved"])
@@ -145,7 +145,7 @@ def test_mixed_precision_files(tmp_path, rng, name):
     x, (kernel, bias) = rng.normal(size=(1, 16)).astype("f"), model.get_weights()
     assert (
         error(
-            Interpreter(lce_convert.convert(tmp_path / name, verify=True)).predict(x),
+            Interpreter(convert(tmp_path / name, verify=True)).predict(x),
             x @ kernel + bias,
         )
         < 1e-6
@@ -168,7 +168,7 @@ def test_tf1_saved_models_with_control_flow(tmp_path, rng, resource):
             want = session.run(y, {x: given})
     finally:
         v1.enable_control_flow_v2()
-    content = lce_convert.convert(tmp_path / "m" / "saved_model.pb", verify=True)
+    content = convert(tmp_path / "m" / "saved_model.pb", verify=True)
     assert count_ops(content)["LceBconv2d"] == 1
     np.testing.assert_array_equal(Interpreter(content).predict(given), want)
 
@@ -186,16 +186,14 @@ def test_all_signatures_convert_and_share_weights(tmp_path, rng):
         tmp_path,
         {k: tf.function(f).get_concrete_function(spec) for k, f in functions.items()},
     )
-    content = lce_convert.convert(tmp_path, verify=True)
+    content = convert(tmp_path, verify=True)
     assert len(content) < 1.25 * 512 * 512 / 8
     interpreter, x = Interpreter(content), rng.normal(size=(1, 512)).astype("f")
     assert list(interpreter.signatures) == ["serving_default", "logits"]
     np.testing.assert_array_equal(interpreter.run({"x": x}, "logits")["output_0"], root.layer(x))
-    assert list(Interpreter(lce_convert.convert(tmp_path, signature="logits")).signatures) == [
-        "logits"
-    ]
+    assert list(Interpreter(convert(tmp_path, signature="logits")).signatures) == ["logits"]
     with pytest.raises(lce_convert.UsageError, match="Did you mean 'logits'"):
-        lce_convert.convert(tmp_path, signature="logit")
+        convert(tmp_path, signature="logit")
 
 
 def test_a_vocabulary_in_an_asset_file(tmp_path):
@@ -209,7 +207,7 @@ def test_a_vocabulary_in_an_asset_file(tmp_path):
         tf.function(root.table.lookup).get_concrete_function(tf.TensorSpec([2], tf.string)),
     )
     os.remove(tmp_path / "words.txt")
-    assert Interpreter(lce_convert.convert(tmp_path / "m", verify=True)).predict(
+    assert Interpreter(convert(tmp_path / "m", verify=True)).predict(
         np.array(["dog", "emu"])
     ).tolist() == [1, -1]
 
@@ -221,7 +219,7 @@ def test_a_saved_rnn_takes_a_batch_size(tmp_path, recurrent):
     )
     content = (
         lce_convert.convert_saved_model(tmp_path),
-        lce_convert.convert(tmp_path, batch_size=3, verify=True, strict=True),
+        convert(tmp_path, batch_size=3, verify=True, strict=True),
     )
     assert [Interpreter(c).input_shapes for c in content] == [[(1, 6, 32)], [(3, 6, 32)]]
 
@@ -231,8 +229,8 @@ def test_an_input_shape_fixes_unknown_sizes(tmp_path, name):
     layer = Q.QuantConv2D(8, 3, strides=2, padding="same", pad_values=1.0, **BINARY)
     chain((None, None, 32), layer, name="image").save(tmp_path / name)
     with pytest.raises(lce_convert.ModelError, match="--input-shape image=1,N,N,32"):
-        lce_convert.convert(tmp_path / name)
-    content = lce_convert.convert(
+        convert(tmp_path / name)
+    content = convert(
         tmp_path / name, input_shapes={"image": (2, 9, 8, 32)}, verify=True, strict=True
     )
     assert Interpreter(content).output_shapes == [(2, 5, 4, 8)]
@@ -255,7 +253,7 @@ def test_an_unknown_model_class_is_named(tmp_path):
     x = K.Input((4,))
     Net(inputs=x, outputs=K.Dense(2)(x)).save(tmp_path / "m.h5")
     with pytest.warns(lce_convert.ConversionWarning, match="'Net' is not known"):
-        lce_convert.convert(tmp_path / "m.h5")
+        convert(tmp_path / "m.h5")
 
 
 def test_an_unknown_activation_is_named(tmp_path):
@@ -264,7 +262,7 @@ def test_an_unknown_activation_is_named(tmp_path):
 
     chain((4,), K.Dense(2, wobble)).save(tmp_path / "m.h5")
     with pytest.raises(lce_convert.ModelError, match=r"'wobble'.*--import"):
-        lce_convert.convert(tmp_path / "m.h5")
+        convert(tmp_path / "m.h5")
 
 
 @pytest.mark.oldest
@@ -275,5 +273,5 @@ def test_a_large_weight_is_read_whole(name, tmp_path):
     model = keras.Sequential([keras.Input((3,), dtype="int32"), keras.layers.Embedding(rows, 64)])
     model.save(tmp_path / name)
     ids = np.int32([[0, 5, rows - 1]])
-    interpreter = lce_convert.Interpreter(lce_convert.convert(tmp_path / name, verify=True))
+    interpreter = lce_convert.Interpreter(convert(tmp_path / name, verify=True))
     np.testing.assert_array_equal(interpreter.predict(ids), model(ids))

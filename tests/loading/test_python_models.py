@@ -4,18 +4,32 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import BINARY, K, Q, assert_matches, chain, error, lq, python, small_cnn, trained
+from networks import (
+    BINARY,
+    K,
+    Q,
+    assert_matches,
+    chain,
+    convert,
+    error,
+    lq,
+    python,
+    small_cnn,
+    trained,
+)
 
 import lce_convert
 from lce_convert import Converter, Interpreter
 from lce_convert.testing import count_ops, trace
+
+pytestmark = pytest.mark.newest
 
 BOTH_KERASES = pytest.mark.parametrize("lib", [tf.keras, keras], ids=["keras2", "keras3"])
 WITHOUT_LEGACY = {k: v for k, v in os.environ.items() if k != "TF_USE_LEGACY_KERAS"}
 
 
 def load(model, **options):
-    return Interpreter(lce_convert.convert(model, verify=True, **options))
+    return Interpreter(convert(model, verify=True, **options))
 
 
 @pytest.mark.oldest
@@ -37,7 +51,7 @@ def test_asking_for_toco_warns_and_uses_mlir():
     converter = Converter.from_keras_model(model := small_cnn())
     converter.experimental_new_converter = False
     with pytest.warns(lce_convert.ConversionWarning, match="toco"):
-        assert converter.convert() == lce_convert.convert(model)
+        assert converter.convert() == convert(model)
 
 
 @BOTH_KERASES
@@ -89,7 +103,7 @@ def test_subclassed_models(lib, rng):
             return -self.dense(x)
 
     with pytest.raises(lce_convert.ModelError, match="Call it once"):
-        lce_convert.convert(Net())
+        convert(Net())
     model, x = Net(), rng.normal(size=(1, 4)).astype("f")
     model.dense.build((None, 4))
     assert load(model, input_shapes={"x": (1, 4)}).input_names == ["x"]
@@ -102,7 +116,7 @@ def test_a_binary_keras_3_model():
     layers = [keras.layers.Activation(lce_convert.ste_sign), keras.layers.Dense(8, use_bias=False)]
     model = keras.Sequential([keras.Input((5, 32)), *layers])
     model.set_weights([np.sign(model.get_weights()[0])])
-    assert count_ops(lce_convert.convert(model, verify=True))["LceBconv2d"] == 1
+    assert count_ops(convert(model, verify=True))["LceBconv2d"] == 1
 
 
 @BOTH_KERASES
@@ -124,7 +138,7 @@ def test_a_stateful_model_keeps_its_state_and_the_callers_is_untouched(rng):
 def test_metrics_leave_no_state_in_the_file():
     with lq.context.metrics_scope(["flip_ratio"]):
         model = chain((64,), Q.QuantDense(64, **BINARY))
-    assert count_ops(lce_convert.convert(model, verify=True)).keys() == {
+    assert count_ops(convert(model, verify=True)).keys() == {
         "ADD",
         "LceQuantize",
         "LceBconv2d",
@@ -156,9 +170,9 @@ def test_binary_layers_in_control_flow_stay_right(flow):
 
     layer = type("Flow", (K.Layer,), {"call": lambda self, x: call(x)})()
     model = chain((32,), Q.QuantDense(32, **BINARY), layer, Q.QuantDense(4, **BINARY))
-    assert_matches(model, lce_convert.convert(model, verify=True), calls=8)
+    assert_matches(model, convert(model, verify=True), calls=8)
     with pytest.raises(lce_convert.ConversionError, match="loop or branch"):
-        lce_convert.convert(model, strict=True)
+        convert(model, strict=True)
 
 
 def test_several_functions_share_their_weights():
@@ -170,7 +184,7 @@ def test_several_functions_share_their_weights():
     def second(x):
         return tf.nn.relu(x @ table)
 
-    content = lce_convert.convert([trace(f, (1, 100)) for f in (second, first)], verify=True)
+    content = convert([trace(f, (1, 100)) for f in (second, first)], verify=True)
     assert list(Interpreter(content).signatures) == ["second", "first"]
     assert len(content) < 42_000
 
@@ -194,8 +208,8 @@ def with_select_op():
 
 def test_an_unsupported_op_names_itself_its_layer_and_the_flag():
     with pytest.raises(lce_convert.ConversionError, match=r"Erf \(layer 'odd'\).*--select-tf-ops"):
-        lce_convert.convert(with_select_op())
-    assert count_ops(lce_convert.convert(with_select_op(), allow_custom_ops=True))["Erf"] == 1
+        convert(with_select_op())
+    assert count_ops(convert(with_select_op(), allow_custom_ops=True))["Erf"] == 1
 
 
 @pytest.mark.oldest
@@ -245,7 +259,7 @@ lce_convert.convert(sys.argv[1], strict=True)
 @pytest.mark.parametrize("batch_size", [1, "dynamic"])
 def test_a_large_float_layer_is_fused_as_by_the_stock_converter(batch_size):
     model = trained(chain((600,), K.Dense(500), K.BatchNormalization(), K.ReLU(), K.Dense(600)))
-    content = lce_convert.convert(model, batch_size=batch_size, verify=True)
+    content = convert(model, batch_size=batch_size, verify=True)
     assert count_ops(content) == count_ops(
         tf.lite.TFLiteConverter.from_keras_model(model).convert()
     )
@@ -254,4 +268,4 @@ def test_a_large_float_layer_is_fused_as_by_the_stock_converter(batch_size):
 
 def test_a_stateful_simple_rnn_keeps_its_state():
     model = chain((3, 32), K.SimpleRNN(32, stateful=True), batch_size=1)
-    assert lce_convert.verify(model, lce_convert.convert(model)).error < 1e-5
+    assert lce_convert.verify(model, convert(model)).error < 1e-5

@@ -12,6 +12,7 @@ from networks import (
     Q,
     assert_matches,
     chain,
+    convert,
     lce,
     lq,
     needs_lce,
@@ -55,7 +56,7 @@ def test_another_converters_file_ends_up_like_ours(build, maker):
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.target_spec.supported_types = [tf.float16]
     source = lce.convert_keras_model(model) if maker == "lce" else converter.convert()
-    (content, report), ours = verified(source), lce_convert.convert(model)
+    (content, report), ours = verified(source), convert(model)
     assert count_ops(content)["LceBconv2d"] == count_ops(ours)["LceBconv2d"]
     assert len(content) < len(ours) + 2000
     if maker == "stock":
@@ -158,10 +159,10 @@ def hybrid(rng):
     [
         in_int8,
         hybrid,
-        lambda rng: lce_convert.convert(small_cnn()),
-        lambda rng: lce_convert.convert(small_cnn(), target="litert"),
-        lambda rng: lce_convert.convert(chain((64,), K.Dense(64)), "cluster"),
-        lambda rng: lce_convert.convert(chain((5, 8), K.GRU(8), K.Dense(4))),
+        lambda rng: convert(small_cnn()),
+        lambda rng: convert(small_cnn(), target="litert"),
+        lambda rng: convert(chain((64,), K.Dense(64)), "cluster"),
+        lambda rng: convert(chain((5, 8), K.GRU(8), K.Dense(4))),
         lambda rng: stock(chain((8, 8, 3), K.Conv2D(4, 3, activation="relu"), K.AvgPool2D())),
     ],
 )
@@ -175,7 +176,7 @@ def test_a_file_with_nothing_to_gain_is_no_larger_and_computes_the_same(make, rn
 @pytest.mark.parametrize("cell", [K.GRU, K.LSTM, lambda n: K.LSTM(n, stateful=True)])
 def test_loops_and_state_are_carried_around_a_binary_layer(cell):
     model = chain((5, 8), cell(64), Q.QuantDense(128, **BINARY), batch_size=1)
-    content, _ = verified(lce_convert.convert(model, [], target="builtin"))
+    content, _ = verified(convert(model, [], target="builtin"))
     assert count_ops(content)["LceBconv2d"] == 1
 
 
@@ -210,7 +211,7 @@ def verified_report(source):
 @pytest.mark.parametrize("passes", ["palettize", "quantize", "cluster"])
 def test_a_pass_shrinks_a_packed_file_and_leaves_it_packed(passes):
     weights = Q.QuantDense(256, kernel_quantizer="ste_tern")
-    source = lce_convert.convert(chain((128,), Q.QuantDense(64, **BINARY), weights))
+    source = convert(chain((128,), Q.QuantDense(64, **BINARY), weights))
     content, _ = verified(source, passes)
     assert count_ops(content)["LceBconv2d"] == 1
     assert len(content) < len(source) / 2

@@ -9,6 +9,8 @@ from networks import BINARY, K, Q, chain, error, python, small_cnn
 from lce_convert.loading import larq_stand_ins
 from lce_convert.runtime import on_lce
 
+pytestmark = pytest.mark.newest
+
 z = lq.quantizers
 PADDED = {"padding": "same", "pad_values": 1.0}
 BOTH = {"depthwise_quantizer": "ste_sign", "pointwise_quantizer": "ste_tern"}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import K, chain, error, lce
+from networks import K, chain, convert, error, lce
 
 import lce_convert
 from lce_convert.testing import check_pass, count_ops, rewrite, trace
@@ -22,7 +22,7 @@ def lookup(table):
 def test_each_type_on_lce_and_litert(rng, dtype, bits, tolerance, width):
     table, ids = rng.normal(size=(3000, width)), rng.integers(0, 3000, IDS.shape, np.int32)
     table[ids[0, 0]] = 0
-    content = lce_convert.convert(lookup(table), f"cast_tables:dtype={dtype}")
+    content = convert(lookup(table), f"cast_tables:dtype={dtype}")
     assert len(content) < 3000 * ((width + 1) * bits / 8 + 4) + 2048
     assert error(lce_convert.Interpreter(content).predict(ids), table[ids]) < tolerance
     for xnnpack in (False, True) if lce else ():
@@ -45,7 +45,7 @@ def test_only_the_rows_looked_up_are_widened(rng):
 @pytest.mark.parametrize("magnitude", [1e9, 1e-9])
 def test_values_beyond_float16_keep_their_precision(rng, magnitude):
     table, ids = rng.normal(size=(100, 16)) * magnitude, rng.integers(0, 100, IDS.shape, np.int32)
-    got = lce_convert.Interpreter(lce_convert.convert(lookup(table), "cast_tables")).predict(ids)
+    got = lce_convert.Interpreter(convert(lookup(table), "cast_tables")).predict(ids)
     np.testing.assert_allclose(got, table[ids], rtol=1e-3)
 
 
@@ -95,17 +95,14 @@ def test_behind_a_folded_sparse_lookup(rng):
     model = trace(
         lambda ids: tf.nn.safe_embedding_lookup_sparse(table, tf.sparse.from_dense(ids)), IDS
     )
-    assert (
-        len(lce_convert.convert(model, "default,cast_tables", tolerance=2e-3))
-        < 0.55 * 2000 * 16 * 4
-    )
+    assert len(convert(model, "default,cast_tables", tolerance=2e-3)) < 0.55 * 2000 * 16 * 4
 
 
 def test_with_a_dynamic_batch():
     model = chain((4,), K.Embedding(1000, 16), dtype="int32")
-    assert count_ops(
-        lce_convert.convert(model, "cast_tables:dtype=int4", batch_size="dynamic", tolerance=0.1)
-    )["FLOOR"]
+    assert count_ops(convert(model, "cast_tables:dtype=int4", batch_size="dynamic", tolerance=0.1))[
+        "FLOOR"
+    ]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "int8", "int4"])
@@ -113,7 +110,7 @@ def test_the_largest_float_stays_finite(dtype, rng):
     table = rng.normal(size=(300, 16)).astype("f")
     table[177] = np.finfo("f").min
     model = trace(lambda ids: tf.gather(table, ids), tf.TensorSpec([1], tf.int32))
-    content = lce_convert.convert(model, f"cast_tables:dtype={dtype}")
+    content = convert(model, f"cast_tables:dtype={dtype}")
     row = lce_convert.Interpreter(content).predict(np.int32([177]))
     np.testing.assert_allclose(row, table[177:178], rtol=1e-3)
 
@@ -123,4 +120,4 @@ def test_a_gather_may_follow_a_float16_lookup(rng):
     table = rng.normal(size=(300, 16)).astype("f")
     spec = tf.TensorSpec([1, 5], tf.int32)
     model = trace(lambda ids: tf.gather(tf.gather(table, ids), [0, 2], axis=1), spec)
-    assert len(lce_convert.convert(model, "cast_tables", tolerance=1e-3)) < 0.6 * table.nbytes
+    assert len(convert(model, "cast_tables", tolerance=1e-3)) < 0.6 * table.nbytes

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import BINARY, K, Q, assert_matches, chain, lq
+from networks import BINARY, K, Q, assert_matches, chain, convert, lq
 
 import lce_convert
 from lce_convert.testing import check_pass, count_ops, rewrite, trace
@@ -31,7 +31,7 @@ def patched_sign(x):
 
 def exact(function):
     model = trace(lambda x: function(x), EDGES.shape)
-    content = lce_convert.convert(model)
+    content = convert(model)
     np.testing.assert_array_equal(
         lce_convert.Interpreter(content).predict(EDGES), model(tf.constant(EDGES))
     )
@@ -138,7 +138,7 @@ def test_a_hint_on_a_kernel():
         (40,), Q.QuantDense(8, input_quantizer=hinted(odd_sign), kernel_quantizer=hinted(odd_sign))
     )
     assert rewrite(model, "fuse_bsign").after.count("Bsign") == 2
-    assert_matches(model, lce_convert.convert(model, strict=True))
+    assert_matches(model, convert(model, strict=True))
 
 
 def test_without_the_pass_binary_layers_get_a_warning():
@@ -172,7 +172,7 @@ def test_our_quantizer_trains_and_survives_saving(tmp_path, rng, name):
     assert losses[-1] < losses[0]
     model.save(tmp_path / name)
     np.testing.assert_allclose(tf.keras.models.load_model(tmp_path / name)(x), model(x), atol=1e-5)
-    assert_matches(model, lce_convert.convert(tmp_path / name, strict=True))
+    assert_matches(model, convert(tmp_path / name, strict=True))
 
 
 def test_ste_sign_takes_a_keras_3_variable_eagerly():

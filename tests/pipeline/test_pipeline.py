@@ -5,7 +5,7 @@ from typing import Literal
 
 import pytest
 import tensorflow as tf
-from networks import K, chain, noise, python, residual_cnn, small_cnn
+from networks import K, chain, convert, noise, python, residual_cnn, small_cnn
 from tools import ROOT
 
 import lce_convert
@@ -13,7 +13,7 @@ from lce_convert import flatbuffer
 from lce_convert.graph import Pass
 from lce_convert.pipeline import pass_list, plugins
 from lce_convert.targets.lce.moving_tensors import MovingInputs
-from lce_convert.targets.lowering import kernels, outputs
+from lce_convert.targets.lowering import emission, outputs
 from lce_convert.targets.lowering.nodes import with_conv
 
 
@@ -21,10 +21,8 @@ def test_a_copy_of_quantize_does_what_quantize_does(tmp_path, rng):
     source = (ROOT / "passes/quantize.py").read_text().replace('"quantize"', '"mine"')
     (tmp_path / "mine.py").write_text(source)
     (x,) = noise(model := residual_cnn(), rng, 8)
-    mine = lce_convert.convert(
-        model, "default,mine", data=x, imports=tmp_path / "mine.py", verify=False
-    )
-    assert mine == lce_convert.convert(model, "default,quantize", data=x, verify=False)
+    mine = convert(model, "default,mine", data=x, imports=tmp_path / "mine.py", verify=False)
+    assert mine == convert(model, "default,quantize", data=x)
 
 
 @dataclass(frozen=True)
@@ -54,14 +52,14 @@ def test_every_run_comes_before_any_finish():
         def finish(self, model, log):
             calls.append(f"finish {self.name}")
 
-    lce_convert.convert(chain((2,), K.Dense(2)), [Noting("a"), Noting("b")])
+    convert(chain((2,), K.Dense(2)), [Noting("a"), Noting("b")])
     assert calls == ["run a", "run b", "finish a", "finish b"]
 
 
 @pytest.mark.parametrize(
     ("stage", "broken", "message"),
     [
-        ((kernels, "pads_as_same"), lambda y: 1 / 0, "stage 'emit_kernels' failed.*ZeroDivision"),
+        ((emission, "pads_as_same"), lambda y: 1 / 0, "stage 'emit_kernels' failed.*ZeroDivision"),
         (
             (MovingInputs, "finish"),
             lambda self, model, log: model.subgraphs[0].operators.pop(0),
@@ -72,22 +70,22 @@ def test_every_run_comes_before_any_finish():
 def test_a_stage_of_ours_is_named_when_it_fails(monkeypatch, stage, broken, message):
     monkeypatch.setattr(*stage, broken)
     with pytest.raises(lce_convert.ConversionError, match=message):
-        lce_convert.convert(small_cnn())
+        convert(small_cnn())
 
 
 @pytest.mark.parametrize(
     ("stage", "wrong", "message"),
     [
         ((outputs, "with_conv"), lambda graph, y, **_: with_conv(graph, y), "stage 'fuse_outputs'"),
-        ((kernels, "quantize"), None, "lowering for the 'target lce'"),
+        ((emission, "quantize"), None, "lowering for the 'target lce'"),
     ],
 )
 def test_a_fault_in_lowering_is_not_blamed_on_a_pass(monkeypatch, stage, wrong, message):
     right = getattr(*stage)
-    negated = lambda graph, x: right(graph, kernels.ops.build(graph, "Neg", x))  # noqa: E731
+    negated = lambda graph, x: right(graph, emission.ops.build(graph, "Neg", x))  # noqa: E731
     monkeypatch.setattr(*stage, wrong or negated)
     with pytest.raises(lce_convert.VerificationError, match=message):
-        lce_convert.convert(residual_cnn(), verify=True)
+        convert(residual_cnn(), verify=True)
 
 
 @pytest.mark.parametrize("step", ["float16", "int8"])
@@ -114,7 +112,7 @@ def test_diagnostics_carry_codes():
 
 @pytest.mark.parametrize(("passes", "version"), [("default", b"1.14.0"), ("quantize", b"2.7.0")])
 def test_the_file_names_the_oldest_runtime_for_its_ops(passes, version):
-    content = lce_convert.convert(chain((64,), K.Dense(64)), passes)
+    content = convert(chain((64,), K.Dense(64)), passes)
     assert flatbuffer.read(content).metadata == {"min_runtime_version": version}
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import BINARY, K, Q, assert_matches, chain, small_cnn
+from networks import BINARY, K, Q, assert_matches, chain, convert, small_cnn
 
 import lce_convert
 from lce_convert.graph import Capture, Pass, op, ops, rule
@@ -86,7 +86,7 @@ def test_a_function_sees_a_whole_graph_and_can_change_it():
                 node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(2 * weight))
         return graph_def
 
-    content = lce_convert.convert(model, ["fuse_bsign", double_head], strict=True, verify=False)
+    content = convert(model, ["fuse_bsign", double_head], strict=True)
     assert (seen.count("Placeholder"), seen.count("Bsign"), seen.count("ReadVariableOp")) == (
         1,
         2,
@@ -166,7 +166,7 @@ class DropsAnOp(Pass):
 )
 def test_a_faulty_pass_is_named(step, message):
     with pytest.raises(lce_convert.PassError, match=message):
-        lce_convert.convert(relu_net(), ["default", step])
+        convert(relu_net(), ["default", step])
 
 
 def test_check_pass_catches_a_wrong_rewrite():
@@ -176,16 +176,16 @@ def test_check_pass_catches_a_wrong_rewrite():
 
 def test_a_requested_pass_that_does_nothing_gets_a_warning():
     with pytest.warns(lce_convert.ConversionWarning, match="cast_tables changed nothing"):
-        lce_convert.convert(small_cnn(), "default,cast_tables")
+        convert(small_cnn(), "default,cast_tables")
 
 
 def test_a_wrong_pass_cannot_hide_behind_a_lossy_one():
     wrong = with_rule(lambda graph, x: ops.build(graph, "Neg", x))
     model = chain((64,), K.Dense(64, "relu"))
     with pytest.raises(lce_convert.VerificationError, match="outputs is 'mine'"):
-        lce_convert.convert(model, [wrong, "quantize"], verify=True)
+        convert(model, [wrong, "quantize"], verify=True)
 
 
 def test_a_pass_that_exits_is_named():
     with pytest.raises(lce_convert.PassError, match="'mine' failed"):
-        lce_convert.convert(relu_net(), [with_rule(lambda graph, x: sys.exit(0))])
+        convert(relu_net(), [with_rule(lambda graph, x: sys.exit(0))])

@@ -8,12 +8,12 @@ from urllib.error import HTTPError, URLError
 from urllib.request import urlopen
 
 import pytest
-from networks import K, chain, small_cnn
+from networks import K, chain, convert, small_cnn
 from playwright.sync_api import sync_playwright
 
 import lce_convert
 
-pytestmark = [pytest.mark.xdist_group("netron"), pytest.mark.one_stack]
+pytestmark = pytest.mark.xdist_group("netron")
 
 REFUSED_BY = """new Promise(done => {
     document.addEventListener("securitypolicyviolation", event => done(event.effectiveDirective));
@@ -23,7 +23,7 @@ REFUSED_BY = """new Promise(done => {
 
 @pytest.fixture(scope="module")
 def content():
-    return lce_convert.convert(small_cnn(), verify=False)
+    return convert(small_cnn())
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def test_the_command_serves_until_ctrl_c(content, nodes_at, tmp_path):
 def test_a_dumped_graph_opens(nodes_at, tmp_path):
     import netron
 
-    lce_convert.convert(small_cnn(), dump_dir=tmp_path)
+    convert(small_cnn(), dump_dir=tmp_path)
     address = netron.serve(str(next(tmp_path.glob("*fuse_bsign.p*"))), address=("127.0.0.1", 0))
     try:
         assert nodes_at("http://{}:{}".format(*address), is_ours=False).count("Bsign") >= 3
@@ -91,7 +91,7 @@ def test_a_preview_serves_the_model_alone(content, tmp_path, monkeypatch, capsys
 
 def test_an_earlier_address_never_shows_a_later_model(content):
     first = lce_convert.preview(content, port=0)
-    other = lce_convert.convert(chain((4,), K.Dense(2)))
+    other = convert(chain((4,), K.Dense(2)))
     with lce_convert.preview(other, port=0), pytest.raises((URLError, ConnectionError)):
         urlopen(f"{first.url}/data/model.tflite")
 

@@ -8,6 +8,7 @@ from networks import (
     K,
     Q,
     chain,
+    convert,
     error,
     lce,
     needs_lce,
@@ -36,7 +37,7 @@ def no_kernels(monkeypatch):
 @pytest.mark.oldest
 @needs_lce
 def test_it_has_what_lces_interpreter_has(rng, capfd):
-    content = lce_convert.convert(model := small_cnn())
+    content = convert(model := small_cnn())
     ours, theirs, (x,) = (
         Interpreter(content, 2),
         lce.testing.Interpreter(content),
@@ -68,7 +69,7 @@ def test_it_has_what_lces_interpreter_has(rng, capfd):
 )
 @needs_lce
 def test_kernel_switches(rng, switches, kernel):
-    interpreter = Interpreter(lce_convert.convert(model := small_cnn()), **switches)
+    interpreter = Interpreter(convert(model := small_cnn()), **switches)
     (x,) = noise(model, rng, 2)
     assert (interpreter.runtime, interpreter.kernel) == ("lce", kernel)
     np.testing.assert_array_equal(interpreter.predict(x), model(x))
@@ -78,14 +79,12 @@ def test_kernel_switches(rng, switches, kernel):
 @needs_lce
 def test_without_our_kernels_lces_suits_the_platform(monkeypatch, no_kernels, machine, kernel):
     monkeypatch.setattr(on_lce.platform, "machine", lambda: machine)
-    assert Interpreter(lce_convert.convert(small_cnn())).kernel == kernel
+    assert Interpreter(convert(small_cnn())).kernel == kernel
 
 
 @needs_lce
 def test_a_file_that_breaks_the_indirect_kernel_does_not_get_it(no_kernels):
-    model = flatbuffer.read(
-        lce_convert.convert(chain((6, 32), Q.QuantConv1D(8, 3, **BINARY), K.GRU(4)))
-    )
+    model = flatbuffer.read(convert(chain((6, 32), Q.QuantConv1D(8, 3, **BINARY), K.GRU(4))))
     for tensor in model.subgraphs[0].tensors():
         tensor.is_variable = False
     assert Interpreter(flatbuffer.write(model)).kernel == "default"
@@ -96,9 +95,7 @@ def test_a_file_that_breaks_the_indirect_kernel_does_not_get_it(no_kernels):
 @pytest.mark.parametrize("batch_size", [1, 4, "dynamic"])
 @pytest.mark.parametrize("target", ["lce", "builtin"])
 def test_any_number_of_samples_at_any_batch_size(rng, batch_size, target):
-    interpreter = Interpreter(
-        lce_convert.convert(model := small_cnn(), batch_size=batch_size, target=target)
-    )
+    interpreter = Interpreter(convert(model := small_cnn(), batch_size=batch_size, target=target))
     (x,) = noise(model, rng, 7)
     assert interpreter.runtime == "litert"
     assert interpreter.kernel == {"lce": lce_convert.delegate().isa, "builtin": None}[target]
@@ -107,7 +104,7 @@ def test_any_number_of_samples_at_any_batch_size(rng, batch_size, target):
 
 @pytest.mark.oldest
 def test_a_builtin_file_runs_on_stock_litert(rng):
-    stock = LiteRT(model_content=lce_convert.convert(model := residual_cnn(), target="builtin"))
+    stock = LiteRT(model_content=convert(model := residual_cnn(), target="builtin"))
     (x,) = noise(model, rng)
     assert (
         error(stock.get_signature_runner()(**{model.input_names[0]: x})["head"], model(x).numpy())
@@ -147,7 +144,7 @@ def test_a_file_from_lces_converter_runs_on_our_kernels(rng, build, options):
 
 
 def test_a_given_delegate_of_ours_chooses_the_path(rng):
-    content, (x,) = lce_convert.convert(model := small_cnn()), noise(model, rng)
+    content, (x,) = convert(model := small_cnn()), noise(model, rng)
     interpreter = Interpreter(content, delegates=[lce_convert.delegate(isa="portable")])
     assert interpreter.kernel == "portable"
     np.testing.assert_array_equal(interpreter.predict(x), model(x))
@@ -155,7 +152,7 @@ def test_a_given_delegate_of_ours_chooses_the_path(rng):
 
 def test_int8_ends_are_expanded_too(monkeypatch, no_kernels, rng):
     (x,) = noise(model := residual_cnn(), rng, 8)
-    content = lce_convert.convert(model, "default,quantize", data=x, verify=False)
+    content = convert(model, "default,quantize", data=x)
     want = Interpreter(content).predict(x)
     monkeypatch.setattr(on_lce, "lce_extension", lambda: None)
     assert error(Interpreter(content).predict(x), want) < 0.1
@@ -165,7 +162,7 @@ def test_a_delegate_goes_to_litert():
     with pytest.raises(
         lce_convert.InterpreterError, match=r"Cannot load the delegate 'libnothing\.so'"
     ):
-        Interpreter(lce_convert.convert(small_cnn()), delegates=["libnothing.so"])
+        Interpreter(convert(small_cnn()), delegates=["libnothing.so"])
 
 
 @pytest.mark.parametrize(
@@ -179,20 +176,18 @@ def test_a_delegate_goes_to_litert():
 )
 def test_wrong_input_raises(given, message):
     with pytest.raises(lce_convert.UsageError, match=message):
-        Interpreter(lce_convert.convert(chain((2,), K.Embedding(5, 2), dtype="int32"))).predict(
-            given
-        )
+        Interpreter(convert(chain((2,), K.Embedding(5, 2), dtype="int32"))).predict(given)
 
 
 def test_an_id_out_of_range_raises():
     with pytest.raises(lce_convert.InterpreterError, match="ids are in range"):
-        Interpreter(lce_convert.convert(chain((2,), K.Embedding(5, 2), dtype="int32"))).predict(
+        Interpreter(convert(chain((2,), K.Embedding(5, 2), dtype="int32"))).predict(
             np.array([[1, 99]])
         )
 
 
 def test_a_damaged_file_raises_and_never_crashes(rng):
-    content, x = lce_convert.convert(small_cnn()), np.zeros((1, 12, 12, 3), "f")
+    content, x = convert(small_cnn()), np.zeros((1, 12, 12, 3), "f")
     for length in (0, 7, 100, len(content) // 2, len(content) - 100):
         with pytest.raises(lce_convert.ModelError):
             Interpreter(content[:length])
@@ -209,7 +204,7 @@ def test_a_damaged_file_raises_and_never_crashes(rng):
 
 @needs_lce
 def test_a_file_that_parses_but_crashes_the_runtime():
-    model = flatbuffer.read(lce_convert.convert(small_cnn()))
+    model = flatbuffer.read(convert(small_cnn()))
     next(op for op in model.operators() if op.code == "LceBconv2d").inputs[4] = None
     with pytest.raises(lce_convert.ModelError, match="crashes the runtime"):
         Interpreter(flatbuffer.write(model), use_indirect_bgemm=False)
@@ -228,7 +223,7 @@ def test_threads_share_a_model_and_an_interpreter(rng):
 
 def test_a_stateful_model_can_be_reset(rng):
     model = chain((3, 4), K.LSTM(4, stateful=True), batch_size=1)
-    interpreter, (x,) = Interpreter(lce_convert.convert(model)), noise(model, rng)
+    interpreter, (x,) = Interpreter(convert(model)), noise(model, rng)
     first, second = interpreter.predict(x), interpreter.predict(x)
     interpreter.reset()
     assert (interpreter.predict(x) == first).all()
@@ -238,6 +233,6 @@ def test_a_stateful_model_can_be_reset(rng):
 def test_floats_are_quantized_for_an_int8_input_even_if_whole(rng):
     model = chain((4,), K.Dense(3))
     options = {"data": 3 * noise(model, rng, 32)[0], "inference_input_type": "int8"}
-    interpreter = Interpreter(lce_convert.convert(model, "quantize", **options))
+    interpreter = Interpreter(convert(model, "quantize", **options))
     x = np.float32([[1, -2, 3, 0]])
     assert error(interpreter.predict(x), model(x).numpy()) < 0.1

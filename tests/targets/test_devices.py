@@ -7,13 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import BINARY, K, Q, chain, error, noise, residual_cnn, small_cnn, trained
+from networks import BINARY, K, Q, chain, convert, error, noise, residual_cnn, small_cnn, trained
 from tools import need, need_module
 
 import lce_convert
 from lce_convert import Interpreter
-
-pytestmark = pytest.mark.one_stack
 
 
 def mobile():
@@ -45,7 +43,7 @@ def test_builtin_files_are_right_on_micro(rng, build, passes):
 def test_calibrated_int8_is_right_on_micro(rng):
     model = mobile()
     (x,) = noise(model, rng, 16)
-    content = lce_convert.convert(model, "default,quantize", target="builtin", data=x)
+    content = convert(model, "default,quantize", target="builtin", data=x)
     assert error(on_micro(content, x[:1]), Interpreter(content).predict(x[:1])) < 0.05
 
 
@@ -55,7 +53,7 @@ def test_calibrated_int8_is_right_on_micro(rng):
 )
 def test_the_op_that_micro_lacks_is_named(rng, build, op):
     model = build()
-    content = lce_convert.convert(model)
+    content = convert(model)
     assert lce_convert.inspect(content).runtime.endswith(f"not TFLite Micro, which lacks {op}")
     with pytest.raises(RuntimeError):
         on_micro(content, noise(model, rng)[0])

@@ -6,7 +6,19 @@ import math
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import BINARY, K, Q, assert_matches, chain, lce, lq, needs_lce, noise, trained
+from networks import (
+    BINARY,
+    K,
+    Q,
+    assert_matches,
+    chain,
+    convert,
+    lce,
+    lq,
+    needs_lce,
+    noise,
+    trained,
+)
 
 import lce_convert
 from lce_convert import Interpreter, flatbuffer
@@ -33,7 +45,7 @@ DEEP = {
 @pytest.mark.parametrize("name", DEEP)
 def test_no_filter_is_too_deep_for_lce_on_arm(name):
     model = trained(tf.keras.Sequential([*DEEP[name](), K.BatchNormalization()]))
-    content = lce_convert.convert(model, strict=True)
+    content = convert(model, strict=True)
     filters = [
         op.input(1) for op in flatbuffer.read(content).operators() if op.code == "LceBconv2d"
     ]
@@ -51,7 +63,7 @@ def test_no_filter_is_too_deep_for_lce_on_arm(name):
 )
 def test_no_negative_zero_reaches_a_sign(rng, layers):
     model = chain((32, 32), *layers(), Q.QuantDense(8, **BINARY))
-    file = flatbuffer.read(lce_convert.convert(model))
+    file = flatbuffer.read(convert(model))
     signs = {op.input(0) for op in file.operators() if op.code == "LceQuantize"}
     taps = file.signatures["serving_default"].expose(signs)
     x = rng.choice(np.float32([-0.0, 0.25, -0.25, -1, 1]), (1, 32, 32))
@@ -94,7 +106,7 @@ class ScaledCell(K.Layer):
 )
 def test_right_on_every_setting(build, target):
     model = trained(build())
-    assert_matches(model, lce_convert.convert(model, target=target))
+    assert_matches(model, convert(model, target=target))
 
 
 @pytest.mark.parametrize(
@@ -107,7 +119,7 @@ def test_right_on_every_setting(build, target):
 )
 def test_what_tensorflows_own_fusions_break(function, shape):
     model = trace(function, shape)
-    assert lce_convert.verify(model, lce_convert.convert(model)).error < 1e-5
+    assert lce_convert.verify(model, convert(model)).error < 1e-5
 
 
 def test_int8_only_is_honoured_for_builtin_ops(rng):
@@ -123,14 +135,14 @@ def test_int8_only_is_honoured_for_builtin_ops(rng):
 
 
 def test_a_negative_zero_at_the_input_is_cleared():
-    content = lce_convert.convert(chain((32,), Q.QuantDense(8, **BINARY)))
+    content = convert(chain((32,), Q.QuantDense(8, **BINARY)))
     assert [op.code for op in flatbuffer.read(content).operators()][:1] == ["ADD"]
 
 
 def test_sums_of_planes_that_are_zero_stay_zero():
     first = Q.QuantConv2D(32, 3, **{**BINARY, "input_quantizer": lq.quantizers.DoReFa(2)})
     model = chain((8, 8, 32), first, Q.QuantConv2D(8, 3, **BINARY))
-    content = lce_convert.convert(model, verify=False, strict=True)
+    content = convert(model, verify=False, strict=True)
     assert_matches(model, content, make=lambda *_: [np.zeros((1, 8, 8, 32), "f")], calls=1)
 
 
@@ -139,14 +151,14 @@ def test_a_threshold_lies_where_its_quantizer_jumps():
     gain, quantizer = np.float32(np.arange(64) >= 8), lq.quantizers.DoReFa(1, mode="weights")
     layer = Q.QuantDense(32, **{**BINARY, "input_quantizer": quantizer})
     model = chain((64,), K.Lambda(lambda x: x * gain + 2e-8), layer)
-    assert_matches(model, lce_convert.convert(model, verify=False, strict=True))
+    assert_matches(model, convert(model, verify=False, strict=True))
 
 
 @pytest.mark.parametrize("bits", [2, 3, 6])
 def test_a_fake_quant_keeps_its_width(bits):
     model = trace(lambda x: tf.quantization.fake_quant_with_min_max_args(x, -1, 1, bits), (1, 512))
     x = np.linspace(-1.2, 1.2, 512, dtype="f")[None]
-    got = Interpreter(lce_convert.convert(model, verify=False)).predict(x)
+    got = Interpreter(convert(model)).predict(x)
     np.testing.assert_allclose(got, model(tf.constant(x)), atol=1e-6)
 
 
@@ -154,7 +166,7 @@ def test_a_fake_quant_keeps_its_width(bits):
 def test_lces_table_of_tensors_does_not_move_in_the_first_call(rng):
     """With these counts of tensors, the scratch of the last convolution nearly fills the table."""
     for count in range(110, 113):
-        model = flatbuffer.read(lce_convert.convert(ends_in_a_convolution(), verify=False))
+        model = flatbuffer.read(convert(ends_in_a_convolution()))
         subgraph, out = model.subgraphs[0], flatbuffer.Emitter()
         last = subgraph.operators.pop()
         for _ in range(count - len(subgraph.tensors()) - 2):

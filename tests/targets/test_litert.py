@@ -9,6 +9,7 @@ from networks import (
     Q,
     assert_matches,
     chain,
+    convert,
     error,
     lce,
     lq,
@@ -18,7 +19,6 @@ from networks import (
     small_cnn,
 )
 
-import lce_convert
 from lce_convert import Converter, Interpreter, flatbuffer
 from lce_convert.flatbuffer.integers import exact_codes, is_hybrid
 from lce_convert.flatbuffer.quantization import codes_of
@@ -43,7 +43,7 @@ def left_by_xnnpack(content):
     ("build", "types"), [(small_cnn, ["int8", "int8", "int2"]), (residual_cnn, ["int8"] * 3)]
 )
 def test_binary_layers_multiply_integers_and_all_of_the_file_stays_in_xnnpack(build, types):
-    content = lce_convert.convert(model := build(), target="litert", verify=True)
+    content = convert(model := build(), target="litert", verify=True)
     assert [kernel.dtype for kernel in kernels(content)] == types
     assert left_by_xnnpack(content) == (1, False)
     assert_matches(model, content, misses=1)
@@ -52,7 +52,7 @@ def test_binary_layers_multiply_integers_and_all_of_the_file_stays_in_xnnpack(bu
 @pytest.mark.parametrize(("depth", "dtype"), [(64, "int2"), (66, "int4"), (65, "int8")])
 def test_sums_are_exact_so_that_ties_keep_their_sign(rng, depth, dtype):
     model = chain((depth,), Q.QuantDense(40, **BINARY))
-    content, (x,) = lce_convert.convert(model, target="litert"), noise(model, rng, 32)
+    content, (x,) = convert(model, target="litert"), noise(model, rng, 32)
     x[0], x[1], x[2] = 1, -1, 0
     assert [kernel.dtype for kernel in kernels(content)] == [dtype]
     for xnnpack in (True, False):
@@ -66,7 +66,7 @@ def test_sums_are_exact_so_that_ties_keep_their_sign(rng, depth, dtype):
 def test_the_planes_of_a_kernel_become_one_layer(quantizer, padding):
     settings = {**BINARY, "kernel_quantizer": quantizer, "padding": padding}
     model = chain((6, 6, 32), Q.QuantConv2D(16, 3, **settings), K.ReLU())
-    content = lce_convert.convert(model, target="litert", verify=True)
+    content = convert(model, target="litert", verify=True)
     assert len(kernels(content)) == 1
     assert_matches(model, content)
 
@@ -94,9 +94,7 @@ def test_quantize_gives_a_kernel_of_few_levels_those_kernels(
 
 def test_a_lossless_pass_never_rounds_an_input():
     model = chain((256,), Q.QuantDense(128, kernel_quantizer="ste_tern"))
-    assert not kernels(
-        lce_convert.convert(model, "palettize:xnnpack", target="litert", verify=True)
-    )
+    assert not kernels(convert(model, "palettize:xnnpack", target="litert", verify=True))
 
 
 def test_only_rows_on_a_small_grid_have_codes(rng):
@@ -110,5 +108,5 @@ def test_only_rows_on_a_small_grid_have_codes(rng):
 @needs_lce
 def test_an_older_runtime_that_loads_the_file_gets_it_right(rng):
     model = chain((8, 8, 32), Q.QuantConv2D(32, 3, **BINARY), Q.QuantConv2D(8, 3, **BINARY))
-    content, (x,) = lce_convert.convert(model, target="litert"), noise(model, rng)
+    content, (x,) = convert(model, target="litert"), noise(model, rng)
     np.testing.assert_array_equal(lce.testing.Interpreter(content).predict(x), model(x))

@@ -5,7 +5,19 @@ import numpy as np
 import pytest
 import qkeras
 import tensorflow as tf
-from networks import BINARY, WEIGHTS, K, Q, assert_matches, chain, lq, needs_lce, noise, trained
+from networks import (
+    BINARY,
+    WEIGHTS,
+    K,
+    Q,
+    assert_matches,
+    chain,
+    convert,
+    lq,
+    needs_lce,
+    noise,
+    trained,
+)
 
 import lce_convert
 from lce_convert import Interpreter, flatbuffer
@@ -147,7 +159,7 @@ def test_the_delegate_target_packs_beside_any_number_of_nodes_and_edges(rng):
         return update(tf.math.unsorted_segment_sum(sent, edges[:, 1], tf.shape(nodes)[0]))
 
     model = trace(graph_network, tf.TensorSpec((None, 128)), tf.TensorSpec((None, 2), tf.int32))
-    content = lce_convert.convert(model, target="delegate", batch_size="dynamic", strict=True)
+    content = convert(model, target="delegate", batch_size="dynamic", strict=True)
     assert len(content) < 10_000
     interpreter = Interpreter(content)
     for nodes, edges in ((5, 9), (20, 80), (3, 2)):
@@ -176,7 +188,7 @@ def test_a_final_sign_can_be_stripped_or_returned_as_bits(rng):
         words = Interpreter(bytes(content)).predict(x)
         np.testing.assert_array_equal(as_signs(unpack_bits(words, 40)), model(x))
     with pytest.raises(lce_convert.UsageError, match="no output is a sign"):
-        lce_convert.convert(chain((64,), layers[0]), inference_output_type="bits")
+        convert(chain((64,), layers[0]), inference_output_type="bits")
 
 
 @pytest.mark.parametrize(
@@ -197,7 +209,7 @@ def test_no_low_bit_layer_stays_float_in_silence(quantizer, code, words):
     model = chain((64,), K.Dense(64), layer)
     assert code in [each.code for each in converted(model)[1].diagnostics]
     with pytest.raises(lce_convert.ConversionError, match=f"'low' stayed float.*{words}"):
-        lce_convert.convert(model, strict=True)
+        convert(model, strict=True)
 
 
 def test_few_values_from_a_table_or_unevenly_spaced_are_reported_too(rng):
@@ -207,7 +219,7 @@ def test_few_values_from_a_table_or_unevenly_spaced_are_reported_too(rng):
     uneven.set_weights([rng.choice([-1, 0.07, 0.9], (64, 8))])
     for model, words in ((table, "in the way are GatherV2"), (uneven, "unevenly spaced")):
         with pytest.raises(lce_convert.ConversionError, match=words):
-            lce_convert.convert(model, strict=True)
+            convert(model, strict=True)
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh", "hard_sigmoid", "softmax"])

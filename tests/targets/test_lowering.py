@@ -24,7 +24,6 @@ from lce_convert.flatbuffer.schema import OP_NAMES
 from lce_convert.targets.lce import versions
 from lce_convert.testing import count_ops, trace
 
-pytestmark = pytest.mark.one_stack
 ONES = {"padding": "same", "pad_values": 1.0}
 
 

@@ -17,8 +17,6 @@ from lce_convert.runtime.runner import Runner
 from lce_convert.targets.obstacles import MICRO_TYPES
 from lce_convert.testing import count_ops, trace
 
-pytestmark = pytest.mark.one_stack
-
 
 def is_right_on_micro(content):
     need_module("tflite_micro")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import K, chain, noise
+from networks import K, chain, convert, noise
 
 import lce_convert
 from lce_convert import Converter, flatbuffer
@@ -61,7 +61,7 @@ def test_with_labels_warnings_speak_of_accuracy(rng):
 def test_labels_that_do_not_fit_are_refused_or_in_an_archive_ignored(rng, labels, message):
     (x,) = noise(model := chain((8,), K.Dense(5)), rng, 10)
     with pytest.raises(lce_convert.UsageError, match=message):
-        lce_convert.convert(model, data=x, labels=labels)
+        convert(model, data=x, labels=labels)
     found, report = measured(model, {"x": x, "y": labels}, None)
     assert (found, message in report.warnings[0]) == (None, True)
 
@@ -90,7 +90,7 @@ def test_the_command_and_verify_take_labels(cli, rng, tmp_path, monkeypatch):
 )
 def test_quantize_can_leave_layers_or_activations_alone(rng, passes, types):
     model = chain((64,), *(K.Dense(64, name=name) for name in "abc"))
-    file = flatbuffer.read(content := lce_convert.convert(model, passes, data=noise(model, rng, 8)))
+    file = flatbuffer.read(content := convert(model, passes, data=noise(model, rng, 8)))
     assert [op.output.dtype for op in file.operators() if op.code == "FULLY_CONNECTED"] == types
     stored = {layer.name: layer.stored for layer in lce_convert.inspect(content).layers}
     assert stored["b"] == ("float32" if "only=" in passes else "int8")

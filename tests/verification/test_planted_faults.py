@@ -18,7 +18,6 @@ from lce_convert.targets.lowering.legal import Legalize
 from lce_convert.targets.lowering.nodes import contents, conv_of, shared_filter
 from lce_convert.testing import trace
 
-pytestmark = pytest.mark.one_stack
 W = np.random.default_rng(0).normal(size=(8, 8)).astype("f")
 
 

@@ -14,6 +14,7 @@ from lce_convert import Converter, Interpreter, VerificationError, flatbuffer
 from lce_convert.common.child import child
 from lce_convert.graph import Pass
 from lce_convert.loading.tflite import operators, transposes
+from lce_convert.loading.tflite.source import FileSource
 from lce_convert.runtime.runner import Runner, RuntimeCrashError
 from lce_convert.testing import trace
 from lce_convert.verification.open_sizes import OpenSizes
@@ -109,7 +110,7 @@ def test_a_rewrite_that_the_user_does_not_see_is_blamed(monkeypatch):
             for node in graph.nodes():
                 node.op = node.op.replace("Tanh", "Sigmoid")
 
-    monkeypatch.setattr("lce_convert.pipeline.stages.CancelTransposes", Faulty)
+    monkeypatch.setattr(FileSource, "tidying", [Faulty()])
     with pytest.raises(VerificationError, match="'cancel_transposes' changed the outputs"):
         lce_convert.convert(stock(trace(tf.tanh, (1, 4))))
 

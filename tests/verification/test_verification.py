@@ -8,6 +8,7 @@ from networks import (
     K,
     Q,
     chain,
+    convert,
     lce,
     lq,
     needs_lce,
@@ -71,7 +72,7 @@ def bi_real_net():
 
 def test_sign_flips_raise_no_alarm_but_a_deep_fault_does():
     model = bi_real_net()
-    content = lce_convert.convert(model)
+    content = convert(model)
     assert lce_convert.verify(model, content).error < 1e-4
     # Real rounding flips so few signs that some processors see none.
     result = lce_convert.verify(model, with_operand(content, "stem", 2, lambda bias: bias + 1e-6))
@@ -98,7 +99,7 @@ def test_sign_flips_raise_no_alarm_but_a_deep_fault_does():
 )
 def test_one_wrong_threshold_or_row_is_caught_and_named(build, layer, operand, change, target):
     model = build()
-    content = lce_convert.convert(model, target=target)
+    content = convert(model, target=target)
     with pytest.raises(lce_convert.VerificationError, match=f"first at layer '{layer}'"):
         lce_convert.verify(model, with_fault(content, layer, operand, change))
 
@@ -110,7 +111,7 @@ def test_a_threshold_that_is_wrong_only_on_ties():
         K.BatchNormalization(),
         Q.QuantConv2D(32, 1, **BINARY),
     )
-    content = lce_convert.convert(model)
+    content = convert(model)
     with pytest.raises(lce_convert.VerificationError, match="'first'"):
         lce_convert.verify(model, with_fault(content, "first", 4, lambda threshold: threshold - 1))
 
@@ -125,7 +126,7 @@ def test_other_staircases_raise_no_alarm(quantizer):
         for x in (Q.QuantConv2D(64, 3, input_quantizer=quantizer()), K.BatchNormalization())
     ]
     model = trained(chain((96, 96, 8), *layers))
-    assert lce_convert.verify(model, lce_convert.convert(model)).error < 1e-4
+    assert lce_convert.verify(model, convert(model)).error < 1e-4
 
 
 def polynomial_sign(x):
@@ -147,7 +148,7 @@ def test_steps_that_cancel_out_raise_no_alarm_and_hide_no_fault():
         )
     ]
     model = trained(chain((8, 8, 32), *layers))
-    content = lce_convert.convert(model, verify=True, strict=True)
+    content = convert(model, verify=True, strict=True)
     with pytest.raises(lce_convert.VerificationError, match="first at layer 'first'"):
         lce_convert.verify(model, with_fault(content, "first", 4, lambda threshold: threshold + 1))
 
@@ -157,44 +158,44 @@ def test_inputs_suit_their_use():
     model = trace(
         lambda ids, x: tf.gather(table, tf.cast(ids, tf.int32)) + tf.math.log(x), (8,), (8,)
     )
-    assert lce_convert.verify(model, lce_convert.convert(model)).calls > 1
+    assert lce_convert.verify(model, convert(model)).calls > 1
 
 
 def test_given_data_is_used(tmp_path, rng):
     model = small_cnn()
     np.save(tmp_path / "x.npy", noise(model, rng, 5)[0])
-    result = lce_convert.verify(model, lce_convert.convert(model), data=tmp_path / "x.npy")
+    result = lce_convert.verify(model, convert(model), data=tmp_path / "x.npy")
     assert (result.calls, result.inputs) == (5, "given")
 
 
 def test_the_file_of_another_model_fails():
     first, second = (chain((4,), K.Dense(2, name="head")) for _ in "12")
     with pytest.raises(lce_convert.VerificationError, match="first at layer 'head'"):
-        lce_convert.verify(first, lce_convert.convert(second))
+        lce_convert.verify(first, convert(second))
 
 
 def test_a_random_model_is_reported_as_unverified():
     with pytest.warns(lce_convert.ConversionWarning, match="not verified.*random"):
-        lce_convert.convert(trace(lambda x: x + tf.random.uniform([4]), [4]), verify=True)
+        convert(trace(lambda x: x + tf.random.uniform([4]), [4]), verify=True)
 
 
 def test_one_call_near_zero_is_no_false_alarm(rng):
     model = chain((64,), K.Dense(1, use_bias=False))
     kernel, samples = model.get_weights()[0][:, 0], rng.normal(size=(8, 64)).astype("f")
     samples[0] -= kernel * (samples[0] @ kernel) / (kernel @ kernel)
-    assert lce_convert.verify(model, lce_convert.convert(model), data=samples).error < 1e-5
+    assert lce_convert.verify(model, convert(model), data=samples).error < 1e-5
 
 
 def test_samples_with_nan_are_refused():
     with pytest.raises(lce_convert.UsageError, match="holds NaN"):
-        lce_convert.convert(chain((2,), K.Dense(2)), data=np.float32([[1, np.nan]]), verify=True)
+        convert(chain((2,), K.Dense(2)), data=np.float32([[1, np.nan]]), verify=True)
 
 
 def test_one_signature_of_several(tmp_path):
     module = tf.Module()
     functions = {"double": trace(lambda x: x * 2, [3]), "square": trace(lambda x: x * x, [3])}
     tf.saved_model.save(module, tmp_path / "m", functions)
-    content = lce_convert.convert(trace(lambda x: x * x, [3]))
+    content = convert(trace(lambda x: x * x, [3]))
     assert lce_convert.verify(tmp_path / "m", content, signature="square").error == 0
     with pytest.raises(lce_convert.VerificationError):
         lce_convert.verify(tmp_path / "m", content, signature="double")
@@ -207,9 +208,9 @@ def saturated(sign):
 
 
 def test_a_saturated_softmax_hides_nothing():
-    assert lce_convert.verify(saturated(1), lce_convert.convert(saturated(1))).is_telling
+    assert lce_convert.verify(saturated(1), convert(saturated(1))).is_telling
     with pytest.raises(lce_convert.VerificationError, match="before its last op"):
-        lce_convert.verify(saturated(1), lce_convert.convert(saturated(-1)))
+        lce_convert.verify(saturated(1), convert(saturated(-1)))
 
 
 def test_outputs_that_never_move_show_nothing():
@@ -223,7 +224,7 @@ def test_outputs_that_never_move_show_nothing():
 @needs_lce
 def test_every_setting_runs_and_a_wrong_one_is_blamed():
     model = chain((8, 8, 32), Q.QuantConv2D(8, 1, **BINARY), K.Conv2D(16, (1, 3), 2, "same"))
-    ran = lce_convert.verify(model, lce_convert.convert(model)).settings
+    ran = lce_convert.verify(model, convert(model)).settings
     assert [sum(word in each for each in ran) for word in ("our", "LCE's", "without")] == [2, 3, 3]
     with pytest.raises(lce_convert.VerificationError, match="so on LCE's indirect kernel with XNN"):
         lce_convert.verify(model, lce.convert_keras_model(model))
@@ -231,7 +232,7 @@ def test_every_setting_runs_and_a_wrong_one_is_blamed():
 
 def test_a_norm_on_another_axis_is_no_false_alarm():
     model = trained(chain((6, 6, 3), K.Conv2D(4, 3), K.BatchNormalization(axis=1)))
-    assert lce_convert.verify(model, lce_convert.convert(model)).error < 1e-5
+    assert lce_convert.verify(model, convert(model)).error < 1e-5
 
 
 def test_an_output_that_lost_its_inputs_is_an_error_even_unverified():
@@ -244,5 +245,5 @@ def test_an_output_that_lost_its_inputs_is_an_error_even_unverified():
             return graph.constant(np.zeros(root.shape, np.float32))
 
     with pytest.raises(lce_convert.ConversionError, match="would not depend on the inputs"):
-        lce_convert.convert(trace(tf.tanh, (1, 4)), [Forget()])
-    assert lce_convert.convert(trace(tf.zeros_like, (1, 4)))
+        convert(trace(tf.tanh, (1, 4)), [Forget()])
+    assert convert(trace(tf.zeros_like, (1, 4)))

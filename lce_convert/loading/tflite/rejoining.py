@@ -5,28 +5,27 @@ from collections import Counter
 from collections.abc import Iterator
 
 from lce_convert.common.diagnostics import Code, Log
-from lce_convert.compression.int8.edges import fuse_conversions
 from lce_convert.flatbuffer import Model, Operator, Tensor, lce
 from lce_convert.flatbuffer.layers import name_layers
 from lce_convert.flatbuffer.model import Signature
-from lce_convert.loading.tflite.source import FileSource, is_packed
+from lce_convert.flatbuffer.weights import has_binary_kernel
+from lce_convert.loading.tflite.lifting import Cut
 from lce_convert.targets.delegate import is_barred_from_lce
-from lce_convert.targets.unpacked import has_binary_kernel
 
 # These count tensors or ops by their places.
 _STALE = ("OfflineMemoryAllocation", "model_control_dependencies", "debug_metadata")
 
 
-def rejoin(source: FileSource, converted: Model | None, log: Log) -> Model:
+def rejoin(source: Model, cuts: dict[str, Cut], converted: Model | None, log: Log) -> Model:
     """`converted` has a signature for each one that had an op to lift."""
-    model = source.model.copy()
+    model = source.copy()
     model.forget_origin()
-    model.metadata = {k: v for k, v in source.model.metadata.items() if k not in _STALE}
-    if _STALE[0] in source.model.metadata:
+    model.metadata = {k: v for k, v in source.metadata.items() if k not in _STALE}
+    if _STALE[0] in source.metadata:
         cause = "The file's offline memory plan fits its old tensors only, so it is left out."
         log.note(Code.WARNING, cause, "Plan the new file again.")
     for key, part in converted.signatures.items() if converted else ():
-        cut, old, new = source.cuts[key], source.model.signatures[key], model.signatures[key]
+        cut, old, new = cuts[key], source.signatures[key], model.signatures[key]
         twins = dict(zip(old.subgraph.tensors(), new.subgraph.tensors(), strict=True))
         pairs = zip(old.subgraph.operators, new.subgraph.operators, strict=True)
         carried = [twin for op, twin in pairs if op in cut.carried]
@@ -35,48 +34,40 @@ def rejoin(source: FileSource, converted: Model | None, log: Log) -> Model:
         new.subgraph.operators = [*part.subgraph.operators, *carried]
         model.substitute(new.subgraph, successors)
         new.subgraph.operators = list(_in_order(part.subgraph.operators, carried))
-        if is_packed(source):
-            fuse_conversions(model, new.subgraph)
     if converted:
         model.oldest_runtime = max(model.oldest_runtime, converted.oldest_runtime)
     return model
 
 
-def restore_names(source: FileSource, model: Model) -> None:
+def restore_names(source: Model, model: Model) -> None:
     """A program may find an input by its tensor's name, and not through a signature."""
-    for key, old in source.model.signatures.items():
+    for key, old in source.signatures.items():
         new = model.signatures[key]
         new.subgraph.name = old.subgraph.name
         for tensor, earlier in zip(_ends(new), _ends(old), strict=True):
             tensor.name = earlier.name
-    if not source.original.signatures:
-        model.signatures = {}
 
 
-def is_no_better(source: FileSource, model: Model, content: bytes) -> bool:
-    """Whether the source is as small, and has all that the new file has for its target."""
-    old = source.original
-    if not source.is_whole or len(content) < len(source.content):
+def has_no_more(old: Model, new: Model) -> bool:
+    """Whether the old file has all that the new one has for its target."""
+    if _types(new) != _types(old) or _binary_ops(new) != _binary_ops(old):
         return False
-    if _types(model) != _types(old) or _binary_ops(model) != _binary_ops(old):
-        return False
-    avoids_more = len([*model.operators()]) > len([*old.operators()])
+    avoids_more = len([*new.operators()]) > len([*old.operators()])
     return not lce.is_used(old) or not (
-        avoids_more or is_barred_from_lce(old) > is_barred_from_lce(model)
+        avoids_more or is_barred_from_lce(old) > is_barred_from_lce(new)
     )
 
 
-def has_unpacked(source: FileSource, model: Model) -> bool:
-    """Whether it has more binary kernels in floats than a source that could take its place."""
-    old = source.original
-    is_comparable = source.is_whole and is_packed(source) and _types(model) == _types(old)
-    is_comparable &= is_barred_from_lce(old) <= is_barred_from_lce(model)
-    return is_comparable and _unpacked_weights(model) > _unpacked_weights(old)
+def has_unpacked(old: Model, new: Model) -> bool:
+    """Whether the new file has more binary kernels in floats, and the old could take its place."""
+    is_comparable = lce.is_used(old) and _types(new) == _types(old)
+    is_comparable &= is_barred_from_lce(old) <= is_barred_from_lce(new)
+    return is_comparable and _unpacked_weights(new) > _unpacked_weights(old)
 
 
-def as_packed(source: FileSource) -> Model:
-    """A copy of the source with its own ops, ready for the last stages."""
-    model = source.original.copy()
+def for_finishing(original: Model) -> Model:
+    """A copy with its own ops."""
+    model = original.copy()
     name_layers(model)
     model.signatures = model.entry_points()
     model.metadata = {k: v for k, v in model.metadata.items() if k not in _STALE}

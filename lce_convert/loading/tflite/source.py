@@ -1,37 +1,100 @@
 """Load a .tflite."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
-
-import numpy as np
 
 from lce_convert import flatbuffer
 from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.kernels import TensorFlowKernels
-from lce_convert.bridge.source import Arrays, NoState, Source
-from lce_convert.common import traits
+from lce_convert.bridge.traced import Arrays, NoState
+from lce_convert.common.arrays import Array
 from lce_convert.common.text import choose_from
 from lce_convert.errors import InterpreterError, ModelError, UsageError
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.flatbuffer.layers import name_layers
-from lce_convert.graph import Graph
+from lce_convert.graph import Graph, Log, Pass
+from lce_convert.int8.edges import fuse_conversions
 from lce_convert.loading.options import LoadOptions
-from lce_convert.loading.tflite.lifting import Cut, lift
+from lce_convert.loading.source import Source, Substitute
+from lce_convert.loading.tflite import rejoining
+from lce_convert.loading.tflite.lifting import Cut, lift, widen_halves
+from lce_convert.loading.tflite.reference import FileReference
 from lce_convert.loading.tflite.resizing import resize
+from lce_convert.loading.tflite.transposes import CancelTransposes
+from lce_convert.passes import FuseBsign
+from lce_convert.reference.protocol import Reference
+from lce_convert.reference.sites import Site
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 from lce_convert.runtime.trial import refuse_if_unsafe
 from lce_convert.targets.expansion import expand_binary_ops
 from lce_convert.targets.obstacles import has_a_stray_axis
+from lce_convert.targets.target import Target
 
 
 @dataclass(kw_only=True)
 class FileSource(Source):
+    """It means just what its ops do, and those that cannot be lifted are carried over."""
+
     content: bytes
     original: Model
     model: Model  # the same in builtin ops, with the signatures and the shapes that were asked for
     cuts: dict[str, Cut]
     is_whole: bool  # whether the content can stand for it: nothing was dropped, resized or mended
+
+    tidying = (CancelTransposes(),)
+    faults = ()
+    varies_with_xnnpack = True  # as its integer ops do
+
+    @property
+    def is_packed(self) -> bool:
+        return lce.is_used(self.original)
+
+    def needed_passes(self) -> list[Pass]:
+        """Its packed layers are lifted as floats, and must not end up so."""
+        return [FuseBsign()] if self.is_packed else []
+
+    def input_names(self) -> dict[str, list[str]]:
+        return {key: list(signature.inputs) for key, signature in self.model.signatures.items()}
+
+    def encode(self, key: str, name: str, x: Array) -> Array:
+        return self.model.signatures[key].encode(name, x)
+
+    def op_names(self, graph: Graph) -> Iterator[str]:
+        return (op.code for op in self.model.operators())
+
+    def keeps_state(self, graph: Graph) -> bool:
+        return self.model.keeps_state()
+
+    def reference(self, graph: Graph, sites: list[Site], *, xnnpack: bool) -> Reference:
+        return FileReference(self.model, self.cuts, graph, sites, xnnpack=xnnpack)
+
+    def has_a_second_opinion(self) -> bool:
+        """Only its packed ops differ from those of the reference."""
+        return self.is_packed and not self.model.keeps_state()
+
+    def rejoin(self, converted: Model | None, log: Log) -> Model:
+        model = rejoining.rejoin(self.model, self.cuts, converted, log)
+        if converted and self.is_packed:
+            fuse_conversions(model)
+        return model
+
+    def restore(self, model: Model) -> None:
+        rejoining.restore_names(self.model, model)
+        if not self.original.signatures:
+            model.signatures = {}
+
+    def substitute(self, model: Model, content: bytes, target: Target) -> Substitute | None:
+        if not self.is_whole:
+            return None
+        if target.has_binary_ops and rejoining.has_unpacked(self.original, model):
+            why = "The file keeps its own ops, since we would have unpacked a layer."
+            return Substitute(rejoining.for_finishing(self.original), None, why)
+        if len(content) >= len(self.content) and rejoining.has_no_more(self.original, model):
+            why = "Nothing made the file smaller, so it is an exact copy."
+            return Substitute(self.original, self.content, why)
+        return None
 
 
 def load(content: bytes, options: LoadOptions) -> FileSource:
@@ -47,7 +110,7 @@ def load(content: bytes, options: LoadOptions) -> FileSource:
             "The file takes or returns packed bits, so it cannot be converted again. "
             "Convert the model that it was made from."
         ) from error
-    _widen_halves(model)
+    widen_halves(model)
     is_whole &= not resize(model, options)
     graph = Graph(TensorFlowKernels())
     cuts = {key: lift(graph, key, signature) for key, signature in model.signatures.items()}
@@ -62,17 +125,13 @@ def load(content: bytes, options: LoadOptions) -> FileSource:
     return FileSource(
         serialized,
         NoState(),
-        call,
+        call=call,
         content=content,
         original=original,
         model=model,
         cuts=cuts,
         is_whole=is_whole,
     )
-
-
-def is_packed(source: Source) -> bool:
-    return isinstance(source, FileSource) and lce.is_used(source.original)
 
 
 def _drop_signatures(model: Model, options: LoadOptions) -> bool:
@@ -92,19 +151,3 @@ def _mend_axes(model: Model) -> bool:
     for tensor in stray:
         tensor.quantization = tensor.quantization and replace(tensor.quantization, axis=0)
     return bool(stray)
-
-
-def _widen_halves(model: Model) -> None:
-    """A file in float16 hides even a sign's constants behind DEQUANTIZE."""
-    for subgraph in (
-        g for g in model.subgraphs if any(op.code in traits.JUMPS for op in g.operators)
-    ):
-        for op in [op for op in subgraph.operators if op.code == "DEQUANTIZE"]:
-            halves = op.input(0)
-            if (
-                halves.dtype == "float16"
-                and halves.is_constant
-                and not halves.extras.get("sparsity")
-            ):
-                op.output.set_array(halves.array.astype(np.float32))
-                subgraph.operators.remove(op)

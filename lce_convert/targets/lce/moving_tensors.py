@@ -4,12 +4,11 @@ LCE's indirect kernel keeps the address that its input had in the first call. Th
 tensors whenever it meets one whose size is known only while running. It never moves a variable.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from lce_convert.common.diagnostics import Code, Log
-from lce_convert.flatbuffer import Emitter, Model, Operator, Subgraph, Tensor, lce
+from lce_convert.common.phases import Phase
+from lce_convert.flatbuffer import Editor, Model, Operator, Subgraph, edit, lce
 from lce_convert.targets.expansion import expand_binary_ops
 from lce_convert.targets.sizing import is_sized_late
 from lce_convert.targets.target import Fault
@@ -30,7 +29,7 @@ class UnpinnableInputs(Fault):
     """A variable has a fixed size, so some layers must stay float."""
 
     name = "unpinnable_inputs"
-    is_early = True
+    phase = Phase.SPELL
 
     def finish(self, model: Model, log: Log) -> None:
         if any(conv.input(0).resizable for _, conv in _at_risk(model)):
@@ -44,32 +43,30 @@ class MovingInputs(Fault):
     name = "moving_inputs"
 
     def finish(self, model: Model, log: Log) -> None:
-        at_risk = _at_risk(model)
-        convs = {conv for _, conv in at_risk}
-        for subgraph in {subgraph for subgraph, _ in at_risk}:
-            out = Emitter()
+        for subgraph in {subgraph for subgraph, _ in _at_risk(model)}:
             # What these keep lies among the variables, so it must be placed before the first call.
-            widenings = (op for op in subgraph.operators if op.code == "DEQUANTIZE")
-            early = [op for op in widenings if op.input(0).is_constant]
-            for operator in (*early, *(op for op in subgraph.operators if op not in early)):
-                if operator in convs:
-                    out.layer = operator.layer
-                    operator.inputs[0] = _guarded(out, operator.input(0))
-                out.operators.append(operator)
-            subgraph.operators = out.operators
+            subgraph.operators.sort(key=lambda op: not _widens_a_constant(op))
+        super().finish(model, log)
+
+    @edit(lce.CONV)
+    def pin_input(self, at: Editor, conv: Operator) -> None:
+        x, y = conv.input(0), conv.input(0).twin()
+        if not at.once(_moves_tensors):
+            return
+        if x.resizable:  # a SLICE has no memory until it runs, so the indirect kernel refuses it
+            conv.inputs[0] = at.op("SLICE", [x, np.zeros(4, np.int32), np.full(4, -1, np.int32)], y)
+        else:  # a copy by PAD, since the result of a RESHAPE shares its operand's memory
+            conv.inputs[0], y.is_variable = at.op("PAD", [x, np.zeros((4, 2), np.int32)], y), True
 
 
-def _guarded(out: Emitter, x: Tensor) -> Tensor:
-    if x.resizable:  # this has no memory until it is computed, so the indirect kernel refuses it
-        return out.op("SLICE", [x, np.zeros(4, np.int32), np.full(4, -1, np.int32)], x.twin())
-    # A copy by PAD: the result of a RESHAPE shares its operand's memory.
-    return out.op("PAD", [x, np.zeros((4, 2), np.int32)], replace(x.twin(), is_variable=True))
+def _widens_a_constant(op: Operator) -> bool:
+    return op.code == "DEQUANTIZE" and op.input(0).is_constant
+
+
+def _moves_tensors(at: Editor) -> bool:
+    return any(map(is_sized_late, at.subgraph.operators))
 
 
 def _at_risk(model: Model) -> list[tuple[Subgraph, Operator]]:
-    moving = [
-        subgraph for subgraph in model.subgraphs if any(map(is_sized_late, subgraph.operators))
-    ]
-    return [
-        (subgraph, op) for subgraph in moving for op in subgraph.operators if op.code == lce.CONV
-    ]
+    moving = (graph for graph in model.subgraphs if _moves_tensors(Editor(model, graph)))
+    return [(graph, op) for graph in moving for op in graph.operators if op.code == lce.CONV]

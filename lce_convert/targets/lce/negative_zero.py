@@ -6,8 +6,7 @@ Adding +0.0 clears it. That is done unless the tensor is known to hold no -0.0.
 import numpy as np
 
 from lce_convert.common import traits
-from lce_convert.flatbuffer import Emitter, Model, Operator, Tensor, lce
-from lce_convert.graph import Log
+from lce_convert.flatbuffer import Editor, Operator, Tensor, edit, lce
 from lce_convert.targets.target import Fault
 
 # These make none: they convert integers, or add up from a bias or from +0.0.
@@ -20,17 +19,18 @@ _PASS_ON |= {"AVERAGE_POOL_2D", "GATHER", "SUB", *traits.RELUS}
 class NegativeZero(Fault):
     name = "negative_zero"
 
-    def finish(self, model: Model, log: Log) -> None:
-        for subgraph in model.subgraphs:
-            out, safe = Emitter(), set[Tensor]()
-            for op in subgraph.operators:
-                if op.code == lce.QUANTIZE and not _is_safe(op.input(0), safe):
-                    out.layer = op.layer
-                    op.inputs = [out.arithmetic("ADD", op.input(0), 0)]
-                elif _makes_none(op, safe):
-                    safe.update(op.outputs)
-                out.operators.append(op)
-            subgraph.operators = out.operators
+    @edit(lce.QUANTIZE)
+    def add_zero(self, at: Editor, op: Operator) -> None:
+        if not _is_safe(op.input(0), at.once(_results_without)):
+            op.inputs = [at.arithmetic("ADD", op.input(0), 0)]
+
+
+def _results_without(at: Editor) -> set[Tensor]:
+    safe = set[Tensor]()
+    for op in at.subgraph.operators:
+        if _makes_none(op, safe):
+            safe.update(op.outputs)
+    return safe
 
 
 def _is_safe(tensor: Tensor, safe: set[Tensor]) -> bool:

@@ -1,22 +1,22 @@
 """Current LiteRT with no delegate of ours. Binary layers run on XNNPACK's integer kernels."""
 
+from lce_convert.common.phases import Phase
 from lce_convert.flatbuffer import Model
 from lce_convert.graph import Log
 from lce_convert.targets import common_faults
 from lce_convert.targets.lce.convolutions import NoZeroPadding, RefusedGroups
 from lce_convert.targets.litert.layers import OnIntegers
-from lce_convert.targets.litert.planes import merge_planes
 from lce_convert.targets.target import NOT_FOR_LCE, ZERO_PADDED_BITS, Fault, Target
 
 
 class NoBinaryOps(Fault):
     name = "no_binary_ops"
-    is_early = True
+    phase = Phase.SPELL
 
     def finish(self, model: Model, log: Log) -> None:
         log.changes = {f"{code} as integer ops": count for code, count in log.changes.items()}
         for subgraph in model.subgraphs:
-            OnIntegers(subgraph, merge_planes(model, subgraph)).run()
+            OnIntegers(model, subgraph).expand()
             subgraph.drop_unread("FLOOR", "ADD", "MUL")
 
 

@@ -12,19 +12,17 @@ import math
 import numpy as np
 
 from lce_convert.common.arrays import Array
-from lce_convert.flatbuffer import Operator, Subgraph, Tensor, lce, table
+from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor, lce, table
 from lce_convert.flatbuffer.integers import multiply_integers
 from lce_convert.flatbuffer.schema import schema
-from lce_convert.targets.expansion import Expander, conv_options, signs_of
-from lce_convert.targets.litert.planes import Kernel
+from lce_convert.targets.expansion import Expander, conv_options, filter_of
 
 MARK = 6  # what one MUL with a fused RELU6 makes of any negative whole number
 
 
 class OnIntegers(Expander):
-    def __init__(self, subgraph: Subgraph, merged: dict[Operator, Kernel]) -> None:
-        super().__init__(subgraph)
-        self.merged = merged
+    def __init__(self, model: Model, subgraph: Subgraph) -> None:
+        super().__init__(model, subgraph)
         self.negative_where: dict[Tensor, Tensor] = {}  # whole numbers with the same signs
         self.marked: dict[Tensor, Tensor] = {}
 
@@ -45,7 +43,7 @@ class OnIntegers(Expander):
         return self.marked[signs]
 
     def product(self, conv: Operator, scale: Array, bias: Array, activation: int = 0) -> Tensor:
-        codes, scale, bias = self.merged.get(conv) or (signs_of(conv).astype(np.int8), scale, bias)
+        codes = filter_of(conv).astype(np.int8)
         rows, scale = codes.reshape(len(codes), -1), scale.ravel()
         sums = rows.sum(axis=1, dtype=np.float64)
         can_tie = conv.output.dtype != "int32" and _can_tie(scale, bias)

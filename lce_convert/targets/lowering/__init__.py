@@ -5,15 +5,15 @@ them. Once a batch norm is folded into a multiplier and a bias, its exact ties a
 """
 
 from lce_convert.graph import Pass
-from lce_convert.targets.lowering.binary_layers import FindBinaryLayers
 from lce_convert.targets.lowering.canonical import Canonicalize
+from lce_convert.targets.lowering.emission import EmitKernels
 from lce_convert.targets.lowering.ends import PackResults
-from lce_convert.targets.lowering.kernels import EmitKernels
 from lce_convert.targets.lowering.legal import Legalize
-from lce_convert.targets.lowering.missed import FindMissedLayers
+from lce_convert.targets.lowering.low_bit_layers import FindLowBitLayers
 from lce_convert.targets.lowering.outputs import FuseOutputs
 from lce_convert.targets.lowering.packing import KeepPacked, MaterializeFlips
 from lce_convert.targets.lowering.products import CanonicalizeProducts
+from lce_convert.targets.lowering.spelling import SpellLayers
 from lce_convert.targets.lowering.thresholds import PushThresholds
 from lce_convert.targets.lowering.ties import KeepTies
 from lce_convert.targets.lowering.transposed import SplitPhases
@@ -28,8 +28,8 @@ def lowering(target: Target, *, packed_outputs: bool = False) -> list[Pass]:
         Canonicalize(),
         CanonicalizeProducts(),
         SplitPhases(),
-        FindMissedLayers(),
-        FindBinaryLayers(target),
+        FindLowBitLayers(target),
+        SpellLayers(target),
         PushThresholds(target),
         FuseOutputs(),
         KeepTies(),

@@ -18,8 +18,8 @@ from lce_convert.graph import (
     ops,
     rule,
 )
+from lce_convert.graph.levels import ladder
 from lce_convert.targets.lowering.layouts import is_layout, is_sized, peel
-from lce_convert.targets.lowering.levels import ladder
 
 Item = TypeVar("Item")
 _HAS_DATA_FORMAT = traits.named("Conv2D DepthwiseConv2dNative MaxPool AvgPool BiasAdd")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Graph, Log, Pass
-from lce_convert.targets.lowering.levels import levels
+from lce_convert.graph.levels import levels
 from lce_convert.targets.lowering.nodes import channels_of, quantize
 
 

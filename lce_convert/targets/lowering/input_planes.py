@@ -6,10 +6,10 @@ import numpy as np
 
 from lce_convert.common import traits
 from lce_convert.graph import Graph, Value, monotone, ops, stairs
+from lce_convert.graph.levels import Levels
 from lce_convert.targets.lowering import planes
 from lce_convert.targets.lowering.layouts import carry, is_layout
-from lce_convert.targets.lowering.levels import Levels
-from lce_convert.targets.lowering.nodes import contents, conv_of, flip, step
+from lce_convert.targets.lowering.nodes import contents, conv_of, flip, has_packed_filter, step
 
 
 @dataclass(frozen=True)
@@ -64,4 +64,4 @@ def _is_never_zero(graph: Graph, x: Value) -> bool:
     # A sum of n signs is even or odd as n is, unless zeros pad it.
     spacing = 2 if conv.pad_value == 1 else 1
     first, second = (np.ceil((np.ceil(edge, dtype=np.float64) - depth) / spacing) for edge in edges)
-    return conv.pad_value in (0, 1) and bool(np.all(first == second))
+    return has_packed_filter(value) and conv.pad_value in (0, 1) and bool(np.all(first == second))

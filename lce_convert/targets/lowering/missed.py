@@ -1,7 +1,7 @@
-"""Report a low-bit layer whatever its quantizer is made of, by running that quantizer.
+"""Find the low-bit layers that stay float, and say why.
 
-The ops between the layer and the layers before it are run on noise. If they give few values, and
-no proof says so, then the layer will stay float for want of that proof.
+Where no proof says that an input has few values, its quantizer is run on noise. So a layer is
+reported whatever that quantizer is made of.
 """
 
 import math
@@ -10,35 +10,72 @@ import numpy as np
 
 from lce_convert.common import traits
 from lce_convert.common.diagnostics import Code
-from lce_convert.graph import Array, Graph, Pass, Skip, Value, evaluate, op, ops, rule, walk
-from lce_convert.targets.lowering.levels import ladder, why_not_levels
-from lce_convert.targets.lowering.planes import FEWEST, has_few_values
-from lce_convert.targets.lowering.weights import has_few_weights
+from lce_convert.graph import Array, Graph, Skip, Value, evaluate, monotone, ops, walk
+from lce_convert.graph.levels import FEWEST, has_few_values, ladder, levels
+from lce_convert.targets.lowering.weights import has_few_weights, low_bit_kernel
 
 _SPREADS = (0.1, 1, 1, 30)
 _FEWEST_A_CHANNEL = 64
+_PADDING = traits.PADS | {"SpaceToBatchND"}
 _OPAQUE = traits.WEIGHTED | traits.LOOKUPS | traits.CALLS | traits.TF1_CONTROL
-_OPAQUE |= {"TensorListGetItem", "TensorListStack"}
+_OPAQUE |= {"LowBit", "TensorListGetItem", "TensorListStack"}
 
 
-class FindMissedLayers(Pass):
-    name = "find_missed_layers"
+def why_float(graph: Graph, layer: Value) -> Skip | None:
+    """For a layer whose input has few values, or was meant to."""
+    x, w = ops.operand_and_kernel(layer)
+    if (unpadded := ops.behind(x, *_PADDING)).is_constant:
+        return None
+    if ladder(graph, x if layer.op == "Conv2D" else unpadded):
+        if not w.is_constant:
+            return why_not_a_kernel(graph, layer)
+        cause = f"there is no binary kernel for this {layer.op}"
+        return Skip(cause, code=Code.NO_BINARY_KERNEL) if low_bit_kernel(graph, w) else None
+    if reason := _what_is_in_the_way(graph, x):
+        return reason if low_bit_kernel(graph, w) else None
+    x = ops.behind(x, *_PADDING, *traits.LAYOUTS)
+    if ladder(graph, x) or not has_few_weights(graph, layer):
+        return None
+    region = [v for v in walk([x], _operands) if not v.is_constant]
+    if not _shows_few_values(graph, x, region):
+        return None
+    kinds = dict.fromkeys(v.op for v in region if v is x or not _is_source(v))
+    return Skip(
+        "its input shows few values, but they are not provably even steps of one tensor; "
+        f"in the way are {', '.join(list(kinds)[:6])}",
+        "write its quantizer with elementwise ops, or use ste_sign",
+        Code.UNKNOWN_SPELLING,
+    )
 
-    @rule(op(*traits.WEIGHTED))
-    def explain(self, graph: Graph, root: Value) -> None:
-        x, _ = ops.operand_and_kernel(root)
-        x = ops.behind(x, *traits.PADS, "SpaceToBatchND", *traits.LAYOUTS)
-        if x.is_constant or ladder(graph, x) or not has_few_weights(graph, root):
-            return
-        region = [v for v in walk([x], _operands) if not v.is_constant]
-        if not why_not_levels(graph, x) and _shows_few_values(graph, x, region):
-            kinds = dict.fromkeys(v.op for v in region if v is x or not _is_source(v))
-            raise Skip(
-                "its input shows few values, but they are not provably even steps of one "
-                f"tensor; in the way are {', '.join(list(kinds)[:6])}",
-                "write its quantizer with elementwise ops, or use ste_sign",
-                Code.UNKNOWN_SPELLING,
-            )
+
+def why_not_a_kernel(graph: Graph, layer: Value) -> Skip:
+    """For a layer whose input has few levels, and whose kernel has not."""
+    _, w = ops.operand_and_kernel(layer)
+    if not w.is_constant and ladder(graph, w):
+        cause = "a product of two binarized activations is computed in float"
+        return Skip(cause, code=Code.FLOAT_PRODUCT)
+    if has_few_weights(graph, layer):
+        return Skip("its kernel's few values are unevenly spaced", code=Code.TOO_MANY_LEVELS)
+    return Skip("its input is binary, but its kernel is not")
+
+
+def _what_is_in_the_way(graph: Graph, value: Value) -> Skip | None:
+    """Between the value and a sign."""
+    while value.op in traits.PICKS | _PADDING | traits.MONOTONE:
+        if value.op == "Bsign":
+            cause = "its input is scaled by channel, or padded unevenly, after the sign"
+            return Skip(cause, code=Code.UNEVEN_INPUT)
+        if monotone.find_step(graph, value):
+            cure = "add fuse_bsign to the passes, or start their list with `default`"
+            return Skip("its sign is not fused", cure, Code.UNFUSED_SIGN)
+        operands = [v for v in value.node.inputs if not v.is_constant and v.dtype == "float32"]
+        if value.op == "Mul" and len(operands) == 2 and any(levels(graph, v) for v in operands):
+            cause = "its signs are scaled by a factor that depends on the input"
+            return Skip(cause, code=Code.UNEVEN_INPUT)
+        if len(operands) != 1:
+            break
+        value = operands[0]
+    return None
 
 
 def _is_source(value: Value) -> bool:

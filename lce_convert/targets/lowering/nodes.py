@@ -1,5 +1,6 @@
 """The ops that exist only during lowering. Until packing, a bit is a float of ±1.
 
+LowBit(x)                   a layer whose input and kernel have few levels, for any target
 BinaryConv(signs, filter)   activation(dot product) * multiplier + bias
 Step(x)                     +1 where x >= threshold, else -1
 Flip(signs)                 negated where mask is true
@@ -15,6 +16,8 @@ import numpy as np
 from lce_convert.common.arrays import Array, Shape, compact, words
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Graph, Value, ops
+from lce_convert.graph.levels import Levels
+from lce_convert.targets.lowering.kernel import Kernel
 
 Pair = tuple[int, int]
 NO_PADS = ((0, 0), (0, 0))
@@ -31,6 +34,13 @@ class Conv:
     activation: int = lce.NO_ACTIVATION
     multiplier: Any = 1.0
     bias: Any = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class LowBit:
+    levels: Levels  # of the input, evenly spaced
+    kernel: Kernel  # as HWIO
+    conv: Conv  # whose `pad_value` is on the scale of the input
 
 
 def shared_filter(graph: Graph, packed: Array) -> Value:
@@ -50,6 +60,11 @@ def binary_conv(graph: Graph, signs: Value, packed: Array, conv: Conv, shape: Sh
 def contents(sealed: Value) -> Array:
     array: Array = sealed.node.attrs["value"]
     return array
+
+
+def has_packed_filter(conv: Value) -> bool:
+    """If so, its sums are those of signs alone."""
+    return conv.node.inputs[1].dtype == "int32"
 
 
 def conv_of(value: Value) -> Conv:

@@ -14,13 +14,14 @@ from lce_convert.common import traits
 from lce_convert.common.arrays import WORD, Array, as_signs, pack_bits
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Capture, Graph, Pass, Skip, Value, op, ops, rule
+from lce_convert.graph.levels import levels
 from lce_convert.targets.lowering import weights
 from lce_convert.targets.lowering.layouts import MergesLayouts, carry, is_layout, peel, rearrange
-from lce_convert.targets.lowering.levels import levels
 from lce_convert.targets.lowering.nodes import (
     channels_of,
     contents,
     flip,
+    has_packed_filter,
     packed_shape,
     quantize,
     shared_filter,
@@ -99,7 +100,7 @@ class KeepPacked(MergesLayouts):
         self, graph: Graph, y: Value, x: Value, w: Value, m: Value, b: Value
     ) -> Value | None:
         attrs, bias = y.node.attrs, contents(b).astype(np.float64)
-        is_threshold = (contents(m) == 1).all() and (bias % 1 == 0.5).all()
+        is_threshold = has_packed_filter(y) and (contents(m) == 1).all() and (bias % 1 == 0.5).all()
         if y.is_shared or attrs["fused_activation_function"] or not is_threshold:
             return None
         # With zeros for an odd number of channels, a sum's parity varies and no threshold fits.

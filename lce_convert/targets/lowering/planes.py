@@ -1,5 +1,6 @@
 """A number from 0 to n, as a weighted sum of bits."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,9 @@ from lce_convert.common.arrays import Array
 from lce_convert.common.diagnostics import Code
 from lce_convert.common.floats import is_short
 from lce_convert.graph import Skip
+from lce_convert.graph.levels import MOST_LEVELS, TOLERANCE
 
-MOST_LEVELS = 16
-FEWEST = 8  # elements, for few values among them to mean anything
 MOST_PRODUCTS = 8  # of planes in a layer; docs/benchmarks.md shows where float catches up
-TOLERANCE = 2e-6  # of the range: what float rounding may do to a level
 
 
 def of(steps: int) -> list[tuple[int, int]]:
@@ -35,28 +34,9 @@ def exact_units(*parts: Any) -> tuple[Array, list[Array]]:
     return np.where(is_scaled, least, 1), list(np.where(is_scaled, whole, given))
 
 
-def check_pays(products: int) -> None:
+def check_pays(*steps: int) -> None:
+    """For a layer whose input and kernel have so many steps between their levels."""
+    products = math.prod(count.bit_length() for count in steps)
     if products > MOST_PRODUCTS:
         cause = f"its levels need {products} binary products, which are not faster than float"
         raise Skip(cause, code=Code.TOO_MANY_LEVELS)
-
-
-def steps_between(rows: Array, low: Any, high: Any) -> Array:
-    """For each row, the fewest even steps from low to high that meet all its values, or 0."""
-    width = np.reshape(np.where(high > low, high - low, 1), (-1, 1))
-    shares = ((rows - np.reshape(low, (-1, 1))) / width).astype(np.float32)
-    steps = np.zeros(len(rows), int)
-    for count in range(1, MOST_LEVELS):
-        pending = np.flatnonzero(steps == 0)
-        for part in (slice(64), slice(None)):  # most counts fail on the first few values
-            places = shares[pending, part] * np.float32(count)
-            pending = pending[(np.abs(places - np.rint(places)) <= TOLERANCE * count).all(axis=1)]
-        steps[pending] = count
-    return steps
-
-
-def has_few_values(x: Array) -> bool:
-    """Up to rounding, and fewer than so small an array would have by chance."""
-    ordered = np.sort(x, axis=None).astype(np.float64)
-    slack = 1e-4 * np.abs(ordered[1:]) + 1e-6 * np.abs(ordered).max(initial=0)
-    return bool(np.count_nonzero(np.diff(ordered) > slack) < min(MOST_LEVELS, 2 + x.size // 2))

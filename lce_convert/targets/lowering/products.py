@@ -9,7 +9,7 @@ import string
 from lce_convert.common import traits
 from lce_convert.common.arrays import element_count
 from lce_convert.graph import Capture, Graph, Pass, Value, op, ops, rule
-from lce_convert.targets.lowering.levels import ladder
+from lce_convert.graph.levels import ladder
 from lce_convert.targets.lowering.weights import low_bit_kernel
 
 _A, _B = Capture("a"), Capture("b")

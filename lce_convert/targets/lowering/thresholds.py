@@ -14,9 +14,17 @@ from lce_convert.common import traits
 from lce_convert.common.arrays import WORD, Array
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Capture, Graph, Node, Skip, Value, evaluate, monotone, op, ops, rule
+from lce_convert.graph.levels import levels
 from lce_convert.targets.lowering.layouts import MergesLayouts, carry, is_layout, rearrange
-from lce_convert.targets.lowering.levels import levels
-from lce_convert.targets.lowering.nodes import channels_of, contents, conv_of, flip, step, with_conv
+from lce_convert.targets.lowering.nodes import (
+    channels_of,
+    contents,
+    conv_of,
+    flip,
+    has_packed_filter,
+    step,
+    with_conv,
+)
 from lce_convert.targets.target import Target
 
 
@@ -97,7 +105,7 @@ class PushThresholds(MergesLayouts):
     @rule(op.Step(op.BinaryConv.named("y")))
     def fuse_threshold(self, graph: Graph, root: Value, y: Value) -> Value | None:
         threshold, conv = _threshold(root), conv_of(y)
-        if y.is_shared or _is_fused(y) or conv.pad_value != round(conv.pad_value):
+        if y.is_shared or _is_fused(y) or conv.pad_value % 1 or not has_packed_filter(y):
             return None
         if threshold.ndim > 1:
             raise Skip("its output is float, because its threshold differs from place to place")

@@ -11,7 +11,7 @@ import numpy as np
 from lce_convert.common.diagnostics import Code
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Array, Capture, Graph, Pass, Skip, Value, evaluate, op, ops, rule
-from lce_convert.targets.lowering.levels import ladder
+from lce_convert.graph.levels import ladder
 from lce_convert.targets.lowering.planes import check_pays
 from lce_convert.targets.lowering.weights import low_bit_kernel
 
@@ -32,7 +32,7 @@ class SplitPhases(Pass):
             raise Skip(cause, "use one scale for the whole kernel", Code.NO_BINARY_KERNEL)
         if not found:
             return None
-        check_pays(len(found.planes) * (len(known) - 1).bit_length())
+        check_pays(len(known) - 1, found.steps)
         if len(x.dims) != 4 or len(root.dims) != 4 or None in (*x.dims[1:], *root.dims[1:]):
             raise Skip("its height, width or channel count is unknown", code=Code.UNKNOWN_SIZE)
         batch, (_, *strides, _) = x.dims[0], attrs["strides"]

@@ -1,0 +1,111 @@
+// The arithmetic of LCE's four ops. Nothing here allocates, starts a thread or checks a size.
+//
+// Signs are packed along the last axis into 32-bit words, with channel 0 in bit 0. A set bit is -1,
+// and spare bits are clear.
+#ifndef LCE_BINARY_KERNELS_H
+#define LCE_BINARY_KERNELS_H
+
+#include "../common/axis.h"
+#include "../common/isa.h"
+#include "../common/ranges.h"
+
+#define LCE_WORD 32
+#define LCE_PATCH_ALIGNMENT 16  // words
+
+static inline size_t lce_words(size_t channels) { return (channels + LCE_WORD - 1) / LCE_WORD; }
+
+static inline int32_t lce_popcount(uint32_t word) {
+  word -= (word >> 1) & 0x55555555u;
+  word = (word & 0x33333333u) + ((word >> 2) & 0x33333333u);
+  return (int32_t)((((word + (word >> 4)) & 0x0f0f0f0fu) * 0x01010101u) >> 24);
+}
+
+// An accumulator is twice the number of bits in which a patch and a filter differ, so a filter of K
+// weights has the dot product K - accum. An output is clamp(accum) * multiplier + bias.
+typedef struct {
+  int32_t low, high;
+  const float *multiplier, *bias;
+} lce_scaling;
+
+// The microkernels that an instruction set has its own version of. All give the same bits.
+typedef struct {
+  // Filters are arranged in strips of `lanes` output channels. With no `arrange`, they are used as
+  // the file holds them.
+  size_t lanes;
+  size_t (*filter_words)(size_t words);
+  void (*arrange)(const uint32_t *filters, size_t channels, size_t words, uint32_t *strips);
+
+  // Writes accums[patch][channel] for whole strips. The patches are padded with zeros up to their
+  // stride, and may be overwritten.
+  void (*bgemm)(uint32_t *patches, lce_matrix shape, const uint32_t *strips, size_t channels,
+                int32_t *accums, size_t accum_stride);
+
+  // Each takes a matrix, and writes rows that lie `out_stride` elements apart.
+  void (*scale_to_floats)(const int32_t *accums, lce_matrix shape, lce_scaling scaling,
+                          lce_residual residual, float *out, size_t out_stride);
+  void (*scale_to_int8)(const int32_t *accums, lce_matrix shape, lce_scaling scaling, int8_t *out,
+                        size_t out_stride);
+  void (*pack_accums)(const int32_t *accums, lce_matrix shape, const int32_t *thresholds,
+                      uint32_t *out, size_t out_stride);
+  // Sets a bit where x + shift is below zero, so -0.0 and NaN are +1. `shift` may be NULL.
+  void (*pack_floats)(const float *x, lce_matrix shape, const float *shift, uint32_t *out,
+                      size_t out_stride);
+  // Sets a bit where x ^ flip is below `zero`.
+  void (*pack_bytes)(const int8_t *x, lce_matrix shape, int8_t flip, int8_t zero, uint32_t *out,
+                     size_t out_stride);
+} lce_binary_kernels;
+
+#define LCE_DECLARE(isa, is_present) extern const lce_binary_kernels lce_binary_##isa;
+#define LCE_ADDRESS(isa, is_present) &lce_binary_##isa,
+LCE_ISAS(LCE_DECLARE)
+
+// `isa` is a place in LCE_ISAS.
+static inline const lce_binary_kernels *lce_binary_kernels_for(size_t isa) {
+  return (const lce_binary_kernels *const[]){LCE_ISAS(LCE_ADDRESS)}[isa];
+}
+
+typedef enum { LCE_FLOATS, LCE_INT8, LCE_BITS } lce_output_type;
+
+typedef struct {
+  const lce_binary_kernels *kernels;
+  lce_axis rows, columns;
+  size_t groups, group_channels, channels_out;
+  size_t pixels_at_once;  // the scratch memory grows with it
+  const uint32_t *filters;
+  const int32_t *tap_sums;  // to pad with zeros; NULL to pad with +1
+  lce_output_type output_type;
+  lce_scaling scaling;
+  const int32_t *thresholds;  // of accumulators, for LCE_BITS
+} lce_conv;
+
+typedef struct {
+  const uint32_t *input;
+  size_t input_words;
+  void *output;
+  // A float output can take a residual, and have its signs packed, while it is in the cache.
+  lce_residual residual;
+  uint32_t *signs;  // or NULL
+  const float *sign_shift;
+} lce_conv_data;
+
+static inline size_t lce_conv_taps(const lce_conv *conv) {
+  return (size_t)conv->rows.window * (size_t)conv->columns.window;
+}
+
+// The words of one output channel's filter.
+static inline size_t lce_conv_depth(const lce_conv *conv) {
+  return lce_conv_taps(conv) * lce_words(conv->group_channels);
+}
+
+// What `conv->filters` and `conv->tap_sums` hold, from a file's filters.
+LCE_API size_t lce_arranged_words(const lce_conv *conv);
+LCE_API void lce_arrange_filters(const lce_conv *conv, const uint32_t *filters, uint32_t *arranged);
+LCE_API void lce_sum_taps(const lce_conv *conv, const uint32_t *filters, int32_t *tap_sums);
+
+// Pixels are counted through the whole batch. `channels.first` is a multiple of 64, and a grouped
+// convolution takes all its channels at once.
+LCE_API size_t lce_conv_scratch_words(const lce_conv *conv);
+LCE_API void lce_convolve(const lce_conv *conv, const lce_conv_data *data, lce_range pixels,
+                          lce_range channels, uint32_t *scratch);
+
+#endif

@@ -1,0 +1,56 @@
+#include "operators.h"
+
+#include <string.h>
+
+#include "memory.h"
+
+const lce_operator *lce_operator_for(const tflite_registration *registration) {
+  static const lce_operator *const all[] = {&lce_conv_op, &lce_quantize_op, &lce_dequantize_op,
+                                            &lce_pool_op, &lce_add_op};
+  const char *name = registration->custom_name;
+  for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
+    if (all[i]->code != registration->builtin_code) continue;
+    if (all[i]->code != TFLITE_CUSTOM || (name && !strcmp(all[i]->name, name))) return all[i];
+  }
+  return NULL;
+}
+
+static const lce_operator *look_up(tflite_context *context, int index, tflite_node **node) {
+  tflite_registration *registration;
+  context->get_node(context, index, node, &registration);  // the index is the runtime's own
+  return lce_operator_for(registration);
+}
+
+tflite_ints *lce_claim_nodes(tflite_context *context) {
+  tflite_ints *plan;
+  if (context->get_execution_plan(context, &plan) != TFLITE_OK) return NULL;
+  lce_usage *uses = calloc(context->tensor_count + 1, sizeof *uses);
+  tflite_ints *claimed = uses ? lce_new_ints(plan->size) : NULL;
+  tflite_node *node;
+  for (int n = 0; claimed && n < plan->size; n++) {
+    const lce_operator *kind = look_up(context, plan->data[n], &node);
+    for (int i = 0; i < node->outputs->size; i++) {
+      if (node->outputs->data[i] >= 0) uses[node->outputs->data[i]].writer = kind;
+    }
+    for (int i = 0; i < node->inputs->size; i++) {
+      if (node->inputs->data[i] < 0) continue;
+      uses[node->inputs->data[i]].readers++;
+      uses[node->inputs->data[i]].last_reader = kind;
+    }
+  }
+  if (claimed) claimed->size = 0;
+  for (int n = 0; claimed && n < plan->size; n++) {
+    const lce_operator *kind = look_up(context, plan->data[n], &node);
+    if (kind && (!kind->claims || kind->claims(context, node, uses))) {
+      claimed->data[claimed->size++] = plan->data[n];
+    }
+  }
+  free(uses);
+  return claimed;
+}
+
+void lce_fuse(lce_step *steps, size_t count) {
+  for (lce_step *step = steps; step < steps + count; step++) {
+    if (step->kind && step->kind->fuse) step->kind->fuse(steps, step, steps + count);
+  }
+}

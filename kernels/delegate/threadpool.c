@@ -1,0 +1,153 @@
+// A job never waits for a worker to arrive. The caller starts on it at once, and takes over the
+// share of any worker that is asleep or has no core.
+#include "threadpool.h"
+
+#ifndef LCE_NO_THREADS
+#include <fenv.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define CACHE_LINE 64
+#define SPINS_PER_YIELD 256
+
+// Each thread starts on the same part of every layer, which is therefore in its cache.
+typedef struct {
+  _Alignas(CACHE_LINE) atomic_size_t next;
+  size_t end;
+  lce_threadpool *pool;
+  pthread_t thread;
+} share;
+
+struct lce_threadpool {
+  size_t threads;
+  pid_t process;  // a forked child has none of the threads
+  pthread_mutex_t mutex;
+  pthread_cond_t wake;
+  atomic_bool is_acquired, is_stopping;
+  atomic_size_t open_job;  // its number, or 0
+  atomic_size_t busy;
+  size_t jobs;
+  lce_task *task;
+  const void *job;
+  fenv_t rounding;  // LiteRT may flush subnormal numbers on the calling thread
+  share shares[];
+};
+
+static void pause_briefly(size_t *spins) {
+  if (++*spins % SPINS_PER_YIELD == 0) sched_yield();
+}
+
+static void do_tasks(lce_threadpool *pool, size_t thread) {
+  for (size_t i = 0; i < pool->threads; i++) {
+    share *part = &pool->shares[(thread + i) % pool->threads];
+    for (size_t task; (task = atomic_fetch_add(&part->next, 1)) < part->end;) {
+      pool->task(pool->job, task, thread);
+    }
+  }
+}
+
+static void sleep_until_acquired(lce_threadpool *pool) {
+  pthread_mutex_lock(&pool->mutex);
+  while (!pool->is_acquired && !pool->is_stopping) {
+    pthread_cond_wait(&pool->wake, &pool->mutex);
+  }
+  pthread_mutex_unlock(&pool->mutex);
+}
+
+static void *work(void *argument) {
+  share *own = argument;
+  lce_threadpool *pool = own->pool;
+  size_t finished = 0, spins = 0;
+  while (!pool->is_stopping) {
+    const size_t job = pool->open_job;
+    if (job && job != finished) {
+      pool->busy++;
+      if (pool->open_job == job) {  // else the caller may not have seen us, and has moved on
+        fesetenv(&pool->rounding);
+        do_tasks(pool, (size_t)(own - pool->shares));
+      }
+      pool->busy--;
+      finished = job;
+    } else if (pool->is_acquired) {
+      pause_briefly(&spins);
+    } else {
+      sleep_until_acquired(pool);
+    }
+  }
+  return NULL;
+}
+
+static void wake_all(lce_threadpool *pool) {
+  pthread_mutex_lock(&pool->mutex);
+  pthread_mutex_unlock(&pool->mutex);  // a worker that missed the news is waiting by now
+  pthread_cond_broadcast(&pool->wake);
+}
+
+lce_threadpool *lce_create_threadpool(size_t threads) {
+  void *memory;
+  if (posix_memalign(&memory, CACHE_LINE, sizeof(lce_threadpool) + threads * sizeof(share)))
+    return NULL;
+  lce_threadpool *pool = memory;
+  *pool = (lce_threadpool){.threads = 1, .process = getpid()};
+  pthread_mutex_init(&pool->mutex, NULL);
+  pthread_cond_init(&pool->wake, NULL);
+  for (; pool->threads < threads; pool->threads++) {
+    share *own = &pool->shares[pool->threads];
+    own->pool = pool;
+    if (pthread_create(&own->thread, NULL, work, own)) {
+      lce_destroy_threadpool(pool);
+      return NULL;
+    }
+  }
+  return pool;
+}
+
+void lce_destroy_threadpool(lce_threadpool *pool) {
+  if (pool && pool->process == getpid()) {
+    pool->is_stopping = true;
+    wake_all(pool);
+    for (size_t i = 1; i < pool->threads; i++) pthread_join(pool->shares[i].thread, NULL);
+    pthread_cond_destroy(&pool->wake);
+    pthread_mutex_destroy(&pool->mutex);
+  }
+  free(pool);
+}
+
+lce_threadpool *lce_acquire(lce_threadpool *pool) {
+  if (!pool || pool->process != getpid() || atomic_exchange(&pool->is_acquired, true)) {
+    return NULL;
+  }
+  fegetenv(&pool->rounding);
+  wake_all(pool);
+  return pool;
+}
+
+void lce_release(lce_threadpool *acquired) {
+  if (acquired) acquired->is_acquired = false;
+}
+
+void lce_parallel_for(lce_threadpool *acquired, lce_task *task, const void *job, size_t tasks) {
+  if (!acquired || tasks == 1) {
+    for (size_t i = 0; i < tasks; i++) task(job, i, 0);
+    return;
+  }
+  acquired->task = task;
+  acquired->job = job;
+  for (size_t i = 0; i < acquired->threads; i++) {
+    acquired->shares[i].next = tasks * i / acquired->threads;
+    acquired->shares[i].end = tasks * (i + 1) / acquired->threads;
+  }
+  acquired->open_job = ++acquired->jobs;
+  do_tasks(acquired, 0);
+  acquired->open_job = 0;
+  for (size_t spins = 0; acquired->busy;) pause_briefly(&spins);
+}
+
+static pthread_mutex_t shared = PTHREAD_MUTEX_INITIALIZER;
+
+void lce_lock(void) { pthread_mutex_lock(&shared); }
+void lce_unlock(void) { pthread_mutex_unlock(&shared); }
+#endif

@@ -1,0 +1,17 @@
+// Weights in int8 on a float input.
+#ifndef LCE_DOT_F32_S8_H
+#define LCE_DOT_F32_S8_H
+
+#include "layer.h"
+
+static inline float lce_dot_f32_s8(const lce_weights *weights, size_t unit, size_t first,
+                                   const void *x, size_t stride, size_t count) {
+  const int8_t *w = (const int8_t *)weights->codes + first;
+  const float *inputs = x;
+  float sum = 0;
+  (void)unit;
+  for (size_t i = 0; i < count; i++) sum += (float)w[i] * inputs[i * stride];
+  return sum;
+}
+
+#endif

@@ -1,0 +1,35 @@
+// Weights that are indices of 1, 2, 4 or 8 bits into a palette, read where they lie.
+#ifndef LCE_DOT_PALETTE_H
+#define LCE_DOT_PALETTE_H
+
+#include "layer.h"
+
+// The first index of a byte is in its lowest bits.
+static inline float lce_look_up(const lce_weights *weights, size_t unit, size_t place) {
+  const size_t bit = place * weights->bits;
+  const unsigned byte = ((const uint8_t *)weights->codes)[bit / 8];
+  return weights
+      ->values[unit * weights->values_apart + (byte >> bit % 8 & ((1u << weights->bits) - 1))];
+}
+
+static inline float lce_dot_f32_palette(const lce_weights *weights, size_t unit, size_t first,
+                                        const void *x, size_t stride, size_t count) {
+  const float *inputs = x;
+  float sum = 0;
+  for (size_t i = 0; i < count; i++)
+    sum += lce_look_up(weights, unit, first + i) * inputs[i * stride];
+  return sum;
+}
+
+// On an int8 input, where the palette holds whole numbers.
+static inline float lce_dot_s8_palette(const lce_weights *weights, size_t unit, size_t first,
+                                       const void *x, size_t stride, size_t count) {
+  const int8_t *inputs = x;
+  int32_t sum = 0;
+  for (size_t i = 0; i < count; i++) {
+    sum += (int32_t)lce_look_up(weights, unit, first + i) * (inputs[i * stride] - weights->zero);
+  }
+  return (float)sum;
+}
+
+#endif

@@ -1,1 +1,0 @@
-"""Smaller encodings of a converted file: int8, and palettes."""

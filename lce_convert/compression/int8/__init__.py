@@ -1,1 +1,0 @@
-"""Weights and activations in int8."""

@@ -1,0 +1,75 @@
+"""What a front end hands over: a graph, a way to run the source itself, and what to restore."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from lce_convert.bridge import freezing
+from lce_convert.bridge.traced import Arrays, Traced
+from lce_convert.common.arrays import Array
+from lce_convert.flatbuffer import Model
+from lce_convert.graph import Graph, Log, Pass
+from lce_convert.reference.on_tensorflow import OnTensorFlow
+from lce_convert.reference.protocol import Reference
+from lce_convert.reference.sites import Site
+from lce_convert.targets.lstm_faults import ClippedLstmCell, OverwrittenLstmState
+from lce_convert.targets.target import Fault, Target
+
+Doubt = tuple[str, str]  # a guess that verification cannot check, and its cure
+
+
+class Substitute(NamedTuple):
+    """A file that serves better than the converted one."""
+
+    model: Model
+    content: bytes | None  # None if the model still has to be finished
+    why: str
+
+
+@dataclass(kw_only=True)
+class Source(Traced):
+    """As it stands, a model of TensorFlow's. Another kind overrides what differs."""
+
+    call: Callable[[str, Arrays], Arrays]  # runs a signature on its own runtime, untouched by us
+    doubts: list[Doubt] = field(default_factory=list)
+
+    tidying: ClassVar[Sequence[Pass]] = ()  # of its graph, before any pass sees that
+    faults: ClassVar[Sequence[Fault]] = (ClippedLstmCell(), OverwrittenLstmState())
+    varies_with_xnnpack: ClassVar[bool] = False  # whether its reference does
+
+    def needed_passes(self) -> list[Pass]:
+        """Those that must run even if the user's list lacks them."""
+        return []
+
+    def input_names(self) -> dict[str, list[str]]:
+        """Of each signature. The graph may have more."""
+        return {key: list(names) for key, names in self.serialized.inputs.items()}
+
+    def encode(self, key: str, name: str, x: Array) -> Array:
+        """Real numbers as this input takes them."""
+        return x
+
+    def op_names(self, graph: Graph) -> Iterator[str]:
+        return (node.op for node in graph.nodes())
+
+    def keeps_state(self, graph: Graph) -> bool:
+        return freezing.keeps_state(graph)
+
+    def reference(self, graph: Graph, sites: list[Site], *, xnnpack: bool) -> Reference:
+        return OnTensorFlow(graph, sites)
+
+    def has_a_second_opinion(self) -> bool:
+        """Whether `call` can be trusted, and tells more than the reference does."""
+        return freezing.is_repeatable(self)
+
+    def rejoin(self, converted: Model | None, log: Log) -> Model:
+        """With whatever its graph left out. There is no model if that was everything."""
+        assert converted
+        return converted
+
+    def restore(self, model: Model) -> None:
+        """What its users rely on, and finishing has changed."""
+
+    def substitute(self, model: Model, content: bytes, target: Target) -> Substitute | None:
+        """For a conversion that was asked for nothing special, and has gained nothing."""
+        return None

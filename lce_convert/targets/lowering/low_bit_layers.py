@@ -1,0 +1,131 @@
+"""Turn every layer whose input and kernel have few values into one typed op.
+
+Before: MatMul(x, w) or Conv2D(Pad(x), w)
+After:  LowBit(x), with the levels of x, the codes of w, and a window
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lce_convert.common import traits
+from lce_convert.common.arrays import WORD, Shape, element_count, words
+from lce_convert.common.diagnostics import Code
+from lce_convert.flatbuffer import lce
+from lce_convert.graph import Capture, Graph, Skip, Value, evaluate, monotone, op, ops, rule
+from lce_convert.graph.levels import Levels, ladder, pad_value
+from lce_convert.targets.lowering.kernel import Kernel
+from lce_convert.targets.lowering.layouts import MergesLayouts, is_sized
+from lce_convert.targets.lowering.missed import why_float, why_not_a_kernel
+from lce_convert.targets.lowering.nodes import Conv, LowBit
+from lce_convert.targets.lowering.planes import check_pays
+from lce_convert.targets.lowering.weights import low_bit_kernel
+from lce_convert.targets.target import LOOPS, Target
+
+MOST_GROUPS = 64  # each becomes an op of its own
+SPARE_BYTES = 1024  # what a filter may waste so that a flattened input can stay packed
+
+
+@dataclass(frozen=True)
+class FindLowBitLayers(MergesLayouts):
+    name = "find_low_bit_layers"
+    target: Target
+
+    @rule(op(*traits.PRODUCTS)(Capture("x"), Capture("w")))
+    def pack_dense(self, graph: Graph, root: Value, x: Value, w: Value) -> Value | None:
+        attrs, known = root.node.attrs, _input_levels(graph, x)
+        if known is None or attrs.get("transpose_a") or attrs.get("adj_x") or len(w.dims) != 2:
+            return None
+        kernel = _kernel(
+            graph, root, w, transposed=bool(attrs.get("transpose_b") or attrs.get("adj_y"))
+        )
+        if not is_sized(root):
+            raise Skip("more than one of its sizes is unknown", code=Code.UNKNOWN_SIZE)
+        depth, units = kernel.codes.shape
+        rows = element_count(root.dims[:-1])
+        window = _flattened_window(graph, x, depth, units) or (1, 1, depth)
+        kernel = replace(kernel, codes=kernel.codes.reshape(*window, units))
+        image = ops.reshape(graph, x, (rows, *window))
+        y = self._typed(
+            graph, root, image, LowBit(known, kernel, Conv(window[2])), (rows, 1, 1, units)
+        )
+        return ops.reshape(graph, y, root.dims)
+
+    @rule(op.Conv2D(Capture("x"), Capture("w")))
+    def pack_convolution(self, graph: Graph, root: Value, x: Value, w: Value) -> Value | None:
+        x, pads, fill = _peel_padding(graph, root, x)
+        known = _input_levels(graph, x)
+        if known is None or root.node.attrs.get("data_format") == "NCHW":
+            return None
+        kernel, attrs = _kernel(graph, root, w), root.node.attrs
+        channels, (_, *strides, _) = kernel.codes.shape[2], attrs["strides"]
+        if len(x.dims) != 4 or None in x.dims[1:] or None in root.dims[1:]:
+            raise Skip("its height, width or channel count is unknown", code=Code.UNKNOWN_SIZE)
+        groups = (x.dims[3] or 0) // channels
+        if groups > MOST_GROUPS and channels < WORD:
+            cause = f"its {groups} groups of {channels} would each need an op"
+            raise Skip(cause, code=Code.NO_BINARY_KERNEL)
+        _, *dilations, _ = attrs.get("dilations", [1] * 4)
+        conv = Conv(channels, groups, (*strides,), (*dilations,), pads, fill)
+        return self._typed(graph, root, x, LowBit(known, kernel, conv), root.dims)
+
+    @rule(op(*traits.WEIGHTED))
+    def explain_the_rest(self, graph: Graph, root: Value) -> None:
+        if reason := why_float(graph, root):
+            raise reason
+
+    def _typed(self, graph: Graph, root: Value, x: Value, layer: LowBit, shape: Shape) -> Value:
+        if LOOPS in self.target.lacks and graph.is_in_a_body(root.node):
+            cause = "it is inside a loop or branch, where LCE's kernels are not safe"
+            raise Skip(cause, "use --target delegate", Code.IN_A_LOOP)
+        check_pays(len(layer.levels) - 1, layer.kernel.steps)
+        return graph.node("LowBit", [x], {"layer": layer}, [("float32", shape)]).output
+
+
+def _input_levels(graph: Graph, x: Value) -> Levels | None:
+    """A layer that reads a constant, such as a position embedding, is folded away instead."""
+    return None if x.is_constant else ladder(graph, x)
+
+
+def _kernel(graph: Graph, layer: Value, w: Value, *, transposed: bool = False) -> Kernel:
+    kernel = low_bit_kernel(graph, w, transposed=transposed)
+    if kernel is None:
+        raise why_not_a_kernel(graph, layer)
+    return kernel
+
+
+def _peel_padding(graph: Graph, conv: Value, x: Value) -> tuple[Value, Any, float]:
+    """The input without its padding, how much of that there is, and its value."""
+    attrs, window = conv.node.attrs, conv.node.inputs[1].dims
+    pads = np.zeros((4, 2), int)
+    if attrs["padding"] == "EXPLICIT":
+        pads += np.reshape(attrs["explicit_paddings"], (4, 2))
+    elif attrs["padding"] == "SAME" and len(x.dims) == 4:
+        for axis in (1, 2):
+            extent = ((window[axis - 1] or 1) - 1) * attrs.get("dilations", [1] * 4)[axis] + 1
+            pads[axis] = lce.same_padding(x.dims[axis] or 1, extent, attrs["strides"][axis])
+    fill = 0.0
+    while x.op in traits.PADS and x.node.inputs[1].is_constant:
+        more, value = evaluate(graph, x.node.inputs[1]), pad_value(graph, x)
+        if value is None or more[[0, 3]].any() or (pads.any() and more.any() and value != fill):
+            break
+        x, pads, fill = x.node.inputs[0], pads + more, value if more.any() else fill
+    return x, tuple(map(tuple, pads[1:3].tolist())), fill
+
+
+def _flattened_window(
+    graph: Graph, x: Value, depth: int, units: int
+) -> tuple[int, int, int] | None:
+    """After Flatten, a window over the whole image reads packed pixels as they are."""
+    while (link := monotone.as_monotone(graph, x)) is not None:
+        x = link.operand
+    if x.op != "Reshape" or (image := x.node.inputs[0]).op in ("Placeholder", "Transpose"):
+        return None
+    if len(image.dims) not in (3, 4) or None in image.dims[1:]:
+        return None
+    height, width, channels = (1, *filter(None, image.dims[1:]))[-3:]
+    if channels % WORD == 0 or height * width * channels != depth:
+        return None  # whole words can simply be reshaped
+    spare = 4 * units * (height * width * words(channels) - words(depth))
+    return (height, width, channels) if spare <= SPARE_BYTES + depth * units / 8 / 32 else None

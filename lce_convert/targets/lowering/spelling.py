@@ -1,0 +1,69 @@
+"""Spell each low-bit layer as convolutions of signs.
+
+Before: LowBit(x), where x and the kernel each take two values
+After:  BinaryConv(Step(x), packed kernel) * scale + offset
+
+With more values the input is a sum of planes of signs, and each is one such op. So is the kernel,
+unless the target multiplies integers, which hold all its levels at once.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lce_convert.common.arrays import Array
+from lce_convert.common.floats import is_short
+from lce_convert.graph import Capture, Graph, Value, op, ops, rule
+from lce_convert.targets.lowering import weights
+from lce_convert.targets.lowering.input_planes import Plane, input_planes
+from lce_convert.targets.lowering.kernel import pack_kernel
+from lce_convert.targets.lowering.layouts import MergesLayouts
+from lce_convert.targets.lowering.legal import padded_with_ones
+from lce_convert.targets.lowering.nodes import NO_PADS, LowBit, binary_conv
+from lce_convert.targets.lowering.planes import exact_units
+from lce_convert.targets.target import Target
+
+
+@dataclass(frozen=True)
+class SpellLayers(MergesLayouts):
+    name = "spell_layers"
+    target: Target
+
+    @rule(op.LowBit(Capture("x")))
+    def convolve_signs(self, graph: Graph, root: Value, x: Value) -> Value:
+        """With x = scale * signs + offset, the product is scale * dot + offset * sum(kernel).
+
+        The terms are added up in units in which they are exact, so that a zero stays one.
+        """
+        layer: LowBit = root.node.attrs["layer"]
+        conv, kernel, known = layer.conv, layer.kernel, layer.levels
+        inputs = input_planes(graph, x, known, None if conv.pads == NO_PADS else conv.pad_value)
+        is_whole = kernel.steps > 1 and self.target.multiplies_integers
+        filters = [kernel.as_integers()] if is_whole else list(kernel.as_planes())
+        middle = (known[0] + known[-1]) / 2
+        input_unit, (*scales, offset) = exact_units(*(plane.scale for plane in inputs), middle)
+        kernel_unit, (*factors, rest) = exact_units(*(x for _, x in filters), kernel.middle)
+
+        def product(w: Array, factor: Array) -> Value:
+            sums = weights.tap_sums(w, conv.channels).sum(axis=(1, 2)) if offset else 0
+
+            def term(plane: Plane, scale: Array, bias: Array) -> Value:
+                padded = replace(conv, pad_value=plane.fill)
+                if is_short(plane.fill):
+                    dot = binary_conv(graph, plane.signs, w, padded, root.dims)
+                    return ops.affine(graph, dot, factor * scale, bias)
+                padded = replace(padded, multiplier=factor * scale, bias=bias)
+                dot = binary_conv(graph, plane.signs, w, padded, root.dims)
+                return padded_with_ones(graph, dot) or dot  # whose table is exact only if scaled
+
+            # Equal biases are stored once, and halves and quarters are exact.
+            shares = 1 if len(inputs) == 3 else len(inputs)
+            biases = [factor * offset * sums / shares * (i < shares) for i in range(len(inputs))]
+            return ops.total(graph, list(map(term, inputs, scales, biases)))
+
+        terms = [product(w, factor) for (w, _), factor in zip(filters, factors, strict=True)]
+        if rest.any():  # a kernel of 0 and 1, say, also adds up its input
+            rows = 1 if conv.groups == 1 else len(rest)
+            ones = pack_kernel(np.zeros((*kernel.codes.shape[:3], rows), bool))
+            terms.append(ops.build(graph, "Mul", product(ones, np.ones(rows)), rest.astype("f")))
+        return ops.affine(graph, ops.total(graph, terms), input_unit * kernel_unit, 0)

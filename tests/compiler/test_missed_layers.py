@@ -1,0 +1,86 @@
+"""Which inputs have few levels, and what is said of the layers that stay float."""
+
+import numpy as np
+import pytest
+from graphs import graph_of, run, signs
+
+from lce_convert.graph.levels import ladder
+from lce_convert.targets import TARGETS
+from lce_convert.targets.lowering.kernel import Kernel
+from lce_convert.targets.lowering.low_bit_layers import FindLowBitLayers
+from lce_convert.targets.lowering.spelling import SpellLayers
+
+pytestmark = pytest.mark.oldest
+IMAGE, PADS = (1, 4, 4, 32), np.int32([(0, 0), (1, 1), (0, 0), (0, 0)])
+WINDOW = {"strides": [1] * 4, "padding": "VALID"}
+
+
+def two_bits(x):
+    return x.Relu().Minimum(3.0).Round()
+
+
+@pytest.mark.parametrize(
+    ("function", "levels"),
+    [
+        (lambda x: x.Bsign() * 0.5 + 2, (1.5, 2.5)),
+        (lambda x: x.Sign().Transpose([0, 2, 1, 3]), (-1, 0, 1)),
+        (lambda x: x.Bsign().Pad(PADS), (-1, 0, 1)),
+        (lambda x: x.Bsign().PadV2(PADS, 0.5), (-1, -0.5, 0, 0.5, 1)),
+        (two_bits, (0, 1, 2, 3)),
+        (lambda x: x.Round(), None),
+        (lambda x: x.Bsign() * np.arange(32), None),
+    ],
+)
+def test_the_levels_of_a_value(function, levels):
+    graph = graph_of(function, IMAGE)
+    assert ladder(graph, graph.signatures["main"].outputs["y0"].inputs[0]) == levels
+
+
+@pytest.mark.parametrize(
+    ("function", "code"),
+    [
+        (lambda x: (x.Sign() + 0.1).Sign(), "unfused-sign"),
+        (lambda x: x.Bsign() * np.arange(1, 33), "uneven-input"),
+        (lambda x: x.Sin().Round(), "unknown-spelling"),
+        (lambda x: (x.Sin() * 1.4).Round() * (x.Sin() * 0 + 1), "unknown-spelling"),
+    ],
+)
+def test_why_a_binary_kernel_stays_float(function, code):
+    graph = graph_of(lambda x: function(x).Conv2D(signs(3, 3, 32, 8), **WINDOW), IMAGE)
+    text, noted = run(graph, FindLowBitLayers(TARGETS["lce"]))
+    assert "Conv2D" in text
+    assert [each.code for each in noted] == [code]
+
+
+def test_a_layer_without_a_kernel_of_ours_is_named():
+    graph = graph_of(lambda x: x.Bsign().DepthwiseConv2dNative(signs(3, 3, 32, 1), **WINDOW), IMAGE)
+    (noted,) = run(graph, FindLowBitLayers(TARGETS["lce"]))[1]
+    assert (noted.code, noted.layer) == ("no-binary-kernel", "layer")
+
+
+def test_a_float_input_is_no_miss():
+    graph = graph_of(lambda x: x.Tanh().Conv2D(signs(3, 3, 32, 8), **WINDOW), IMAGE)
+    assert run(graph, FindLowBitLayers(TARGETS["lce"]))[1] == []
+
+
+@pytest.mark.parametrize(("target", "filters"), [("lce", ["int32"] * 4), ("litert", ["int8"] * 2)])
+def test_one_typed_layer_has_a_spelling_for_each_target(rng, target, filters):
+    kernel = rng.choice(np.float32([-3, -1, 1, 3]), (3, 3, 32, 8))
+    graph = graph_of(lambda x: two_bits(x).Conv2D(kernel, **WINDOW), IMAGE)
+    assert run(graph, FindLowBitLayers(TARGETS[target]))[0].count("LowBit") == 1
+    run(graph, SpellLayers(TARGETS[target]))
+    assert [n.inputs[1].dtype for n in graph.nodes() if n.op == "BinaryConv"] == filters
+
+
+@pytest.mark.parametrize("levels", [2, 3, 4, 7, 16])
+def test_both_spellings_of_a_kernel_add_up_to_it(rng, levels):
+    array = ((rng.integers(0, levels, (3, 3, 32, 8)) - 1) * rng.uniform(0.5, 2, 8)).astype("f")
+    kernel = Kernel.of(array)
+
+    def signs_of(packed):
+        return 1 - 2.0 * np.unpackbits(packed.view(np.uint8), axis=-1, bitorder="little")
+
+    whole, scale = kernel.as_integers()
+    planes = [signs_of(packed).transpose(1, 2, 3, 0) * s for packed, s in kernel.as_planes()]
+    for total in (sum(planes), whole.transpose(1, 2, 3, 0) * scale):
+        np.testing.assert_allclose(total + kernel.middle, array, atol=1e-5)
