@@ -10,6 +10,7 @@ from lce_convert.bridge import private
 from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.session import open_session
 from lce_convert.bridge.traced import Arrays
+from lce_convert.common import traits
 from lce_convert.graph import Graph, Value
 from lce_convert.graph.ir import upstream
 from lce_convert.reference import squashing
@@ -44,6 +45,7 @@ class OnTensorFlow(Reference):
         self.weights = {f"{name}:0": array for name, array in self.serialized.weights.items()}
         self.session = open_session(self.serialized.graph_def)
         self._initialize(self.serialized.initializers)
+        self._quantize_kernels_once(graph)
         variables = (node for node in graph.initializers if node.op == "AssignVariableOp")
         self.variables = [self.names[node] for node in variables]
 
@@ -77,6 +79,14 @@ class OnTensorFlow(Reference):
     def _initialize(self, nodes: list[str]) -> None:
         if nodes:
             self.session.run(nodes, self.weights)
+
+    def _quantize_kernels_once(self, graph: Graph) -> None:
+        """That can take longer than the rest of a call."""
+        layers = (node for node in graph.nodes() if node.op in traits.WEIGHTED)
+        operands = (x for node in layers for x in node.inputs[1:2])
+        kernels = dict.fromkeys(x for x in operands if x.is_constant and x.node.inputs)
+        names = [f"{self.names[x.node]}:{x.index}" for x in kernels if x.node in self.names]
+        self.weights |= zip(names, self.session.run(names, self.weights), strict=True)
 
     def _tensor(self, value: Value) -> str:
         return self.names[value.node] + f":{value.index}" * bool(value.index)

@@ -60,12 +60,17 @@ class _Seen:
     def is_exact(self) -> Array:
         return np.asarray(self.real.slack(self.site.operand) == 0)
 
-    def count_wrong(self, proposal: Array) -> int:
-        """A tie that exact arithmetic has reached must be broken as the source breaks it."""
+    def count_wrong(self, proposal: Array, recent: Rounding) -> int:
+        """A tie that exact arithmetic has reached must be broken as the source breaks it.
+
+        The `recent` rounding, since the sites before, is quick to work out and mostly enough.
+        """
         differs = (proposal != self.own) & np.isfinite(self.x)
         if not differs.any():
             return 0
-        is_wrong = differs & ((proposal < self.bounds[0]) | (proposal > self.bounds[1]))
+        low, high = self.site.bounds(self.x, recent.slack(self.site.operand))
+        if (is_wrong := differs & ((proposal < low) | (proposal > high))).any():
+            is_wrong &= (proposal < self.bounds[0]) | (proposal > self.bounds[1])
         if not is_wrong.any() and (differs & self.ties).any():
             is_wrong = differs & self.ties & self.is_exact
         return int(np.count_nonzero(is_wrong))
@@ -79,6 +84,7 @@ class Matcher:
         self.taps, self.findings, self.learns = taps, findings, learns
         self.seen: dict[Value, Array] = {}
         self.possible, self.real = rounding(self.seen), rounding(self.seen, only_real=True)
+        self.rounding, self.operands = rounding, set[Value]()
         self.sites: list[_Seen] = []
         self.flipped = 0
         self.suspects: list[Fault] = []
@@ -102,6 +108,7 @@ class Matcher:
                 )
         self.flipped += int(np.count_nonzero((decided != own) & np.isfinite(seen.x)))
         self.seen[site.value] = decided
+        self.operands.add(site.operand)
         return decided
 
     def faults(self) -> list[Fault]:
@@ -124,7 +131,8 @@ class Matcher:
         if not proposals:
             return None
         flipped, proposal, reading = min(proposals, key=lambda each: each[0])
-        return _Match(seen.count_wrong(proposal), flipped, proposal, reading)
+        recent = self.rounding(self.seen, exact=self.operands)
+        return _Match(seen.count_wrong(proposal, recent), flipped, proposal, reading)
 
     def _proposals(
         self, site: Site, edge: Edge | None, own: Array

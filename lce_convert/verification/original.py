@@ -1,6 +1,6 @@
 """The source as verification sees it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property, partial
 
 import tensorflow as tf
@@ -49,8 +49,11 @@ class Original:
             self._references[xnnpack] = source.reference(self.graph, self.sites, xnnpack=xnnpack)
         return self._references[xnnpack]
 
-    def rounding(self, seen: Mapping[Value, Array], *, only_real: bool = False) -> Rounding:
-        return Rounding(self.graph, seen, self._settled, self._weights, only_real=only_real)
+    def rounding(
+        self, seen: Mapping[Value, Array], *, exact: Collection[Value] = (), only_real: bool = False
+    ) -> Rounding:
+        settled = self._settled.union(exact) if exact else self._settled
+        return Rounding(self.graph, seen, settled, self._weights, only_real=only_real)
 
     def encoder(self, key: str) -> data.Encode:
         return partial(self.source.encode, key)
