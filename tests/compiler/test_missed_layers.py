@@ -84,3 +84,10 @@ def test_both_spellings_of_a_kernel_add_up_to_it(rng, levels):
     planes = [signs_of(packed).transpose(1, 2, 3, 0) * s for packed, s in kernel.as_planes()]
     for total in (sum(planes), whole.transpose(1, 2, 3, 0) * scale):
         np.testing.assert_allclose(total + kernel.middle, array, atol=1e-5)
+
+
+def test_a_unit_that_all_channels_share_is_stored_once():
+    graph = graph_of(lambda x: (two_bits(x) * 0.3).Conv2D(signs(3, 3, 32, 8), **WINDOW), IMAGE)
+    run(graph, FindLowBitLayers(TARGETS["lce"]), SpellLayers(TARGETS["lce"]))
+    scaled = graph.signatures["main"].outputs["y0"].inputs[0]
+    assert (scaled.op, scaled.node.inputs[1].shape) == ("Mul", ())

@@ -3,9 +3,11 @@
 import re
 
 import pytest
-from networks import BINARY, WEIGHTS, K, Q, chain, trained
+import tensorflow as tf
+from networks import BINARY, WEIGHTS, K, Q, chain, convert, stock, trained
 
 import lce_convert
+from lce_convert.testing import count_ops
 
 UNITS = {"B": 1, "KB": 1e3, "MB": 1e6}
 MODELS = {
@@ -59,3 +61,22 @@ def test_following_the_advice_saves_what_it_says_and_ends_it(name, target):
 def test_a_pass_that_ran_is_not_advised_again():
     report = report_of(MODELS["table"](), "cast_tables:dtype=int8")
     assert [layer.advice for layer in report.layers if layer.advice] == []
+
+
+@pytest.mark.parametrize(
+    ("quantizer", "is_packed"),
+    [
+        (lambda x: tf.where(x > 0, 1.0, -1.0), True),
+        (lambda x: tf.cast(x >= 0.5, tf.float32), True),
+        (lambda x: tf.concat([lce_convert.ste_sign(x), lce_convert.ste_sign(x - 1)], -1), True),
+        (lambda x: tf.round(3 * tf.clip_by_value(x, 0, 1)), True),
+        (tf.sign, True),
+        (tf.tanh, False),
+    ],
+)
+def test_inspect_and_convert_agree_on_what_can_be_packed(quantizer, is_packed):
+    model = chain((8, 8, 32), K.Lambda(quantizer), Q.QuantConv2D(64, 3, name="conv", **WEIGHTS))
+    content = stock(model, 1)
+    (advice,) = (x.advice for x in lce_convert.inspect(content).layers if x.name == "conv")
+    assert ("binary, but not packed" if is_packed else "input is not binarized") in advice
+    assert ("LceBconv2d" in count_ops(convert(content))) == is_packed

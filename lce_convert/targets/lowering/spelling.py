@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lce_convert.common.arrays import Array
+from lce_convert.common.arrays import Array, compact
 from lce_convert.common.floats import is_short
 from lce_convert.graph import Capture, Graph, Value, op, ops, rule
 from lce_convert.targets.lowering import weights
@@ -66,4 +66,4 @@ class SpellLayers(MergesLayouts):
             rows = 1 if conv.groups == 1 else len(rest)
             ones = pack_kernel(np.zeros((*kernel.codes.shape[:3], rows), bool))
             terms.append(ops.build(graph, "Mul", product(ones, np.ones(rows)), rest.astype("f")))
-        return ops.affine(graph, ops.total(graph, terms), input_unit * kernel_unit, 0)
+        return ops.affine(graph, ops.total(graph, terms), compact(input_unit * kernel_unit), 0)
