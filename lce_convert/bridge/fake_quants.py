@@ -1,4 +1,4 @@
-"""Spell a fake-quant of an unusual width with plain ops. MLIR would give it 16 or 256 levels.
+"""Spell a fake-quant with plain ops, where MLIR would change its width or refuse it.
 
 Before: FakeQuantWithMinMaxVars(x, low, high), with 3 bits
 After:  floor((clip(x, low, high) - low) / step + 0.5) * step + low, for a range that holds zero
@@ -19,7 +19,9 @@ class SpellOutFakeQuants(Pass):
     def spell_out(self, graph: Graph, root: Value, x: Value) -> Value | None:
         attrs, ends = root.node.attrs, root.node.inputs[1:]
         bits = attrs.get("num_bits", 8)
-        if bits in _WIDTHS_OF_MLIR or not all(end.is_constant for end in ends):
+        # It has no op for an activation with a range for each channel.
+        is_for_mlir = bits in _WIDTHS_OF_MLIR and (x.is_constant or "PerChannel" not in root.op)
+        if is_for_mlir or not all(end.is_constant for end in ends):
             return None
         given = [evaluate(graph, end) for end in ends] or [
             attrs.get("min", -6),

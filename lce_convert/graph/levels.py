@@ -46,6 +46,8 @@ def _possible(graph: Graph, value: Value, *, prove: bool) -> Levels | None:
             if (fill := pad_value(graph, value)) is None:
                 return None
             found.add(fill)
+    elif prove and (options := _options(graph, value)):
+        found = options
     elif value.dtype == "float32":
         link = monotone.as_monotone(graph, value)
         inner = _possible(graph, link.operand, prove=prove) if link and not link.shape else None
@@ -56,6 +58,20 @@ def _possible(graph: Graph, value: Value, *, prove: bool) -> Levels | None:
             found = min(filter(None, [found, *proofs]), key=len, default=found)
             found = found if len(found) > 2 else set()  # a step is left to fuse_bsign
     return tuple(sorted(found)) if 2 <= len(found) <= MOST_LEVELS else None
+
+
+def _options(graph: Graph, value: Value) -> set[float]:
+    """The two numbers between which it chooses, by a condition that is more than a threshold."""
+    inputs = value.node.inputs
+    if value.op == "Cast" and inputs[0].dtype == "bool":
+        options = [np.zeros(()), np.ones(())]
+    elif value.op in (*traits.CHOICES, "OneHot"):
+        options = [x for v in inputs[-2:] if (x := broadcast_constant(graph, v)) is not None]
+    else:
+        return set()
+    numbers = {float(x) for x in options if not x.ndim and np.isfinite(x)}
+    is_choice = len(numbers) == 2 and value.dtype == "float32"
+    return numbers if is_choice and not monotone.find_step(graph, value) else set()
 
 
 def pad_value(graph: Graph, padded: Value) -> float | None:

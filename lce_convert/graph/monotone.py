@@ -63,6 +63,8 @@ def as_monotone(graph: Graph, value: Value) -> Monotone | None:
         return None
     if node.attrs.get("alpha", 0) < 0:
         return None
+    if clamp := _as_clamp(graph, value):
+        return clamp
     for position in _operand_positions(value):
         operand = node.inputs[position]
         if {operand.dtype, value.dtype} - {"float32", "bool"} or operand.shape != value.shape:
@@ -145,6 +147,25 @@ def crossing(function: Monotone, level: Array) -> tuple[Array, Array]:
 def previous(x: Array) -> Array:
     """The float32 number just below."""
     return float_at(rank_of(x) - 1)
+
+
+def _as_clamp(graph: Graph, value: Value) -> Monotone | None:
+    """`where(x > c, c, x)`, with any ordering and with the operands either way round."""
+    if value.op not in traits.CHOICES or value.node.inputs[0].op not in traits.ORDERINGS:
+        return None
+    test, *branches = value.node.inputs
+    sides = test.node.inputs
+    x = next((v for v in branches if v in sides and not v.is_constant), None)
+    if x is None or x.dtype != "float32" or x.shape != value.shape:
+        return None
+    others = (second if first is x else first for first, second in (sides, branches))
+    bound, picked = (broadcast_constant(graph, other) for other in others)
+    if bound is None or picked is None or not np.array_equal(bound, picked):
+        return None
+    holds_above = test.op.startswith("Greater") == (sides[0] is x)
+    limit = np.maximum if holds_above == (branches[0] is x) else np.minimum
+    is_plain = np.isfinite(bound).all() and _fits(bound.shape, value.shape)
+    return Monotone(x, lambda y: limit(y, bound), bound.shape) if is_plain else None
 
 
 def _operand_positions(value: Value) -> list[int]:

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from graphs import graph_of, run, signs
 
+from lce_convert.graph import evaluate
 from lce_convert.graph.levels import ladder
+from lce_convert.graph.monotone import as_monotone
 from lce_convert.targets import TARGETS
 from lce_convert.targets.lowering.kernel import Kernel
 from lce_convert.targets.lowering.low_bit_layers import FindLowBitLayers
@@ -91,3 +93,21 @@ def test_a_unit_that_all_channels_share_is_stored_once():
     run(graph, FindLowBitLayers(TARGETS["lce"]), SpellLayers(TARGETS["lce"]))
     scaled = graph.signatures["main"].outputs["y0"].inputs[0]
     assert (scaled.op, scaled.node.inputs[1].shape) == ("Mul", ())
+
+
+@pytest.mark.parametrize("ordering", ["Less", "LessEqual", "Greater", "GreaterEqual"])
+@pytest.mark.parametrize("compared", [1, -1])
+@pytest.mark.parametrize("chosen", [1, -1])
+def test_a_select_between_a_value_and_its_bound_is_a_clamp(ordering, compared, chosen):
+    def select(bound):
+        def function(x):
+            test = x.build(ordering, *[x, np.float32(1)][::compared])
+            return test.SelectV2(*[x, np.float32(bound)][::chosen])
+
+        graph = graph_of(function, (5,))
+        return graph, graph.signatures["main"].outputs["y0"].inputs[0]
+
+    (graph, y), x = select(1), np.float32([-2, 0, 1, 2, 9])
+    link = as_monotone(graph, y)
+    np.testing.assert_array_equal(link.at(x), evaluate(graph, y, {link.operand: x}))
+    assert as_monotone(*select(0)) is None

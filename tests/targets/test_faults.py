@@ -162,6 +162,15 @@ def test_a_fake_quant_keeps_its_width(bits):
     np.testing.assert_allclose(got, model(tf.constant(x)), atol=1e-6)
 
 
+@pytest.mark.parametrize("bits", [3, 4, 8])
+def test_an_activation_may_have_a_range_for_each_channel(bits, rng):
+    top, x = np.linspace(1, 3, 64, dtype="f"), rng.normal(size=(4, 64)).astype("f")
+    quantize = tf.quantization.fake_quant_with_min_max_vars_per_channel
+    model = trace(lambda x: quantize(x, -top / 2, top, bits), x.shape)
+    got = Interpreter(convert(model, verify=True)).predict(x)
+    np.testing.assert_allclose(got, model(tf.constant(x)), atol=1e-6)
+
+
 @needs_lce
 def test_lces_table_of_tensors_does_not_move_in_the_first_call(rng):
     """With these counts of tensors, the scratch of the last convolution nearly fills the table."""

@@ -241,3 +241,66 @@ def test_recurrent_layers_have_names_and_the_overhead_its_parts():
     assert [layer.name for layer in report.layers] == ["first", "second"]
     assert sum(report.overhead_parts.values()) == report.overhead
     assert min(report.overhead_parts.values()) > 0
+
+
+CHOICES = {
+    "mean": lambda x: tf.where(x >= tf.reduce_mean(x, (1, 2), keepdims=True), 1.0, -1.0),
+    "neighbours": lambda x: tf.cast(x > tf.nn.avg_pool2d(x, 3, 1, "SAME"), "float32") * 2 - 1,
+    "band": lambda x: tf.where((x < -0.3) | (x > 0.8), 0.5, -2.0),
+    "argmax": lambda x: tf.one_hot(tf.argmax(x, -1), 32),
+}
+
+
+@pytest.mark.parametrize("target", ["lce", "litert"])
+@pytest.mark.parametrize("name", CHOICES)
+def test_a_choice_between_two_numbers_is_binary_whatever_decides_it(name, target):
+    layer = Q.QuantConv2D(32, 3, padding="same", **WEIGHTS)
+    model = chain((6, 6, 32), K.Lambda(CHOICES[name]), layer)
+    content, _ = converted(model, strict=True, target=target)
+    assert len(content) < (5000 if target == "lce" else 14_000)
+    assert_matches(model, content)
+
+
+def test_a_bool_input_is_binary(rng):
+    layers = K.Lambda(lambda x: tf.where(x, 1.0, -1.0)), Q.QuantDense(64, **WEIGHTS)
+    model, x = chain((128,), *layers, dtype="bool"), rng.random((4, 128)) < 0.5
+    content, _ = converted(model, strict=True)
+    assert count_ops(content)["LceBconv2d"] == 1
+    np.testing.assert_array_equal(Interpreter(content).predict(x), model(x))
+
+
+def clamped(x, low, high):
+    x = tf.where(x > high, high, x)
+    return tf.where(x < low, low, x)
+
+
+def test_thresholds_pass_a_clamp_of_two_selects():
+    def block():
+        clamp = K.Lambda(lambda x: clamped(x, -1.0, 1.0))
+        return clamp, Q.QuantConv2D(32, 3, **BINARY), K.BatchNormalization()
+
+    model = trained(chain((8, 8, 32), *block(), *block(), *block()))
+    content, _ = converted(model, strict=True)
+    ops = count_ops(content)
+    assert (ops["LceQuantize"], ops["SELECT_V2"]) == (1, 0)
+    assert_matches(model, content)
+
+
+@pytest.mark.parametrize("clip", [clamped, tf.clip_by_value])
+@pytest.mark.parametrize("rounds_first", [False, True])
+def test_round_and_clip_in_either_order(clip, rounds_first):
+    def quantizer(x):
+        return clip(tf.round(x * 2), -2.0, 1.0) if rounds_first else tf.round(clip(x, -2.0, 1.0))
+
+    model = chain((6, 6, 32), K.Lambda(quantizer), Q.QuantConv2D(32, 3, **WEIGHTS))
+    content, _ = converted(model, strict=True)
+    assert count_ops(content)["LceBconv2d"] == 2
+    assert_matches(model, content)
+
+
+@pytest.mark.parametrize("mode", ["int8", "int4"])
+def test_a_model_that_keras_3_has_quantized(mode, rng):
+    model = keras.Sequential([keras.Input((64,)), *map(keras.layers.Dense, (32, 10))])
+    model.quantize(mode)
+    x = rng.normal(size=(8, 64)).astype("f")
+    np.testing.assert_allclose(Interpreter(converted(model)[0]).predict(x), model(x), atol=1e-4)
