@@ -62,10 +62,13 @@ class FuseBsign(Pass):
         step = monotone.find_step(graph, root)
         if step is None:
             return None
+        scale, offset = (step.above - step.below) / 2, (step.above + step.below) / 2
+        spelled = np.float32(offset) + np.float32([-scale, scale])
+        if not np.allclose(spelled, [step.below, step.above], rtol=1e-5, atol=0):
+            raise Skip("one of its two values is so large that the other would be lost")
         x, threshold = _before_scaling(graph, step.operand, np.float32(step.threshold))
         if threshold:
             x = _at_least(graph, x, threshold)
-        scale, offset = (step.above - step.below) / 2, (step.above + step.below) / 2
         return ops.affine(graph, ops.bsign(graph, x), scale, offset)
 
     @rule(op(*traits.AFFINE, *traits.EXTREMES))

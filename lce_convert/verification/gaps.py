@@ -58,11 +58,6 @@ def typical_of(gaps: Sequence[Gap]) -> float:
     return max(typical, _RESIDUE * is_still)
 
 
-def largest_error(gaps: Sequence[Gap]) -> float:
-    typical = typical_of(gaps)
-    return max(each.error(typical) for each in gaps)
-
-
 def channel_scales(outputs: Sequence[Array], axis: int) -> Array:
     """The largest value of each channel, if it has shown enough values for that to be no chance.
 

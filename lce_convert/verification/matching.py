@@ -99,6 +99,8 @@ class Matcher:
             best = self._best(seen, edge, decided)
             if best and not best.wrong:
                 decided = best.proposal
+                if edge is None:  # the file has the value itself, and not only its edges
+                    break
             elif best and site.is_step and own.size >= _FEWEST_BITS:
                 is_negation = _is_whole_channels(best.proposal != own)
                 rarer = min(np.count_nonzero(own == level) for level in site.edges[0])

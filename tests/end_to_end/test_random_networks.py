@@ -1,5 +1,7 @@
 """Random networks against Keras, for every target and on every runtime setting."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,6 +11,8 @@ from networks import assert_matches, stock
 from random_networks import Network
 
 import lce_convert
+from lce_convert import flatbuffer
+from lce_convert.targets.lce.versions import too_new_for_lce
 from lce_convert.testing import count_ops
 
 pytestmark = pytest.mark.oldest
@@ -21,6 +25,8 @@ SETUPS += [
     ("litert", 1),
     ("litert", "dynamic"),
 ]
+# Of dyadic networks, each with a form that few have.
+RARE_SEEDS = (117, 120, 155, 170, 199, 290, 328, 425, 541, 629)
 
 
 @pytest.mark.parametrize("seed", range(settings().max_examples))
@@ -59,7 +65,7 @@ def test_matches_keras_by_way_of_the_stock_converters_file(seed):
     assert_matches(model, content, calls=5, misses=2, tolerance=1e-3)
 
 
-@pytest.mark.parametrize("seed", range(settings().max_examples))
+@pytest.mark.parametrize("seed", sorted({*range(settings().max_examples), *RARE_SEEDS}))
 def test_a_file_of_dyadic_numbers_gives_equal_outputs(seed):
     network, rng = DyadicNetwork(seed), np.random.default_rng(seed)
     integers = {"optimizations": [tf.lite.Optimize.DEFAULT]} if network.integers else {}
@@ -67,6 +73,10 @@ def test_a_file_of_dyadic_numbers_gives_equal_outputs(seed):
         integers["representative_dataset"] = lambda: ([network.sample(rng)] for _ in range(4))
     converter = lce_convert.Converter(source := stock(network.function, **integers))
     converter.target = target = network.pick("lce", "lce", "delegate", "builtin", "litert")
+    if target == "lce" and too_new_for_lce(flatbuffer.read(source)):
+        with contextlib.suppress(lce_convert.ConversionError):  # unless nothing is packed
+            converter.convert()
+        converter.target = "delegate"  # as that error advises
     content = converter.convert()
     assert converter.report.verification
     if network.integers:  # which are carried over, and round as each runtime does
@@ -75,6 +85,7 @@ def test_a_file_of_dyadic_numbers_gives_equal_outputs(seed):
         got, want = (lce_convert.Interpreter(each).run(x) for each in (content, source))
         for name, y in want.items():
             np.testing.assert_array_equal(got[name], y)
-    if set(network.open_axes) <= {0}:
+    is_too_small_to_gain = target == "litert" and content == source
+    if set(network.open_axes) <= {0} and not is_too_small_to_gain:
         assert not [(x.name, x.advice) for x in converter.report.layers if x.stayed_float]
         assert target not in ("lce", "delegate") or "LceBconv2d" in count_ops(content)

@@ -180,3 +180,9 @@ def test_ste_sign_takes_a_keras_3_variable_eagerly():
 
     weight = keras.Variable(np.float32([-0.5, 0, 2]))
     assert lce_convert.ste_sign(weight).numpy().tolist() == [-1, 1, 1]
+
+
+@pytest.mark.parametrize("values", [(1.0, -1e9), (1e-3, 1e5)])
+def test_a_mask_keeps_its_small_value(values):
+    result = exact(lambda x: tf.where(x > 0, *values))
+    assert "would be lost" in " ".join(result.reasons)

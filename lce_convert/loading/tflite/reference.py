@@ -4,7 +4,7 @@ from lce_convert.bridge.traced import Arrays
 from lce_convert.common.arrays import Array
 from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.model import Signature
-from lce_convert.graph import Graph, Value
+from lce_convert.graph import Graph, Log, Value
 from lce_convert.loading.tflite.lifting import Cut
 from lce_convert.reference import squashing
 from lce_convert.reference.protocol import Decide, Reference
@@ -12,6 +12,7 @@ from lce_convert.reference.rounding import given_behind
 from lce_convert.reference.sites import Site
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
+from lce_convert.targets.lce_builtins import StridePastKernel
 
 
 class FileReference(Reference):
@@ -34,6 +35,8 @@ class FileReference(Reference):
                 self.results[key, name] = values.get(y), values.get(self.scores[key].get(name, y))
         runnable = self.pieces.copy()
         runnable.move_to_front(runnable.subgraphs[-1])  # XNNPACK stops at an empty first one
+        if xnnpack:  # which must take the same layers as in the result, or int8 rounds apart
+            StridePastKernel().finish(runnable, Log(""))
         self.runner = Runner(runnable, Switches(xnnpack=xnnpack), isolated=True)
 
     def reset(self) -> None:

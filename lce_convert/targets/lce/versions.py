@@ -37,9 +37,13 @@ def newest_in_lce(code: str) -> int:
 
 
 def too_new_for_lce(model: Model) -> list[Operator]:
-    return [
-        op for op in model.operators() if not op.is_custom and op.version > newest_in_lce(op.code)
-    ]
+    return [op for op in model.operators() if not op.is_custom and _is_too_new(op)]
+
+
+def _is_too_new(op: Operator) -> bool:
+    """A transposed convolution of floats with int8 weights came later, with no new version."""
+    is_hybrid = op.code == "TRANSPOSE_CONV" and op.input(1).dtype != op.input(2).dtype == "float32"
+    return is_hybrid or op.version > newest_in_lce(op.code)
 
 
 class OldVersions(Fault):

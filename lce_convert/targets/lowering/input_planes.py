@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lce_convert.common import traits
+from lce_convert.common.floats import is_short
 from lce_convert.graph import Graph, Value, monotone, ops, stairs
 from lce_convert.graph.levels import Levels
 from lce_convert.targets.lowering import planes
@@ -25,15 +26,11 @@ def input_planes(graph: Graph, x: Value, known: Levels, padding: float | None) -
         known = known[::2]
     steps, low = len(known) - 1, known[0]
     unit = (known[-1] - low) / steps
-    place = 0.0 if padding is None else (padding - low) / unit
-    is_a_level = abs(place - round(place)) < 1e-6 and 0 <= round(place) <= steps
-    found, left = [], round(place)
-    for weight, least in planes.of(steps):
+    fills = _fills(steps, steps if padding is None else (padding - low) / unit)
+    found = []
+    for (weight, least), fill in zip(planes.of(steps), fills, strict=True):
         signs = step(graph, x, np.asarray(low + (least - 0.5) * unit))
         scale = weight * unit / 2
-        fill = 1.0 if padding is None else 2 * place / steps - 1
-        if is_a_level and padding is not None:
-            fill, left = (1.0, left - weight) if left >= least else (-1.0, left)
         if fill == -1:  # the kernels pad with +1 only
             found.append(Plane(flip(graph, signs, np.asarray(True)), -scale, 1.0))
         else:
@@ -41,6 +38,23 @@ def input_planes(graph: Graph, x: Value, known: Levels, padding: float | None) -
         if steps > 2:  # three values need no remainder: both planes can read x itself
             x, low = ops.build(graph, "Sub", x, ops.affine(graph, signs, scale, 0)), low + scale
     return found
+
+
+def _fills(steps: int, place: float) -> list[float]:
+    """What each plane is padded with, for a padding that lies so many steps above the lowest level.
+
+    Between the levels they share it evenly if that is exact, as for a zero in the middle.
+    """
+    (*first, _), share = planes.of(steps), 2 * place / steps - 1
+    if abs(place - round(place)) < 1e-6 and 0 <= round(place) <= steps:
+        place = round(place)
+    elif is_short(share):
+        return [share] * (len(first) + 1)
+    fills = []
+    for weight, least in first:
+        fills.append(1.0 if place >= least else -1.0)
+        place -= weight * (place >= least)
+    return [*fills, 2.0 * place - 1]
 
 
 def _is_never_zero(graph: Graph, x: Value) -> bool:

@@ -100,7 +100,7 @@ def _shows_few_values(graph: Graph, x: Value, region: list[Value]) -> bool:
             return False
         if not _is_coarse(results[-1]):
             return False
-    return any(np.ptp(y) > 0 for y in results)
+    return not all(np.allclose(y, results[0], atol=1e-4) for y in results)
 
 
 def _stand_in(graph: Graph, source: Value, spread: float, rng: np.random.Generator) -> Array:
