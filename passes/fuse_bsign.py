@@ -63,7 +63,7 @@ class FuseBsign(Pass):
         if step is None:
             return None
         scale, offset = (step.above - step.below) / 2, (step.above + step.below) / 2
-        spelled = np.float32(offset) + np.float32([-scale, scale])
+        spelled = np.array([-scale, scale], np.float32) + np.float32(offset)
         if not np.allclose(spelled, [step.below, step.above], rtol=1e-5, atol=0):
             raise Skip("one of its two values is so large that the other would be lost")
         x, threshold = _before_scaling(graph, step.operand, np.float32(step.threshold))

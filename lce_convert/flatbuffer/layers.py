@@ -33,7 +33,8 @@ def _names(subgraph: Subgraph, outputs: dict[Tensor, str]) -> dict[Operator, str
     writers = subgraph.writers()
     for op in subgraph.operators:
         earlier = writers.get(op.operands[0]) if op.operands else None
-        constants = sorted((t for t in op.operands if t.is_constant), key=lambda t: -t.nbytes)
+        stored = (_halves_behind(t, writers) or t for t in op.operands)
+        constants = sorted((t for t in stored if t.is_constant), key=lambda t: -t.nbytes)
         named = [*(tensor.name for tensor in constants[:1]), op.layer]
         products = (part for name in named for part in name.split(";") if _PRODUCT.search(part))
         candidates = [*products] if op.code in traits.WEIGHTED else []
@@ -48,6 +49,13 @@ def _names(subgraph: Subgraph, outputs: dict[Tensor, str]) -> dict[Operator, str
         candidates += [_origin(op.layer), names.get(earlier, "") if earlier else ""]
         names[op] = next((name for name in candidates if name and not _MADE_UP.match(name)), "")
     return names
+
+
+def _halves_behind(tensor: Tensor, writers: dict[Tensor, Operator]) -> Tensor | None:
+    op = writers.get(tensor)
+    return (
+        op.input(0) if op and op.code == "DEQUANTIZE" and op.input(0).dtype == "float16" else None
+    )
 
 
 def _origin(name: str) -> str:

@@ -34,8 +34,11 @@ class Source(Traced):
     doubts: list[Doubt] = field(default_factory=list)
 
     tidying: ClassVar[Sequence[Pass]] = ()  # of its graph, before any pass sees that
-    faults: ClassVar[Sequence[Fault]] = (ClippedLstmCell(), OverwrittenLstmState())
     varies_with_xnnpack: ClassVar[bool] = False  # whether its reference does
+
+    def faults(self) -> list[Fault]:
+        """What its way through the converter leaves to be mended in the file."""
+        return [ClippedLstmCell(), OverwrittenLstmState()]
 
     def needed_passes(self) -> list[Pass]:
         """Those that must run even if the user's list lacks them."""

@@ -41,7 +41,7 @@ def stages(options: Options, source: Source) -> Phases:
     needed = [each for each in source.needed_passes() if type(each) not in listed]
     passes = [(each, _step_of(each)) for each in (*needed, *options.passes)]
     for_target = Step(f"target {target.names[0]}")
-    faults = [(fault, for_target) for fault in (*source.faults, *target.faults)]
+    faults = [(fault, for_target) for fault in (*source.faults(), *target.faults)]
     ends = [finishing.ReturnBits()] if options.packed_outputs else []
     last = [
         (finishing.SpellEncodings(), Step("spell_encodings")),

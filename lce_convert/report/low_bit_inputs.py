@@ -9,7 +9,8 @@ from lce_convert.flatbuffer import Model, lce
 from lce_convert.flatbuffer.model import Signature
 from lce_convert.graph import Array, Graph, Log, Node, Value, ops
 from lce_convert.graph.ir import Type
-from lce_convert.loading.tflite.lifting import lift, widen_halves
+from lce_convert.loading.tflite import halves
+from lce_convert.loading.tflite.lifting import lift
 from lce_convert.passes import FuseBsign
 from lce_convert.targets.lowering.missed import why_float
 
@@ -31,7 +32,7 @@ class _NoKernels:
 
 
 def layers_with_low_bit_inputs(model: Model) -> set[str]:
-    widen_halves(model := model.copy())
+    halves.widen_beside_signs(model := model.copy())
     graph, found = Graph(_NoKernels()), set()
     for key, subgraph in enumerate(model.subgraphs):
         unpacked = {op.output for op in subgraph.operators if op.code == lce.DEQUANTIZE}

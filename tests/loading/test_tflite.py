@@ -263,3 +263,23 @@ def test_an_int8_input_takes_real_samples(rng):
     verified(
         in_int8(rng), "quantize", x := rng.normal(size=(4, 12, 12, 3)), representative_dataset=x
     )
+
+
+@pytest.mark.parametrize(
+    ("passes", "stored"),
+    [
+        ("default", ["float16", "float16"]),
+        ("default,quantize", ["int8", "int8"]),
+        ("default,cluster:only=*first*", ["4-bit palette", "float16"]),
+    ],
+)
+@pytest.mark.parametrize("has_samples", [False, True])
+def test_a_file_in_float16_shrinks_like_one_in_float32(passes, stored, has_samples, rng):
+    layers = K.Conv2D(32, 3, activation="relu", name="first"), K.Conv2D(64, 3, name="second")
+    model = trained(chain((8, 8, 16), *layers))
+    halved = tf.lite.TargetSpec(supported_types=[tf.float16])
+    source = stock(model, 1, optimizations=[tf.lite.Optimize.DEFAULT], target_spec=halved)
+    data = noise(model, rng, 8)[0] if has_samples else None
+    content = convert(source, passes, data=data, max_loss=100)
+    assert [x.stored for x in lce_convert.inspect(content).layers if x.bytes > 500] == stored
+    assert len(content) <= len(source)

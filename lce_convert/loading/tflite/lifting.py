@@ -6,11 +6,8 @@ it cannot know, and MLIR cannot change one.
 
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from lce_convert.common import traits
 from lce_convert.common.arrays import Shape
-from lce_convert.flatbuffer import Editor, Model, Operator, Tensor, edit, editing
+from lce_convert.flatbuffer import Operator, Tensor
 from lce_convert.flatbuffer.model import Signature, unfused
 from lce_convert.flatbuffer.options import Watched
 from lce_convert.flatbuffer.quantization import Kind, kind_of
@@ -39,23 +36,6 @@ def lift(graph: Graph, key: str, signature: Signature) -> Cut:
     signature.subgraph.operators = operators
     lifter.give_out([*signature.subgraph.outputs])
     return lifter.cut
-
-
-def widen_halves(model: Model) -> None:
-    """A file in float16 hides even a sign's constants behind DEQUANTIZE."""
-    editing.apply(model, _widen_half)
-
-
-@edit("DEQUANTIZE")
-def _widen_half(at: Editor, op: Operator) -> None:
-    halves = op.input(0)
-    is_plain = halves.dtype == "float16" and halves.is_constant and kind_of(halves) is Kind.PLAIN
-    if is_plain and at.once(_has_jumps):
-        at.forward(op.output, Tensor.of(halves.array.astype(np.float32)))
-
-
-def _has_jumps(at: Editor) -> bool:
-    return any(op.code in traits.JUMPS for op in at.subgraph.operators)
 
 
 class _Lifter:

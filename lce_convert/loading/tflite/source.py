@@ -17,8 +17,8 @@ from lce_convert.graph import Graph, Log, Pass
 from lce_convert.int8.edges import fuse_conversions
 from lce_convert.loading.options import LoadOptions
 from lce_convert.loading.source import Source, Substitute
-from lce_convert.loading.tflite import rejoining
-from lce_convert.loading.tflite.lifting import Cut, lift, widen_halves
+from lce_convert.loading.tflite import halves, rejoining
+from lce_convert.loading.tflite.lifting import Cut, lift
 from lce_convert.loading.tflite.reference import FileReference
 from lce_convert.loading.tflite.resizing import resize
 from lce_convert.loading.tflite.transposes import CancelTransposes
@@ -30,7 +30,7 @@ from lce_convert.runtime.runner import Runner
 from lce_convert.runtime.trial import refuse_if_unsafe
 from lce_convert.targets.expansion import expand_binary_ops
 from lce_convert.targets.obstacles import has_a_stray_axis
-from lce_convert.targets.target import Target
+from lce_convert.targets.target import Fault, Target
 
 
 @dataclass(kw_only=True)
@@ -44,12 +44,14 @@ class FileSource(Source):
     is_whole: bool  # whether the content can stand for it: nothing was dropped, resized or mended
 
     tidying = (CancelTransposes(),)
-    faults = ()
     varies_with_xnnpack = True  # as its integer ops do
 
     @property
     def is_packed(self) -> bool:
         return lce.is_used(self.original)
+
+    def faults(self) -> list[Fault]:
+        return [halves.NarrowAgain(self.original)]
 
     def needed_passes(self) -> list[Pass]:
         """Its packed layers are lifted as floats, and must not end up so."""
@@ -78,6 +80,7 @@ class FileSource(Source):
         model = rejoining.rejoin(self.model, self.cuts, converted, log)
         if converted and self.is_packed:
             fuse_conversions(model)
+        halves.widen(model)
         return model
 
     def restore(self, model: Model) -> None:
@@ -110,7 +113,7 @@ def load(content: bytes, options: LoadOptions) -> FileSource:
             "The file takes or returns packed bits, so it cannot be converted again. "
             "Convert the model that it was made from."
         ) from error
-    widen_halves(model)
+    halves.widen_beside_signs(model)
     is_whole &= not resize(model, options)
     graph = Graph(TensorFlowKernels())
     cuts = {key: lift(graph, key, signature) for key, signature in model.signatures.items()}
