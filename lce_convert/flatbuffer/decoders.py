@@ -27,6 +27,9 @@ def is_kept(size: int, tensors: int) -> bool:
 
 def spell_encodings(model: Model) -> None:
     """Each encoded constant is then written by ops, just before its first reader."""
+    for w in unspelled(model):
+        if w.encoding and not np.array_equal(w.encoding.real(), w.array):
+            w.encoding = None  # a later pass has changed the weight
     sharers = Counter(tensor.encoding for tensor in unspelled(model))
     once, variables = Emitter(), dict[Encoding, str]()
 

@@ -1,4 +1,4 @@
-"""A weight in fewer bits. It stays on its tensor, and becomes ops only when the file is written."""
+"""A weight in fewer bits. It stays on its tensor, and becomes ops only as the file is finished."""
 
 import math
 from dataclasses import dataclass

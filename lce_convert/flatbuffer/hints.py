@@ -1,7 +1,7 @@
 """An entry of the metadata that says what a file's decoding ops stand for.
 
-It has a row of int32 for each tensor. A palette's row names buffers that its ops read. A table's
-row names none, and gives the bits of the numbers that its elements hold.
+It has a row of int32 for each tensor. A palette's row names buffers, and holds only while its ops
+read those. A table's row names none, and gives the bits of the numbers that its elements hold.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lce_convert.common.arrays import Array
+from lce_convert.common.walks import walk
 from lce_convert.flatbuffer.encoding import Encoding
 from lce_convert.flatbuffer.model import Model, Operator, Tensor
 
@@ -52,10 +53,31 @@ def follow(model: Model, tensors: list[list[Tensor]], buffers: list[Array | None
         with contextlib.suppress(ValueError, IndexError):  # they only looked like our ops
             _migrate(model)
         return
+    behind = _operands_behind(model)
     for fields in np.frombuffer(model.metadata.pop(NAME), "<i4").reshape(-1, len(_Row._fields)):
         row = _Row(*fields.tolist())
         with contextlib.suppress(ValueError, IndexError):  # another tool has rewritten the file
-            _apply(row, tensors[row.subgraph][row.tensor], buffers)
+            tensor = tensors[row.subgraph][row.tensor]
+            read = {id(t.data) for t in walk([tensor], lambda t: behind.get(t, ()))}
+            if all(id(buffers[i]) in read for i in (row.codes, row.values, row.scale) if i):
+                _apply(row, tensor, buffers)
+
+
+def _operands_behind(model: Model) -> dict[Tensor, list[Tensor]]:
+    """Those of each tensor's op. For a variable that is filled once, what fills it."""
+    writers = {y: op for op in model.operators() for y in op.outputs}
+
+    def variable(op: Operator) -> object:
+        handle = writers.get(op.input(0))
+        return handle and getattr(handle.options, "sharedName", None)
+
+    once = model.called_by(op for op in model.operators() if op.code == "CALL_ONCE")
+    fills = (op for graph in once for op in graph.operators if op.code == "ASSIGN_VARIABLE")
+    kept = {variable(op): [op.input(1)] for op in fills}
+    return {
+        y: kept.get(variable(op), []) if op.code == "READ_VARIABLE" else list(op.operands)
+        for y, op in writers.items()
+    }
 
 
 def _apply(row: _Row, tensor: Tensor, buffers: list[Array | None]) -> None:
@@ -70,16 +92,11 @@ def _apply(row: _Row, tensor: Tensor, buffers: list[Array | None]) -> None:
 
 
 def _migrate(model: Model) -> None:
-    """A file of report version 3 or earlier has no hint, so it is worked out from the ops."""
+    """Without a hint, as up to version 3 of the report, it is worked out from the ops."""
     if not any(op.code == "GATHER" for op in model.operators()):
         return
     writers = {t: op for subgraph in model.subgraphs for t, op in subgraph.writers().items()}
     readers = {x: op for op in model.operators() for x in op.operands}
-
-    def variable(op: Operator) -> object:
-        handle = writers.get(op.input(0))
-        return handle and handle.options.sharedName
-
     for op in model.operators():
         earlier = writers.get(op.operands[0]) if op.operands else None
         if op.code == "GATHER" and op.input(0).is_constant:
@@ -89,11 +106,9 @@ def _migrate(model: Model) -> None:
             if (found := op.input(0).encoding) and not op.options.fusedActivationFunction:
                 op.output.encoding = replace(found, scale=op.input(1).array)
                 op.input(0).encoding = None
-    once = model.called_by(op for op in model.operators() if op.code == "CALL_ONCE")
-    fills = (op for graph in once for op in graph.operators if op.code == "ASSIGN_VARIABLE")
-    kept = {variable(op): op.input(1).encoding for op in fills}
+    behind = _operands_behind(model)
     for op in (op for op in model.operators() if op.code == "READ_VARIABLE"):
-        op.output.encoding = kept.get(variable(op))
+        op.output.encoding = next((fill.encoding for fill in behind[op.output]), None)
 
 
 def _palette_behind(lookup: Operator, writers: dict[Tensor, Operator]) -> Encoding | None:

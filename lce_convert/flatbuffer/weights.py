@@ -64,7 +64,9 @@ def find_weights(model: Model, dtypes: tuple[str, ...] = ("float32",)) -> list[W
     once = model.called_by(op for op in model.operators() if op.code == "CALL_ONCE")
     weights: dict[object, Weight] = defaultdict(Weight)
     for subgraph in (subgraph for subgraph in model.subgraphs if subgraph not in once):
-        for operator in (op for op in subgraph.operators if not op.is_custom):
+        encoded = (op for op in subgraph.operators if any(y.encoding for y in op.outputs))
+        decoders = subgraph.upstream(encoded)
+        for operator in (op for op in subgraph.operators if not (op.is_custom or op in decoders)):
             for t in dict.fromkeys(operator.operands):
                 if t.is_matrix and t.dtype in dtypes and not (t.is_variable or t.encoding):
                     key = hashlib.blake2b(t.array.data).digest(), t.shape, t.dtype, t.quantization

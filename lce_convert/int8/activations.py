@@ -187,6 +187,7 @@ def _quantized(model: Model, spared: set[Operator]) -> bytes:
 
 def _through_mlir(model: Model, spared: set[Operator]) -> Model:
     layers: dict[str, str] = {}
+    tables = {(op.layer, t.shape): t.table_bits for op in model.operators() for t in op.operands}
     for subgraph in model.subgraphs:
         for tensor in subgraph.tensors():
             tensor.name, tensor.encoding, tensor.table_bits = f"t{len(layers)}x", None, 0
@@ -199,6 +200,8 @@ def _through_mlir(model: Model, spared: set[Operator]) -> Model:
         for operator in subgraph.operators:
             stem = "".join(operator.layer.partition("x")[:2])
             latest = operator.layer = layers.get(stem) or latest
+            for table in (t for t in operator.operands if t.is_matrix):
+                table.table_bits = tables.get((latest, table.shape), 0)
     result.arrange({key: (list(s.inputs), list(s.outputs)) for key, s in model.signatures.items()})
     result.forget_origin()
     return replace(

@@ -12,6 +12,7 @@ import lce_convert
 from lce_convert import flatbuffer
 from lce_convert.flatbuffer import Emitter, Model, Subgraph, Tensor, edit, hints, table
 from lce_convert.flatbuffer.model import Signature
+from lce_convert.flatbuffer.weights import find_weights
 from lce_convert.graph import Log, Pass
 
 pytestmark = pytest.mark.oldest
@@ -103,6 +104,34 @@ def test_a_hint_that_another_tool_left_stale_is_ignored(rng, monkeypatch):
     monkeypatch.setattr(hints, "hint", lambda *_: np.int32([0, 900, 1, 0, 1, 1, 2, 0]).tobytes())
     (graph, _) = flatbuffer.read(flatbuffer.write(model)).subgraphs
     assert not any(tensor.encoding for tensor in graph.tensors())
+
+
+@pytest.mark.parametrize("units", [24, 64])
+def test_a_hint_does_not_outlive_an_edit_of_its_ops(rng, units):
+    model = file_of(rng.choice(np.float32([-1, 0.5]), (units, 64)))
+    flatbuffer.store_palettes(model, Log(""), lambda layer: True)
+    model = flatbuffer.read(flatbuffer.write(model))
+    (values,) = (op.input(0) for op in model.operators() if op.code == "GATHER")
+    values.set_array(values.array * 2)
+    edited = flatbuffer.read(flatbuffer.write(model))
+    assert not any(t.encoding for graph in edited.subgraphs for t in graph.tensors())
+
+
+@pytest.mark.parametrize("store", [flatbuffer.store_palettes, flatbuffer.store_as_int8])
+def test_an_encoding_does_not_outlive_an_edit_of_its_weight(rng, store):
+    model = file_of(kernel := rng.choice(np.float32([-1, 1]), (64, 64)))
+    store(model, Log(""), lambda layer: True)
+    next(model.operators()).input(1).data = (kernel * 2).ravel().view(np.uint8)
+    got = lce_convert.Interpreter(flatbuffer.write(model)).predict(np.eye(64, dtype="f"))
+    np.testing.assert_array_equal(got, 2 * kernel.T)
+
+
+def test_the_indices_of_a_palette_are_no_weight(rng):
+    model = file_of(rng.choice(rng.normal(size=40), (30, 64)).astype("f"))
+    flatbuffer.store_palettes(model, Log(""), lambda layer: True)
+    model = flatbuffer.read(flatbuffer.write(model))
+    assert "GATHER" in codes_in(model)
+    assert not find_weights(model, ("float32", "int8"))
 
 
 def test_none_of_this_needs_tensorflow():

@@ -283,3 +283,11 @@ def test_a_file_in_float16_shrinks_like_one_in_float32(passes, stored, has_sampl
     content = convert(source, passes, data=data, max_loss=100)
     assert [x.stored for x in lce_convert.inspect(content).layers if x.bytes > 500] == stored
     assert len(content) <= len(source)
+
+
+def test_a_file_in_float32_can_be_stored_in_float16():
+    source = stock(chain((256,), K.Dense(256)), 1)
+    converter = lce_convert.Converter(source)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.target_spec.supported_types = [tf.float16]
+    assert len(converter.convert()) < 0.51 * len(source)

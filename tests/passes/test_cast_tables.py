@@ -121,3 +121,11 @@ def test_a_gather_may_follow_a_float16_lookup(rng):
     spec = tf.TensorSpec([1, 5], tf.int32)
     model = trace(lambda ids: tf.gather(tf.gather(table, ids), [0, 2], axis=1), spec)
     assert len(convert(model, "cast_tables", tolerance=1e-3)) < 0.6 * table.nbytes
+
+
+def test_a_table_keeps_its_type_in_the_report_after_calibration(rng):
+    layers = K.Embedding(1000, 16, name="table"), K.Flatten(), K.Dense(64)
+    ids = rng.integers(0, 1000, (8, 4), np.int32)
+    passes = "cast_tables:dtype=int4,cluster,quantize"
+    content = convert(chain((4,), *layers, dtype="int32"), passes, data=ids)
+    assert {x.name: x.stored for x in lce_convert.inspect(content).layers}["table"] == "int4"

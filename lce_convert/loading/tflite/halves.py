@@ -4,6 +4,7 @@ So they are widened, and those that no pass has changed are narrowed again at th
 """
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,8 +20,13 @@ from lce_convert.targets.target import Fault
 _FEWEST = 128  # numbers, whose halves save more than their op takes
 
 
-def widen(model: Model) -> None:
-    editing.apply(model, _widen)
+def widen(model: Model, but: Collection[Operator] = ()) -> None:
+    @edit("DEQUANTIZE")
+    def forward_floats(at: Editor, op: Operator) -> None:
+        if _reads_halves(op) and op not in but:
+            at.forward(op.output, Tensor.of(op.input(0).array.astype(np.float32)))
+
+    editing.apply(model, forward_floats)
 
 
 def widen_beside_signs(model: Model) -> None:
@@ -49,12 +55,6 @@ def _narrow_operands(known: set[bytes], at: Editor, op: Operator) -> None:
         if is_for_builtins and x not in at.subgraph.outputs and _digest(x.array) in known:
             halves, x.data = Tensor.of(x.array.astype(np.float16)), None
             at.op("DEQUANTIZE", [halves], x, version=3)
-
-
-@edit("DEQUANTIZE")
-def _widen(at: Editor, op: Operator) -> None:
-    if _reads_halves(op):
-        at.forward(op.output, Tensor.of(op.input(0).array.astype(np.float32)))
 
 
 def _reads_halves(op: Operator) -> bool:

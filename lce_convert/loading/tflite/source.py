@@ -80,7 +80,7 @@ class FileSource(Source):
         model = rejoining.rejoin(self.model, self.cuts, converted, log)
         if converted and self.is_packed:
             fuse_conversions(model)
-        halves.widen(model)
+        halves.widen(model, but=set(converted.operators()) if converted else ())
         return model
 
     def restore(self, model: Model) -> None:
