@@ -75,7 +75,7 @@ def _candidates(graph: Graph) -> Iterator[tuple[Node, Any]]:
             *functions_called(functions[name].node_def, [*functions.values()]),
         ]
         kinds = {node.op for function in inner for node in function.node_def}
-        is_low_bit = kinds & set(traits.WEIGHTED) and kinds & set(traits.JUMPS)
+        is_low_bit = kinds & traits.WEIGHTED and kinds & traits.JUMPS
         if is_low_bit and [called for _, called in calls].count(name) == 1:
             yield caller, functions[name]
 

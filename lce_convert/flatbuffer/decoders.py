@@ -2,12 +2,11 @@
 
 from collections import Counter
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from lce_convert.common.arrays import Array
-from lce_convert.flatbuffer.editing import Editor
+from lce_convert.flatbuffer.editing import Editor, apply, edit
 from lce_convert.flatbuffer.emitter import Emitter
 from lce_convert.flatbuffer.encoding import Encoding
 from lce_convert.flatbuffer.model import Model, Operator, Quantization, Subgraph, Tensor
@@ -51,14 +50,14 @@ def spell_encodings(model: Model) -> None:
                 once.operators.append(Operator("ASSIGN_VARIABLE", [*inputs], [], layer=at.layer))
             at.op("READ_VARIABLE", [_handle(at, variables[encoding])], w)
 
+    @edit()
     def before(at: Editor, op: Operator) -> None:
         for w in op.operands:
             if w.encoding and w.is_constant:
                 spell(at, w, w.encoding)
 
-    for subgraph in model.subgraphs if sharers else ():
-        at = Editor(model, subgraph)
-        at.run(partial(before, at))
+    if sharers:
+        apply(model, before)
     if once.operators:
         for signature in model.entry_points().values():
             options = table("CallOnceOptions", initSubgraphIndex=len(model.subgraphs))

@@ -1,7 +1,7 @@
 """Rules that edit a file op by op, and the driver that applies them."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from lce_convert.common.diagnostics import Log
@@ -61,7 +61,7 @@ class Editor(Emitter):
 
 
 def edit(*codes: str) -> Callable[[Rule], Rule]:
-    """Mark a function that takes an `Editor` and each op of these kinds."""
+    """Mark a function that takes an `Editor` and each op of these kinds, or of any kind."""
 
     def mark(rule: Rule) -> Rule:
         rule.codes = codes  # type: ignore[attr-defined]
@@ -75,4 +75,9 @@ def apply(model: Model, *rules: Any, log: Log | None = None) -> None:
     for rule in rules:
         for subgraph in model.subgraphs:
             at = Editor(model, subgraph, log)
-            at.run(lambda op: rule(at, op) if op.code in rule.codes else None)  # noqa: B023
+            at.run(partial(_if_it_applies, rule, at))
+
+
+def _if_it_applies(rule: Any, at: Editor, op: Operator) -> None:
+    if op.code in rule.codes or not rule.codes:
+        rule(at, op)

@@ -65,7 +65,7 @@ class Comparison:
         self.content, self.model, self.lossy = content, flatbuffer.read(content), lossy
         self.tolerance = TOLERANCE if tolerance is None and not lossy else tolerance
         self.original = Original(source, self.model, by_sites=not lossy)
-        self.agenda = Agenda(self.original, self.model, len(content), lossy=lossy)
+        self.agenda: Agenda  # of the first setting that is right
         self.findings: dict[bool, Findings] = defaultdict(dict)
         self.errors: dict[Switches, float] = {}
         self.results: list[figures.Results] = []  # of the calls that count, on each setting

@@ -30,11 +30,12 @@ class Subject:
                 f"The file has the signatures {own}, and the source {keys}. Is it the right file?"
             )
         self.keys = {key: key for key in own} if set(own) <= set(keys) else {keys[0]: own[0]}
+        signatures = self.written.signatures.items()
+        self.packed = {key: lce.packed_channels(each.subgraph) for key, each in signatures}
 
     def run(self, key: str, inputs: Arrays) -> Arrays:
         """The outputs of the file as written, with nothing exposed."""
-        signature = self.written.signatures[self.keys[key]]
-        packed = lce.packed_channels(signature.subgraph)
+        signature, packed = self.written.signatures[self.keys[key]], self.packed[self.keys[key]]
         raw = self.written.run(self.keys[key], self.fed(key, inputs))
         return {
             name: as_signs(unpack_bits(raw[name], packed[t])) if t in packed else t.real(raw[name])

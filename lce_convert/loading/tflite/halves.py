@@ -43,9 +43,8 @@ class NarrowAgain(Fault):
     def finish(self, model: Model, log: Log) -> None:
         halves = (op.input(0) for op in self.source.operators() if _reads_halves(op))
         known = {_digest(x.array.astype(np.float32)) for x in halves if x.size >= _FEWEST}
-        for subgraph in model.subgraphs if known else ():
-            at = Editor(model, subgraph)
-            at.run(partial(_narrow_operands, known, at))
+        if known:
+            editing.apply(model, edit()(partial(_narrow_operands, known)))
 
 
 def _narrow_operands(known: set[bytes], at: Editor, op: Operator) -> None:
