@@ -28,8 +28,8 @@ def main() -> None:
         layers.Dense(10, name="scores"),
     )
     options: dict[str, dict[str, Any]] = {
+        "fuse_bsign": {},
         "default": {},
-        "default,palettize": {},
         "default,cluster:clusters=16": {},
         "default,quantize": {},
         "default,quantize --data": {"data": train_images[:200]},

@@ -11,7 +11,7 @@ endif()
 include(GNUInstallDirs)
 
 file(STRINGS compile_flags.txt flags)  # which editors read too
-file(GLOB sources CONFIGURE_DEPENDS delegate/*.c binary/*.c floats/*.c)
+file(GLOB sources CONFIGURE_DEPENDS delegate/*.c binary/*.c floats/*.c integer/*.c lookup/*.c)
 
 add_library(lce_delegate SHARED ${sources})
 target_compile_options(lce_delegate PRIVATE ${flags})

@@ -97,6 +97,7 @@ class Converter(tf.lite.TFLiteConverter):
         self.on_step("loading")
         loading = LoadOptions(*shapes, self._tags, modules, self.allow_lambda, in_c)
         source, budget = load(self._model, loading), None
+        source.wants_int8 = options.int8.is_asked_for
         if limit:
             self.on_step("searching for the passes that fit")
             passes, budget = search.fit(options, source, limit, self.representative_dataset)
@@ -118,7 +119,7 @@ class Converter(tf.lite.TFLiteConverter):
         for layer in self.report.layers if self.strict else ():
             if layer.stayed_float:
                 raise ConversionError(
-                    f"The binary layer {layer.name!r} stayed float: {layer.advice}. "
+                    f"The low-bit layer {layer.name!r} stayed float: {layer.advice}. "
                     "Fix that, or leave out --strict."
                 )
         try:

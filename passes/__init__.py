@@ -10,5 +10,5 @@ from lce_convert.passes.quantize import Quantize
 
 __all__ = ["CastTables", "Cluster", "FoldSparse", "FuseBsign", "Palettize", "Quantize"]
 
-DEFAULT: tuple[type[Pass], ...] = (FuseBsign, FoldSparse)
-BUILT_IN: tuple[type[Pass], ...] = (*DEFAULT, CastTables, Cluster, Palettize, Quantize)
+DEFAULT: tuple[Pass, ...] = (FuseBsign(), FoldSparse(), Palettize(sparingly=True))
+BUILT_IN: tuple[type[Pass], ...] = (FuseBsign, FoldSparse, CastTables, Cluster, Palettize, Quantize)

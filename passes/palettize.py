@@ -1,7 +1,7 @@
-"""Store weights that have few distinct values as packed indices and a palette, losslessly.
+"""Store weights that have few distinct values, or mostly zeros, in fewer bits, losslessly.
 
 Before: CONV_2D(x, float32 kernel)
-After:  once:      variable = palette[unpack(indices)]
+After:  once:      variable = palette[unpack(indices)] * scale
         each call: CONV_2D(x, READ_VARIABLE(variable))
 
 It works on the flatbuffer, because MLIR would fold the decoding away.
@@ -9,25 +9,20 @@ It works on the flatbuffer, because MLIR would fold the decoding away.
 
 from dataclasses import dataclass
 
-from lce_convert.flatbuffer import Model, store_as_int8, store_palettes
+from lce_convert.flatbuffer import Model, store_palettes, store_sparingly
 from lce_convert.graph import Log, Pass
 from lce_convert.passes._selection import is_selected
 
 
 @dataclass(frozen=True)
 class Palettize(Pass):
-    """Pack weights with few distinct values into 1, 2, 4 or 8 bits each."""
+    """Pack weights with few distinct values into 1, 2, 4 or 8 bits each, and leave zeros out."""
 
     name = "palettize"
 
     only: str = "*"
-    xnnpack: bool = False  # a byte a weight, for binary and ternary kernels, at full speed
+    sparingly: bool = False  # only what matters to the size, and costs the target no speed
 
     def finish(self, model: Model, log: Log) -> None:
-        def wanted(layer: str) -> bool:
-            return is_selected(layer, self.only)
-
-        if self.xnnpack:
-            store_as_int8(model, log, wanted, exact_only=True)
-        else:
-            store_palettes(model, log, wanted)
+        store = store_sparingly if self.sparingly else store_palettes
+        store(model, log, lambda layer: is_selected(layer, self.only))

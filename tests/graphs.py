@@ -27,6 +27,7 @@ KERNELS = {
     "Einsum": lambda a, b, equation: np.einsum(equation, a, b),
     "GatherV2": np.take,
     "MatMul": np.matmul,
+    "Max": lambda x, axis, keep_dims: x.max(int(axis), keepdims=keep_dims),
     "MaxPool": lambda x, ksize, **given: window(x, ksize[1:3], units=x.shape[3], **given),
     "Pad": np.pad,
     "PadV2": lambda x, pads, value: np.pad(x, pads, constant_values=value),

@@ -197,3 +197,51 @@ class Network:
             self.earlier.append(x)
             x = self.pick(self.norm, self.norm, self.pool, K.ReLU())(x)
         return x
+
+
+def on_a_grid(x, bits, low, high):
+    step = (high - low) / (2**bits - 1)
+    return straight_through(x, tf.round(tf.clip_by_value(x, low, high) / step) * step)
+
+
+def by_token(x):
+    scale = 127 / tf.maximum(tf.reduce_max(tf.abs(x), -1, keepdims=True), 1e-5)
+    return tf.clip_by_value(tf.round(x * scale), -128, 127) / scale
+
+
+def by_channel(w, bits):
+    reach = tf.reduce_max(tf.abs(w), list(range(len(w.shape) - 1)), keepdims=True)
+    step = reach / (2 ** (bits - 1) - 1)
+    return tf.round(w / step) * step
+
+
+def clustered(w):
+    values = tf.constant([-0.31, -0.07, 0.02, 0.11, 0.4])
+    return tf.gather(values, tf.argmin(tf.abs(w[..., None] * 3 - values), -1))
+
+
+class WideNetwork(Network):
+    """Its layers have up to 8 bits on each side, or few values in their weights alone."""
+
+    def binary(self):
+        inputs, kernel = self.pick(2, 3, 4, 6, 8), self.pick(2, 3, 4, 5, 8)
+        return {
+            "input_quantizer": self.pick(
+                None,
+                "ste_sign",
+                by_token,
+                lq.quantizers.DoReFa(inputs),
+                lambda x: on_a_grid(x, inputs, 0, 2.9),
+                lambda x: on_a_grid(x, inputs, -1.1, 1.7),
+                lambda x: tf.quantization.fake_quant_with_min_max_args(x, -1, 2, min(inputs, 7)),
+            ),
+            "kernel_quantizer": self.pick(
+                "ste_sign",
+                clustered,
+                lq.quantizers.DoReFa(kernel, "weights"),
+                lambda w: by_channel(w, kernel),
+                lambda w: by_channel(w, kernel),
+                lambda w: w * tf.cast(tf.abs(w) > 1.5 * tf.math.reduce_std(w), w.dtype),
+            ),
+            "activation": self.pick(None, None, "relu"),
+        }

@@ -2,13 +2,9 @@
 #include "signs.h"
 
 #ifdef LCE_X86
-#include <immintrin.h>
-
+#include "../common/avx512.h"
 #include "pairs.h"
 
-#define TARGET __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq,avx512vpopcntdq")))
-#define INLINED TARGET __attribute__((always_inline)) static inline
-#define UNROLLED _Pragma("GCC unroll 4")
 #define TILE_PIXELS 4
 #define TILE_STRIPS 2
 #define FIRST_SELECTS 0xca  // the truth table of a ? b : c

@@ -22,10 +22,6 @@ typedef struct {
   bool is_loaded;     // for good, as all of these are constant
 } conv_state;
 
-static bool is_vector(const lce_value *value, int type, size_t length) {
-  return value && value->type == type && value->dims->size == 1 && value->elements == length;
-}
-
 static const char *read_filter(const lce_step *step, conv_state *state) {
   const lce_value *filter = step->inputs[FILTER];
   lce_conv *conv = &state->conv;
@@ -64,15 +60,15 @@ static const char *read_output(const lce_step *step, lce_conv *conv) {
   const lce_value *output = step->outputs[LCE_RESULT];
   if (output->type == TFLITE_INT32) {
     conv->output_type = LCE_BITS;
-    const bool fits = is_vector(step->inputs[THRESHOLDS], TFLITE_INT32, conv->channels_out);
+    const bool fits = lce_is_vector(step->inputs[THRESHOLDS], TFLITE_INT32, conv->channels_out);
     return fits ? NULL : "it lacks an int32 threshold for each channel";
   }
   if (output->type != TFLITE_FLOAT32 && output->type != TFLITE_INT8) {
     return "its output is not float32, int8 or packed";
   }
   conv->output_type = output->type == TFLITE_INT8 ? LCE_INT8 : LCE_FLOATS;
-  if (!is_vector(step->inputs[MULTIPLIER], TFLITE_FLOAT32, conv->channels_out) ||
-      !is_vector(step->inputs[BIAS], TFLITE_FLOAT32, conv->channels_out)) {
+  if (!lce_is_vector(step->inputs[MULTIPLIER], TFLITE_FLOAT32, conv->channels_out) ||
+      !lce_is_vector(step->inputs[BIAS], TFLITE_FLOAT32, conv->channels_out)) {
     return "it lacks a float32 multiplier and bias for each channel";
   }
   return lce_check_int8(output);
@@ -163,17 +159,15 @@ static const char *load_weights(const lce_step *step, conv_state *state) {
   return NULL;
 }
 
-static void *data_of(const lce_value *value) { return value ? value->data : NULL; }
-
 static const char *before_run(lce_step *step) {
   conv_state *state = step->state;
   state->data = (lce_conv_data){.input = step->inputs[INPUT]->data,
                                 .input_words = step->inputs[INPUT]->elements,
                                 .output = step->outputs[LCE_RESULT]->data,
                                 .residual = lce_activation_range(step->activation),
-                                .signs = data_of(step->outputs[LCE_SIGNS]),
-                                .sign_shift = data_of(step->inputs[LCE_SIGN_SHIFT])};
-  state->data.residual.values = data_of(step->inputs[LCE_RESIDUAL]);
+                                .signs = lce_data_of(step->outputs[LCE_SIGNS]),
+                                .sign_shift = lce_data_of(step->inputs[LCE_SIGN_SHIFT])};
+  state->data.residual.values = lce_data_of(step->inputs[LCE_RESIDUAL]);
   return state->is_loaded ? NULL : load_weights(step, state);
 }
 

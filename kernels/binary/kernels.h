@@ -55,14 +55,7 @@ typedef struct {
                      size_t out_stride);
 } lce_binary_kernels;
 
-#define LCE_DECLARE(isa, is_present) extern const lce_binary_kernels lce_binary_##isa;
-#define LCE_ADDRESS(isa, is_present) &lce_binary_##isa,
-LCE_ISAS(LCE_DECLARE)
-
-// `isa` is a place in LCE_ISAS.
-static inline const lce_binary_kernels *lce_binary_kernels_for(size_t isa) {
-  return (const lce_binary_kernels *const[]){LCE_ISAS(LCE_ADDRESS)}[isa];
-}
+LCE_FAMILY(binary)
 
 typedef enum { LCE_FLOATS, LCE_INT8, LCE_BITS } lce_output_type;
 

@@ -7,17 +7,29 @@
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #define LCE_X86
-#define LCE_TUNED_ISAS(X)                                                               \
-  X(avx512, LCE_HAS("avx512vpopcntdq") && LCE_HAS("avx512bw") && LCE_HAS("avx512dq") && \
-                LCE_HAS("avx512vl"))                                                    \
-  X(avx2, LCE_HAS("avx2"))
+#define LCE_TUNED_ISAS(X, family)                                               \
+  X(avx512,                                                                     \
+    LCE_HAS("avx512vpopcntdq") && LCE_HAS("avx512bw") && LCE_HAS("avx512dq") && \
+        LCE_HAS("avx512vl") && LCE_HAS("avx512vnni"),                           \
+    family)                                                                     \
+  X(avx2, LCE_HAS("avx2"), family)
 #elif defined(__aarch64__) && defined(__GNUC__)
 #define LCE_AARCH64
-#define LCE_TUNED_ISAS(X) X(neon, 1)
+#define LCE_TUNED_ISAS(X, family) X(neon, 1, family)
 #else
-#define LCE_TUNED_ISAS(X)
+#define LCE_TUNED_ISAS(X, family)
 #endif
 
-#define LCE_ISAS(X) LCE_TUNED_ISAS(X) X(portable, 1)
+#define LCE_ISAS(X, family) LCE_TUNED_ISAS(X, family) X(portable, 1, family)
+
+// Declares a family's kernels for each of them, and finds those for a place in that list.
+#define LCE_DECLARE(isa, is_present, family) \
+  extern const lce_##family##_kernels lce_##family##_##isa;
+#define LCE_ADDRESS(isa, is_present, family) &lce_##family##_##isa,
+#define LCE_FAMILY(family)                                                              \
+  LCE_ISAS(LCE_DECLARE, family)                                                         \
+  static inline const lce_##family##_kernels *lce_##family##_kernels_for(size_t isa) {  \
+    return (const lce_##family##_kernels *const[]){LCE_ISAS(LCE_ADDRESS, family)}[isa]; \
+  }
 
 #endif

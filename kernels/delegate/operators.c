@@ -5,8 +5,9 @@
 #include "memory.h"
 
 const lce_operator *lce_operator_for(const tflite_registration *registration) {
-  static const lce_operator *const all[] = {&lce_conv_op, &lce_quantize_op, &lce_dequantize_op,
-                                            &lce_pool_op, &lce_add_op};
+  static const lce_operator *const all[] = {&lce_conv_op,   &lce_quantize_op,    &lce_dequantize_op,
+                                            &lce_pool_op,   &lce_add_op,         &lce_dense_op,
+                                            &lce_encode_op, &lce_integer_conv_op};
   const char *name = registration->custom_name;
   for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
     if (all[i]->code != registration->builtin_code) continue;

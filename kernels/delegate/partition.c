@@ -5,6 +5,7 @@
 #include "arena.h"
 #include "memory.h"
 #include "operators.h"
+#include "palettes.h"
 #include "profile.h"
 
 #define VALUES_PER_STEP (LCE_FILE_INPUTS + 1)
@@ -60,9 +61,9 @@ static const char *read_step(partition *self, lce_step *step, const tflite_node 
   for (int i = 0; i < public_outputs->size; i++)
     output->is_private &= public_outputs->data[i] != index;
   step->options = (lce_options){node->custom_options, (size_t)node->custom_options_size};
+  if (!(step->state = calloc(1, step->kind->state_size))) return LCE_OUT_OF_MEMORY;
   if (step->kind->read_options) step->kind->read_options(step, node);
-  step->state = calloc(1, step->kind->state_size);
-  return step->state ? NULL : LCE_OUT_OF_MEMORY;
+  return NULL;
 }
 
 static void destroy(tflite_context *context, void *user_data) {
@@ -108,7 +109,10 @@ static void *create(tflite_context *context, const char *buffer, size_t length) 
 // Notes what the tensor is now. Each op refuses the types that have another width.
 static const char *describe(const tflite_context *context, lce_value *value) {
   const tflite_tensor *tensor = &context->tensors[value->index];
-  const size_t width = tensor->type == TFLITE_INT8 || tensor->type == TFLITE_BOOL ? 1 : 4;
+  const size_t width =
+      tensor->type == TFLITE_INT8 || tensor->type == TFLITE_UINT8 || tensor->type == TFLITE_BOOL
+          ? 1
+          : 4;
   if (!tensor->dims || tensor->sparsity) return "a tensor is sparse, or has no shape";
   size_t elements = 1;
   for (int axis = 0; axis < tensor->dims->size; axis++) {
@@ -125,6 +129,7 @@ static const char *describe(const tflite_context *context, lce_value *value) {
   value->zero_point = tensor->zero_point;
   value->is_constant = tensor->allocation_type == TFLITE_READ_ONLY;
   value->is_zero = lce_is_zero(tensor);
+  value->palette = lce_palette_in(tensor);
   return NULL;
 }
 

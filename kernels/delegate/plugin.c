@@ -5,18 +5,19 @@
 #include "../common/isa.h"
 #include "../include/lce_delegate.h"
 #include "operators.h"
+#include "palettes.h"
 #include "partition.h"
 
 #define MOST_THREADS 1024
 
-#define NAME(isa, is_present) #isa,
-#define IS_PRESENT(isa, is_present) (is_present),
+#define NAME(isa, is_present, family) #isa,
+#define IS_PRESENT(isa, is_present, family) (is_present),
 
-static const char *const isa_names[] = {LCE_ISAS(NAME) NULL};
+static const char *const isa_names[] = {LCE_ISAS(NAME, any) NULL};
 
 // The place in LCE_ISAS of one that this processor has, or that of the NULL after them.
 static size_t usable_isa(size_t index) {
-  const bool is_present[] = {LCE_ISAS(IS_PRESENT) false};
+  const bool is_present[] = {LCE_ISAS(IS_PRESENT, any) false};
   size_t isa = 0;
   while (isa_names[isa] && (!is_present[isa] || index--)) isa++;
   return isa;
@@ -24,7 +25,8 @@ static size_t usable_isa(size_t index) {
 
 const char *lce_delegate_isa(size_t index) { return isa_names[usable_isa(index)]; }
 
-static tflite_status claim(tflite_context *context, tflite_delegate *delegate) {
+tflite_status lce_claim(tflite_context *context, tflite_delegate *delegate) {
+  if (lce_claim_palettes(context, delegate->data) != TFLITE_OK) return TFLITE_ERROR;
   tflite_ints *nodes = lce_claim_nodes(context);
   if (!nodes) return TFLITE_ERROR;
   const tflite_status status =
@@ -60,7 +62,7 @@ tflite_delegate *tflite_plugin_create_delegate(const char *const *keys, const ch
   if (!self) return NULL;
   // Without this flag, the runtime would prepare LCE's ops before it asks us, and fail on them.
   const tflite_delegate base = {
-      .data = self, .prepare = claim, .flags = TFLITE_ALLOW_DYNAMIC_TENSORS};
+      .data = self, .prepare = lce_claim, .flags = TFLITE_ALLOW_DYNAMIC_TENSORS};
   *self = (lce_delegate){.base = base, .isa = usable_isa(0), .threads = 1};
   const char *mistake = NULL;
   for (size_t i = 0; i < count && !mistake; i++) mistake = set_option(self, keys[i], values[i]);

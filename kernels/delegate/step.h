@@ -6,6 +6,7 @@
 
 #include "../common/axis.h"
 #include "../common/ranges.h"
+#include "../lookup/palette.h"
 #include "options.h"
 #include "tflite.h"
 #include "threadpool.h"
@@ -22,6 +23,9 @@ typedef struct {
   FILE *profile;                // or NULL
 } lce_delegate;
 
+// The runtime calls it with each subgraph.
+tflite_status lce_claim(tflite_context *context, tflite_delegate *delegate);
+
 // A tensor, as it was when its steps were prepared.
 typedef struct {
   int index;
@@ -31,13 +35,20 @@ typedef struct {
   float scale;
   int32_t zero_point;
   bool is_constant, is_zero;
-  bool is_private;  // to one partition, which allocates it
+  const lce_palette *palette;  // of a weight that is read in place
+  bool is_private;             // to one partition, which allocates it
   size_t readers;
   void *data;
 } lce_value;
 
 // The file gives the first five inputs and the first output. Fusion adds the rest.
-enum { LCE_FILE_INPUTS = 5, LCE_RESIDUAL = LCE_FILE_INPUTS, LCE_SIGN_SHIFT, LCE_INPUTS };
+enum {
+  LCE_FILE_INPUTS = 5,
+  LCE_RESIDUAL = LCE_FILE_INPUTS,
+  LCE_SIGN_SHIFT,
+  LCE_ROUNDING,
+  LCE_INPUTS
+};
 enum { LCE_RESULT, LCE_SIGNS, LCE_OUTPUTS };
 
 typedef struct lce_operator lce_operator;
@@ -47,7 +58,7 @@ typedef struct {
   lce_delegate *delegate;
   lce_value *inputs[LCE_INPUTS], *outputs[LCE_OUTPUTS];  // NULL where absent
   lce_options options;
-  int activation;  // of an ADD, fused or not
+  int activation;  // of a builtin op, fused or not
   void *state;
 
   // Set by `prepare`.
@@ -80,7 +91,19 @@ struct lce_operator {
   void (*release)(lce_step *step);  // optional
 };
 
-extern const lce_operator lce_quantize_op, lce_dequantize_op, lce_conv_op, lce_pool_op, lce_add_op;
+extern const lce_operator lce_quantize_op, lce_dequantize_op, lce_conv_op, lce_pool_op, lce_add_op,
+    lce_dense_op, lce_encode_op, lce_integer_conv_op;
+
+static inline void *lce_data_of(const lce_value *value) { return value ? value->data : NULL; }
+
+static inline bool lce_is_vector(const lce_value *value, int type, size_t length) {
+  return value && value->type == type && value->dims->size == 1 && value->elements == length;
+}
+
+// Whether only the next step needs it.
+static inline bool lce_is_passing(const lce_value *value) {
+  return value->is_private && value->readers == 1;
+}
 
 static inline int lce_last_size(const tflite_ints *dims) {
   return dims->size ? dims->data[dims->size - 1] : 0;
@@ -101,7 +124,8 @@ static inline lce_range lce_part(size_t count, size_t unit, size_t part, size_t 
   return (lce_range){first, lce_min((size_t)(units * (part + 1) / parts) * unit, count) - first};
 }
 
-// Reads the padding and the strides, and completes two axes that have their window and dilation.
+// Reads the padding and the strides, and completes two axes that have their
+// window and dilation.
 const char *lce_slide(const lce_step *step, lce_axis *rows, lce_axis *columns, tflite_ints *shape);
 const char *lce_check_int8(const lce_value *value);
 lce_residual lce_activation_range(int activation);

@@ -11,12 +11,13 @@
 
 typedef enum { TFLITE_OK, TFLITE_ERROR } tflite_status;
 
-enum { TFLITE_FLOAT32 = 1, TFLITE_INT32 = 2, TFLITE_BOOL = 6, TFLITE_INT8 = 9 };
-enum { TFLITE_ADD = 0, TFLITE_CUSTOM = 32 };
+enum { TFLITE_FLOAT32 = 1, TFLITE_INT32 = 2, TFLITE_UINT8 = 3, TFLITE_BOOL = 6, TFLITE_INT8 = 9 };
+enum { TFLITE_ADD = 0, TFLITE_FULLY_CONNECTED = 9, TFLITE_CUSTOM = 32 };
+enum { TFLITE_CALL_ONCE = 129, TFLITE_VAR_HANDLE = 142, TFLITE_READ_VARIABLE };
 enum { TFLITE_NO_ACTIVATION, TFLITE_RELU, TFLITE_RELU_N1_TO_1, TFLITE_RELU6 };
-enum { TFLITE_ABSENT = -1 };                // a tensor index
-enum { TFLITE_READ_ONLY = 1 };              // an allocation type
-enum { TFLITE_ALLOW_DYNAMIC_TENSORS = 1 };  // a delegate's flag
+enum { TFLITE_ABSENT = -1 };                     // a tensor index
+enum { TFLITE_READ_ONLY = 1, TFLITE_IN_ARENA };  // allocation types
+enum { TFLITE_ALLOW_DYNAMIC_TENSORS = 1 };       // a delegate's flag
 
 typedef struct TfLiteDelegate tflite_delegate;
 typedef struct tflite_context tflite_context;
@@ -59,6 +60,19 @@ typedef struct {
 } tflite_add_options;
 
 typedef struct {
+  int activation, weights_format;
+  bool keep_num_dims;
+} tflite_dense_options;
+
+typedef struct {
+  const char *container, *shared_name;
+} tflite_handle_options;
+
+typedef struct {
+  int subgraph;
+} tflite_call_options;
+
+typedef struct {
   void *(*init)(tflite_context *context, const char *buffer, size_t length);
   void (*free)(tflite_context *context, void *user_data);
   tflite_status (*prepare)(tflite_context *context, tflite_node *node);
@@ -85,6 +99,15 @@ struct tflite_context {
                             tflite_registration **registration);
   tflite_status (*replace_nodes)(tflite_context *context, tflite_registration registration,
                                  const tflite_ints *nodes, tflite_delegate *delegate);
+  int threads;
+  void (*external_contexts[2])(void);
+  bool allows_float16;
+  void *profiler;
+  void (*buffers_and_tensors[8])(void);
+  tflite_status (*get_metadata)(const tflite_context *context, const char *name, const char **data,
+                                size_t *bytes);
+  tflite_status (*acquire_subgraph)(tflite_context *context, int index, tflite_context **acquired);
+  tflite_status (*release_subgraph)(tflite_context *context, int index);
 };
 
 struct TfLiteDelegate {

@@ -112,15 +112,13 @@ static void read_options(lce_step *step, const tflite_node *node) {
   step->activation = ((const tflite_add_options *)node->builtin_data)->activation;
 }
 
-static bool is_passing(const lce_value *value) { return value->is_private && value->readers == 1; }
-
 // The convolution moves down to the addition, where the residual is known.
 static bool fuse_residual(lce_step *first, lce_step *add) {
   for (int i = 0; i < 2; i++) {
     lce_value *product = add->inputs[i], *residual = add->inputs[1 - i];
     lce_step *conv = lce_writer_of(product, first, add);
     if (!conv || conv->kind != &lce_conv_op || conv->inputs[LCE_RESIDUAL]) continue;
-    if (!is_passing(product) || !same_shape(product->dims, residual->dims)) continue;
+    if (!lce_is_passing(product) || !same_shape(product->dims, residual->dims)) continue;
     conv->inputs[LCE_RESIDUAL] = residual;
     conv->outputs[LCE_RESULT] = add->outputs[LCE_RESULT];
     conv->activation = add->activation;
@@ -143,7 +141,7 @@ static void fuse_shift(lce_step *add, lce_step *quantize) {
 
 static void fuse(lce_step *first, lce_step *add, lce_step *end) {
   const lce_value *sum = add->outputs[LCE_RESULT];
-  if (fuse_residual(first, add) || add->activation || !is_passing(sum)) return;
+  if (fuse_residual(first, add) || add->activation || !lce_is_passing(sum)) return;
   for (lce_step *later = add + 1; later < end; later++) {
     if (later->kind == &lce_quantize_op && later->inputs[0] == sum) fuse_shift(add, later);
   }

@@ -1,4 +1,5 @@
-// A LiteRT delegate that runs LceQuantize, LceDequantize, LceBconv2d and LceBMaxPool2d.
+// A LiteRT delegate for low-bit layers: the ops of Larq Compute Engine, layers on integers, and
+// weights that are stored as palettes.
 #ifndef LCE_DELEGATE_H
 #define LCE_DELEGATE_H
 

@@ -1,27 +1,37 @@
-"""Spell a fake-quant with plain ops, where MLIR would change its width or refuse it.
+"""Spell a fake-quant with plain ops, unless it is one of a model that was trained for int8.
 
 Before: FakeQuantWithMinMaxVars(x, low, high), with 3 bits
 After:  floor((clip(x, low, high) - low) / step + 0.5) * step + low, for a range that holds zero
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from lce_convert.graph import Array, Capture, Graph, Pass, Value, evaluate, op, ops, rule
 
 _WIDTHS_OF_MLIR = (4, 8)
-_KINDS = ("Args", "Vars", "VarsPerChannel")
+_OPS = [f"FakeQuantWithMinMax{kind}" for kind in ("Args", "Vars", "VarsPerChannel")]
 
 
+def is_trained_for_int8(graph: Graph) -> bool:
+    """With fewer bits, or on weights alone, int8 ops would round what the model does not."""
+    activations = (n for n in graph.nodes() if n.op in _OPS and not n.is_constant)
+    return {node.attrs.get("num_bits", 8) for node in activations} == {8}
+
+
+@dataclass(frozen=True)
 class SpellOutFakeQuants(Pass):
     name = "spell_out_fake_quants"
+    for_int8: bool  # if so, only those that MLIR would refuse, or give another width
 
-    @rule(op(*(f"FakeQuantWithMinMax{kind}" for kind in _KINDS))(Capture("x")))
+    @rule(op(*_OPS)(Capture("x")))
     def spell_out(self, graph: Graph, root: Value, x: Value) -> Value | None:
         attrs, ends = root.node.attrs, root.node.inputs[1:]
         bits = attrs.get("num_bits", 8)
         # It has no op for an activation with a range for each channel.
         is_for_mlir = bits in _WIDTHS_OF_MLIR and (x.is_constant or "PerChannel" not in root.op)
-        if is_for_mlir or not all(end.is_constant for end in ends):
+        if (self.for_int8 and is_for_mlir) or not all(end.is_constant for end in ends):
             return None
         given = [evaluate(graph, end) for end in ends] or [
             attrs.get("min", -6),

@@ -61,17 +61,6 @@ class Respell(Pass):
         if k.dtype != "int32":
             graph.set_input(root.node, 1, graph.constant(k, "int32"))
 
-    @rule(op.Cast(op.BatchMatMulV3(Capture("x"), Capture("w")).named("sums")))
-    def multiply_in_float(
-        self, graph: Graph, root: Value, sums: Value, x: Value, w: Value
-    ) -> Value | None:
-        """It refuses the product of plain int8 that a quantized layer of Keras 3 computes."""
-        if (x.dtype, w.dtype, sums.dtype, root.dtype) != ("int8", "int8", "int32", "float32"):
-            return None
-        flags = {name: bool(sums.node.attrs.get(name)) for name in ("adj_x", "adj_y")}
-        floats = (ops.cast(graph, factor, "float32") for factor in (x, w))
-        return ops.build(graph, "BatchMatMulV2", *floats, **flags)
-
     @rule(op("Add", "AddV2", "Sub", "Mul"))
     def make_scalar(self, graph: Graph, root: Value) -> None:
         """It folds a constant of shape [1] wrongly into a later Dense."""

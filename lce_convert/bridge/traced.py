@@ -50,6 +50,7 @@ class Traced:
     serialized: Serialized
     state: State
     layer_names: frozenset[str] = frozenset()
+    wants_int8: bool = False  # whether its fake-quants are to become int8 ops, whatever their bits
 
 
 def node_name(tensor: str) -> str:

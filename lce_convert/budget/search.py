@@ -21,11 +21,7 @@ from lce_convert.report.survey import survey
 from lce_convert.runtime import timing
 from lce_convert.runtime.runner import Runner
 
-_LOSSLESS: tuple[Sequence[Pass], ...] = (
-    [],
-    [Palettize(xnnpack=True)],
-    [Palettize()],
-)  # fastest first
+_LOSSLESS: tuple[Sequence[Pass], ...] = ([], [Palettize(sparingly=True)], [Palettize()])
 _FINALISTS, _MOST_TRIED, _MOST_PLANS = 4, 16, 2000
 _SLACK = 1000  # bytes: what the savings of several layers may be off by
 _TIMED_CALLS = 15

@@ -161,7 +161,7 @@ def passes(args: Namespace) -> None:
             terminal.complain("warning", str(error))
             continue
         traits = ["lossy" if getattr(maker, "lossy", False) else "lossless"]
-        traits += ["default"] * (maker in DEFAULT)
+        traits += ["default"] * (any(type(each) is maker for each in DEFAULT))
         print(f"{plain(name)} ({', '.join(traits)})")
         for line in (maker.__doc__ or "").strip().splitlines()[:1]:
             print(f"    {plain(line)}")

@@ -48,9 +48,20 @@ def pack_fields(values: Array, bits: int) -> Array:
     return np.asarray(fields @ (1 << np.arange(0, 8, bits)).astype(np.uint8))
 
 
+def pack_rows(rows: Array, bits: int) -> Array:
+    """The same, with whole bytes for each row of a matrix."""
+    padded = np.pad(rows.view(np.uint8), ((0, 0), (0, -rows.shape[1] % (8 // bits))))
+    return pack_fields(padded, bits).view(np.int8).reshape(len(rows), -1)
+
+
 def unpack_fields(packed: Array, bits: int, count: int) -> Array:
     shifted = packed.view(np.uint8).reshape(-1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
     return np.asarray(shifted.ravel()[:count] & np.uint8((1 << bits) - 1))
+
+
+def bits_to_tell_apart(codes: Array) -> int:
+    """Of an array of bytes."""
+    return max(1, int(np.count_nonzero(np.bincount(codes.view(np.uint8).ravel())) - 1).bit_length())
 
 
 def as_signs(negative: Array) -> Array:

@@ -11,6 +11,7 @@ class Code(str, Enum):
     ROUNDED_SIGN = "rounded-sign"
     EXPANDED = "expanded"
     FLOAT_PRODUCT = "float-product"
+    TOO_MANY_LEVELS = "too-many-levels"
 
     UNFUSED_SIGN = "unfused-sign"
     UNEVEN_INPUT = "uneven-input"
@@ -18,7 +19,6 @@ class Code(str, Enum):
     NO_BINARY_KERNEL = "no-binary-kernel"
     IN_A_LOOP = "in-a-loop"
     VARYING_SIZE = "varying-size"
-    TOO_MANY_LEVELS = "too-many-levels"
     UNKNOWN_SPELLING = "unknown-spelling"
 
     WARNING = "warning"
@@ -61,7 +61,9 @@ class Diagnostic:
     def reason(self) -> str:
         """Of a rewrite that was declined."""
         return (
-            f"binary, but computed in float: {self.text}" if self.code in STAYS_FLOAT else self.text
+            f"low-bit, but computed in float: {self.text}"
+            if self.code in STAYS_FLOAT
+            else self.text
         )
 
 

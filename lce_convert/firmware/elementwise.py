@@ -36,6 +36,7 @@ EXPRESSIONS = {
     "SELECT_V2": "a ? b : c",
     "SIGN": "(a > 0) - (a < 0)",
     "FLOOR": "floorf(a)",
+    "FLOOR_MOD": "fmodf(a, b) + (fmodf(a, b) != 0 && (a < 0) != (b < 0) ? b : 0)",
     "CEIL": "ceilf(a)",
     "ROUND": "rintf(a)",
     "SQRT": "sqrtf(a)",
@@ -62,6 +63,8 @@ def elementwise(program: Program, op: Operator) -> None:
     y, lines = op.output, []
     if op.code == "SELECT" and op.input(0).shape not in ((), y.shape):
         raise RefusedError("by whole rows")
+    if op.code == "FLOOR_MOD" and y.dtype != "float32":
+        raise RefusedError(f"on {y.dtype}")
     step = program.step(op, width=width_of(y))
     step.is_cheap = op.code == "DEQUANTIZE"
     for letter, x in zip("abc", op.operands, strict=False):

@@ -15,6 +15,7 @@ from lce_convert.flatbuffer import Model, Operator, lce
 from lce_convert.flatbuffer.model import Signature
 from lce_convert.flatbuffer.options import Watched
 from lce_convert.flatbuffer.quantization import Kind, kind_of
+from lce_convert.targets.integer_expansion import expand_integer_ops
 
 _WRITERS: dict[str, Callable[[Program, Operator], None]] = {
     **dict.fromkeys(EXPRESSIONS, elementwise),
@@ -42,6 +43,7 @@ def generate(model: Model) -> tuple[Program, Signature]:
     if any(x.resizable for x in signature.inputs.values()):
         raise ConversionError("The C needs fixed sizes. Give --batch-size a number.")
     model.move_to_front(signature.subgraph)
+    expand_integer_ops(model)
     drop_decoders(model)
     subgraph = signature.subgraph
     program = Program(set(lce.packed_channels(subgraph)))
@@ -80,8 +82,8 @@ def _decode_operands(program: Program, op: Operator) -> None:
     for index, tensor in enumerate(op.inputs[:1] if op.code in traits.PLAIN_LAYERS else op.inputs):
         if tensor and tensor.encoding:
             op.inputs[index] = own = replace(tensor)
-            if tensor.encoding.goes_by(0):
-                moves.decode(program, own, tensor.encoding, op.layer)
+            if (coded := tensor.encoding.without_zero()).goes_by(0):
+                moves.decode(program, own, coded, op.layer)
             else:
                 own.set_array(tensor.encoding.real())
 

@@ -145,7 +145,7 @@ def _coded(w: Tensor, axis: int) -> Encoding:
     """The runtimes disagree on a layer's own kernel if it has zero points or other channels."""
     if kind_of(w) is Kind.UNKNOWN:
         raise RefusedError(f"on a tensor {Kind.UNKNOWN.value}")
-    coded = w.encoding or encoding_of(w)
+    coded = (w.encoding or encoding_of(w)).without_zero()
     if w.quantization and (any(w.quantization.zero_point) or not coded.goes_by(axis)):
         raise RefusedError("with zero points in its weights, or scales along another axis")
     return coded if coded.goes_by(axis) else Encoding(w.shape, coded.real())

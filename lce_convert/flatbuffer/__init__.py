@@ -5,7 +5,7 @@ from lce_convert.flatbuffer.emitter import Emitter
 from lce_convert.flatbuffer.model import Model, Operator, Quantization, Subgraph, Tensor
 from lce_convert.flatbuffer.reader import read
 from lce_convert.flatbuffer.schema import table
-from lce_convert.flatbuffer.storage import store_as_int8, store_palettes
+from lce_convert.flatbuffer.storage import store_as_int8, store_palettes, store_sparingly
 from lce_convert.flatbuffer.writer import write
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "read",
     "store_as_int8",
     "store_palettes",
+    "store_sparingly",
     "table",
     "write",
 ]

@@ -23,7 +23,7 @@ class Emitter:
         return output
 
     def arithmetic(self, code: str, x: Tensor, operand: Any, activation: int = 0) -> Tensor:
-        """ADD or MUL of floats."""
+        """ADD, SUB, MUL or DIV of floats."""
         options = table(f"{code.title()}Options", fusedActivationFunction=activation)
         other = operand if isinstance(operand, Tensor) else np.asarray(operand, np.float32)
         return self.op(code, [x, other], x.twin(), options)

@@ -1,40 +1,134 @@
 """A weight in fewer bits. It stays on its tensor, and becomes ops only as the file is finished."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from lce_convert.common.arrays import Array, pack_fields, unpack_fields
+from lce_convert.common.arrays import (
+    Array,
+    bits_to_tell_apart,
+    pack_fields,
+    pack_rows,
+    unpack_fields,
+)
+from lce_convert.common.grids import field_bits
+
+STRIP = 16  # rows, whose bytes are interleaved for the kernels that read them in place
+_WIDEST_GAP = 255
 
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """`values[codes] * scale`. Without values the codes are the numbers themselves."""
+    """`(values[codes] - zero) * scale`. Without values the codes are the numbers themselves."""
 
     shape: tuple[int, ...]
     data: Array  # the codes; as indices they are packed, with the first in a byte's lowest bits
-    scale: Array | None = None  # which broadcasts to the shape
+    scale: Array | None = None  # which broadcasts to the shape, as does the zero
     values: Array | None = None  # one row for all channels, or a row for each
     bits: int = 8  # of an index
     axis: int = 0  # of the channels
+    zero: Array | None = None
+    gaps: Array | None = None  # from each code's place to the next one's, if zeros are left out
+    in_strips: bool = False  # whether the bytes of a matrix lie as [strip, byte, row of the strip]
 
     @classmethod
-    def of_indices(cls, codes: Array, values: Array, scale: Array | None, axis: int) -> "Encoding":
-        bits = index_bits(values.shape[-1])
+    def of_indices(
+        cls, codes: Array, values: Array, scale: Array | None, axis: int, zero: Array | None = None
+    ) -> "Encoding":
+        bits = field_bits(values.shape[-1])
         packed = pack_fields(codes, bits).view(np.int8)
-        return cls(codes.shape, packed, scale, np.atleast_2d(values), bits, axis)
+        return cls(codes.shape, packed, scale, np.atleast_2d(values), bits, axis, zero)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def parts(self) -> tuple[Array | None, ...]:
+        return self.data, self.values, self.scale, self.zero, self.gaps
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self.parts if part is not None)
+
+    @property
+    def is_plain_int8(self) -> bool:
+        """If so, LiteRT knows it by itself."""
+        return self.values is None and self.gaps is None
+
+    @property
+    def true_bits(self) -> int | None:
+        """Before they were rounded up. None for floats."""
+        if self.values is not None:
+            return max(1, (self.values.shape[1] - 1).bit_length())
+        return bits_to_tell_apart(self.data) if self.data.dtype == np.int8 else None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether there are as many codes as its shape needs."""
+        if self.in_strips:
+            return self.data.size == math.prod(self.strips_shape)
+        count = self.size if self.gaps is None else self.gaps.size
+        is_inside = self.gaps is None or self.gaps.sum(dtype=np.int64) < self.size
+        return is_inside and self.data.nbytes == -(-count * self.bits // 8)
 
     @cached_property
     def codes(self) -> Array:
-        if self.values is None:
-            return self.data
-        return unpack_fields(self.data, self.bits, math.prod(self.shape)).reshape(self.shape)
+        if self.in_strips:
+            rows = self.data.reshape(self.strips_shape).swapaxes(1, 2).copy()
+            fields = unpack_fields(rows, self.bits, 8 * rows.size).reshape(len(rows) * STRIP, -1)
+            return fields[: self.shape[0], : self.shape[1]]
+        count = self.size if self.gaps is None else self.gaps.size
+        entries = self.data if self.values is None else unpack_fields(self.data, self.bits, count)
+        if self.gaps is None:
+            return entries.reshape(self.shape)
+        codes = np.full(self.size, self._code_of_zero, entries.dtype)
+        codes[np.cumsum(self.gaps, dtype=np.int64)] = entries
+        return codes.reshape(self.shape)
 
     @property
     def name(self) -> str:
-        return self.data.dtype.name if self.values is None else f"{self.bits}-bit palette"
+        kind = self.data.dtype.name
+        if self.values is not None:
+            steps = np.diff(self.values[0].astype(np.float64))
+            is_grid = len(self.values) == 1 and len(steps) > 3 and np.ptp(steps) < 1e-3 * steps[0]
+            kind = f"{self.bits}-bit {'grid' if is_grid else 'palette'}"
+        return kind if self.gaps is None else f"pruned {kind}"
+
+    @property
+    def strips_shape(self) -> tuple[int, int, int]:
+        """A row has an even number of bytes."""
+        return -(-self.shape[0] // STRIP), -(-self.shape[1] * self.bits // 16) * 2, STRIP
+
+    def with_strips(self) -> "Encoding":
+        strips, row_bytes, _ = self.strips_shape
+        rows = pack_rows(self.codes, self.bits)
+        rows = np.pad(rows, ((0, strips * STRIP - len(rows)), (0, row_bytes - rows.shape[1])))
+        data = rows.reshape(strips, STRIP, row_bytes).swapaxes(1, 2).ravel()
+        return replace(self, data=data, in_strips=True)
+
+    def without_zeros(self) -> "Encoding | None":
+        """A gap that is too wide for a byte is bridged by zeros that stay."""
+        if self._code_of_zero is None or self.zero is not None:
+            return None
+        places = np.flatnonzero(self.codes != self._code_of_zero)
+        if not 0 < places.size < self.size * 0.8:
+            return None
+        distances = np.diff(places, prepend=0)
+        hops = np.maximum(1, -(-distances // _WIDEST_GAP))
+        gaps = np.full(hops.sum(), _WIDEST_GAP, np.uint8)
+        gaps[np.cumsum(hops) - 1] = distances - (hops - 1) * _WIDEST_GAP
+        entries = self.codes.ravel()[np.cumsum(gaps, dtype=np.int64)]
+        data = entries if self.values is None else pack_fields(entries, self.bits).view(np.int8)
+        return replace(self, data=data, gaps=gaps)
+
+    def without_zero(self) -> "Encoding":
+        """With a palette for each channel in its place."""
+        if self.zero is None or self.values is None:
+            return self
+        return replace(self, values=self.values - self.zero.reshape(-1, 1), zero=None)
 
     def goes_by(self, axis: int) -> bool:
         """Whether values and scales vary along this axis alone."""
@@ -51,9 +145,12 @@ class Encoding:
         numbers = self.codes
         if self.values is not None:
             numbers = self.values[self.along_channels(np.arange(len(self.values))), numbers]
+        numbers = numbers if self.zero is None else numbers - self.zero
         return numbers if self.scale is None else np.asarray(numbers * self.scale, np.float32)
 
-
-def index_bits(count: int) -> int:
-    """Of an index into so many values. A byte holds a whole number of indices."""
-    return next(bits for bits in (1, 2, 4, 8) if count <= 1 << bits)
+    @property
+    def _code_of_zero(self) -> int | None:
+        if self.values is None:
+            return 0
+        places = np.flatnonzero(self.values == 0)
+        return int(places[0]) if places.size and len(self.values) == 1 else None

@@ -1,11 +1,12 @@
 """An entry of the metadata that says what a file's decoding ops stand for.
 
-It has a row of int32 for each tensor. A palette's row names buffers, and holds only while its ops
-read those. A table's row names none, and gives the bits of the numbers that its elements hold.
+It has a `_Row` of int32 for each tensor. A palette's row names the constants that its ops read, and
+holds only while they do. A table's row names none, and gives the bits of the numbers that its
+elements hold. Our kernels read the rows too, in kernels/delegate/hints.c.
 """
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,9 +15,10 @@ import numpy as np
 from lce_convert.common.arrays import Array
 from lce_convert.common.walks import walk
 from lce_convert.flatbuffer.encoding import Encoding
-from lce_convert.flatbuffer.model import Model, Operator, Tensor
+from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
 
-NAME = "lce-convert encodings"
+NAME = "lce-convert weights"
+_ABSENT, _FIRST_HASH, _SAMPLES = -1, 2166136261, 64
 
 
 class _Row(NamedTuple):
@@ -25,70 +27,126 @@ class _Row(NamedTuple):
     bits: int
     axis: int = 0
     palettes: int = 0
-    codes: int = 0
-    values: int = 0
-    scale: int = 0
+    in_strips: int = 0
+    holder: int = _ABSENT  # the subgraph that decodes it, and how many ops that has
+    holder_ops: int = 0
+    codes: int = _ABSENT  # these five are tensors of the holder
+    values: int = _ABSENT
+    scale: int = _ABSENT
+    zero: int = _ABSENT
+    gaps: int = _ABSENT
+    variable: int = 0  # the hash of its name
+    check: int = 0  # the same, continued over the four fields from `bits`, and the five tensors
+
+    @property
+    def parts(self) -> tuple[int, ...]:
+        return self.codes, self.values, self.scale, self.zero, self.gaps
 
 
-def hint(subgraphs: Sequence[Mapping[Tensor, int]], buffer: Callable[[Array], int]) -> bytes:
-    rows = []
-    for number, indices in enumerate(subgraphs):
-        for tensor, index in indices.items():
-            if (given := tensor.encoding) and given.values is not None:
-                parts = (
-                    part for part in (given.data, given.values, given.scale) if part is not None
-                )
-                buffers = (buffer(part.ravel().view(np.uint8)) for part in parts)
-                rows.append(
-                    _Row(number, index, given.bits, given.axis, len(given.values), *buffers)
-                )
+def hint(model: Model, indices: Mapping[Subgraph, Mapping[Tensor, int]]) -> bytes:
+    rows, decoders = [], None
+    for number, subgraph in enumerate(model.subgraphs):
+        for tensor, index in indices[subgraph].items():
+            if tensor.encoding:
+                decoders = decoders or _Decoders(model)
+                rows += decoders.rows_for(_Row(number, index, 0), tensor, tensor.encoding, indices)
             elif tensor.table_bits:
                 rows.append(_Row(number, index, tensor.table_bits))
-    return np.array(rows, "<i4").tobytes()
+    return np.array(rows, np.int64).astype("<u4").tobytes()
 
 
-def follow(model: Model, tensors: list[list[Tensor]], buffers: list[Array | None]) -> None:
+def follow(model: Model, tensors: list[list[Tensor]]) -> None:
     """Give the tensors their encodings."""
     if NAME not in model.metadata:
         with contextlib.suppress(ValueError, IndexError):  # they only looked like our ops
             _migrate(model)
         return
-    behind = _operands_behind(model)
-    for fields in np.frombuffer(model.metadata.pop(NAME), "<i4").reshape(-1, len(_Row._fields)):
+    decoders = _Decoders(model)
+    numbers, width = np.frombuffer(model.metadata.pop(NAME), "<i4"), len(_Row._fields)
+    for fields in () if numbers.size % width else numbers.reshape(-1, width):
         row = _Row(*fields.tolist())
         with contextlib.suppress(ValueError, IndexError):  # another tool has rewritten the file
             tensor = tensors[row.subgraph][row.tensor]
-            read = {id(t.data) for t in walk([tensor], lambda t: behind.get(t, ()))}
-            if all(id(buffers[i]) in read for i in (row.codes, row.values, row.scale) if i):
-                _apply(row, tensor, buffers)
+            parts = [None if i == _ABSENT else tensors[row.holder][i] for i in row.parts]
+            if not any(parts):
+                tensor.table_bits = row.bits * tensor.is_constant
+            elif {None, *decoders.constants_behind(tensor)}.issuperset(parts):
+                if _checked(row, parts).check == row.check % (1 << 32):
+                    tensor.encoding = _encoding(row, tensor, parts)
 
 
-def _operands_behind(model: Model) -> dict[Tensor, list[Tensor]]:
-    """Those of each tensor's op. For a variable that is filled once, what fills it."""
-    writers = {y: op for op in model.operators() for y in op.outputs}
+class _Decoders:
+    """What each tensor is computed from. For a variable that is filled once, what fills it."""
 
-    def variable(op: Operator) -> object:
-        handle = writers.get(op.input(0))
-        return handle and getattr(handle.options, "sharedName", None)
+    def __init__(self, model: Model) -> None:
+        self.model, self.writers = model, {y: op for op in model.operators() for y in op.outputs}
+        once = model.called_by(op for op in model.operators() if op.code == "CALL_ONCE")
+        fills = (op for graph in once for op in graph.operators if op.code == "ASSIGN_VARIABLE")
+        self.kept = {self.variable(op): [op.input(1)] for op in fills}
 
-    once = model.called_by(op for op in model.operators() if op.code == "CALL_ONCE")
-    fills = (op for graph in once for op in graph.operators if op.code == "ASSIGN_VARIABLE")
-    kept = {variable(op): [op.input(1)] for op in fills}
-    return {
-        y: kept.get(variable(op), []) if op.code == "READ_VARIABLE" else list(op.operands)
-        for y, op in writers.items()
-    }
+    def variable(self, op: Operator | None) -> bytes:
+        handle = self.writers.get(op.input(0)) if op and op.code.endswith("_VARIABLE") else None
+        name = handle and getattr(handle.options, "sharedName", None)
+        return name.encode() if isinstance(name, str) else name or b""
+
+    def behind(self, tensor: Tensor) -> list[Tensor]:
+        if (op := self.writers.get(tensor)) is None:
+            return []
+        return self.kept.get(self.variable(op), []) if op.code == "READ_VARIABLE" else op.operands
+
+    def constants_behind(self, tensor: Tensor) -> list[Tensor]:
+        return [t for t in walk([tensor], self.behind) if t.is_constant]
+
+    def rows_for(
+        self,
+        row: _Row,
+        tensor: Tensor,
+        given: Encoding,
+        indices: Mapping[Subgraph, Mapping[Tensor, int]],
+    ) -> list[_Row]:
+        """None, if its ops no longer read what its encoding has."""
+        constants = self.constants_behind(tensor)
+        parts = [None if part is None else _holding(part, constants) for part in given.parts]
+        if [part is None for part in parts] != [part is None for part in given.parts]:
+            return []
+        holder = next(graph for graph in indices if parts[0] in indices[graph])
+        palettes = 1 if given.values is None else len(given.values)
+        places = (indices[holder][part] if part else _ABSENT for part in parts)
+        name = _mixed(_FIRST_HASH, self.variable(self.writers.get(tensor)))
+        layout = given.bits, given.axis, palettes, given.in_strips
+        where = self.model.subgraphs.index(holder), len(holder.operators)
+        return [_checked(_Row._make((*row[:2], *layout, *where, *places, name, 0)), parts)]
 
 
-def _apply(row: _Row, tensor: Tensor, buffers: list[Array | None]) -> None:
-    codes, values, scale = buffers[row.codes], buffers[row.values], buffers[row.scale]
-    if codes is None or values is None:
-        tensor.table_bits = row.bits * tensor.is_constant
-    elif codes.size == -(-tensor.size * row.bits // 8) and not tensor.is_constant:
-        palettes = values.view(tensor.dtype).reshape(row.palettes, -1)
-        found = Encoding(tensor.shape, codes.view(np.int8), None, palettes, row.bits, row.axis)
-        scales = None if scale is None else found.along_channels(scale.view(np.float32))
-        tensor.encoding = replace(found, scale=scales)
+def _holding(array: Array, constants: list[Tensor]) -> Tensor | None:
+    wanted = array.ravel().view(np.uint8)
+    return next((t for t in constants if np.array_equal(np.asarray(t.data), wanted)), None)
+
+
+def _mixed(check: int, data: bytes | memoryview) -> int:
+    """FNV-1a, of at most so many samples."""
+    for byte in data[:: 1 + len(data) // (_SAMPLES + 1)]:
+        check = (check ^ byte) * 16777619 % (1 << 32)
+    return check
+
+
+def _checked(row: _Row, parts: Sequence[Tensor | None]) -> _Row:
+    layout = np.array([row.bits, row.axis, row.palettes, row.in_strips], "<i4")
+    check = _mixed(row.variable % (1 << 32), layout.tobytes())
+    for part in filter(None, parts):
+        check = _mixed(check, np.asarray(part.data).data)
+    return row._replace(check=check)
+
+
+def _encoding(row: _Row, tensor: Tensor, parts: Sequence[Tensor | None]) -> Encoding:
+    codes, values, scale, zero, gaps = (part.array.ravel() if part else None for part in parts)
+    palettes = None if values is None else values.reshape(row.palettes, -1)
+    found = Encoding(tensor.shape, np.asarray(codes), None, palettes, row.bits, row.axis)
+    scale, zero = (None if x is None else found.along_channels(x) for x in (scale, zero))
+    found = replace(found, scale=scale, zero=zero, gaps=gaps, in_strips=bool(row.in_strips))
+    if not found.is_whole:
+        raise ValueError("its codes do not fit its shape")
+    return found
 
 
 def _migrate(model: Model) -> None:
@@ -106,16 +164,17 @@ def _migrate(model: Model) -> None:
             if (found := op.input(0).encoding) and not op.options.fusedActivationFunction:
                 op.output.encoding = replace(found, scale=op.input(1).array)
                 op.input(0).encoding = None
-    behind = _operands_behind(model)
+    decoders = _Decoders(model)
     for op in (op for op in model.operators() if op.code == "READ_VARIABLE"):
-        op.output.encoding = next((fill.encoding for fill in behind[op.output]), None)
+        op.output.encoding = next((fill.encoding for fill in decoders.behind(op.output)), None)
 
 
 def _palette_behind(lookup: Operator, writers: dict[Tensor, Operator]) -> Encoding | None:
     chain, tensor = {}, lookup.input(1)
     while (op := writers.get(tensor)) and op.operands and op.code != "GATHER":
         chain[op.code], tensor = op, op.input(0)
-    if "FLOOR_MOD" not in chain or not tensor.is_constant or "int8" not in tensor.dtype:
+    is_known = {"FLOOR_MOD"} <= chain.keys() <= {"ADD", "CAST", "FLOOR_MOD", "MUL", "RESHAPE", "SLICE"}
+    if not is_known or not tensor.is_constant or "int8" not in tensor.dtype:
         return None
     bits, shape = int(chain["FLOOR_MOD"].input(1).array).bit_length() - 1, lookup.output.shape
     starts = chain["ADD"].input(1).array if "ADD" in chain else np.zeros(1)

@@ -7,11 +7,10 @@ import numpy as np
 
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array, all_finite, pack_fields, row_scales
+from lce_convert.common.grids import steps_between
 from lce_convert.flatbuffer.model import BITS, Model, Operator, Quantization, Tensor
 from lce_convert.flatbuffer.schema import schema
 
-LARGEST_CODE = 15  # which the 16 odd levels of a 4-bit kernel reach
-_TOLERANCE = 4e-6  # of a row's largest weight: what float rounding may do to a level
 _DENSE_VERSIONS = {"int2": 14, "int4": 12, "int8": 12}
 
 
@@ -19,15 +18,10 @@ def exact_codes(rows: Array) -> tuple[Array, Array] | None:
     """Small whole numbers and a scale for each row, if their product gives the rows."""
     if not all_finite(rows):
         return None
-    reach, largest = row_scales(rows, 1), np.zeros((len(rows), 1), np.float32)
-    for count in range(1, LARGEST_CODE + 1):
-        pending = np.flatnonzero(largest == 0)
-        for part in (slice(64), slice(None)):  # most counts fail on the first few weights
-            places = rows[pending, part] / reach[pending] * np.float32(count)
-            pending = pending[(np.abs(places - np.rint(places)) <= _TOLERANCE * count).all(axis=1)]
-        largest[pending] = count
-    if not largest.all():
+    reach = row_scales(rows, 1)
+    if (steps := steps_between(np.abs(rows), 0, reach.astype(np.float64))) is None:
         return None
+    largest = steps[:, None].astype(np.float32)
     scale = np.where(rows.any(axis=1, keepdims=True), reach / largest, np.float32(1))
     return np.rint(rows / scale).astype(np.int8), scale
 

@@ -1,22 +1,52 @@
-"""The custom ops that a file may hold: those of Larq Compute Engine, and Select TF ops."""
+"""The custom ops that a file may hold: those of Larq Compute Engine, ours, and Select TF ops.
+
+LceEncode(floats, a `Rounding`) gives codes of uint8.
+LceIntegerConv2d(codes, filter, scale, bias, zero) gives floats. The filter has a row of signed
+fields for each unit. A result is `sum((codes - input_zero) * (filter - zero)) * scale + bias`, or
+with `bias_first` has the bias added before the scale. Only an input of four axes is an image.
+"""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
 from functools import lru_cache
 
+import numpy as np
 from flatbuffers import flexbuffers
 
+from lce_convert.common.arrays import Array
 from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
 
-QUANTIZE, DEQUANTIZE, CONV, POOL = OPS = (
+QUANTIZE, DEQUANTIZE, CONV, POOL = BINARY_OPS = (
     "LceQuantize",
     "LceDequantize",
     "LceBconv2d",
     "LceBMaxPool2d",
 )
+ENCODE, INTEGER_CONV = INTEGER_OPS = "LceEncode", "LceIntegerConv2d"
+OPS = (*BINARY_OPS, *INTEGER_OPS)
+# The options of an LceIntegerConv2d are named by these pairs, as in stride_height.
+WINDOW, SIDES = ("filter", "stride", "dilation", "before", "after"), ("height", "width")
 SAME, VALID = 0, 1
 NO_ACTIVATION, RELU, RELU_N1_TO_1, RELU6 = range(4)
 # Builtin ops that move packed words around without looking into them.
 CARRIERS = ("RESHAPE", "PAD", "BITWISE_XOR", "SPLIT", "CONCATENATION")
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """A code is `round(clip((x + shift) * multiplier / divisor + offset, low, high)) - low`."""
+
+    shift: float = 0
+    multiplier: float = 1
+    divisor: float = 1
+    offset: float = 0
+    low: float = 0
+    high: float = 255
+    rounds_down: float = 0  # or else to the nearest, with ties to even
+
+    @property
+    def array(self) -> Array:
+        return np.array(astuple(self), np.float32)
 
 
 def operator(
@@ -25,12 +55,21 @@ def operator(
     """A convolution comes with its multiplier and bias, or else with its thresholds."""
     if code == CONV:
         inputs = [*inputs, None] if len(inputs) == 4 else [*inputs[:2], None, None, inputs[2]]
+    elif code == INTEGER_CONV:
+        inputs = [*inputs, None][:5]
     encoded = _encode(tuple(attrs.items())) if attrs else b""
     return Operator(code, list(inputs), [output], custom_options=encoded, layer=layer)
 
 
 def options(operator: Operator) -> dict[str, int]:
     return dict(flexbuffers.Loads(operator.custom_options))
+
+
+def widths(layer: Operator) -> tuple[int, int]:
+    """The bits of its input and of its weights. Each op of a layer of planes says so."""
+    given = options(layer)
+    inputs = given.get("input_bits") or given.get("input_steps", 1).bit_length()
+    return inputs, given.get("weight_bits", 1)
 
 
 def holds_integers(operator: Operator) -> bool:

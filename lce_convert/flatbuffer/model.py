@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import math
 import re
 from collections import defaultdict
@@ -77,6 +78,10 @@ class Tensor:
     def nbytes(self) -> int:
         """What it takes in the file."""
         return 0 if self.data is None else self.data.size
+
+    @property
+    def digest(self) -> bytes:
+        return hashlib.blake2b(self.array.data).digest()
 
     @property
     def dims(self) -> Shape:
@@ -217,8 +222,10 @@ class Model:
     metadata: dict[str, bytes] = field(default_factory=dict)
     extras: dict[str, Any] = field(default_factory=dict)
     trailer: bytes = b""  # a zip archive of labels and vocabularies may follow the flatbuffer
-    # Whether its target runs hybrid layers fast. The file does not say.
+    # The file does not say these. See `Target` for the first two.
     has_integer_kernels: bool = False
+    free_bits: int = 1
+    source_bytes: Mapping[bytes, int] = field(default_factory=dict)  # of weights, by their digest
 
     @property
     def oldest_runtime(self) -> tuple[int, ...]:

@@ -105,7 +105,7 @@ def _model(raw: Any, content: bytes) -> Model:
     bodies = [i for operator in model.operators() for i in subgraph_references(operator).values()]
     if not subgraphs or not all(0 <= index < len(subgraphs) for index in bodies):
         raise ValueError("a subgraph is missing")
-    hints.follow(model, tensors, buffers)
+    hints.follow(model, tensors)
     return model
 
 

@@ -4,21 +4,28 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lce_convert.common import traits
 from lce_convert.common.arrays import Array, relative_error, row_scales
 from lce_convert.common.diagnostics import Log
-from lce_convert.flatbuffer.decoders import is_kept
+from lce_convert.flatbuffer import narrowing
+from lce_convert.flatbuffer.decoders import bytes_in_file
 from lce_convert.flatbuffer.encoding import Encoding
 from lce_convert.flatbuffer.integers import can_multiply_integers, exact_codes, multiply_integers
 from lce_convert.flatbuffer.model import Model
-from lce_convert.flatbuffer.palettes import Palette, find_palette
+from lce_convert.flatbuffer.narrowing import Choice
+from lce_convert.flatbuffer.palettes import find_palette
 from lce_convert.flatbuffer.weights import Weight, find_weights
 
 SMALLEST = 1024  # weights that are worth int8, as with the stock converter
-# Upper bounds on what an encoding's ops and scales take in the file.
-_DECODER_BYTES, _VARIABLE_BYTES, _READER_BYTES, _BYTES_A_CHANNEL = 1100, 700, 250, 12
 
 Approximation = Callable[[Array, str], tuple[Array, Array | None] | None]
+
+
+def store_sparingly(model: Model, log: Log, wanted: Callable[[str], bool]) -> None:
+    """Losslessly, wherever that costs the target no speed, and matters to the size."""
+    weights = (w for w in find_weights(model, ("float32", "int8")) if wanted(w.layer))
+    choices = filter(None, (narrowing.lossless(model, w, sparingly=True) for w in weights))
+    for choice in narrowing.worthwhile(model, list(choices)):
+        _encode(choice, log, choice.encoding.name)
 
 
 def store_palettes(
@@ -33,23 +40,21 @@ def store_palettes(
         if not wanted(weight.layer) or any(op.code == "DEQUANTIZE" for op, _ in weight.uses):
             continue
         fewer = approximate(weight.by_channel(), weight.layer) if approximate else None
-        if (palette := paying_palette(weight, *fewer or ())) is None:
+        palette = find_palette(*fewer) if fewer else None
+        choice = (
+            narrowing.smallest(model, weight, narrowing.encoding_of(weight, palette))
+            if fewer
+            else narrowing.lossless(model, weight)
+        )
+        if choice:
+            _encode(choice, log, choice.encoding.name, is_exact=not fewer)
+        elif not weight.tensor.encoding:
             reason = "its weights are too few, or have too many values, for a palette to pay"
             log.declined(weight.layer, reason)
-            continue
-        codes, scale = weight.shaped(palette.indices), weight.shaped_scale(palette.scale)
-        encoding = Encoding.of_indices(codes, palette.values, scale, weight.channel_axis)
-        log.changed(encoding.name)
-        _encode(weight, encoding, palette.nbytes, log, is_exact=not fewer)
 
 
 def store_as_int8(
-    model: Model,
-    log: Log,
-    wanted: Callable[[str], bool],
-    *,
-    exact_only: bool = False,
-    min_size: int = SMALLEST,
+    model: Model, log: Log, wanted: Callable[[str], bool], *, min_size: int = SMALLEST
 ) -> None:
     """Where the target allows, a kernel of few levels is multiplied as integers instead."""
     for weight in find_weights(model):
@@ -59,45 +64,25 @@ def store_as_int8(
         if int8_saving(weight, min_size) <= 0 or not np.isfinite(rows).all():
             log.declined(weight.layer, "its weights are too few for int8 to pay, or are infinite")
             continue
-        if takes_integers(model, weight) and not exact_only and (few := exact_codes(rows)):
+        if takes_integers(model, weight) and (few := exact_codes(rows)):
             for op, _ in weight.uses:
                 multiply_integers(op, few[0].reshape(like.shape), few[1])
             log.changed("integer kernel")
             continue
         codes, scale = _quantize(rows)
-        is_exact = np.array_equal(codes * scale, rows)
-        if exact_only and not is_exact:
-            reason = "its weights are not binary or ternary, so int8 would round them"
-            log.declined(weight.layer, reason)
-            continue
-        stored, axis = (weight.shaped(codes), weight.shaped_scale(scale)), weight.channel_axis
-        log.changed("int8 weights")
-        size = like.size + _BYTES_A_CHANNEL * len(rows)
-        _encode(weight, Encoding(like.shape, *stored, axis=axis), size, log, is_exact=is_exact)
-
-
-def paying_palette(
-    weight: Weight, rows: Array | None = None, scale: Array | None = None
-) -> Palette | None:
-    """Of the weight, or of these rows times this scale."""
-    if weight.tensor.nbytes <= _DECODER_BYTES:
-        return None
-    palette = find_palette(weight.by_channel() if rows is None else rows, scale)
-    return palette if palette and palette_saving(weight, palette) > 0 else None
-
-
-def palette_saving(weight: Weight, palette: Palette) -> int:
-    ops, count = _DECODER_BYTES, len(weight.tensors)
-    if is_kept(weight.tensor.size, count):
-        ops += _VARIABLE_BYTES + _READER_BYTES * count
-    return weight.tensor.nbytes - palette.nbytes - ops
+        stored = weight.shaped(codes), weight.shaped_scale(scale)
+        encoding = Encoding(like.shape, *stored, axis=weight.channel_axis)
+        choice: Choice | None = narrowing.choice_of(weight, encoding)
+        if like.encoding and like.encoding.gaps is not None:
+            choice = narrowing.smallest(model, weight, encoding)
+        if choice and choice.saving > 0:
+            _encode(choice, log, "int8 weights", is_exact=np.array_equal(codes * scale, rows))
+        else:
+            log.declined(weight.layer, "it is stored in fewer bytes already")
 
 
 def takes_int8(weight: Weight) -> bool:
-    """A table that is also a kernel is widened whole in any case."""
-    readers = {op.code for op, _ in weight.uses}
-    are_layers = (readers - {"GATHER"} or readers) <= traits.WEIGHTED | traits.RECURRENT
-    return weight.tensor.dtype == "float32" and are_layers
+    return weight.tensor.dtype == "float32" and weight.is_kernel
 
 
 def takes_integers(model: Model, weight: Weight) -> bool:
@@ -106,15 +91,18 @@ def takes_integers(model: Model, weight: Weight) -> bool:
 
 def int8_saving(weight: Weight, min_size: int = SMALLEST) -> int:
     like = weight.tensor
-    stored = like.size + _BYTES_A_CHANNEL * like.shape[weight.channel_axis] + 256 * len(weight.uses)
-    return like.nbytes - stored if like.size >= min_size else 0
+    scale = np.ones(like.shape[weight.channel_axis], np.float32)
+    stand_in = Encoding(like.shape, np.broadcast_to(np.int8(0), like.shape), scale)
+    return weight.nbytes - bytes_in_file(weight, stand_in) if like.size >= min_size else 0
 
 
-def _encode(weight: Weight, encoding: Encoding, size: int, log: Log, *, is_exact: bool) -> None:
-    real = given = weight.tensor.array
+def _encode(choice: Choice, log: Log, change: str, *, is_exact: bool = True) -> None:
+    weight, encoding, saving = choice
+    real, size = encoding.real(), bytes_in_file(weight, encoding)
+    log.changed(change)
     if not is_exact:
-        real = encoding.real()
-        log.approximated(weight.layer, given.nbytes, size, relative_error(real, given))
+        error = relative_error(real, weight.tensor.array)
+        log.approximated(weight.layer, size + saving, size, error)
     for tensor in weight.tensors:
         tensor.set_array(real)
         tensor.encoding = encoding

@@ -1,19 +1,25 @@
 """Find the weights in a file."""
 
-import hashlib
 from collections import defaultdict
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array, two_levels
 from lce_convert.flatbuffer.model import Model, Operator, Tensor
 
 
-@dataclass
+@dataclass(eq=False)
 class Weight:
     """One constant matrix. Several signatures or loop bodies may each have a tensor for it."""
 
     uses: list[tuple[Operator, Tensor]] = field(default_factory=list)
+    source_bytes: int = 0  # which it takes if it is left as the source has stored it
+
+    @property
+    def nbytes(self) -> int:
+        return self.source_bytes or self.tensor.nbytes
 
     @property
     def tensor(self) -> Tensor:
@@ -29,16 +35,22 @@ class Weight:
 
     @property
     def channel_axis(self) -> int:
-        return len(self.tensor.shape) - 1 if self.uses[0][0].code in traits.UNITS_LAST else 0
+        return channel_axis(*self.uses[0])
+
+    @property
+    def is_kernel(self) -> bool:
+        """A table that is also a kernel is needed whole in any case."""
+        readers = {op.code for op, _ in self.uses}
+        return (readers - {"GATHER"} or readers) <= traits.WEIGHTED | traits.RECURRENT
 
     @property
     def is_table(self) -> bool:
         """Whether its rows are only looked up. One with a single column holds a table's scales."""
         are_lookups = all(
             op.code == "EMBEDDING_LOOKUP"
-            or (op.code == "GATHER" and not op.options.axis and not op.input(1).is_constant)
+            or (op.code == "GATHER" and not (op.options.axis or op.input(1).is_constant))
             for op, _ in self.uses
-        )
+        ) and not any(getattr(op.options, "batchDims", 0) for op, _ in self.uses)
         return are_lookups and self.tensor.dtype == "float32" and self.tensor.shape[-1] > 1
 
     def by_channel(self) -> Array:
@@ -46,18 +58,24 @@ class Weight:
 
     def shaped(self, rows: Array) -> Array:
         """The inverse of `by_channel`."""
-        return (rows.T if self.channel_axis else rows).reshape(self.tensor.shape)
+        shape = np.moveaxis(self.tensor.array, self.channel_axis, 0).shape
+        return np.moveaxis(rows.reshape(shape), 0, self.channel_axis)
 
     def shaped_scale(self, scale: Array | None) -> Array | None:
         sizes = [-1 if i == self.channel_axis else 1 for i in range(len(self.tensor.shape))]
         return None if scale is None else scale.reshape(sizes)
 
 
+def channel_axis(op: Operator, kernel: Tensor) -> int:
+    is_transposed = op.code == "CONV_3D_TRANSPOSE" or getattr(op.options, "adjY", False)
+    return len(kernel.shape) - 1 - is_transposed if op.code in traits.UNITS_LAST else 0
+
+
 def by_channel(op: Operator, kernel: Tensor) -> Array:
     """As a matrix with a row a channel."""
-    array = kernel.array
-    is_last = op.code in traits.UNITS_LAST
-    return array.reshape(-1, array.shape[-1]).T if is_last else array.reshape(len(array), -1)
+    array = kernel.encoding.real() if kernel.encoding and not kernel.is_constant else kernel.array
+    moved = np.moveaxis(array, channel_axis(op, kernel), 0)
+    return moved.reshape(len(moved), -1)
 
 
 def find_weights(model: Model, dtypes: tuple[str, ...] = ("float32",)) -> list[Weight]:
@@ -68,13 +86,14 @@ def find_weights(model: Model, dtypes: tuple[str, ...] = ("float32",)) -> list[W
         decoders = subgraph.upstream(encoded)
         for operator in (op for op in subgraph.operators if not (op.is_custom or op in decoders)):
             for t in dict.fromkeys(operator.operands):
-                if t.is_matrix and t.dtype in dtypes and not (t.is_variable or t.encoding):
-                    key = hashlib.blake2b(t.array.data).digest(), t.shape, t.dtype, t.quantization
-                    weights[key].uses.append((operator, t))
+                if t.is_matrix and t.dtype in dtypes and t.size and not t.is_variable:
+                    weight = weights[digest := t.digest, t.shape, t.dtype, t.quantization]
+                    weight.uses.append((operator, t))
+                    weight.source_bytes = model.source_bytes.get(digest, 0)
     return list(weights.values())
 
 
 def has_binary_kernel(op: Operator) -> bool:
     """In floats."""
-    kernels = (t for t in op.operands if t.is_matrix and t.dtype == "float32")
+    kernels = (t for t in op.operands if (t.is_matrix or (t.encoding and t.encoding.bits == 1)) and t.dtype == "float32")
     return op.code in traits.WEIGHTED and any(two_levels(by_channel(op, t)) for t in kernels)

@@ -138,7 +138,7 @@ class _Packer:
             )
             for key, signature in model.signatures.items()
         ]
-        hint = hints.hint(list(self.indices.values()), self.buffer)
+        hint = hints.hint(model, self.indices)
         metadata = [
             table("Metadata", name=name, buffer=self.buffer(np.frombuffer(blob, np.uint8)))
             for name, blob in (model.metadata | ({hints.NAME: hint} if hint else {})).items()

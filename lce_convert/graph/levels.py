@@ -1,18 +1,17 @@
 """Which values are known to take only a few values."""
 
-from typing import Any
-
 import numpy as np
 
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array
+from lce_convert.common.grids import FEW_STEPS, MOST_STEPS, steps_between
 from lce_convert.graph import monotone, stairs
 from lce_convert.graph.evaluation import broadcast_constant
 from lce_convert.graph.ir import Graph, Value
+from lce_convert.graph.rounded import as_rounded
 
-MOST_LEVELS = 16
+MOST_LEVELS = FEW_STEPS + 1  # for planes, and for a sample to show few values
 FEWEST = 8  # elements, for few values among them to mean anything
-TOLERANCE = 2e-6  # of the range: what float rounding may do to a level
 
 Levels = tuple[float, ...]  # in rising order
 
@@ -23,11 +22,13 @@ def levels(graph: Graph, value: Value) -> Levels | None:
     return found if found and len(found) == 2 else None
 
 
-def ladder(graph: Graph, value: Value) -> Levels | None:
+def ladder(graph: Graph, value: Value, most_steps: int = FEW_STEPS) -> Levels | None:
     """Evenly spaced values, among which are all that this one takes."""
     found = _possible(graph, value, prove=True)
-    steps = int(steps_between(np.array([found]), found[0], found[-1])[0]) if found else 0
-    return tuple(np.linspace(found[0], found[-1], steps + 1).tolist()) if found and steps else None
+    if found is None or len(found) > most_steps + 1:
+        return None
+    steps = steps_between(np.array([found]), found[0], found[-1], most_steps)
+    return None if steps is None else tuple(np.linspace(found[0], found[-1], steps[0] + 1).tolist())
 
 
 def _possible(graph: Graph, value: Value, *, prove: bool) -> Levels | None:
@@ -53,11 +54,18 @@ def _possible(graph: Graph, value: Value, *, prove: bool) -> Levels | None:
         inner = _possible(graph, link.operand, prove=prove) if link and not link.shape else None
         if link and inner:
             found.update(link.at(inner).tolist())
+        if (
+            prove
+            and not found
+            and (rounded := as_rounded(graph, value))
+            and len(rounded.values) > MOST_LEVELS
+        ):
+            found = set(rounded.values.tolist())
         if prove and len(inner or ()) != 2:
             proofs = [set(each.values) for each in stairs.find_stairs(graph, value)]
             found = min(filter(None, [found, *proofs]), key=len, default=found)
             found = found if len(found) > 2 else set()  # a step is left to fuse_bsign
-    return tuple(sorted(found)) if 2 <= len(found) <= MOST_LEVELS else None
+    return tuple(sorted(found)) if 2 <= len(found) <= MOST_STEPS + 1 else None
 
 
 def _options(graph: Graph, value: Value) -> set[float]:
@@ -79,20 +87,6 @@ def pad_value(graph: Graph, padded: Value) -> float | None:
         return 0.0
     constant = broadcast_constant(graph, padded.node.inputs[2])
     return None if constant is None else float(constant)
-
-
-def steps_between(rows: Array, low: Any, high: Any) -> Array:
-    """For each row, the fewest even steps from low to high that meet all its values, or 0."""
-    width = np.reshape(np.where(high > low, high - low, 1), (-1, 1))
-    shares = ((rows - np.reshape(low, (-1, 1))) / width).astype(np.float32)
-    steps = np.zeros(len(rows), int)
-    for count in range(1, MOST_LEVELS):
-        pending = np.flatnonzero(steps == 0)
-        for part in (slice(64), slice(None)):  # most counts fail on the first few values
-            places = shares[pending, part] * np.float32(count)
-            pending = pending[(np.abs(places - np.rint(places)) <= TOLERANCE * count).all(axis=1)]
-        steps[pending] = count
-    return steps
 
 
 def has_few_values(x: Array) -> bool:

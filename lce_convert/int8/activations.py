@@ -49,13 +49,19 @@ class Int8:
                 )
 
     @property
+    def is_asked_for(self) -> bool:
+        return (
+            self.has_ranges or self.int8_only or {self.input_type, self.output_type} != {"float32"}
+        )
+
+    @property
     def has_ranges(self) -> bool:
         return self.samples is not None or self.default_range is not None or self.is_fake_quantized
 
 
 def quantize_activations(model: Model, settings: Int8, log: Log) -> Model:
     if not settings.has_ranges:
-        if settings.int8_only or {settings.input_type, settings.output_type} != {"float32"}:
+        if settings.is_asked_for:
             raise UsageError(
                 "Integer inputs, outputs and ops need ranges, which are measured on samples. Give "
                 "both --passes default,quantize and --data (representative_dataset)."

@@ -72,7 +72,7 @@ def _is_pass(word: str, modules: Sequence[ModuleType]) -> bool:
 def _parse(text: str, modules: Sequence[ModuleType]) -> list[Pass]:
     name, *words = (word.strip() for word in text.split(":"))
     if name.lower() == "default" and not words:
-        return [kind() for kind in DEFAULT]
+        return list(DEFAULT)
     if name.lower() == "default":
         raise UsageError("'default' takes no options. Name the pass that they are for.")
     maker = plugins.find(name, modules)
@@ -136,7 +136,7 @@ def in_order(steps: Sequence[Pass]) -> list[Pass]:
 
 def spelled(steps: Sequence[Pass]) -> str:
     """As `resolve` takes them."""
-    starts_as_usual = list(steps[: len(DEFAULT)]) == [kind() for kind in DEFAULT]
+    starts_as_usual = tuple(steps[: len(DEFAULT)]) == DEFAULT
     rest = steps[len(DEFAULT) * starts_as_usual :]
     return ",".join(["default"] * starts_as_usual + [_spelled(step) for step in rest])
 

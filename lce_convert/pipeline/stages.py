@@ -144,6 +144,7 @@ def _to_model(target: Target, settings: mlir.Settings, conversion: Conversion, l
     converted = mlir.convert(graph, settings) if graph.signatures else None
     conversion.model = conversion.source.rejoin(converted, log)
     conversion.model.has_integer_kernels = target.has_integer_kernels
+    conversion.model.free_bits = target.free_bits
     conversion.is_lossy |= settings.float16
 
 
@@ -168,7 +169,7 @@ def _restore(target: Target, last: Sequence[Pass], conversion: Conversion, log: 
     source.restore(model)
     conversion.content = flatbuffer.write(model)
     asked = {step.name for step, x in conversion.logs.items() if step.is_pass and x.changes}
-    is_plain = not conversion.is_lossy and asked <= {kind.name for kind in DEFAULT}
+    is_plain = not conversion.is_lossy and asked <= {each.name for each in DEFAULT}
     if not (is_plain and (other := source.substitute(model, conversion.content, target))):
         return
     if not other.content:

@@ -1,20 +1,21 @@
 """Say what would make a layer smaller, by asking each encoding what it would save."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from lce_convert.common.text import size
 from lce_convert.flatbuffer import storage
+from lce_convert.flatbuffer.narrowing import Choice
 from lce_convert.flatbuffer.weights import Weight
 
 WORTH_ADVICE = 3000  # bytes saved
 
 
-def savings(weights: Collection[Weight], tried: Collection[str]) -> Iterator[str]:
-    """`tried` are the passes that have declined this layer."""
+def savings(weights: Mapping[Weight, Choice | None], tried: Collection[str]) -> Iterator[str]:
+    """Each weight comes with its lossless encoding. `tried` have declined this layer."""
     saved = {"palettize": 0, "cast_tables": 0, "quantize": 0}
-    for weight in weights:
-        if palette := storage.paying_palette(weight):
-            saved["palettize"] += storage.palette_saving(weight, palette)
+    for weight, lossless in weights.items():
+        if lossless:
+            saved["palettize"] += lossless.saving
         elif weight.is_table:
             saved["cast_tables"] += weight.tensor.nbytes // 2 - 256 * len(weight.uses)
         elif storage.takes_int8(weight):

@@ -38,7 +38,7 @@ def diagnostics_in(logs: Sequence[Log], budget: Budget | None) -> list[Diagnosti
     noted = [diagnostic for log in logs for diagnostic in log.diagnostics]
     if unpacked := {d.layer: d for d in noted if d.code in STAYS_FLOAT}:
         first = next(iter(unpacked.values()))
-        cause = f"{counted(len(unpacked), 'binary layer')} stayed unpacked."
+        cause = f"{counted(len(unpacked), 'low-bit layer')} stayed unpacked."
         example = f"For {first.layer!r}: {first.text}."
         noted.append(Diagnostic(Code.UNPACKED_LAYERS, first.pass_name, "", f"{cause} {example}"))
     if budget and budget.calls and not budget.stride:

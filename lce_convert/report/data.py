@@ -13,7 +13,7 @@ class Layer:
     bytes: int
     ideal_bytes: int  # with each weight in as few bits as its distinct values need
     advice: str = ""
-    stayed_float: bool = False  # though both its input and its kernel are binary
+    stayed_float: bool = False  # though its weights have few values, or it could have been packed
 
 
 @dataclass(frozen=True)

@@ -4,29 +4,29 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
-
-import numpy as np
+from functools import cached_property
 
 from lce_convert import flatbuffer
 from lce_convert.common import traits
+from lce_convert.common.arrays import bits_to_tell_apart
 from lce_convert.common.diagnostics import STAYS_FLOAT, Code, Diagnostic
 from lce_convert.common.text import counted
-from lce_convert.flatbuffer import Model, Operator, Tensor, lce
+from lce_convert.flatbuffer import Model, Operator, Tensor, lce, narrowing, sparse
+from lce_convert.flatbuffer.decoders import palette_layers
 from lce_convert.flatbuffer.integers import is_hybrid
 from lce_convert.flatbuffer.layers import name_layers
 from lce_convert.flatbuffer.quantization import codes_of
-from lce_convert.flatbuffer.storage import paying_palette
 from lce_convert.flatbuffer.weights import find_weights, has_binary_kernel
 from lce_convert.report.advice import savings
 from lce_convert.report.data import Layer
-from lce_convert.report.low_bit_inputs import layers_with_low_bit_inputs
+from lce_convert.report.low_bit_inputs import LowBitInputs, low_bit_inputs
 from lce_convert.report.report import Report
 from lce_convert.targets import obstacles
 from lce_convert.targets.delegate import is_barred_from_lce
 
 UNNAMED = "(unnamed)"
-_COMPUTES = ({lce.CONV}, traits.WEIGHTED, traits.RECURRENT, traits.LOOKUPS)
+_COMPUTES = ({lce.CONV, lce.INTEGER_CONV}, traits.WEIGHTED, traits.RECURRENT, traits.LOOKUPS)
+_ALSO_SAID = (Code.EXPANDED, Code.FLOAT_PRODUCT)
 
 
 @dataclass
@@ -40,7 +40,9 @@ def survey(content: bytes, diagnostics: Sequence[Diagnostic] | None = None) -> R
     model = flatbuffer.read(content)
     surveyor = _Surveyor(model, diagnostics)
     layers = [surveyor.describe(name, row) for name, row in _rows(model).items()]
-    layers = [x for x in layers if x.bytes or x.advice or x.computed.startswith("binary")]
+    layers = [
+        x for x in layers if x.bytes or x.advice or "binary" in x.computed or "bits" in x.computed
+    ]
     overhead = len(content) - sum(layer.bytes for layer in layers)
     return Report(
         len(content), overhead, _runtimes(model), layers, overhead_parts=_parts(model, overhead)
@@ -76,9 +78,11 @@ def _runtimes(model: Model) -> str:
     if refused := obstacles.on_litert(model):
         micro = f"not TFLite Micro, which lacks {missing}" if missing else "TFLite Micro"
         return f"{micro}; not LiteRT, which fails on {refused}"
-    if missing:
-        return f"{runtime}{needs}; not TFLite Micro, which lacks {missing}"
-    return f"{runtime}, or TFLite Micro"
+    micro = f"; not TFLite Micro, which lacks {missing}" if missing else ", or TFLite Micro"
+    if slower := {op.layer for op in palette_layers(model)}:
+        micro += f". Without our kernels, palettes slow {counted(len(slower), 'layer')} down"
+        micro += "; the default passes avoid that for --target litert and builtin"
+    return f"{runtime}{needs}{micro}"
 
 
 def _rows(model: Model) -> dict[str, _Row]:
@@ -102,37 +106,78 @@ def _rows(model: Model) -> dict[str, _Row]:
 
 class _Surveyor:
     def __init__(self, model: Model, diagnostics: Sequence[Diagnostic] | None) -> None:
-        self.with_low_bit_inputs = cache(partial(layers_with_low_bit_inputs, model))
+        self.model, self.diagnostics = model, diagnostics
         self.weights = {weight.tensor: weight for weight in find_weights(model)}
-        self.diagnostics = diagnostics
+        self.lossless = {w: narrowing.lossless(model, w) for w in self.weights.values()}
+        self.wide = narrowing.stored_wide(model, filter(None, self.lossless.values()))
+
+    @cached_property
+    def inputs(self) -> LowBitInputs:
+        return low_bit_inputs(self.model)
 
     def describe(self, name: str, row: _Row) -> Layer:
         noted = [d for d in self.diagnostics or () if (d.layer or UNNAMED) == name]
-        total = ideal = sum(tensor.nbytes for _, tensor in row.constants)
-        advice = [
-            d.text for d in noted if d.code in (*STAYS_FLOAT, Code.EXPANDED, Code.FLOAT_PRODUCT)
-        ]
+        total = sum(tensor.nbytes + sparse.index_bytes(tensor) for _, tensor in row.constants)
+        ideal = total - sum(self._excess(op, tensor) for op, tensor in row.constants)
+        advice = [d.text for d in noted if d.code in (*STAYS_FLOAT, *_ALSO_SAID)]
         stayed_float = any(d.code in STAYS_FLOAT for d in noted)
-        for op, tensor in row.constants:
-            if op.code == lce.CONV and tensor is op.inputs[1]:
-                channels = min(lce.options(op)["channels_in"], 32 * tensor.shape[-1])
-                ideal -= tensor.nbytes - math.ceil(math.prod(tensor.shape[:-1]) * channels / 8)
-            elif is_hybrid(op) and tensor is op.inputs[1] and tensor.is_matrix:
-                bits = max(1, (len(np.unique(codes_of(tensor)[0])) - 1).bit_length())
-                ideal -= tensor.nbytes - min(tensor.nbytes, math.ceil(tensor.size * bits / 8))
-            elif tensor in self.weights:
-                is_binary, palette = has_binary_kernel(op), paying_palette(self.weights[tensor])
-                bits = 1 if is_binary else palette.bits if palette else 32
-                ideal -= tensor.nbytes - math.ceil(tensor.size * bits / 8)
-                if is_binary and not advice:
-                    stayed_float = op.layer in self.with_low_bit_inputs()
-                    advice.append(self._why_float() if stayed_float else "input is not binarized")
+        if not advice and row.constants and any(map(has_binary_kernel, row.ops)):
+            stayed_float = name in self.inputs.missed
+            advice.append(self._why_float() if stayed_float else "input is not binarized")
         weights = [self.weights[tensor] for _, tensor in row.constants if tensor in self.weights]
-        advice += savings(weights, {d.pass_name for d in noted})
+        declined = {d.pass_name for d in noted if d.code is Code.DECLINED}
+        advice += savings({weight: self.lossless[weight] for weight in weights}, declined)
         if any(op.code == lce.CONV for op in row.ops) and total - ideal >= max(1024, total / 10):
             advice.append("a filter is padded to 32 input channels; use a multiple of 32")
-        stored, said = _stored(row), "; ".join(dict.fromkeys(advice))
-        return Layer(name, stored, _computed(row), total, ideal, said, stayed_float)
+        computed = self._computed(row)
+        if _suits_integers(row, computed) and not is_barred_from_lce(self.model):
+            advice.append("--target delegate would multiply integers")
+        stayed_float |= not self.wide.isdisjoint(weights)
+        said = "; ".join(dict.fromkeys(advice))
+        return Layer(name, _stored(row), computed, total, ideal, said, stayed_float)
+
+    def _excess(self, op: Operator, tensor: Tensor) -> int:
+        """Over as few bits as its distinct values need."""
+        bits, count = 32, tensor.size
+        if op.code == lce.CONV and tensor is op.inputs[1]:
+            channels = min(lce.options(op)["channels_in"], 32 * tensor.shape[-1])
+            bits, count = 1, math.prod(tensor.shape[:-1]) * channels
+        elif is_hybrid(op) and tensor is op.inputs[1] and tensor.is_matrix:
+            bits = bits_to_tell_apart(codes_of(tensor)[0])
+        elif tensor in self.weights and has_binary_kernel(op):
+            bits = 1
+        elif tensor in self.weights and (choice := self.lossless[self.weights[tensor]]):
+            return (
+                tensor.nbytes
+                - choice.encoding.data.nbytes
+                - (0 if choice.encoding.gaps is None else choice.encoding.gaps.size)
+            )
+        return max(0, tensor.nbytes - math.ceil(count * bits / 8))
+
+    def _computed(self, row: _Row) -> str:
+        op = ([op for group in _COMPUTES for op in row.ops if op.code in group] or row.ops)[0]
+        result = op.output.dtype if op.outputs else ""
+        if op.code in (lce.CONV, lce.INTEGER_CONV):
+            kind = "binary" if lce.widths(op) == (1, 1) else "{} x {} bits".format(*lce.widths(op))
+            return f"{kind} -> {'bits' if result == 'int32' else result}"
+        if is_hybrid(op):
+            return f"{op.code.lower()} int8 -> float32"
+        if (
+            op.code in traits.WEIGHTED
+            and result == "float32"
+            and (bits := self._weight_bits(row, op))
+        ):
+            return f"{self.inputs.bits.get(op.layer, 32)} x {bits} bits in float32"
+        return "lookup" if op.code in traits.LOOKUPS else f"{op.code.lower()} {result}".strip()
+
+    def _weight_bits(self, row: _Row, layer: Operator) -> int | None:
+        w = layer.input(1)
+        choice = self.lossless[self.weights[w]] if w in self.weights else None
+        if found := w.encoding or (choice and choice.encoding):
+            return found.true_bits
+        decoders = (op for op in row.ops if op.code == "DEQUANTIZE" and op.output is w)
+        stored = next((op.input(0) for op in decoders if op.input(0).is_matrix), None)
+        return bits_to_tell_apart(stored.array) if stored and stored.dtype == "int8" else None
 
     def _why_float(self) -> str:
         """For a layer with signs on both sides, of which no stage has said more."""
@@ -146,18 +191,15 @@ def _stored(row: _Row) -> str:
         return "shared"
     if encodings := [y.encoding for op in row.ops for y in op.outputs if y.encoding]:
         return max(encodings, key=lambda encoding: encoding.data.size).name
-    if any(op.code == lce.CONV for op in row.ops):
-        return "1 bit"
+    for op in (op for op in row.ops if op.code in (lce.CONV, lce.INTEGER_CONV)):
+        return counted(lce.options(op).get("filter_bits", lce.widths(op)[1]), "bit")
     _, tensor = max(row.constants, key=lambda use: use[1].nbytes)
-    return {16: "float16", 4: "int4"}.get(tensor.table_bits, tensor.dtype)
+    if tensor.table_bits and tensor.dtype == "int8":
+        return f"{tensor.table_bits}-bit palette"
+    kind = {16: "float16", 4: "int4"}.get(tensor.table_bits, tensor.dtype)
+    return f"pruned {kind}" if "sparsity" in tensor.extras else kind
 
 
-def _computed(row: _Row) -> str:
-    candidates = [op for group in _COMPUTES for op in row.ops if op.code in group] or row.ops
-    op = candidates[0]
-    result = op.output.dtype if op.outputs else ""
-    if op.code == lce.CONV:
-        return "binary -> " + ("bits" if result == "int32" else result)
-    if is_hybrid(op):
-        return f"{op.code.lower()} int8 -> float32"
-    return "lookup" if op.code in traits.LOOKUPS else f"{op.code.lower()} {result}".strip()
+def _suits_integers(row: _Row, computed: str) -> bool:
+    is_low_bit = computed.endswith("bits in float32") and not computed.startswith(("32 x", "1 x 1"))
+    return is_low_bit and any(op.code in ("CONV_2D", "FULLY_CONNECTED") for op in row.ops)

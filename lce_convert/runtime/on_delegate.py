@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from lce_convert.errors import InterpreterError, UsageError
 from lce_convert.flatbuffer import Model, lce
+from lce_convert.flatbuffer.decoders import palette_layers
 from lce_convert.flatbuffer.schema import HAS_LITERT
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.on_litert import OnLitert
@@ -42,12 +43,17 @@ def profiling_delegate(threads: int, log: str) -> Any:
     return _kernels().Delegate(delegate().isa, threads=threads, profile=log)
 
 
+def is_of_use(model: Model) -> bool:
+    """TensorFlow's own interpreter, which Select TF ops need, is left to decode palettes itself."""
+    return lce.is_used(model) or bool(palette_layers(model) and not lce.select_tf_ops(model))
+
+
 class OnDelegate(OnLitert):
     KERNELS: ClassVar[Sequence[str]] = ()  # the library names its own
 
     @staticmethod
     def kernels(model: Model, switches: Switches) -> Sequence[str]:
-        if not lce.is_used(model) or why_missing():
+        if not is_of_use(model) or why_missing():
             return []
         return [given.isa for given in _ours(switches)] or _kernels().instruction_sets()
 

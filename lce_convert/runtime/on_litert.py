@@ -9,6 +9,7 @@ from lce_convert import flatbuffer
 from lce_convert.common.arrays import Array
 from lce_convert.errors import InterpreterError
 from lce_convert.flatbuffer import Model, lce
+from lce_convert.flatbuffer.decoders import palette_layers
 from lce_convert.flatbuffer.schema import HAS_LITERT
 from lce_convert.runtime.backend import Switches
 from lce_convert.targets.expansion import expand_binary_ops
@@ -25,10 +26,10 @@ class OnLitert:
 
     @staticmethod
     def kernels(model: Model, switches: Switches) -> Sequence[str | None]:
-        return ["builtin" if lce.is_used(model) else None]
+        return ["builtin" if lce.is_used(model) or palette_layers(model) else None]
 
     def __init__(self, model: Model, content: bytes | None, switches: Switches) -> None:
-        if switches.kernel == "builtin":
+        if switches.kernel == "builtin" and lce.is_used(model):
             model, content = model.copy(), None
             expand_binary_ops(model)
         in_tensorflow = self.runtime_for(model) == "tensorflow"

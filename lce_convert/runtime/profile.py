@@ -8,9 +8,8 @@ from pathlib import Path
 from lce_convert import flatbuffer
 from lce_convert.common.files import scratch_folder
 from lce_convert.errors import UsageError
-from lce_convert.flatbuffer import lce
 from lce_convert.runtime.backend import Switches
-from lce_convert.runtime.on_delegate import profiling_delegate
+from lce_convert.runtime.on_delegate import is_of_use, profiling_delegate
 from lce_convert.runtime.runner import Runner
 from lce_convert.runtime.timing import one_call
 
@@ -26,8 +25,8 @@ class LayerTime:
 def profile(content: bytes, threads: int, runs: int) -> dict[tuple[str, str], LayerTime]:
     """By layer and op. A last row, with neither, holds the time after the last binary op."""
     model = flatbuffer.read(content)
-    if not lce.is_used(model):
-        raise UsageError("--profile times binary ops, and this file has none. Leave it out.")
+    if not is_of_use(model):
+        raise UsageError("--profile times low-bit layers, and this file has none. Leave it out.")
     with scratch_folder() as folder:
         log = Path(folder, "log")
         switches = Switches(threads, delegates=[profiling_delegate(threads, str(log))])

@@ -28,4 +28,5 @@ TARGET = Target(
     (RefusedGroups(), NoBinaryOps(), FirstScaleOnly(), UnscaledRelu6(), *common_faults.FAULTS),
     frozenset((ZERO_PADDED_BITS,)),
     has_binary_ops=False,
+    free_bits=32,
 )

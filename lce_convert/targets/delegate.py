@@ -10,7 +10,7 @@ class LoadsOnLce(Fault):
 
     name = "loads_on_lce"
 
-    @edit(*lce.OPS)
+    @edit(*lce.BINARY_OPS)
     def raise_version(self, at: Editor, op: Operator) -> None:
         op.version = 2
 
@@ -20,6 +20,7 @@ TARGET = Target(
     "current LiteRT with our kernels",
     (*common_faults.FAULTS, LoadsOnLce()),
     has_integer_kernels=True,
+    multiplies_codes=True,
     description=NOT_FOR_LCE,
 )
 

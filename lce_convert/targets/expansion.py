@@ -11,6 +11,7 @@ from lce_convert.flatbuffer import lce
 from lce_convert.flatbuffer.editing import Editor
 from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.schema import table
+from lce_convert.targets.integer_expansion import expand_integer_ops
 
 _NO_BITS = (
     "Builtin ops cannot take or return packed bits. Install lce-convert again with a C compiler, "
@@ -19,6 +20,8 @@ _NO_BITS = (
 
 
 def expand_binary_ops(model: Model) -> None:
+    """And those on codes."""
+    expand_integer_ops(model)
     for subgraph in model.subgraphs:
         Expander(model, subgraph).expand()
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from lce_convert.common.grids import FEW_STEPS, MOST_STEPS
 from lce_convert.common.phases import Phase
 from lce_convert.graph import Pass
 
@@ -31,7 +32,14 @@ class Target:
     has_binary_ops: bool = True  # in its files; lowering makes them for every target
     signs_need_int8: bool = False
     has_integer_kernels: bool = False  # for layers that read floats, and at 2 or 4 bits
+    multiplies_codes: bool = False  # exactly, with the ops for that of our kernels
+    free_bits: int = 1  # the fewest in which a weight costs it neither speed nor memory
     description: bytes = b"lce-convert"  # which its files carry
+
+    @property
+    def most_steps(self) -> int:
+        """Between the levels of an input or a kernel that lowering has a use for."""
+        return MOST_STEPS if self.multiplies_codes else FEW_STEPS
 
     @property
     def multiplies_integers(self) -> bool:

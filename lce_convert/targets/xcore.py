@@ -47,4 +47,5 @@ TARGET = Target(
     (NoZeroPadding(), *FAULTS, Refusals()),
     LACKS | {lce.POOL, "BitwiseXor"},
     signs_need_int8=True,
+    free_bits=32,
 )

@@ -3,15 +3,18 @@
 import math
 
 from lce_convert.flatbuffer import Model, lce
+from lce_convert.flatbuffer.decoders import palette_layers
 from lce_convert.flatbuffer.integers import is_hybrid
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.on_c import IN_C
 from lce_convert.runtime.on_lce import OnLce
 from lce_convert.runtime.runner import choose
+from lce_convert.targets.delegate import is_barred_from_lce
 from lce_convert.targets.obstacles import xnnpack_refuses
 
 # The multiply-adds of each for the ordinary calls, and as many for the hard ones.
-_AFFORDABLE = {"indirect": 6e9, "default": 3e9, "reference": 1e9}
+_AFFORDABLE = {"indirect": 6e9, "default": 3e9, "reference": 1e9, "builtin": 3e9}
+_COPY = 16  # what a weight costs in each call, if it is read from a variable
 
 
 def settings_for(model: Model) -> list[Switches]:
@@ -25,12 +28,16 @@ def settings_for(model: Model) -> list[Switches]:
     takes_turns = not any(map(is_hybrid, model.operators()))
     on_lce = [Switches(1, kernel == "indirect" and takes_turns, kernel) for kernel in kernels]
     listed = [Switches(1, True, fastest), Switches(1, False, fastest), *on_lce]
+    if palette_layers(model) and not on_lce and not is_barred_from_lce(model):
+        listed.append(Switches(1, False, "builtin"))  # which runs the decoding ops
     return [x for x in dict.fromkeys(listed) if not (x.xnnpack and xnnpack_refuses(model))]
 
 
 def calls_worth_making(model: Model, kernel: str | None) -> float:
     convs = (op for op in model.operators() if op.code == lce.CONV)
     work = sum(math.prod(op.output.shape[:-1]) * op.input(1).size * 32 for op in convs)
+    kept = ((op, w) for op in palette_layers(model) for w in op.operands if w.encoding)
+    work += sum((_COPY + math.prod(op.output.shape[:-1])) * w.size for op, w in kept)
     return _AFFORDABLE.get(kernel or "", math.inf) / max(work, 1)
 
 

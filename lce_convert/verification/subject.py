@@ -13,7 +13,7 @@ from lce_convert.reference import squashing
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 from lce_convert.targets.expansion import expand_binary_ops
-from lce_convert.verification.taps import Taps, stair_tensors
+from lce_convert.verification.taps import Stair, Taps, stair_tensors
 
 
 class Subject:
@@ -60,7 +60,7 @@ class Insides:
         stairs: bool,
     ) -> None:
         self.subject, model = subject, subject.model.copy()
-        self.stairs: dict[str, dict[str, int | None]] = {}
+        self.stairs: dict[str, dict[str, Stair]] = {}
         self.scores: dict[str, dict[str, tuple[str, Tensor]]] = {}
         if subject.written.kernel == "builtin":
             expand_binary_ops(model)
@@ -68,12 +68,12 @@ class Insides:
         for key, own in subject.keys.items():
             signature, scores = model.signatures[own], {}
             for name, output in paired(signature.outputs, squashes[key]).items():
-                tensor, found = squashing.in_file(signature.subgraph, output)
-                if found and found == squashes[key][name]:
+                tensor, squash = squashing.in_file(signature.subgraph, output)
+                if squash and squash == squashes[key][name]:
                     scores[name] = tensor
-            channels = stair_tensors(signature.subgraph) if stairs else {}
-            taps = {t: tap for tap, t in signature.expose({*channels, *scores.values()}).items()}
-            self.stairs[key] = {tap: channels[t] for t, tap in taps.items() if t in channels}
+            found = stair_tensors(signature.subgraph) if stairs else {}
+            taps = {t: tap for tap, t in signature.expose({*found, *scores.values()}).items()}
+            self.stairs[key] = {tap: found[t] for t, tap in taps.items() if t in found}
             self.scores[key] = {name: (taps[t], t) for name, t in scores.items()}
         is_needed = any((*self.stairs.values(), *self.scores.values()))
         self.runner = Runner(model, subject.switches, isolated=True) if is_needed else None
@@ -82,10 +82,7 @@ class Insides:
         """The binarized tensors, and the scores by their output's name."""
         own, fed = self.subject.keys[key], self.subject.fed(key, inputs)
         inside = self.runner.run(own, fed) if self.runner else {}
-        tensors = [
-            inside[tap] if channels is None else ~unpack_bits(inside[tap], channels)
-            for tap, channels in self.stairs[key].items()
-        ]
+        tensors = [(stair, inside[tap]) for tap, stair in self.stairs[key].items()]
         scores = {name: t.real(inside[tap]) for name, (tap, t) in self.scores[key].items()}
         return Taps(tensors), scores
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lce_convert.common import traits
-from lce_convert.common.arrays import Array
+from lce_convert.common.arrays import Array, unpack_bits
 from lce_convert.flatbuffer import Subgraph, Tensor, lce
 from lce_convert.reference.sites import Edge, Site
 
@@ -23,13 +23,28 @@ _SHORTLIST = 12
 _MOST_WRONG, _MARGIN = 0.4, 0.05
 
 
-def stair_tensors(subgraph: Subgraph) -> dict[Tensor, int | None]:
-    """The tensors that may hold a site's value, with the channel count of those that are packed."""
-    found: dict[Tensor, int | None] = dict(lce.packed_channels(subgraph))
+class Stair(NamedTuple):
+    """How a tensor of the file holds values."""
+
+    channels: int | None = None  # if they are packed signs
+    ends: tuple[float, float] = (-np.inf, np.inf)  # if they are clamped, and count from the first
+
+    def values(self, raw: Array) -> Array:
+        if self.channels is not None:
+            return ~unpack_bits(raw, self.channels)
+        return raw + np.float32(self.ends[0]) if raw.dtype == np.uint8 else raw
+
+
+def stair_tensors(subgraph: Subgraph) -> dict[Tensor, Stair]:
+    """The tensors that may hold a site's value."""
+    found = {tensor: Stair(count) for tensor, count in lce.packed_channels(subgraph).items()}
     for op in subgraph.operators:
         keeps = op.code in _KEEP_STAIRS and all(t in found or t.is_constant for t in op.operands)
-        if (op.code in traits.JUMPS or keeps) and op.output.dtype in ("float32", "bool"):
-            found.setdefault(op.output, None)
+        if op.code == lce.ENCODE:
+            rounding = lce.Rounding(*op.input(1).array.tolist())
+            found[op.output] = Stair(ends=(rounding.low, rounding.high))
+        elif (op.code in traits.JUMPS or keeps) and op.output.dtype in ("float32", "bool"):
+            found.setdefault(op.output, Stair())
     return found
 
 
@@ -44,8 +59,9 @@ class Reading(NamedTuple):
 class Taps:
     """The exposed tensors of one call."""
 
-    def __init__(self, tensors: Sequence[Array]) -> None:
-        self.tensors = tensors
+    def __init__(self, exposed: Sequence[tuple[Stair, Array]]) -> None:
+        self.tensors = tensors = [stair.values(raw) for stair, raw in exposed]
+        self.ends = np.array([stair.ends for stair, _ in exposed], np.float32).reshape(-1, 2)
         self.sizes = np.array([tensor.size for tensor in tensors], int)
         self.channels = np.array([(1, *tensor.shape)[-1] for tensor in tensors], int)
         self.samples = np.zeros((len(tensors), len(_PLACES)), np.float32)
@@ -60,7 +76,13 @@ class Taps:
         if how.is_moved:
             tensor = tensor.reshape(len(own), -1, tensor.shape[-1]).swapaxes(1, 2)
         if edge is None:
-            return tensor.reshape(own.shape).astype(own.dtype)
+            values = tensor.reshape(own.shape).astype(own.dtype)
+            is_clamped = np.isfinite(ends := self.ends[how.tap]).all()
+            return (
+                np.where(np.clip(own, *ends) == values, own, values).astype(own.dtype)
+                if is_clamped
+                else values
+            )
         is_past = (tensor.reshape(own.shape) > 0) != site.flips[how.flip]
         differs = is_past != _is_past(own, edge)
         if not differs.any():
@@ -82,7 +104,7 @@ class Taps:
         for is_moved, rows, at in orders:
             wanted, samples = own.flat[at], self.samples[rows]
             for number, flip in enumerate(site.flips if edge else site.flips[:1]):
-                agrees = samples == wanted
+                agrees = samples == np.clip(wanted, *self.ends[rows].T[..., None])
                 if edge:
                     flipped = np.broadcast_to(flip, own.shape).flat[at]
                     agrees = (samples > 0) == (_is_past(wanted, edge) != flipped)

@@ -94,10 +94,10 @@ def test_the_report_adds_up_and_advises(tmp_path, cli):
         K.Dense(64, name="last"),
     )
     trained(chain((1024,), *layers)).save(tmp_path / "m.h5")
-    code, out, _ = cli(tmp_path / "m.h5", "--json", tmp_path / "r.json")
+    code, out, _ = cli(tmp_path / "m.h5", "--json", tmp_path / "r.json", "--passes", "fuse_bsign")
     report = json.loads((tmp_path / "r.json").read_text())
     rows = {row["name"]: row for row in report["layers"]}
-    assert (code, report["format_version"]) == (0, 4)
+    assert (code, report["format_version"]) == (0, 5)
     assert (
         sum(row["bytes"] for row in rows.values()) + report["overhead"]
         == (tmp_path / "m.tflite").stat().st_size
@@ -109,7 +109,7 @@ def test_the_report_adds_up_and_advises(tmp_path, cli):
     )
     assert "input is not binarized; `palettize` would save 2.0 MB" in out
     assert "`quantize` would save" in rows["last"]["advice"]
-    saved = report["size"] - len(lce_convert.convert(tmp_path / "m.h5", "default,palettize"))
+    saved = report["size"] - len(lce_convert.convert(tmp_path / "m.h5"))
     assert saved == pytest.approx(2.03e6, rel=0.005)
     assert (
         json.loads(lce_convert.Report.from_json((tmp_path / "r.json").read_text()).to_json())

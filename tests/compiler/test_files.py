@@ -69,13 +69,12 @@ def test_a_rule_may_add_to_its_op_replace_it_or_remove_it():
 
 
 KERNELS = {
-    "one palette": (lambda rng: rng.choice(rng.normal(size=16), (64, 64)), "4-bit palette"),
-    "a scale": (lambda rng: rng.choice([-1, 1], (64, 64)) * rng.random((64, 1)), "1-bit palette"),
+    "one palette": (lambda rng: rng.choice(rng.normal(size=16), (66, 64)), "4-bit palette"),
+    "a scale": (lambda rng: rng.choice([-1, 1], (66, 64)) * rng.random((66, 1)), "1-bit palette"),
     "a palette each": (
         lambda rng: np.stack([rng.choice(rng.normal(size=3), 64) for _ in range(64)]),
         "2-bit palette",
     ),
-    "in each call": (lambda rng: rng.choice([-1, 0.5], (24, 64)), "1-bit palette"),
 }
 
 
@@ -101,20 +100,22 @@ def test_an_encoding_stays_on_its_tensor_and_is_read_back(rng, monkeypatch, name
 def test_a_hint_that_another_tool_left_stale_is_ignored(rng, monkeypatch):
     model = file_of(rng.choice(np.float32([-1, 1]), (64, 64)))
     flatbuffer.store_palettes(model, Log(""), lambda layer: True)
-    monkeypatch.setattr(hints, "hint", lambda *_: np.int32([0, 900, 1, 0, 1, 1, 2, 0]).tobytes())
+    monkeypatch.setattr(hints, "hint", lambda *_: np.int32([0, 900, 1, 0, 1, 1, 1, 9, *[2] * 7]).tobytes())
     (graph, _) = flatbuffer.read(flatbuffer.write(model)).subgraphs
     assert not any(tensor.encoding for tensor in graph.tensors())
 
 
-@pytest.mark.parametrize("units", [24, 64])
+@pytest.mark.parametrize("units", [66, 64])
 def test_a_hint_does_not_outlive_an_edit_of_its_ops(rng, units):
-    model = file_of(rng.choice(np.float32([-1, 0.5]), (units, 64)))
+    model = file_of(kernel := rng.choice(np.float32([-1, 0.5]), (units, 64)))
     flatbuffer.store_palettes(model, Log(""), lambda layer: True)
     model = flatbuffer.read(flatbuffer.write(model))
     (values,) = (op.input(0) for op in model.operators() if op.code == "GATHER")
     values.set_array(values.array * 2)
     edited = flatbuffer.read(flatbuffer.write(model))
-    assert not any(t.encoding for graph in edited.subgraphs for t in graph.tensors())
+    (dense,) = (op for op in edited.operators() if op.code == "FULLY_CONNECTED")
+    found = dense.input(1).encoding  # which the ops still tell, unless it lies in strips
+    assert found is None if units == 64 else np.array_equal(found.real(), 2 * kernel)
 
 
 @pytest.mark.parametrize("store", [flatbuffer.store_palettes, flatbuffer.store_as_int8])

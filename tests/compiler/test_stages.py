@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from graphs import Traced, graph_of, run, signs
 
+from lce_convert.graph import ops
 from lce_convert.targets import TARGETS
 from lce_convert.targets.lowering import lowering
 
@@ -40,7 +41,14 @@ def padded_with_a_half(x):
     return x.Conv2D(signs(3, 1, 32, 32), strides=[1] * 4, padding="VALID")
 
 
+def through_int8(x):
+    whole = x.Round().Maximum(-8.0).Minimum(7.0)
+    return Traced(x.graph, ops.cast(x.graph, ops.cast(x.graph, whole.value, "int8"), "float32"))
+
+
 CASES = {
+    "whole_numbers_in_float": (through_int8, (1, 32)),
+    "scale_afterwards": (lambda x: x.Bsign().RealDiv(x.Max(1, keep_dims=True)) @ signs(32, 8), (1, 32)),
     "canonicalize": (channels_first, IMAGE),
     "canonicalize_products": (
         lambda x: x.Bsign().Einsum(signs(8, 32), equation="bi,oi->bo"),
@@ -70,7 +78,7 @@ TEXTS = {
 
 
 def before_and_after(name):
-    listed = lowering(TARGETS["xcore" if name == "no_zero_padding" else "lce"])
+    listed = lowering(TARGETS[{"no_zero_padding": "xcore", "scale_afterwards": "delegate"}.get(name, "lce")])
     position, graph = [each.name for each in listed].index(name), graph_of(*CASES[name])
     return [run(graph, *cut)[0] for cut in (listed[:position], *[[listed[position]]] * 2)]
 

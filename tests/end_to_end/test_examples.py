@@ -78,10 +78,10 @@ def test_the_demos_network_matches_keras_on_an_emulated_cortex_m4(demo, cli):
 
 def test_each_way_of_shrinking_shrinks_and_int8_costs_at_most_a_point():
     results = rows(printed(EXAMPLES / "shrink.py"), FIGURES)
-    size, accuracy = results.pop("default")
+    size, accuracy = results.pop("fuse_bsign")
     assert len(results) == 5
     assert all(smaller < 0.6 * size for smaller, _ in results.values())
-    assert results["default,palettize"][1] == accuracy > 95
+    assert results["default"][1] == accuracy > 95
     assert min(results[f"default,quantize{how}"][1] for how in ("", " --data")) >= accuracy - 1
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from dyadic_networks import DyadicNetwork
 from hypothesis import settings
 from networks import assert_matches, stock
-from random_networks import Network
+from random_networks import Network, WideNetwork
 
 import lce_convert
 from lce_convert import flatbuffer
@@ -26,8 +26,31 @@ SETUPS += [
     ("litert", 1),
     ("litert", "dynamic"),
 ]
+LOW_BIT_OPS = {"LceBconv2d", "LceIntegerConv2d"}
 # Of dyadic networks, each with a form that few have.
 RARE_SEEDS = (117, 120, 155, 170, 199, 290, 328, 425, 541, 629)
+
+
+def left_in_float(report):
+    """But for the target `builtin`, which computes every layer so."""
+    layers = (x for x in report.layers if x.stayed_float and "builtin ops" not in x.advice)
+    return [(x.name, x.advice) for x in layers]
+
+
+@pytest.mark.parametrize("seed", range(settings().max_examples // 2))
+def test_layers_of_any_width_match_keras(seed):
+    try:
+        network = WideNetwork(seed)
+    except tf.errors.InvalidArgumentError:
+        pytest.skip("TensorFlow's own optimizer breaks this network")
+    converter = lce_convert.Converter(network.model)
+    converter.target, converter.batch_size = network.pick(*SETUPS, *[("delegate", 1)] * 9)
+    converter.format = network.pick("tflite", "tflite", "tflite", "c" if converter.batch_size == 1 else "tflite")
+    content = converter.convert()
+    assert converter.report.verification.error < 1e-3
+    assert not converter.report.verification.lossy or converter.target == "litert"
+    if converter.batch_size == 1:
+        assert_matches(network.model, content, calls=5, misses=3, tolerance=1e-2)
 
 
 @pytest.mark.parametrize("seed", range(settings().max_examples))
@@ -44,8 +67,8 @@ def test_matches_keras(seed):
     codes = {diagnostic.code for diagnostic in converter.report.diagnostics}
     if batch == "dynamic" and codes & {"varying-size", "unknown-size"}:
         return
-    assert not [(x.name, x.advice) for x in converter.report.layers if x.stayed_float]
-    assert ("LceBconv2d" in ops) == (target not in ("builtin", "litert"))
+    assert not left_in_float(converter.report)
+    assert bool(ops.keys() & LOW_BIT_OPS) == (target not in ("builtin", "litert"))
     assert target != "xcore" or not ops.keys() & {"LceBMaxPool2d", "BITWISE_XOR"}
     if target == "delegate" and batch != "dynamic":
         converter.format = "c"
@@ -62,7 +85,7 @@ def test_matches_keras_by_way_of_the_stock_converters_file(seed):
     converter.target = "delegate"
     content = converter.convert()
     assert converter.report.verification.error < 1e-3
-    assert "LceBconv2d" in count_ops(content)
+    assert count_ops(content).keys() & LOW_BIT_OPS
     assert_matches(model, content, calls=5, misses=2, tolerance=1e-3)
 
 
@@ -92,5 +115,5 @@ def test_a_file_of_dyadic_numbers_gives_equal_outputs(seed):
             np.testing.assert_array_equal(got[name], y)
     is_too_small_to_gain = target == "litert" and content == source
     if set(network.open_axes) <= {0} and not is_too_small_to_gain:
-        assert not [(x.name, x.advice) for x in converter.report.layers if x.stayed_float]
-        assert target not in ("lce", "delegate") or "LceBconv2d" in count_ops(content)
+        assert not left_in_float(converter.report)
+        assert target not in ("lce", "delegate") or count_ops(content).keys() & LOW_BIT_OPS

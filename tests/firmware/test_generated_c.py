@@ -160,7 +160,7 @@ def test_each_elementwise_op_and_each_move(rng, tmp_path):
         binary = [tf.add, tf.subtract, tf.multiply, tf.minimum, tf.maximum]
         return [
             *(f(x) for f in unary),
-            *(f(x, y) for f in (*binary, tf.math.squared_difference, tf.divide)),
+            *(f(x, y) for f in (*binary, tf.math.squared_difference, tf.divide, tf.math.floormod)),
             *(f(tf.abs(x) + 1) for f in (tf.sqrt, tf.math.rsqrt, tf.math.log)),
             *(tf.clip_by_value(y, low, 1) for low in (0, -1)),
             tf.where(small | tf.equal(near, 1), x, y),

@@ -11,11 +11,24 @@
 #define MOST 256
 #define LARGEST_TENSOR (1 << 24)
 
-static tflite_tensor tensors[MOST];
-static tflite_node nodes[MOST];
-static tflite_registration registrations[MOST], kernel;
-static tflite_ints *plan, *outputs;
-static tflite_node replacement;
+// The second is the subgraph that decodes palettes.
+static struct graph {
+  tflite_context context;
+  tflite_tensor tensors[MOST];
+  tflite_node nodes[MOST];
+  tflite_registration registrations[MOST];
+  tflite_handle_options handles[MOST];
+  tflite_ints *plan, *outputs;
+} graphs[2];
+
+// The one for palettes, and then the one that computes.
+static struct {
+  tflite_registration registration;
+  tflite_node node;
+} kernels[2];
+
+static char *hint;
+static size_t hint_bytes;
 
 static void *read_bytes(size_t size) {
   void *bytes = malloc(size);
@@ -39,19 +52,33 @@ static tflite_ints *read_ints(void) {
 static void write_int(int number) { fwrite(&number, sizeof number, 1, stdout); }
 
 static tflite_status get_plan(tflite_context *context, tflite_ints **result) {
-  *result = plan;
+  *result = ((struct graph *)context)->plan;
   return TFLITE_OK;
 }
 
 static tflite_status get_node(tflite_context *context, int index, tflite_node **node,
                               tflite_registration **registration) {
-  *node = &nodes[index];
-  *registration = &registrations[index];
+  *node = &((struct graph *)context)->nodes[index];
+  *registration = &((struct graph *)context)->registrations[index];
   return TFLITE_OK;
 }
 
+static tflite_status get_metadata(const tflite_context *context, const char *name, const char **data,
+                                  size_t *bytes) {
+  *data = hint, *bytes = hint_bytes;
+  return TFLITE_OK;
+}
+
+static tflite_status acquire(tflite_context *context, int index, tflite_context **acquired) {
+  *acquired = &graphs[index == 1].context;
+  return index == 0 || index == 1 ? TFLITE_OK : TFLITE_ERROR;
+}
+
+static tflite_status release(tflite_context *context, int index) { return TFLITE_OK; }
+
 static tflite_status resize(tflite_context *context, tflite_tensor *tensor, tflite_ints *dims) {
-  double bytes = tensor->type == TFLITE_INT8 || tensor->type == TFLITE_BOOL ? 1 : 4;
+  double bytes = tensor->type == TFLITE_INT8 || tensor->type == TFLITE_UINT8 || tensor->type == TFLITE_BOOL ? 1 : 4;
+  if (tensor->allocation_type == TFLITE_READ_ONLY) abort();
   for (int axis = 0; axis < dims->size; axis++) bytes *= dims->data[axis];
   free(tensor->dims);
   tensor->dims = dims;
@@ -63,52 +90,76 @@ static tflite_status resize(tflite_context *context, tflite_tensor *tensor, tfli
 
 static void report(tflite_context *context, const char *format, ...) {}
 
-// It has no kernels of its own, so it offers the delegate every node, as one partition.
+// It has no kernels of its own, so it offers the delegate every node that is left, as one partition.
 static tflite_status replace(tflite_context *context, tflite_registration registration,
                              const tflite_ints *claimed, tflite_delegate *delegate) {
-  for (int i = 0; i < plan->size; i++) {
+  struct graph *graph = graphs;
+  const int computes = !strcmp(registration.custom_name, "lce_kernels");
+  int left = 0;
+  for (int i = 0; i < graph->plan->size; i++) {
+    const int node = graph->plan->data[i];
     int is_claimed = 0;
-    for (int j = 0; j < claimed->size; j++) is_claimed |= claimed->data[j] == i;
-    if (!is_claimed && registrations[i].builtin_code != TFLITE_ADD) return TFLITE_ERROR;
+    for (int j = 0; j < claimed->size; j++) is_claimed |= claimed->data[j] == node;
+    if (computes && !is_claimed && graph->registrations[node].builtin_code != TFLITE_ADD)
+      return TFLITE_ERROR;
+    if (computes || !is_claimed) graph->plan->data[left++] = node;
+    for (int j = 0; !computes && is_claimed && j < graph->nodes[node].outputs->size; j++)
+      graph->tensors[graph->nodes[node].outputs->data[j]].delegate = delegate;
   }
-  const tflite_partition partition = {delegate, plan, NULL, outputs};
-  kernel = registration;
-  replacement.user_data = kernel.init(context, (const char *)&partition, 0);
+  graph->plan->size = left;
+  if (computes && !left) return TFLITE_OK;
+  const tflite_partition partition = {delegate, computes ? graph->plan : (tflite_ints *)claimed, NULL, graph->outputs};
+  kernels[computes].registration = registration;
+  kernels[computes].node.user_data = registration.init(context, (const char *)&partition, 0);
   return TFLITE_OK;
 }
 
-static void read_graph(tflite_context *context) {
-  for (tflite_tensor *tensor = tensors; tensor < tensors + context->tensor_count; tensor++) {
-    tensor->type = read_int();
+// Returns the number of its nodes.
+static int read_graph(struct graph *graph, size_t count) {
+  graph->context = (tflite_context){.tensor_count = count,
+                                    .get_execution_plan = get_plan,
+                                    .tensors = graph->tensors,
+                                    .resize_tensor = resize,
+                                    .report_error = report,
+                                    .get_node = get_node,
+                                    .replace_nodes = replace,
+                                    .get_metadata = get_metadata,
+                                    .acquire_subgraph = acquire,
+                                    .release_subgraph = release};
+  for (tflite_tensor *tensor = graph->tensors; tensor < graph->tensors + count; tensor++) {
+    *tensor = (tflite_tensor){.type = read_int()};
     tensor->allocation_type = read_int();
     const int scale = read_int();
     memcpy(&tensor->scale, &scale, sizeof scale);
     tensor->zero_point = read_int();
     tensor->dims = read_ints();
-    tensor->data = read_bytes(tensor->bytes = (size_t)read_int());
+    tensor->bytes = (size_t)read_int();
+    tensor->data = tensor->bytes ? read_bytes(tensor->bytes) : NULL;
   }
-  plan = read_ints();
-  for (int i = 0; i < plan->size; i++) {
-    registrations[i].builtin_code = read_int();
-    registrations[i].custom_name = read_bytes((size_t)read_int());
-    nodes[i].inputs = read_ints();
-    nodes[i].outputs = read_ints();
-    nodes[i].custom_options_size = read_int();
-    nodes[i].custom_options = nodes[i].builtin_data =
-        read_bytes((size_t)nodes[i].custom_options_size);
+  graph->plan = read_ints();
+  for (int i = 0; i < graph->plan->size; i++) {
+    tflite_node *node = &graph->nodes[i];
+    graph->registrations[i].builtin_code = read_int();
+    graph->registrations[i].custom_name = read_bytes((size_t)read_int());
+    node->inputs = read_ints();
+    node->outputs = read_ints();
+    node->custom_options_size = read_int();
+    node->custom_options = node->builtin_data = read_bytes((size_t)node->custom_options_size);
+    graph->handles[i].shared_name = node->custom_options;
+    if (graph->registrations[i].builtin_code == TFLITE_VAR_HANDLE) node->builtin_data = &graph->handles[i];
   }
-  outputs = read_ints();
+  graph->outputs = read_ints();
+  return graph->plan->size;
 }
 
-static void free_graph(tflite_context *context) {
-  if (replacement.user_data) kernel.free(context, replacement.user_data);
-  replacement.user_data = NULL;
-  for (size_t i = 0; i < context->tensor_count; i++) free(tensors[i].dims), free(tensors[i].data);
-  for (int i = 0; i < plan->size; i++) {
-    free((void *)registrations[i].custom_name), free(nodes[i].builtin_data);
-    free(nodes[i].inputs), free(nodes[i].outputs);
+static void free_graph(struct graph *graph, int nodes) {
+  for (size_t i = 0; i < graph->context.tensor_count; i++)
+    free(graph->tensors[i].dims), free(graph->tensors[i].data);
+  for (int i = 0; i < nodes; i++) {
+    free((void *)graph->registrations[i].custom_name), free((void *)graph->nodes[i].custom_options);
+    free(graph->nodes[i].inputs), free(graph->nodes[i].outputs);
   }
-  free(plan), free(outputs);
+  free(graph->plan), free(graph->outputs);
 }
 
 int main(int argc, char **argv) {
@@ -116,25 +167,26 @@ int main(int argc, char **argv) {
   const char *const *keys = (const char *const *)argv + 1;
   tflite_delegate *delegate = tflite_plugin_create_delegate(keys, keys + options, options, NULL);
   if (!delegate) return 3;
-  tflite_context context = {.get_execution_plan = get_plan,
-                            .tensors = tensors,
-                            .resize_tensor = resize,
-                            .report_error = report,
-                            .get_node = get_node,
-                            .replace_nodes = replace};
-  while ((context.tensor_count = (size_t)read_int())) {
-    read_graph(&context);
-    int failed = delegate->prepare(&context, delegate) != TFLITE_OK;
-    for (int round = 0; round < 2 && !failed; round++) {
-      failed = kernel.prepare(&context, &replacement) || kernel.invoke(&context, &replacement);
+  tflite_context *context = &graphs->context;
+  for (size_t count; (count = (size_t)read_int());) {
+    const int nodes = read_graph(graphs, count);
+    const int decoders = read_graph(graphs + 1, (size_t)read_int());
+    hint = read_bytes(hint_bytes = (size_t)read_int());
+    int failed = delegate->prepare(context, delegate) != TFLITE_OK;
+    for (int round = 0; round < 2 && !failed && graphs->plan->size; round++) {
+      failed = kernels[1].registration.prepare(context, &kernels[1].node) ||
+               kernels[1].registration.invoke(context, &kernels[1].node);
     }
     write_int(failed);
-    for (int i = 0; !failed && i < outputs->size; i++) {
-      const tflite_tensor *tensor = &tensors[outputs->data[i]];
+    for (int i = 0; !failed && i < graphs->outputs->size; i++) {
+      const tflite_tensor *tensor = &graphs->tensors[graphs->outputs->data[i]];
       write_int((int)tensor->bytes);
-      fwrite(tensor->data, 1, tensor->bytes, stdout);
+      if (tensor->bytes) fwrite(tensor->data, 1, tensor->bytes, stdout);
     }
-    free_graph(&context);
+    for (int i = 2; i--; kernels[i].node.user_data = NULL) {
+      if (kernels[i].node.user_data) kernels[i].registration.free(context, kernels[i].node.user_data);
+    }
+    free_graph(graphs, nodes), free_graph(graphs + 1, decoders), free(hint);
   }
   tflite_plugin_destroy_delegate(delegate);
   return 0;

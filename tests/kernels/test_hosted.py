@@ -4,27 +4,32 @@ import io
 import re
 import struct
 import subprocess
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
 from binary_ops import assert_same, examples, reference
+from coded_ops import coded_examples
 from tools import ROOT, instruction_sets, need, output_of
 
 import lce_convert
 from lce_convert import flatbuffer
-from lce_convert.flatbuffer import lce
+from lce_convert.flatbuffer import Subgraph, hints, lce
 
 pytestmark = pytest.mark.xdist_group("hosted")
 KERNELS = ROOT / "kernels"
 FLAGS = (KERNELS / "compile_flags.txt").read_text().split()
-TYPES = {"float32": 1, "int32": 2, "bool": 6, "int8": 9}
+CODES = {"ADD": 0, "FULLY_CONNECTED": 9, "CALL_ONCE": 129, "VAR_HANDLE": 142, "READ_VARIABLE": 143}
+TYPES = {"float32": 1, "int32": 2, "uint8": 3, "bool": 6, "int8": 9}
 SANITIZED = (
     "gcc",
     "-O1",
     "-fsanitize=address,undefined,float-cast-overflow",
     "-fno-sanitize-recover=all",
 )
+EMULATED = "#define SIMDE_ENABLE_NATIVE_ALIASES\n#include <simde/x86/avx512.h>\n#define TARGET\n"
 EXTREMES = (0, 1, 2, 3, -1, 31, 33, 64, 1000, 1 << 16, 1 << 29, (1 << 31) - 1, 1 << 40)
 
 
@@ -41,14 +46,33 @@ def build(tmp_path_factory):
     return compiled
 
 
-def encoded(model, inputs):
-    def ints(numbers):
-        return np.array([len(numbers), *numbers], "<i4").tobytes()
+def ints(numbers):
+    return np.array([len(numbers), *numbers], "<i4").tobytes()
 
-    def sized(data):
-        return struct.pack("<i", len(data)) + data
 
-    graph = model.subgraphs[0]
+def sized(data):
+    return struct.pack("<i", len(data)) + data
+
+
+def options_of(op):
+    given = op.options
+    if op.code == "VAR_HANDLE":
+        return given.sharedName + b"\0"
+    if op.code == "FULLY_CONNECTED":
+        return struct.pack("<iii", given.fusedActivationFunction, 0, given.keepNumDims)
+    if op.code in ("ADD", "CALL_ONCE"):
+        return struct.pack("<i", given.initSubgraphIndex if op.code == "CALL_ONCE" else given.fusedActivationFunction)
+    return op.custom_options or b""
+
+
+def encoded(model, inputs, *_):
+    main, holder = [*model.subgraphs, Subgraph("", [], [], [])][:2]
+    places = {graph: {t: i for i, t in enumerate(graph.tensors())} for graph in model.subgraphs}
+    hint = model.metadata.get(hints.NAME) or hints.hint(model, places)
+    return encoded_graph(main, inputs) + encoded_graph(holder, []) + sized(hint)
+
+
+def encoded_graph(graph, inputs):
     index = {None: -1, **{tensor: i for i, tensor in enumerate(graph.tensors())}}
     fed = dict(zip(graph.inputs, inputs, strict=False))
     parts = [struct.pack("<i", len(index) - 1)]
@@ -67,13 +91,10 @@ def encoded(model, inputs):
         ]
     parts.append(ints(range(len(graph.operators))))
     for op in graph.operators:
-        options = op.custom_options or b""
-        if op.code == "ADD":
-            options = struct.pack("<i", op.options.fusedActivationFunction)
-        parts += [struct.pack("<i", 0 if op.code == "ADD" else 32), sized(op.code.encode() + b"\0")]
+        parts += [struct.pack("<i", CODES.get(op.code, 32)), sized(op.code.encode() + b"\0")]
         parts += [
             *(ints([index[t] for t in ends]) for ends in (op.inputs, op.outputs)),
-            sized(options),
+            sized(options_of(op)),
         ]
     return b"".join([*parts, ints([index[tensor] for tensor in graph.outputs])])
 
@@ -91,16 +112,20 @@ def answers(command, cases, **options):
 
     return [
         None if number() else [stream.read(number()) for _ in model.subgraphs[0].outputs]
-        for model, _ in cases
+        for model, *_ in cases
     ]
 
 
-def assert_right(command, count, **options):
-    cases = examples(count)
-    for number, (case, outputs) in enumerate(
-        zip(cases, answers(command, cases, **options), strict=True)
-    ):
-        want = reference(*case)
+@cache
+def cases_of(count):
+    binary = [(*case, reference(*case)) for case in examples(count)]
+    return binary + coded_examples(count * 2 // 3)
+
+
+def assert_right(command, count, cases=None, **options):
+    cases = cases or cases_of(count)
+    results = answers(command, cases, in_place=1, **options)
+    for number, ((_, _, want), outputs) in enumerate(zip(cases, results, strict=True)):
         got = [
             np.frombuffer(b, y.dtype).reshape(y.shape) for b, y in zip(outputs, want, strict=True)
         ]
@@ -132,6 +157,30 @@ def test_built_with_clang(build, isa):
 )
 def test_on_emulated_arm(build, compiler, emulator, isa):
     assert_right([need(emulator), build(compiler, "-static")], 90, isa=isa, threads=2)
+
+
+def test_neon_without_the_dot_product(build):
+    command = [need("qemu-aarch64"), "-cpu", "cortex-a53", build("aarch64-linux-gnu-gcc", "-static")]
+    assert_right(command, 0, coded_examples(60), isa="neon")
+
+
+def test_the_coded_kernels_on_emulated_avx512(tmp_path):
+    """SIMDe computes each intrinsic with older instructions. They take the place of the AVX2 ones."""
+    if not Path("/usr/include/simde").exists():
+        need("libsimde-dev")
+    (tmp_path / "emulated.h").write_text(EMULATED)
+    flags = [*FLAGS, "-w", "-O1", "-mavx2", "-I", KERNELS]
+    coded = [path for family in ("integer", "lookup") for path in (KERNELS / family).glob("*_avx*.c")]
+    objects = []
+    for path in coded:
+        objects.append(tmp_path / f"{path.stem}.o")
+        family, own, other = path.parent.name, *("avx512", "avx2")[:: 1 if "512" in path.name else -1]
+        renamed = f"-Dlce_{family}_{own}=lce_{family}_{other}"
+        included = ["-include", tmp_path / "emulated.h"] * (own == "avx512")
+        output_of(need("gcc"), *flags, renamed, *included, "-c", path, "-o", objects[-1])
+    rest = [*{*KERNELS.glob("*/*.c")} - {*coded}, ROOT / "tests/kernels/host.c"]
+    output_of("gcc", *flags, *rest, *objects, "-o", tmp_path / "host", "-lm", "-lpthread")
+    assert_right([tmp_path / "host"], 0, coded_examples(100), isa="avx2", threads=2)
 
 
 @pytest.mark.parametrize(("processor", "lacks"), [("Nehalem", "avx2"), ("Haswell", "avx512")])
@@ -175,7 +224,7 @@ def damage(model, rng):
     elif kind == 3:
         tensor.shape = pick((tensor.shape[1:], (*tensor.shape, 1), (), tensor.shape[::-1]))
     elif kind == 4:
-        axis = rng.integers(len(tensor.shape))
+        axis = rng.integers(len(tensor.shape) or 1)
         tensor.shape = (*tensor.shape[:axis], pick(EXTREMES[:-1]), *tensor.shape[axis + 1 :])
     elif kind == 5 and not any(o.code == "ADD" for o in graph.operators):
         tensor.dtype = pick([*TYPES, "int64"])
@@ -192,12 +241,33 @@ def damage(model, rng):
         )
 
 
+def damage_a_palette(model, rng):
+    """So that the hint's check still holds."""
+    main, holder = model.subgraphs
+    (w,) = (tensor for tensor in main.tensors() if tensor.encoding)
+    parts = [part for part in w.encoding.parts if part is not None]
+    kind, changes = rng.integers(4), {"bits": rng.choice(EXTREMES[:8]), "axis": rng.integers(-1, 5)}
+    if kind == 0:
+        w.shape = tuple(int(rng.choice([n, n, n + 1, 1, 0, 1 << 29])) for n in w.shape)[rng.integers(2) :]
+    elif kind == 1:
+        w.encoding = replace(w.encoding, **dict([[*changes.items(), ("in_strips", not w.encoding.in_strips)][rng.integers(3)]]))
+    else:
+        spoilt = parts[rng.integers(len(parts))]
+        (tensor, *_) = (t for t in holder.tensors() if t.is_constant and t.data.tobytes() == spoilt.tobytes())
+        tensor.set_array(rng.integers(256, size=spoilt.nbytes * rng.integers(1, 4) // 2 + 1, dtype="B"))
+        fields = {name: tensor.array for name, part in vars(w.encoding).items() if part is spoilt}
+        w.encoding = replace(w.encoding, **{n: x[None] if n == "values" else x for n, x in fields.items() if n != "codes"})
+
+
 def damaged_cases(rng):
     for _ in range(12):
         for model, inputs in examples(120)[:-6]:
             if sum(x.size for x in inputs) < 20_000:
                 damage(model, rng)
                 yield model, inputs
+    for model, inputs, _ in (case for _ in range(6) for case in coded_examples(50)):
+        (damage if lce.is_used(model) else damage_a_palette)(model, rng)
+        yield model, inputs
     for model, inputs in examples(15)[:-6:3]:
         content = flatbuffer.write(model)
         for position in rng.integers(8, min(len(content), 1200), 100):
@@ -213,5 +283,5 @@ def damaged_cases(rng):
 
 @pytest.mark.parametrize("isa", instruction_sets())
 def test_no_damage_leads_out_of_bounds(build, rng, isa):
-    results = answers([build(*SANITIZED)], list(damaged_cases(rng)), isa=isa)
+    results = answers([build(*SANITIZED)], list(damaged_cases(rng)), isa=isa, in_place=1)
     assert 300 < results.count(None) < len(results) - 300

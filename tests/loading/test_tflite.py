@@ -211,7 +211,7 @@ def verified_report(source):
 @pytest.mark.parametrize("passes", ["palettize", "quantize", "cluster"])
 def test_a_pass_shrinks_a_packed_file_and_leaves_it_packed(passes):
     weights = Q.QuantDense(256, kernel_quantizer="ste_tern")
-    source = convert(chain((128,), Q.QuantDense(64, **BINARY), weights))
+    source = convert(chain((128,), Q.QuantDense(64, **BINARY), weights), "fuse_bsign")
     content, _ = verified(source, passes)
     assert count_ops(content)["LceBconv2d"] == 1
     assert len(content) < len(source) / 2
@@ -241,8 +241,6 @@ def test_the_command_never_writes_over_its_input(cli, tmp_path):
         ("a.bin", b"PK\x03\x04" + bytes(26) + b"archive/data.pkl", "litert-torch"),
         ("a.ckpt", b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", "litert-torch"),
         ("weights", b'\x10\0\0\0\0\0\0\0{"w":{}}', "litert-torch"),
-        ("a.onnx", b"anything", "onnx2tf"),
-        ("a.model", b"\x08\x08\x12\x07pytorch", "onnx2tf"),
     ],
 )
 def test_another_frameworks_file_gets_its_recipe(cli, tmp_path, name, content, recipe):

@@ -144,7 +144,7 @@ def test_a_hint_on_a_kernel():
 def test_without_the_pass_binary_layers_get_a_warning():
     model = chain((40,), Q.QuantDense(8, name="head", **BINARY))
     with pytest.warns(
-        lce_convert.ConversionWarning, match="1 binary layer stayed unpacked.*head.*fuse_bsign"
+        lce_convert.ConversionWarning, match="1 low-bit layer stayed unpacked.*head.*fuse_bsign"
     ):
         assert "LceBconv2d" not in count_ops(lce_convert.convert(model, passes=[]))
 

@@ -63,11 +63,11 @@ def test_ways_to_write_a_pass_list(spec):
     assert pass_list.resolve(spec) == [FuseBsign(), Cluster(8, per_channel=True)]
 
 
-def test_default_is_a_word_for_two_passes():
+def test_default_is_a_word_for_three_passes():
     assert (
         pass_list.resolve(None)
         == pass_list.resolve("default")
-        == pass_list.resolve("fuse_bsign,fold_sparse")
+        == pass_list.resolve("fuse_bsign,fold_sparse,palettize:sparingly")
     )
 
 

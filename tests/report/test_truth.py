@@ -46,12 +46,12 @@ def test_a_loss_saves_what_it_claims(name):
 )
 def test_following_the_advice_saves_what_it_says_and_ends_it(name, target):
     model = trained(MODELS[name]())
-    before = report_of(model, "default", target)
+    before = report_of(model, "fuse_bsign", target)
     offers = re.findall(
         r"`(\w+)` would save ([\d.]+) (\w+)", " ".join(x.advice for x in before.layers)
     )
     (advised,) = {offer[0] for offer in offers}
-    after = report_of(model, f"default,{advised}", target)
+    after = report_of(model, f"fuse_bsign,{advised}", target)
     promised = sum(float(count) * UNITS[unit] for _, count, unit in offers)
     assert before.size - after.size == pytest.approx(promised, rel=0.1)
     assert not any("would save" in layer.advice for layer in after.layers)

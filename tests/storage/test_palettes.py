@@ -31,7 +31,7 @@ START = clustering.CentroidInitialization
 
 def shrinks(model, passes="default,palettize", **options):
     plain, packed = (
-        convert(model, **options),
+        convert(model, "fuse_bsign", **options),
         convert(model, passes, verify=True, **options),
     )
     assert_matches(model, packed)
@@ -83,8 +83,8 @@ def test_the_encoding_that_keeps_xnnpack():
             K.BatchNormalization(),
         )
     )
-    assert shrinks(model, "default,palettize:xnnpack") < 0.27
-    assert "READ_VARIABLE" not in count_ops(lce_convert.convert(model, "palettize:xnnpack"))
+    assert shrinks(model, "default", target="litert") < 0.3
+    assert "READ_VARIABLE" not in count_ops(lce_convert.convert(model, target="litert"))
 
 
 @pytest.mark.parametrize("units", [4, 17, 20, 24, 64])
@@ -164,7 +164,7 @@ def test_tfmot_pruning(tmp_path, rng, name):
         model(noise(model, rng)[0])  # which applies the masks
         return tfmot.sparsity.keras.strip_pruning(model)
 
-    assert same_stripped_or_not(wrapped, strip, tmp_path, rng, "default", "saved") < 1.15
+    assert same_stripped_or_not(wrapped, strip, tmp_path, rng, "default", "saved") < 0.8
 
 
 @pytest.mark.parametrize(

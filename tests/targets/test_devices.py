@@ -34,7 +34,7 @@ def test_builtin_files_are_right_on_micro(rng, build, passes):
     converter = lce_convert.Converter(model)
     converter.target, converter.passes = "builtin", f"default{passes}"
     content = converter.convert()
-    assert converter.report.runtime == "LiteRT, or TFLite Micro"
+    assert converter.report.runtime.partition(".")[0] == "LiteRT, or TFLite Micro"
     samples = [noise(model, rng)[0] for _ in range(3)]
     errors = [error(on_micro(content, x), Interpreter(content).predict(x)) for x in samples]
     assert sorted(errors)[-2] < 1e-4  # rounding may flip a sign in one call

@@ -94,7 +94,7 @@ def test_quantize_gives_a_kernel_of_few_levels_those_kernels(
 
 def test_a_lossless_pass_never_rounds_an_input():
     model = chain((256,), Q.QuantDense(128, kernel_quantizer="ste_tern"))
-    assert not kernels(convert(model, "palettize:xnnpack", target="litert", verify=True))
+    assert not kernels(convert(model, target="litert", verify=True))
 
 
 def test_only_rows_on_a_small_grid_have_codes(rng):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from lce_convert import flatbuffer
 from lce_convert.bridge.graphdef import to_serialized
@@ -17,7 +17,7 @@ from lce_convert.graph import Graph, Log, Pass
 from lce_convert.int8.edges import fuse_conversions
 from lce_convert.loading.options import LoadOptions
 from lce_convert.loading.source import Source, Substitute
-from lce_convert.loading.tflite import halves, rejoining
+from lce_convert.loading.tflite import rejoining, widening
 from lce_convert.loading.tflite.lifting import Cut, lift
 from lce_convert.loading.tflite.reference import FileReference
 from lce_convert.loading.tflite.resizing import resize
@@ -50,8 +50,12 @@ class FileSource(Source):
     def is_packed(self) -> bool:
         return lce.is_used(self.original)
 
+    @cached_property
+    def forms(self) -> dict[bytes, widening.Form]:
+        return widening.widen(self.original.copy())
+
     def faults(self) -> list[Fault]:
-        return [halves.NarrowAgain(self.original)]
+        return [widening.NarrowAgain(self.forms)]
 
     def needed_passes(self) -> list[Pass]:
         """Its packed layers are lifted as floats, and must not end up so."""
@@ -80,7 +84,8 @@ class FileSource(Source):
         model = rejoining.rejoin(self.model, self.cuts, converted, log)
         if converted and self.is_packed:
             fuse_conversions(model)
-        halves.widen(model, but=set(converted.operators()) if converted else ())
+        widening.widen(model, but=set(converted.operators()) if converted else set())
+        model.source_bytes = {digest: form.nbytes for digest, form in self.forms.items()}
         return model
 
     def restore(self, model: Model) -> None:
@@ -113,7 +118,7 @@ def load(content: bytes, options: LoadOptions) -> FileSource:
             "The file takes or returns packed bits, so it cannot be converted again. "
             "Convert the model that it was made from."
         ) from error
-    halves.widen_beside_signs(model)
+    widening.widen_beside_signs(model)
     is_whole &= not resize(model, options)
     graph = Graph(TensorFlowKernels())
     cuts = {key: lift(graph, key, signature) for key, signature in model.signatures.items()}

@@ -27,5 +27,6 @@ TARGET = Target(
     frozenset((ZERO_PADDED_BITS,)),
     has_binary_ops=False,
     has_integer_kernels=True,
+    free_bits=8,
     description=NOT_FOR_LCE,
 )

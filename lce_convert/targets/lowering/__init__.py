@@ -6,13 +6,14 @@ them. Once a batch norm is folded into a multiplier and a bias, its exact ties a
 
 from lce_convert.graph import Pass
 from lce_convert.targets.lowering.canonical import Canonicalize
+from lce_convert.targets.lowering.casts import WholeNumbersInFloat
 from lce_convert.targets.lowering.emission import EmitKernels
 from lce_convert.targets.lowering.ends import PackResults
 from lce_convert.targets.lowering.legal import Legalize
 from lce_convert.targets.lowering.low_bit_layers import FindLowBitLayers
 from lce_convert.targets.lowering.outputs import FuseOutputs
 from lce_convert.targets.lowering.packing import KeepPacked, MaterializeFlips
-from lce_convert.targets.lowering.products import CanonicalizeProducts
+from lce_convert.targets.lowering.products import CanonicalizeProducts, ScaleAfterwards
 from lce_convert.targets.lowering.spelling import SpellLayers
 from lce_convert.targets.lowering.thresholds import PushThresholds
 from lce_convert.targets.lowering.ties import KeepTies
@@ -25,9 +26,11 @@ OPTIMIZATIONS = (PushThresholds, FuseOutputs, KeepPacked)
 
 def lowering(target: Target, *, packed_outputs: bool = False) -> list[Pass]:
     return [
-        Canonicalize(),
-        CanonicalizeProducts(),
-        SplitPhases(),
+        WholeNumbersInFloat(),
+        Canonicalize(target.most_steps),
+        CanonicalizeProducts(target.most_steps),
+        *([ScaleAfterwards()] if target.multiplies_codes else []),
+        SplitPhases(target.most_steps),
         FindLowBitLayers(target),
         SpellLayers(target),
         PushThresholds(target),

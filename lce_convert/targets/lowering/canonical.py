@@ -1,10 +1,12 @@
 """Give a convolution one spelling: channels last, dilated natively, its padding right before it."""
 
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from lce_convert.common import traits
+from lce_convert.common.grids import FEW_STEPS
 from lce_convert.graph import (
     Array,
     Capture,
@@ -25,8 +27,10 @@ Item = TypeVar("Item")
 _HAS_DATA_FORMAT = traits.named("Conv2D DepthwiseConv2dNative MaxPool AvgPool BiasAdd")
 
 
+@dataclass(frozen=True)
 class Canonicalize(Pass):
     name = "canonicalize"
+    most_steps: int = FEW_STEPS
 
     @rule(op.Identity(Capture("x")))
     def drop_hint(self, root: Value, x: Value) -> Value | None:
@@ -61,7 +65,7 @@ class Canonicalize(Pass):
         is_same_block = np.array_equal(evaluate(graph, spread_by), block)
         if not is_same_block or crops[:, 0].any() or pads.min() < 0:
             return None
-        if not _is_binary(graph, x) or not is_sized(x):
+        if not self._is_low_bit(graph, x) or not is_sized(x):
             return None  # MLIR does the same for a float convolution
         if {v.op for v in earlier} - {"ExpandDims", "Transpose"} or "Reshape" in {
             v.op for v in later
@@ -87,15 +91,14 @@ class Canonicalize(Pass):
     def pad_last(
         self, graph: Graph, root: Value, padded: Value, x: Value, pads: Array
     ) -> Value | None:
-        if not is_layout(root) or not _is_binary(graph, x):
+        if not is_layout(root) or not self._is_low_bit(graph, x):
             return None
         moved = np.array(_moved_along(graph, root, pads.tolist(), [0, 0]), np.int32)
         inputs = [_again(graph, root, x), graph.constant(moved), *padded.node.inputs[2:]]
         return graph.node(padded.op, inputs, {}, [(root.dtype, root.shape)]).output
 
-
-def _is_binary(graph: Graph, x: Value) -> bool:
-    return ladder(graph, ops.behind(x, *traits.PADS)) is not None
+    def _is_low_bit(self, graph: Graph, x: Value) -> bool:
+        return ladder(graph, ops.behind(x, *traits.PADS), self.most_steps) is not None
 
 
 def _again(graph: Graph, layout: Value, x: Value) -> Value:

@@ -10,6 +10,7 @@ from lce_convert.common.arrays import Array
 from lce_convert.common.floats import LIMIT
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Capture, Graph, Value, op, ops, rule
+from lce_convert.targets.lowering import integers
 from lce_convert.targets.lowering.layouts import MergesLayouts
 from lce_convert.targets.lowering.nodes import NO_PADS, contents, conv_of, pads_as_same, quantize
 
@@ -46,9 +47,15 @@ class EmitKernels(MergesLayouts):
             "pad_values": int(conv.pad_value),
             "fused_activation_function": conv.activation,
         }
+        if conv.widths != (1, 1):  # for the report
+            attrs["input_bits"], attrs["weight_bits"] = conv.widths
         by_channel = (np.zeros(len(contents(w))) + part for part in (conv.multiplier, conv.bias))
         floats = [ops.sealed(graph, part.astype(np.float32)) for part in by_channel]
         return graph.node(lce.CONV, [bits, w, *floats], attrs, [("float32", root.shape)]).output
+
+    @rule(op.IntegerConv)
+    def emit_integers(self, graph: Graph, root: Value) -> Value:
+        return integers.emit(graph, root)
 
 
 def _excludes_a_tie(threshold: Array) -> bool:

@@ -15,11 +15,12 @@ from lce_convert.common.diagnostics import Code
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Capture, Graph, Skip, Value, evaluate, monotone, op, ops, rule
 from lce_convert.graph.levels import Levels, ladder, pad_value
+from lce_convert.targets.lowering import planes
+from lce_convert.targets.lowering.integers import takes_integers
 from lce_convert.targets.lowering.kernel import Kernel
 from lce_convert.targets.lowering.layouts import MergesLayouts, is_sized
 from lce_convert.targets.lowering.missed import why_float, why_not_a_kernel
 from lce_convert.targets.lowering.nodes import Conv, LowBit
-from lce_convert.targets.lowering.planes import check_pays
 from lce_convert.targets.lowering.weights import low_bit_kernel
 from lce_convert.targets.target import LOOPS, Target
 
@@ -34,15 +35,18 @@ class FindLowBitLayers(MergesLayouts):
 
     @rule(op(*traits.PRODUCTS)(Capture("x"), Capture("w")))
     def pack_dense(self, graph: Graph, root: Value, x: Value, w: Value) -> Value | None:
-        attrs, known = root.node.attrs, _input_levels(graph, x)
+        attrs, known = root.node.attrs, self._input_levels(graph, x)
         if known is None or attrs.get("transpose_a") or attrs.get("adj_x") or len(w.dims) != 2:
             return None
-        kernel = _kernel(
+        kernel = self._kernel(
             graph, root, w, transposed=bool(attrs.get("transpose_b") or attrs.get("adj_y"))
         )
+        depth, units = kernel.codes.shape
+        by_row = LowBit(known, replace(kernel, codes=kernel.codes[None, None]), Conv(depth))
+        if takes_integers(self.target, by_row) and x.dims[-1:] == (depth,):
+            return self._typed(graph, root, x, by_row, root.dims)
         if not is_sized(root):
             raise Skip("more than one of its sizes is unknown", code=Code.UNKNOWN_SIZE)
-        depth, units = kernel.codes.shape
         rows = element_count(root.dims[:-1])
         window = _flattened_window(graph, x, depth, units) or (1, 1, depth)
         kernel = replace(kernel, codes=kernel.codes.reshape(*window, units))
@@ -55,10 +59,10 @@ class FindLowBitLayers(MergesLayouts):
     @rule(op.Conv2D(Capture("x"), Capture("w")))
     def pack_convolution(self, graph: Graph, root: Value, x: Value, w: Value) -> Value | None:
         x, pads, fill = _peel_padding(graph, root, x)
-        known = _input_levels(graph, x)
+        known = self._input_levels(graph, x)
         if known is None or root.node.attrs.get("data_format") == "NCHW":
             return None
-        kernel, attrs = _kernel(graph, root, w), root.node.attrs
+        kernel, attrs = self._kernel(graph, root, w), root.node.attrs
         channels, (_, *strides, _) = kernel.codes.shape[2], attrs["strides"]
         if len(x.dims) != 4 or None in x.dims[1:] or None in root.dims[1:]:
             raise Skip("its height, width or channel count is unknown", code=Code.UNKNOWN_SIZE)
@@ -76,23 +80,23 @@ class FindLowBitLayers(MergesLayouts):
             raise reason
 
     def _typed(self, graph: Graph, root: Value, x: Value, layer: LowBit, shape: Shape) -> Value:
+        if not (planes.pay(*layer.widths) or takes_integers(self.target, layer)):
+            cause = "its {} x {} bits are no faster as planes of signs".format(*layer.widths)
+            raise Skip(cause, code=Code.TOO_MANY_LEVELS)
         if LOOPS in self.target.lacks and graph.is_in_a_body(root.node):
             cause = "it is inside a loop or branch, where LCE's kernels are not safe"
             raise Skip(cause, "use --target delegate", Code.IN_A_LOOP)
-        check_pays(len(layer.levels) - 1, layer.kernel.steps)
         return graph.node("LowBit", [x], {"layer": layer}, [("float32", shape)]).output
 
+    def _input_levels(self, graph: Graph, x: Value) -> Levels | None:
+        """A layer that reads a constant, such as a position embedding, is folded away instead."""
+        return None if x.is_constant else ladder(graph, x, self.target.most_steps)
 
-def _input_levels(graph: Graph, x: Value) -> Levels | None:
-    """A layer that reads a constant, such as a position embedding, is folded away instead."""
-    return None if x.is_constant else ladder(graph, x)
-
-
-def _kernel(graph: Graph, layer: Value, w: Value, *, transposed: bool = False) -> Kernel:
-    kernel = low_bit_kernel(graph, w, transposed=transposed)
-    if kernel is None:
-        raise why_not_a_kernel(graph, layer)
-    return kernel
+    def _kernel(self, graph: Graph, layer: Value, w: Value, *, transposed: bool = False) -> Kernel:
+        kernel = low_bit_kernel(graph, w, self.target.most_steps, transposed=transposed)
+        if kernel is None:
+            raise why_not_a_kernel(graph, layer)
+        return kernel
 
 
 def _peel_padding(graph: Graph, conv: Value, x: Value) -> tuple[Value, Any, float]:

@@ -12,6 +12,7 @@ from lce_convert.common import traits
 from lce_convert.common.diagnostics import Code
 from lce_convert.graph import Array, Graph, Skip, Value, evaluate, monotone, ops, walk
 from lce_convert.graph.levels import FEWEST, has_few_values, ladder, levels
+from lce_convert.targets.lowering import planes
 from lce_convert.targets.lowering.weights import has_few_weights, low_bit_kernel
 
 _SPREADS = (0.1, 1, 1, 30)
@@ -26,11 +27,13 @@ def why_float(graph: Graph, layer: Value) -> Skip | None:
     x, w = ops.operand_and_kernel(layer)
     if (unpadded := ops.behind(x, *_PADDING)).is_constant:
         return None
-    if ladder(graph, x if layer.op == "Conv2D" else unpadded):
+    if known := ladder(graph, x if layer.op == "Conv2D" else unpadded):
         if not w.is_constant:
             return why_not_a_kernel(graph, layer)
+        kernel = low_bit_kernel(graph, w)
+        pays = kernel and planes.pay((len(known) - 1).bit_length(), kernel.bits)
         cause = f"there is no binary kernel for this {layer.op}"
-        return Skip(cause, code=Code.NO_BINARY_KERNEL) if low_bit_kernel(graph, w) else None
+        return Skip(cause, code=Code.NO_BINARY_KERNEL) if pays else None
     if reason := _what_is_in_the_way(graph, x):
         return reason if low_bit_kernel(graph, w) else None
     x = ops.behind(x, *_PADDING, *traits.LAYOUTS)
@@ -56,7 +59,7 @@ def why_not_a_kernel(graph: Graph, layer: Value) -> Skip:
         return Skip(cause, code=Code.FLOAT_PRODUCT)
     if has_few_weights(graph, layer):
         return Skip("its kernel's few values are unevenly spaced", code=Code.TOO_MANY_LEVELS)
-    return Skip("its input is binary, but its kernel is not")
+    return Skip("its input has few values, but its kernel has not")
 
 
 def _what_is_in_the_way(graph: Graph, value: Value) -> Skip | None:

@@ -2,6 +2,7 @@
 
 LowBit(x)                   a layer whose input and kernel have few levels, for any target
 BinaryConv(signs, filter)   activation(dot product) * multiplier + bias
+IntegerConv(codes, filter)  activation(dot product * multiplier + bias)
 Step(x)                     +1 where x >= threshold, else -1
 Flip(signs)                 negated where mask is true
 FlipBits(packed)            the same on packed bits
@@ -34,6 +35,10 @@ class Conv:
     activation: int = lce.NO_ACTIVATION
     multiplier: Any = 1.0
     bias: Any = 0.0
+    widths: Pair = (
+        1,
+        1,
+    )  # the bits of the input and of the kernel, of which this is one plane each
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +46,10 @@ class LowBit:
     levels: Levels  # of the input, evenly spaced
     kernel: Kernel  # as HWIO
     conv: Conv  # whose `pad_value` is on the scale of the input
+
+    @property
+    def widths(self) -> Pair:
+        return (len(self.levels) - 1).bit_length(), self.kernel.bits
 
 
 def shared_filter(graph: Graph, packed: Array) -> Value:

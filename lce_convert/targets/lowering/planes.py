@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from lce_convert.common.arrays import Array
-from lce_convert.common.diagnostics import Code
 from lce_convert.common.floats import is_short
-from lce_convert.graph import Skip
-from lce_convert.graph.levels import MOST_LEVELS, TOLERANCE
+from lce_convert.common.grids import FEW_STEPS, TOLERANCE
+from lce_convert.graph.levels import MOST_LEVELS
 
 MOST_PRODUCTS = 8  # of planes in a layer; docs/benchmarks.md shows where float catches up
 
@@ -34,9 +33,6 @@ def exact_units(*parts: Any) -> tuple[Array, list[Array]]:
     return np.where(is_scaled, least, 1), list(np.where(is_scaled, whole, given))
 
 
-def check_pays(*steps: int) -> None:
-    """For a layer whose input and kernel have so many steps between their levels."""
-    products = math.prod(count.bit_length() for count in steps)
-    if products > MOST_PRODUCTS:
-        cause = f"its levels need {products} binary products, which are not faster than float"
-        raise Skip(cause, code=Code.TOO_MANY_LEVELS)
+def pay(*widths: int) -> bool:
+    """For a layer whose input and kernel have so many bits."""
+    return math.prod(widths) <= MOST_PRODUCTS and max(widths) <= FEW_STEPS.bit_length()

@@ -1,4 +1,4 @@
-"""Spell each low-bit layer as convolutions of signs.
+"""Spell each low-bit layer as convolutions of signs, unless integers are faster.
 
 Before: LowBit(x), where x and the kernel each take two values
 After:  BinaryConv(Step(x), packed kernel) * scale + offset
@@ -14,7 +14,7 @@ import numpy as np
 from lce_convert.common.arrays import Array, compact
 from lce_convert.common.floats import is_short
 from lce_convert.graph import Capture, Graph, Value, op, ops, rule
-from lce_convert.targets.lowering import weights
+from lce_convert.targets.lowering import integers, weights
 from lce_convert.targets.lowering.input_planes import Plane, input_planes
 from lce_convert.targets.lowering.kernel import pack_kernel
 from lce_convert.targets.lowering.layouts import MergesLayouts
@@ -30,6 +30,12 @@ class SpellLayers(MergesLayouts):
     target: Target
 
     @rule(op.LowBit(Capture("x")))
+    def multiply_codes(self, graph: Graph, root: Value, x: Value) -> Value | None:
+        layer = root.node.attrs["layer"]
+        is_faster = integers.takes_integers(self.target, layer)
+        return integers.multiply_codes(graph, root, x, layer) if is_faster else None
+
+    @rule(op.LowBit(Capture("x")))
     def convolve_signs(self, graph: Graph, root: Value, x: Value) -> Value:
         """With x = scale * signs + offset, the product is scale * dot + offset * sum(kernel).
 
@@ -38,6 +44,7 @@ class SpellLayers(MergesLayouts):
         layer: LowBit = root.node.attrs["layer"]
         conv, kernel, known = layer.conv, layer.kernel, layer.levels
         inputs = input_planes(graph, x, known, None if conv.pads == NO_PADS else conv.pad_value)
+        conv = replace(conv, widths=(len(inputs), kernel.bits))
         is_whole = kernel.steps > 1 and self.target.multiplies_integers
         filters = [kernel.as_integers()] if is_whole else list(kernel.as_planes())
         middle = (known[0] + known[-1]) / 2

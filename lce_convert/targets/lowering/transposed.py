@@ -5,34 +5,38 @@ After:  the results of Conv2D(x, w[r::2, c::2]), interleaved for the four r and 
 """
 
 import itertools
+from dataclasses import dataclass
 
 import numpy as np
 
 from lce_convert.common.diagnostics import Code
+from lce_convert.common.grids import FEW_STEPS
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Array, Capture, Graph, Pass, Skip, Value, evaluate, op, ops, rule
 from lce_convert.graph.levels import ladder
-from lce_convert.targets.lowering.planes import check_pays
+from lce_convert.targets.lowering import planes
 from lce_convert.targets.lowering.weights import low_bit_kernel
 
 
+@dataclass(frozen=True)
 class SplitPhases(Pass):
     name = "split_phases"
+    most_steps: int = FEW_STEPS
 
     @rule(op.Conv2DBackpropInput(Capture("sizes"), Capture("w"), Capture("x")))
     def split_phases(self, graph: Graph, root: Value, w: Value, x: Value) -> Value | None:
-        attrs, known = root.node.attrs, None if x.is_constant else ladder(graph, x)
+        attrs, known = root.node.attrs, None if x.is_constant else ladder(graph, x, self.most_steps)
         is_plain = attrs.get("data_format") != "NCHW" and max(attrs.get("dilations", [1])) == 1
         if not (known and is_plain and w.is_constant) or attrs["padding"] == "EXPLICIT":
             return None
         kernel = evaluate(graph, w).swapaxes(2, 3)
-        found = low_bit_kernel(graph, graph.constant(kernel))
+        found = low_bit_kernel(graph, graph.constant(kernel), self.most_steps)
         if not found and low_bit_kernel(graph, w):
             cause = "its kernel has a scale for each input channel, which no sum of signs allows"
             raise Skip(cause, "use one scale for the whole kernel", Code.NO_BINARY_KERNEL)
-        if not found:
+        has_integers = self.most_steps > FEW_STEPS
+        if not (found and (has_integers or planes.pay((len(known) - 1).bit_length(), found.bits))):
             return None
-        check_pays(len(known) - 1, found.steps)
         if len(x.dims) != 4 or len(root.dims) != 4 or None in (*x.dims[1:], *root.dims[1:]):
             raise Skip("its height, width or channel count is unknown", code=Code.UNKNOWN_SIZE)
         batch, (_, *strides, _) = x.dims[0], attrs["strides"]

@@ -3,19 +3,24 @@
 import numpy as np
 
 from lce_convert.common.arrays import Array, pack_bits, unpack_bits
+from lce_convert.common.grids import FEW_STEPS
 from lce_convert.graph import Graph, Value, evaluate, ops
 from lce_convert.graph.levels import FEWEST, has_few_values
 from lce_convert.targets.lowering.kernel import Kernel
 from lce_convert.targets.lowering.nodes import Conv
 
 
-def low_bit_kernel(graph: Graph, kernel: Value, *, transposed: bool = False) -> Kernel | None:
+def low_bit_kernel(
+    graph: Graph, kernel: Value, most_steps: int = FEW_STEPS, *, transposed: bool = False
+) -> Kernel | None:
     if not kernel.is_constant or kernel.dtype != "float32" or len(kernel.dims) < 2:
         return None
     if kernel.op == "Bsign" and kernel.node.inputs[0].dtype == "float32" and not transposed:
         negative = evaluate(graph, kernel.node.inputs[0]) < 0  # a quarter of the memory
         return Kernel(negative, 1, np.full(negative.shape[-1], 2.0), np.zeros(negative.shape[-1]))
-    return Kernel.of(evaluate(graph, kernel).T if transposed else evaluate(graph, kernel))
+    return Kernel.of(
+        evaluate(graph, kernel).T if transposed else evaluate(graph, kernel), most_steps
+    )
 
 
 def has_few_weights(graph: Graph, layer: Value) -> bool:

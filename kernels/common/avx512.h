@@ -1,0 +1,9 @@
+// What every file for AVX-512 starts with.
+#include <immintrin.h>
+
+#ifndef TARGET  // a test on an older processor emulates the intrinsics
+#define TARGET \
+  __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq,avx512vpopcntdq,avx512vnni")))
+#endif
+#define INLINED TARGET __attribute__((always_inline)) static inline
+#define UNROLLED _Pragma("GCC unroll 4")

@@ -1,0 +1,121 @@
+#include "hints.h"
+
+#include <string.h>
+
+#define NAME "lce-convert weights"
+#define FIRST_HASH 2166136261u
+#define SAMPLES 64  // bytes of each part that go into the check
+
+bool lce_read_hint(const tflite_context *context, size_t index, lce_hint *hint) {
+  const char *rows;
+  size_t bytes;
+  if (context->get_metadata(context, NAME, &rows, &bytes) != TFLITE_OK) return false;
+  if (bytes % sizeof *hint || index >= bytes / sizeof *hint) return false;
+  memcpy(hint, rows + index * sizeof *hint, sizeof *hint);
+  return true;
+}
+
+// FNV-1a
+static uint32_t mixed(uint32_t check, const void *data, size_t bytes) {
+  for (size_t i = 0; i < bytes; i += 1 + bytes / (SAMPLES + 1)) {
+    check = (check ^ ((const uint8_t *)data)[i]) * 16777619u;
+  }
+  return check;
+}
+
+bool lce_is_about(const lce_hint *hint, const char *variable) {
+  return variable && hint->variable == mixed(FIRST_HASH, variable, strlen(variable));
+}
+
+typedef struct {
+  const void *data;
+  size_t bytes;
+} part;
+
+static bool read_parts(tflite_context *holder, const lce_hint *hint, part *parts) {
+  tflite_ints *plan;
+  if (holder->get_execution_plan(holder, &plan) != TFLITE_OK) return false;
+  const int32_t layout[] = {hint->bits, hint->axis, hint->palettes, hint->in_strips};
+  uint32_t check = mixed(hint->variable, layout, sizeof layout);
+  for (int i = 0; i < LCE_PARTS; i++) {
+    if (hint->parts[i] == TFLITE_ABSENT) continue;
+    if ((size_t)hint->parts[i] >= holder->tensor_count) return false;
+    const tflite_tensor *tensor = &holder->tensors[hint->parts[i]];
+    const bool holds_floats = i == LCE_SCALE || i == LCE_ZERO;
+    if (tensor->allocation_type != TFLITE_READ_ONLY || !tensor->data || tensor->sparsity ||
+        (holds_floats && (uintptr_t)tensor->data % sizeof(float))) {
+      return false;
+    }
+    parts[i] = (part){tensor->data, tensor->bytes};
+    check = mixed(check, tensor->data, tensor->bytes);
+  }
+  return check == hint->check && plan->size == hint->holder_ops;
+}
+
+static bool find_parts(tflite_context *context, const lce_hint *hint, part *parts) {
+  tflite_context *holder;
+  if (context->acquire_subgraph(context, hint->holder, &holder) != TFLITE_OK || holder == context) {
+    return false;  // to release our own subgraph would end our turn with it
+  }
+  const bool is_found = read_parts(holder, hint, parts);
+  context->release_subgraph(context, hint->holder);
+  return is_found;
+}
+
+bool lce_hint_holds(tflite_context *context, const lce_hint *hint) {
+  return find_parts(context, hint, (part[LCE_PARTS]){{0}});
+}
+
+static bool read_shape(const tflite_ints *dims, int axis, lce_palette *palette) {
+  if (axis < 0 || axis >= dims->size) return false;
+  size_t size = palette->outer = palette->channels = palette->inner = 1;
+  for (int i = 0; i < dims->size; i++) {
+    const size_t length = (size_t)dims->data[i];
+    if (dims->data[i] < 1 || size > SIZE_MAX / 1024 / length) return false;
+    size *= length;
+    *(i < axis ? &palette->outer : i == axis ? &palette->channels : &palette->inner) *= length;
+  }
+  return true;
+}
+
+static bool sizes_fit(const lce_palette *p, const part *parts, int rank) {
+  for (int i = LCE_SCALE; i <= LCE_ZERO; i++) {
+    if (parts[i].data && (!p->are_floats || parts[i].bytes != p->channels * sizeof(float)))
+      return false;
+  }
+  if (p->bits == 32) {
+    return p->gaps && p->are_floats && !p->scale && !p->zero && !p->in_strips &&
+           parts[LCE_CODES].bytes == p->entries * sizeof(float);
+  }
+  if (!p->bits || 8 % p->bits || !p->colors || (uintptr_t)p->values % (p->are_floats ? 4 : 1) ||
+      (p->palettes != 1 && p->palettes != p->channels)) {
+    return false;
+  }
+  if (!p->in_strips) return parts[LCE_CODES].bytes == (p->entries * p->bits + 7) / 8;
+  return rank == 2 && p->outer == 1 && p->bits <= 4 && p->palettes == 1 && p->are_floats &&
+         !p->gaps &&
+         parts[LCE_CODES].bytes == lce_round_up(p->channels, LCE_STRIP) * lce_row_bytes(p);
+}
+
+bool lce_follow_hint(tflite_context *context, const lce_hint *hint, const tflite_tensor *tensor,
+                     lce_palette *palette) {
+  part parts[LCE_PARTS] = {{0}};
+  if (hint->palettes < 1 || !find_parts(context, hint, parts)) return false;
+  *palette = (lce_palette){.bits = (size_t)hint->bits,
+                           .in_strips = hint->in_strips,
+                           .codes = parts[LCE_CODES].data,
+                           .gaps = parts[LCE_GAPS].data,
+                           .values = parts[LCE_VALUES].data,
+                           .are_floats = tensor->type == TFLITE_FLOAT32,
+                           .palettes = (size_t)hint->palettes,
+                           .zero = parts[LCE_ZERO].data,
+                           .scale = parts[LCE_SCALE].data};
+  if (!(palette->are_floats || tensor->type == TFLITE_INT8) ||
+      !read_shape(tensor->dims, hint->axis, palette)) {
+    return false;
+  }
+  palette->colors = parts[LCE_VALUES].bytes / (palette->are_floats ? 4 : 1) / palette->palettes;
+  palette->entries =
+      palette->gaps ? parts[LCE_GAPS].bytes : palette->outer * palette->channels * palette->inner;
+  return sizes_fit(palette, parts, tensor->dims->size);
+}

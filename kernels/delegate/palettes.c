@@ -1,0 +1,187 @@
+#include "palettes.h"
+
+#include <string.h>
+
+#include "hints.h"
+#include "memory.h"
+
+#define OVERREAD 64  // bytes that XNNPACK may read past a weight
+
+// What a tensor was, and what it points at now.
+typedef struct constant {
+  lce_palette palette;  // first, so that it has the address of the whole
+  int index;
+  size_t bytes;
+  void *decoded;
+  struct constant *next;
+} constant;
+
+static size_t bytes_of(const lce_palette *palette) {
+  return palette->outer * palette->channels * palette->inner * (palette->are_floats ? 4 : 1);
+}
+
+const lce_palette *lce_palette_in(const tflite_tensor *tensor) {
+  const bool is_ours = tensor->delegate && tensor->delegate->prepare == lce_claim;
+  const bool is_empty = tensor->allocation_type == TFLITE_READ_ONLY && !tensor->bytes;
+  return is_ours && is_empty ? tensor->data : NULL;
+}
+
+// The node, if it is an op of this kind with the usual number of ends.
+static const tflite_node *node_if(tflite_context *context, int index, int code) {
+  tflite_node *node;
+  tflite_registration *registration;
+  context->get_node(context, index, &node, &registration);
+  const bool fits = registration->builtin_code == code &&
+                    node->inputs->size == (code == TFLITE_READ_VARIABLE) &&
+                    node->outputs->size == (code != TFLITE_CALL_ONCE);
+  return fits && (code == TFLITE_CALL_ONCE || node->outputs->data[0] >= 0) ? node : NULL;
+}
+
+// The one node that reads the tensor, or -1.
+static int only_reader(tflite_context *context, const tflite_ints *plan, int tensor) {
+  int found = -1, count = 0;
+  for (int n = 0; n < plan->size; n++) {
+    tflite_node *node;
+    tflite_registration *registration;
+    context->get_node(context, plan->data[n], &node, &registration);
+    for (int i = 0; i < node->inputs->size; i++) {
+      if (node->inputs->data[i] == tensor) found = plan->data[n], count++;
+    }
+  }
+  return count == 1 ? found : -1;
+}
+
+static bool stays_in_place(tflite_context *context, const tflite_ints *plan, int tensor,
+                           const lce_palette *palette, size_t isa) {
+  bool is_read = false;
+  for (int n = 0; n < plan->size; n++) {
+    tflite_node *node;
+    tflite_registration *registration;
+    context->get_node(context, plan->data[n], &node, &registration);
+    for (int i = 0; i < node->inputs->size; i++) {
+      if (node->inputs->data[i] != tensor) continue;
+      is_read = i == 1 && registration->builtin_code == TFLITE_FULLY_CONNECTED &&
+                lce_pays_in_place(context, node, palette, isa);
+      if (!is_read) return false;
+    }
+  }
+  return is_read;
+}
+
+// The runtime may undo a delegate, and then runs the ops again.
+static void restore(tflite_context *context, void *user_data) {
+  for (constant *each = user_data, *next; each; each = next) {
+    tflite_tensor *tensor = &context->tensors[each->index];
+    if (!each->decoded) tensor->dims->data[0] = (int)each->palette.channels;
+    tensor->allocation_type = TFLITE_IN_ARENA;
+    tensor->bytes = each->bytes;
+    tensor->data = NULL;
+    next = each->next;
+    free(each->decoded);
+    free(each);
+  }
+}
+
+// Each is empty until a node adopts it.
+static bool make_constant(tflite_context *context, int index, const lce_palette *palette,
+                          bool in_place) {
+  tflite_tensor *tensor = &context->tensors[index];
+  const size_t bytes = bytes_of(palette) + OVERREAD;
+  constant *made = malloc(sizeof *made);
+  void *decoded = in_place ? NULL : lce_allocate(bytes, 1);
+  if (!made || !(in_place || decoded)) {
+    free(made);
+    free(decoded);
+    return false;
+  }
+  *made = (constant){*palette, index, tensor->bytes, decoded, NULL};
+  if (decoded) lce_decode(palette, memset(decoded, 0, bytes));
+  if (in_place) tensor->dims->data[0] = 0;
+  tensor->allocation_type = TFLITE_READ_ONLY;
+  tensor->bytes = 0;
+  tensor->data = made;
+  return true;
+}
+
+static void *adopt(tflite_context *context, const char *buffer, size_t length) {
+  (void)length;
+  const tflite_ints *nodes = ((const tflite_partition *)(const void *)buffer)->nodes;
+  constant *adopted = NULL;
+  for (int n = 0; n < nodes->size; n++) {
+    const tflite_node *read = node_if(context, nodes->data[n], TFLITE_READ_VARIABLE);
+    if (!read) continue;
+    tflite_tensor *tensor = &context->tensors[read->outputs->data[0]];
+    constant *each = tensor->data;
+    each->next = adopted;
+    adopted = each;
+    if (!each->decoded) continue;
+    tensor->data = each->decoded;
+    tensor->bytes = bytes_of(&each->palette);
+  }
+  return adopted;
+}
+
+static tflite_status do_nothing(tflite_context *context, tflite_node *node) {
+  (void)context, (void)node;
+  return TFLITE_OK;
+}
+
+// A VAR_HANDLE and its READ_VARIABLE. False if memory ran out.
+static bool take_variable(tflite_context *context, const tflite_ints *plan, int index, size_t isa,
+                          tflite_ints *taken) {
+  const tflite_node *handle = node_if(context, index, TFLITE_VAR_HANDLE);
+  const tflite_handle_options *options = handle ? handle->builtin_data : NULL;
+  const int reader = options ? only_reader(context, plan, handle->outputs->data[0]) : -1;
+  const tflite_node *read = reader < 0 ? NULL : node_if(context, reader, TFLITE_READ_VARIABLE);
+  lce_hint hint;
+  for (size_t i = 0; read && lce_read_hint(context, i, &hint); i++) {
+    const int weight = read->outputs->data[0];
+    lce_palette palette;
+    if (!lce_is_about(&hint, options->shared_name) ||
+        context->tensors[weight].allocation_type != TFLITE_IN_ARENA ||
+        !lce_follow_hint(context, &hint, &context->tensors[weight], &palette)) {
+      continue;
+    }
+    const bool in_place = stays_in_place(context, plan, weight, &palette, isa);
+    if (!make_constant(context, weight, &palette, in_place)) return false;
+    taken->data[taken->size++] = index;
+    taken->data[taken->size++] = reader;
+    break;
+  }
+  return true;
+}
+
+static bool only_decodes(tflite_context *context, int index) {
+  const tflite_node *call = node_if(context, index, TFLITE_CALL_ONCE);
+  const tflite_call_options *options = call ? call->builtin_data : NULL;
+  bool is_known = false;
+  lce_hint hint;
+  for (size_t i = 0; options && lce_read_hint(context, i, &hint); i++) {
+    if (hint.holder != options->subgraph) continue;
+    if (!(is_known = lce_hint_holds(context, &hint))) return false;
+  }
+  return is_known;
+}
+
+tflite_status lce_claim_palettes(tflite_context *context, lce_delegate *delegate) {
+  static const tflite_registration kernel = {.init = adopt,
+                                             .free = restore,
+                                             .prepare = do_nothing,
+                                             .invoke = do_nothing,
+                                             .custom_name = "lce_palettes",
+                                             .version = 1};
+  tflite_ints *plan;
+  if (context->get_execution_plan(context, &plan) != TFLITE_OK) return TFLITE_ERROR;
+  tflite_ints *taken = lce_new_ints(plan->size);
+  if (!taken) return TFLITE_ERROR;
+  taken->size = 0;
+  bool has_memory = true;
+  for (int n = 0; has_memory && n < plan->size; n++) {
+    if (only_decodes(context, plan->data[n])) taken->data[taken->size++] = plan->data[n];
+    has_memory = take_variable(context, plan, plan->data[n], delegate->isa, taken);
+  }
+  const tflite_status status =
+      taken->size ? context->replace_nodes(context, kernel, taken, &delegate->base) : TFLITE_OK;
+  free(taken);
+  return has_memory ? status : TFLITE_ERROR;
+}
