@@ -1,43 +1,34 @@
-"""Train a binary network in PyTorch, and export it as the float .tflite that lce-convert takes.
+"""Train a 4-bit network with Brevitas, and export it as the ONNX file that lce-convert takes.
 
-pip install litert-torch scikit-learn
+pip install torch brevitas onnx onnxoptimizer onnxscript scikit-learn
 python examples/pytorch_digits.py FOLDER
-lce-convert FOLDER/digits.tflite --data FOLDER/test.npz
+lce-convert FOLDER/digits.onnx --target delegate --data FOLDER/test.npz --expect FOLDER/scores.npy
 """
 
 import sys
 from pathlib import Path
 
-import litert_torch
 import numpy as np
 import torch
+from brevitas import nn as qnn
+from brevitas.export import export_qonnx
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
-from torch import Tensor, nn
+from torch import nn
 
 
-def sign(x: Tensor) -> Tensor:
-    """+1 from zero upwards. `torch.sign` gives 0 there, which takes a second bit to store."""
-    soft = x.clamp(-1, 1)
-    return soft + (torch.where(x >= 0, 1.0, -1.0) - soft).detach()
-
-
-class BinaryConv(nn.Conv2d):
-    def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.conv2d(sign(x), sign(self.weight), padding=self.padding)
-
-
-class BinaryLinear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.linear(sign(x), sign(self.weight))
+def block(layer: nn.Module, width: int) -> tuple[nn.Module, ...]:
+    return layer, nn.BatchNorm2d(width), qnn.QuantReLU(bit_width=4)
 
 
 def network() -> nn.Module:
     return nn.Sequential(
-        *(nn.Conv2d(1, 32, 3, padding=1), nn.BatchNorm2d(32)),
-        *(BinaryConv(32, 64, 3, padding=1), nn.MaxPool2d(2), nn.BatchNorm2d(64)),
-        *(BinaryConv(64, 128, 3), nn.BatchNorm2d(128), nn.Flatten()),
-        *(BinaryLinear(512, 10), nn.BatchNorm1d(10)),
+        qnn.QuantIdentity(bit_width=8),
+        *block(qnn.QuantConv2d(1, 32, 3, padding=1, bias=False, weight_bit_width=4), 32),
+        *block(qnn.QuantConv2d(32, 64, 3, padding=1, bias=False, weight_bit_width=4), 64),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        qnn.QuantLinear(1024, 10, weight_bit_width=4),
     )
 
 
@@ -49,16 +40,18 @@ def main(folder: Path) -> None:
     x, x_test, y, y_test = map(torch.from_numpy, parts)
     model = network()
     optimizer = torch.optim.Adam(model.parameters(), 0.003)
-    for _ in range(20):
+    for _ in range(10):
         for batch in torch.randperm(len(x)).split(64):
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
             optimizer.step()
 
     folder.mkdir(parents=True, exist_ok=True)
-    litert_torch.convert(model.eval(), (x_test[:1],)).export(str(folder / "digits.tflite"))
+    scores = model.eval()(x_test).detach()
+    export_qonnx(model, x_test[:1], str(folder / "digits.onnx"), dynamo=False)
     np.savez(folder / "test.npz", x_test=x_test.numpy(), y_test=y_test.numpy())
-    print(f"Accuracy in PyTorch: {(model(x_test).argmax(1) == y_test).float().mean():.1%}")
+    np.save(folder / "scores.npy", scores.numpy())
+    print(f"Accuracy in PyTorch: {(scores.argmax(1) == y_test).float().mean():.1%}")
 
 
 if __name__ == "__main__":

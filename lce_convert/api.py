@@ -34,6 +34,7 @@ def convert(
     allow_custom_ops: bool = False,
     data: Any = None,
     labels: Any = None,
+    expect: Any = None,
     max_size: int | str | None = None,
     inference_input_type: Any = "float32",
     inference_output_type: Any = "float32",
@@ -44,8 +45,8 @@ def convert(
     strict: bool = False,
     dump_dir: str | os.PathLike[str] | None = None,
 ) -> bytes:
-    """Convert a path, a Keras model, concrete functions or a .tflite. Each keyword is a flag."""
-    checks = {"tolerance": tolerance, "labels": labels, "max_loss": max_loss}
+    """Convert a path, a model of Keras or ONNX, functions or a .tflite. Each keyword is a flag."""
+    checks = {"tolerance": tolerance, "labels": labels, "expect": expect, "max_loss": max_loss}
     for name in (name for name, given in checks.items() if given is not None and not verify):
         raise UsageError(f"{name} is for verification. Leave out either it or verify=False.")
     return configured(**locals()).convert(verify=verify)
@@ -75,6 +76,7 @@ def verify(
     *,
     data: Any = None,
     labels: Any = None,
+    expect: Any = None,
     tolerance: float | None = None,
     lossy: bool = False,
     max_loss: float | None = None,
@@ -97,7 +99,9 @@ def verify(
         batch_size, shapes, _as_list(signature), ("serve",), modules, allow_lambda
     )
     source = loading.load(model, options)
-    return Check(data, tolerance, labels, max_loss).of_file(source, content, lossy=lossy)
+    return Check(data, tolerance, labels, max_loss, expect=expect).of_file(
+        source, content, lossy=lossy
+    )
 
 
 def inspect(tflite: FileOrContent) -> Report:

@@ -36,7 +36,7 @@ class Converter(tf.lite.TFLiteConverter):
     """The stock converter, with passes. Its attributes are described in docs/python.md."""
 
     def __init__(self, model: Any, trackable_obj: Any = None) -> None:
-        """`model` is a path, the bytes of a .tflite, a Keras model or concrete functions."""
+        """`model` is a path, the bytes of a .tflite, a model of Keras or ONNX, or functions."""
         super().__init__([], trackable_obj)
         self.passes: PassSpec | Iterable[PassSpec] | None = None
         self.target = "lce"
@@ -44,6 +44,7 @@ class Converter(tf.lite.TFLiteConverter):
         self.max_size: int | str | None = None
         self.representative_dataset: Any = None
         self.labels: Any = None
+        self.expect: Any = None
         self.tolerance: float | None = None
         self.max_loss: float | None = None
         self.batch_size: int | str | None = None
@@ -144,14 +145,16 @@ class Converter(tf.lite.TFLiteConverter):
         listed, conversion = self._converted()
         self.on_step("verifying")
         labels, budget = self.labels if labels is None else labels, self.report.budget
-        if data is None and labels is not None:
+        if data is None and (labels is not None or self.expect is not None):
             data = self.representative_dataset
         stride = budget.stride if budget and data is self.representative_dataset else 0
         tolerance, in_c = (
             self.tolerance if tolerance is None else tolerance,
             bool(self.report.firmware),
         )
-        check = Check(data, tolerance, labels, self.max_loss, in_c, stride, self.on_step)
+        check = Check(
+            data, tolerance, labels, self.max_loss, in_c, stride, self.on_step, self.expect
+        )
         report, own = self.report, check.log.pass_name
         report.diagnostics = [each for each in report.diagnostics if each.pass_name != own]
         report.verification = check.of_conversion(listed, conversion)

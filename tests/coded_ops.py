@@ -15,7 +15,9 @@ SIZES = (1, 3, 16, 17, 64, 70, 130, 300)
 def encoded(x, rounding):
     shift, multiplier, divisor, offset, low, high, rounds_down = rounding.array
     with np.errstate(all="ignore"):
-        place = np.clip(np.nan_to_num((x + shift) * multiplier / divisor + offset, nan=low), low, high)
+        place = np.clip(
+            np.nan_to_num((x + shift) * multiplier / divisor + offset, nan=low), low, high
+        )
     return np.uint8((np.floor if rounds_down else np.rint)(place) - low)
 
 
@@ -24,7 +26,9 @@ def integer_sums(codes, weights, given):
     _, strides, rates, before, after = (
         [given[f"{name}_{side}"] for side in lce.SIDES] for name in lce.WINDOW
     )
-    x = np.pad(np.int64(codes) - given["input_zero"], [(0, 0), *zip(before, after, strict=True), (0, 0)])
+    x = np.pad(
+        np.int64(codes) - given["input_zero"], [(0, 0), *zip(before, after, strict=True), (0, 0)]
+    )
     extents = [(n - 1) * rate + 1 for n, rate in zip(weights.shape[1:3], rates, strict=True)]
     windows = np.lib.stride_tricks.sliding_window_view(x, extents, (1, 2))
     patches = windows[:, :: strides[0], :: strides[1], :, :: rates[0], :: rates[1]]
@@ -52,7 +56,12 @@ class Coded(Builder):
 
     def encode(self, x):
         low, steps = self.pick(0, 0, -8, -128), self.pick(1, 3, 15, 127, 255)
-        numbers = self.pick(0, 0.25), self.pick(1, 8, 0.3), self.pick(1, 1, 0.5, 0.2), self.pick(0, 0.5)
+        numbers = (
+            self.pick(0, 0.25),
+            self.pick(1, 8, 0.3),
+            self.pick(1, 1, 0.5, 0.2),
+            self.pick(0, 0.5),
+        )
         rounding = lce.Rounding(*numbers, low, low + steps, self.pick(0, 1))
         y = self.result(encoded(self.values[x], rounding))
         return self.op(lce.ENCODE, [x, Tensor.of(rounding.array)], y), steps
@@ -60,14 +69,20 @@ class Coded(Builder):
     def multiply(self, x, steps, is_extreme=False):
         bits, units, is_image = self.pick(1, 2, 4, 8), self.pick(*SIZES), len(x.shape) == 4
         given = {"filter_bits": bits, "input_steps": steps, "bias_first": self.pick(0, 1)}
-        given |= {"input_zero": self.pick(0, steps // 2, steps), "fused_activation_function": self.pick(0, 0, 1, 2, 3)}
+        given |= {
+            "input_zero": self.pick(0, steps // 2, steps),
+            "fused_activation_function": self.pick(0, 0, 1, 2, 3),
+        }
         for side, size in zip(lce.SIDES, x.shape[1:3] if is_image else (1, 1), strict=True):
             taps, rate = (self.pick(1, 2, 3), self.pick(1, 1, 2)) if is_image else (1, 1)
             before = self.pick(0, 0, 1, 3) * is_image
             after = max(self.pick(0, 1) * is_image, (taps - 1) * rate + 1 - size - before)
             sizes = taps, self.pick(1, 1, 2, 3) if is_image else 1, rate, before, after
             given |= {f"{name}_{side}": n for name, n in zip(lce.WINDOW, sizes, strict=True)}
-        reach, shape = 1 << bits - 1, (units, given["filter_height"], given["filter_width"], x.shape[-1])
+        reach, shape = (
+            1 << bits - 1,
+            (units, given["filter_height"], given["filter_width"], x.shape[-1]),
+        )
         weights = self.rng.integers(-reach, 1 - reach if is_extreme else reach, shape, np.int8)
         scale, bias, zero = np.float32(self.rng.normal(size=(3, units)) * [[0.1 / reach], [1], [1]])
         zero = self.pick(None, zero)
@@ -84,13 +99,18 @@ class Coded(Builder):
 
     def encoding(self, shape, dtype="float32", is_for_dense=False):
         """Whole numbers, so that sums in any order are equal."""
-        bits, axis = self.pick(1, 2, 4, *[8] * (not is_for_dense)), 0 if is_for_dense else self.pick(0, len(shape) - 1)
+        bits, axis = (
+            self.pick(1, 2, 4, *[8] * (not is_for_dense)),
+            0 if is_for_dense else self.pick(0, len(shape) - 1),
+        )
         count = self.pick(1 << bits, (1 << bits - 1) + 1)
         is_shared = is_for_dense or self.pick(True, True, False)
         values = self.rng.integers(-9, 9, (1 if is_shared else shape[axis], count)).astype(dtype)
         values[:, 0], along = 0, [size if i == axis else 1 for i, size in enumerate(shape)]
         scale, zero = (
-            self.pick(None, np.float32(self.rng.integers(-3, 4, along))) if dtype == "float32" else None
+            self.pick(None, np.float32(self.rng.integers(-3, 4, along)))
+            if dtype == "float32"
+            else None
             for _ in range(2)
         )
         codes = self.rng.integers(count, size=shape, dtype=np.uint8)
@@ -107,12 +127,18 @@ class Coded(Builder):
         return tensor
 
     def dense(self, x):
-        units, activation, keeps = self.pick(16, 63, 80, 250), self.pick(0, 0, 1, 2, 3), self.pick(True, False)
+        units, activation, keeps = (
+            self.pick(16, 63, 80, 250),
+            self.pick(0, 0, 1, 2, 3),
+            self.pick(True, False),
+        )
         w = self.weight(self.encoding((units, x.shape[-1]), is_for_dense=True))
         bias = self.pick(None, np.float32(self.rng.integers(-9, 9, units)))
         y = self.values[x] @ self.values[w].T + (0 if bias is None else bias)
         y = np.clip(y if keeps else y.reshape(-1, units), *CLAMPS[activation]).astype("f")
-        options = table("FullyConnectedOptions", fusedActivationFunction=activation, keepNumDims=keeps)
+        options = table(
+            "FullyConnectedOptions", fusedActivationFunction=activation, keepNumDims=keeps
+        )
         inputs, result = [x, w, None if bias is None else Tensor.of(bias)], self.result(y)
         self.graph.operators.append(Operator("FULLY_CONNECTED", inputs, [result], options, 6))
         return result
@@ -121,7 +147,9 @@ class Coded(Builder):
 def integer_layers(seed):
     """A chain, in which some of the floats are read again."""
     b = Coded(seed)
-    rows = b.pick((b.pick(1, 2), b.pick(1, 5, 9), b.pick(1, 4, 11)), (b.pick(1, 5, 40),), (2, 3), ())
+    rows = b.pick(
+        (b.pick(1, 2), b.pick(1, 5, 9), b.pick(1, 4, 11)), (b.pick(1, 5, 40),), (2, 3), ()
+    )
     x = b.noise("float32", (*rows, b.pick(*SIZES)))
     x = b.given(np.round(x * 8) / 8 if b.pick(0, 1) else x)  # in eighths, it meets ties
     outputs = []
@@ -150,7 +178,9 @@ def decoded_weights(seed):
     b = Coded(seed)
     shape = b.pick((7, 33), (5, 3, 3, 9), (1, 3, 3, 70), (40, 50))
     w = b.weight(b.encoding(shape, b.pick("float32", "float32", "int8")))
-    b.graph.operators.append(Operator("RESHAPE", [w, Tensor.of(np.int32([-1]))], [b.result(w.array.ravel())]))
+    b.graph.operators.append(
+        Operator("RESHAPE", [w, Tensor.of(np.int32([-1]))], [b.result(w.array.ravel())])
+    )
     model, inputs, wanted = b.case(w)
     model = flatbuffer.read(flatbuffer.write(model))
     model.subgraphs[0].drop_unread("RESHAPE")

@@ -52,7 +52,7 @@ static int only_reader(tflite_context *context, const tflite_ints *plan, int ten
 }
 
 static bool stays_in_place(tflite_context *context, const tflite_ints *plan, int tensor,
-                           const lce_palette *palette, size_t isa) {
+                           const lce_palette *palette, const lce_delegate *delegate) {
   bool is_read = false;
   for (int n = 0; n < plan->size; n++) {
     tflite_node *node;
@@ -61,7 +61,7 @@ static bool stays_in_place(tflite_context *context, const tflite_ints *plan, int
     for (int i = 0; i < node->inputs->size; i++) {
       if (node->inputs->data[i] != tensor) continue;
       is_read = i == 1 && registration->builtin_code == TFLITE_FULLY_CONNECTED &&
-                lce_pays_in_place(context, node, palette, isa);
+                lce_pays_in_place(context, node, palette, delegate);
       if (!is_read) return false;
     }
   }
@@ -127,8 +127,8 @@ static tflite_status do_nothing(tflite_context *context, tflite_node *node) {
 }
 
 // A VAR_HANDLE and its READ_VARIABLE. False if memory ran out.
-static bool take_variable(tflite_context *context, const tflite_ints *plan, int index, size_t isa,
-                          tflite_ints *taken) {
+static bool take_variable(tflite_context *context, const tflite_ints *plan, int index,
+                          const lce_delegate *delegate, tflite_ints *taken) {
   const tflite_node *handle = node_if(context, index, TFLITE_VAR_HANDLE);
   const tflite_handle_options *options = handle ? handle->builtin_data : NULL;
   const int reader = options ? only_reader(context, plan, handle->outputs->data[0]) : -1;
@@ -142,7 +142,7 @@ static bool take_variable(tflite_context *context, const tflite_ints *plan, int 
         !lce_follow_hint(context, &hint, &context->tensors[weight], &palette)) {
       continue;
     }
-    const bool in_place = stays_in_place(context, plan, weight, &palette, isa);
+    const bool in_place = stays_in_place(context, plan, weight, &palette, delegate);
     if (!make_constant(context, weight, &palette, in_place)) return false;
     taken->data[taken->size++] = index;
     taken->data[taken->size++] = reader;
@@ -178,7 +178,7 @@ tflite_status lce_claim_palettes(tflite_context *context, lce_delegate *delegate
   bool has_memory = true;
   for (int n = 0; has_memory && n < plan->size; n++) {
     if (only_decodes(context, plan->data[n])) taken->data[taken->size++] = plan->data[n];
-    has_memory = take_variable(context, plan, plan->data[n], delegate->isa, taken);
+    has_memory = take_variable(context, plan, plan->data[n], delegate, taken);
   }
   const tflite_status status =
       taken->size ? context->replace_nodes(context, kernel, taken, &delegate->base) : TFLITE_OK;

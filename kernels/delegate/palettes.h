@@ -13,6 +13,6 @@ const lce_palette *lce_palette_in(const tflite_tensor *tensor);
 
 // For a FULLY_CONNECTED whose kernel this is.
 bool lce_pays_in_place(const tflite_context *context, const tflite_node *node,
-                       const lce_palette *palette, size_t isa);
+                       const lce_palette *palette, const lce_delegate *delegate);
 
 #endif

@@ -49,11 +49,16 @@ static const char *set_option(lce_delegate *self, const char *key, const char *v
     }
     return "This processor lacks the instruction set of the option isa. Leave the option out.";
   }
+  if (!strcmp(key, "in_place")) {
+    self->prefers_in_place = !strcmp(value, "1");
+    return self->prefers_in_place || !strcmp(value, "0") ? NULL
+                                                         : "The option in_place must be 0 or 1.";
+  }
   if (!strcmp(key, "profile") && !self->profile) {
     self->profile = fopen(value, "w");
     return self->profile ? NULL : "The file of the option profile cannot be written.";
   }
-  return "An option is unknown. Choose from: threads, isa, profile.";
+  return "An option is unknown. Choose from: threads, isa, in_place, profile.";
 }
 
 tflite_delegate *tflite_plugin_create_delegate(const char *const *keys, const char *const *values,

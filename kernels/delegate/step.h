@@ -18,6 +18,7 @@ typedef struct {
   tflite_delegate base;
   size_t isa;  // its place in LCE_ISAS
   size_t threads;
+  bool prefers_in_place;
   lce_threadpool *pool;         // NULL with one thread
   struct lce_filters *filters;  // the arranged ones, as a list
   FILE *profile;                // or NULL

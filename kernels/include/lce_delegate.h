@@ -21,6 +21,9 @@ struct TfLiteDelegate;
 //
 //   threads  From 1, the default, to 1024.
 //   isa      One of the names from lce_delegate_isa. The default is the first.
+//   in_place 1 reads every Dense layer's palette in place that can be, which takes the least
+//   memory.
+//            With 0, the default, that is done only where it is also faster.
 //   profile  A file that gets a line for each op that runs. It holds the start and the end in
 //            nanoseconds, the op, and the name of its filter or output, separated by tabs.
 //

@@ -29,11 +29,10 @@ static bool is_plain(const tflite_context *context, const tflite_node *node) {
 }
 
 bool lce_pays_in_place(const tflite_context *context, const tflite_node *node,
-                       const lce_palette *palette, size_t isa) {
+                       const lce_palette *palette, const lce_delegate *delegate) {
   const size_t weights = palette->channels * palette->inner;
-  if (!palette->in_strips || weights < FEWEST_WEIGHTS || !is_plain(context, node)) {
-    return false;
-  }
+  if (!palette->in_strips || !is_plain(context, node)) return false;
+  if (delegate->prefers_in_place || weights < FEWEST_WEIGHTS) return delegate->prefers_in_place;
   const tflite_tensor *x = &context->tensors[node->inputs->data[INPUT]];
   const tflite_ints *dims =
       x->dims_signature && x->dims_signature->size ? x->dims_signature : x->dims;
@@ -43,7 +42,7 @@ bool lce_pays_in_place(const tflite_context *context, const tflite_node *node,
     rows *= dims->data[axis];
     may_grow |= dims->data[axis] < 0;
   }
-  const lce_lookup_kernels *kernels = lce_lookup_kernels_for(isa);
+  const lce_lookup_kernels *kernels = lce_lookup_kernels_for(delegate->isa);
   const double work = (double)palette->bits / 4 * (1 + UNITS_A_TABLE / (double)palette->channels);
   const double streaming = weights > CACHED_WEIGHTS ? UNCACHED_COST : 1;
   return work * kernels->cost_to_multiply < 1 ||

@@ -16,4 +16,4 @@ static void add_sums(const uint8_t *codes, lce_matrix shape, const float *tables
 }
 
 const lce_lookup_kernels lce_lookup_portable = {
-    .cost_to_stream = 6, .cost_to_multiply = 18, .tabulate = lce_tabulate, .add_sums = add_sums};
+    .cost_to_stream = 5, .cost_to_multiply = 15, .tabulate = lce_tabulate, .add_sums = add_sums};

@@ -17,6 +17,7 @@ from flatbuffers import flexbuffers
 from lce_convert import flatbuffer
 from lce_convert.bridge import origins, private
 from lce_convert.bridge.bodies import close_bodies
+from lce_convert.bridge.error_function import GELU, ApproximateErf, FindGelu
 from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.large_dense import DENSE, BypassLargeDense
 from lce_convert.bridge.overflows import guard_overflows
@@ -44,7 +45,13 @@ class Settings:
 
 def preparations(settings: Settings) -> list[Pass]:
     """MLIR must see a kernel in order to store it in float16."""
-    return [FoldConstants(), Respell(), *([] if settings.float16 else [BypassLargeDense()])]
+    return [
+        FoldConstants(),
+        FindGelu(),
+        ApproximateErf(),
+        Respell(),
+        *([] if settings.float16 else [BypassLargeDense()]),
+    ]
 
 
 def convert(graph: Graph, settings: Settings) -> Model:
@@ -115,7 +122,7 @@ def _hide_from_mlir(graph: Graph) -> list[Node]:
     for node in graph.nodes():
         if node in results:  # or the last op would lose its name, and so its layer
             graph.set_input(node, 0, _opaque(graph, node, hidden))
-        elif node.op in ("Sealed", "Bsign", DENSE, *lce.OPS) or _widens_halves(node):
+        elif node.op in ("Sealed", "Bsign", DENSE, GELU, *lce.OPS) or _widens_halves(node):
             graph.replace(node.output, _shaped(graph, _opaque(graph, node, hidden), node.output))
     return hidden
 
@@ -192,6 +199,8 @@ def _reveal(hidden: list[Node], at: Editor, op: Operator) -> None:
         options = table("FullyConnectedOptions", fusedActivationFunction=node.attrs["activation"])
         inputs = [*op.inputs, None][:3]
         at.op(DENSE, inputs, op.output, options, version=1 if inputs[2] else 6)
+    elif node.op == GELU:
+        at.op(GELU, op.inputs, op.output, table("GeluOptions"))
     elif node.op == "Cast":
         at.op("CAST", op.inputs, op.output)
     elif node.op == "Bsign":

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
+from lce_convert import flatbuffer
 from lce_convert.budget.harm import Judge
 from lce_convert.budget.workshop import Workshop
 from lce_convert.common.arrays import LARGE_WEIGHT
+from lce_convert.flatbuffer.decoders import palette_layers
 from lce_convert.flatbuffer.weights import Weight, find_weights
 from lce_convert.graph import Pass, Skip
 from lce_convert.passes import CastTables, Cluster, Palettize, Quantize, cast_tables
@@ -17,6 +19,7 @@ Encoding = CastTables | Cluster | Palettize | Quantize
 INT8 = Quantize(weights_only=True)
 PALETTES = {256: 8, 16: 4, 4: 2, 2: 1}  # values, and the bits of an index
 _CHANNELS_FOR_256 = 256  # from here on one palette is smaller than int8's scales
+_MOST_TOLL = 1.5
 _SPECIAL = re.compile(r"[^\w./-]")  # in `only`, each of these is written as the pattern ?
 
 
@@ -39,11 +42,17 @@ def choices(workshop: Workshop, judge: Judge, size: int) -> Iterator[list[Choice
             content = workshop.file(passes_of([Choice(layer, encoding, 0, 0)]))
             if len(content) < size:
                 harm = judge.harm(content) if encoding.lossy else 0
-                found.append(Choice(layer, encoding, size - len(content), harm))
+                found.append(Choice(layer, encoding, size - len(content), harm * toll(content)))
         if layer and largest.is_table:
             found += _casts(workshop, judge, layer)
         if found:
             yield found
+
+
+def toll(content: bytes) -> float:
+    """On a file's harm, so that palettes are chosen only where they are clearly better than int8."""
+    slowed = palette_layers(flatbuffer.read(content))
+    return _MOST_TOLL - (_MOST_TOLL - 1) / (1 + len(slowed)) ** 2
 
 
 def passes_of(chosen: Sequence[Choice]) -> list[Pass]:
@@ -59,7 +68,7 @@ def _encodings(weight: Weight) -> Iterator[Encoding]:
     if not weight.is_table:
         yield INT8 if size >= INT8.min_size else replace(INT8, min_size=0)
     if weight.is_table and size > LARGE_WEIGHT:
-        return  # a palette is decoded whole, where a cast table never is
+        return  # which would take long to cluster
     min_size = Cluster.min_size if size >= Cluster.min_size else 0
     for values, bits in PALETTES.items():
         if bits < 8 or channels >= _CHANNELS_FOR_256:

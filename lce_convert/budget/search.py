@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, get_args
 
 from lce_convert import flatbuffer
-from lce_convert.budget.encodings import INT8, PALETTES, Choice, choices, passes_of
+from lce_convert.budget.encodings import INT8, PALETTES, Choice, choices, passes_of, toll
 from lce_convert.budget.harm import Judge
 from lce_convert.budget.workshop import Workshop
 from lce_convert.common.text import plain
@@ -73,7 +73,7 @@ def _least_harmful(
         *itertools.islice(fitting(_single_passes(plans[-1].chosen)), 1),
         (smallest, content),
     ]
-    return min(finalists, key=lambda pair: judge.harm(pair[1]))
+    return min(finalists, key=lambda pair: judge.harm(pair[1]) * toll(pair[1]))
 
 
 def _plans(layers: Iterable[list[Choice]]) -> list[Plan]:

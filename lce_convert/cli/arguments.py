@@ -68,7 +68,12 @@ def _add(group: Any, usage: str, meaning: str | None = None, **options: Any) -> 
 def _convert(parser: Any) -> None:
     """Convert a model to a small .tflite or to C, check the result, and explain its size."""
     parser.usage = "%(prog)s MODEL [-o OUT] [options]"
-    _add(parser, "MODEL", "a Keras file (.h5 or .keras), a SavedModel or a .tflite", type=Path)
+    _add(
+        parser,
+        "MODEL",
+        "a Keras file (.h5 or .keras), a SavedModel, a .onnx or a .tflite",
+        type=Path,
+    )
 
     add = partial(_add, parser.add_argument_group("common options"))
     add("-o --output OUT", "the file or folder to write; by default, beside the model")
@@ -77,6 +82,7 @@ def _convert(parser: Any) -> None:
     add("--target NAME", where, choices=TARGETS, type=str.lower)
     add("--data FILE", "real samples, as a .npy or .npz, to check the result with", type=Path)
     add("--labels FILE", "the samples' labels, so that the report gives the accuracy", type=Path)
+    add("--expect FILE", "the outputs that your own framework gave for the samples", type=Path)
     add("--max-size SIZE", "find the passes that fit in a size such as 32KB", type=_size)
     passes = "the rewrites to apply, such as default,quantize; `lce-convert passes` lists them"
     add("--passes LIST", passes, action="append")

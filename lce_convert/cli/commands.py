@@ -46,11 +46,15 @@ _FOR_SAVED_MODELS = {
 
 def convert(args: Namespace) -> None:
     for flag in (
-        () if args.verify else sorted(args.given & {"--tolerance", "--labels", "--max-loss"})
+        ()
+        if args.verify
+        else sorted(args.given & {"--tolerance", "--labels", "--expect", "--max-loss"})
     ):
         raise UsageError(f"{flag} is for verification. Leave out either it or --no-verify.")
     if args.labels and not args.data:
         raise UsageError("Labels need their samples. Give those with --data.")
+    if args.expect and not args.data:
+        raise UsageError("Expected outputs need their samples. Give those with --data.")
     model = loading.identify(args.model, allow_lambda=args.allow_lambda)
     _choose_keras(model)
     if args.format == "saved_model":
@@ -66,7 +70,11 @@ def convert(args: Namespace) -> None:
         args.format or "tflite",
         args.target or ("delegate" if in_c else "lce"),
     )
-    inputs = [model.path, *filter(None, [args.data, args.labels]), *map(Path, args.imports)]
+    inputs = [
+        model.path,
+        *filter(None, [args.data, args.labels, args.expect]),
+        *map(Path, args.imports),
+    ]
     usual = outputs.usual_path(model, in_c=in_c)
     if in_c:
         outputs.check_c_folder(output := Path(args.output or usual), inputs)
@@ -74,13 +82,16 @@ def convert(args: Namespace) -> None:
         outputs.check(output := outputs.file_path(args.output, usual), args.output, inputs)
     if args.json:
         files.check_writable(args.json, [*inputs, *[output] * (not in_c)])
-    samples, labels = (load_arrays(path) if path else None for path in (args.data, args.labels))
+    given = args.data, args.labels, args.expect
+    samples, labels, expect = (load_arrays(path) if path else None for path in given)
     with terminal.progress() as show:
         modules = plugins.import_all(args.imports)
         steps = pass_list.resolve(args.passes, modules)
         show("starting TensorFlow")
         resolved = {"model": model, "passes": steps, "imports": modules, "data": samples}
-        converter = api.configured(**{**vars(args), **resolved, "labels": labels}, on_step=show)
+        converter = api.configured(
+            **{**vars(args), **resolved, "labels": labels, "expect": expect}, on_step=show
+        )
         content = converter.convert(verify=args.verify)
         report = converter.report
     if in_c:

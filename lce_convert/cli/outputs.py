@@ -7,13 +7,13 @@ from pathlib import Path
 from lce_convert.common import files
 from lce_convert.errors import OutputError
 from lce_convert.firmware.sources import MARK, file_names
-from lce_convert.loading.files import Found, ModelFile, TfliteFile
+from lce_convert.loading.files import Found, ModelFile, OnnxFile, TfliteFile
 
 
 def usual_path(model: Found, *, in_c: bool) -> Path:
     """Beside the model."""
     path = model.path if model.path.name not in ("", "..") else model.path.resolve()
-    stem = path.stem if isinstance(model, ModelFile | TfliteFile) else path.name
+    stem = path.stem if isinstance(model, ModelFile | OnnxFile | TfliteFile) else path.name
     if in_c:
         return path.with_name(stem if stem != path.name else f"{stem}_c")
     return path.with_name(stem + ".small" * isinstance(model, TfliteFile) + ".tflite")

@@ -12,6 +12,7 @@ class Code(str, Enum):
     EXPANDED = "expanded"
     FLOAT_PRODUCT = "float-product"
     TOO_MANY_LEVELS = "too-many-levels"
+    SIGN_WITH_ZERO = "sign-with-zero"
 
     UNFUSED_SIGN = "unfused-sign"
     UNEVEN_INPUT = "uneven-input"
@@ -35,6 +36,7 @@ class Code(str, Enum):
     NOTHING_GAINED = "nothing-gained"
     TARGET_REFUSES = "target-refuses"
     FLIPS_SPREAD = "flips-spread"
+    OTHER_OUTPUTS = "other-outputs"
 
 
 _CODES = list(Code)
@@ -59,11 +61,9 @@ class Diagnostic:
 
     @property
     def reason(self) -> str:
-        """Of a rewrite that was declined."""
+        """Of a rewrite that was declined, as reports up to version 3 have it."""
         return (
-            f"low-bit, but computed in float: {self.text}"
-            if self.code in STAYS_FLOAT
-            else self.text
+            f"binary, but computed in float: {self.text}" if self.code in STAYS_FLOAT else self.text
         )
 
 

@@ -1,6 +1,7 @@
 """Find the even steps on which an array's values lie."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -37,9 +38,13 @@ class Grid:
         low, high = np.where(low == high, -abs(low), low), np.where(low == high, abs(low), high)
         return cls(array < high.astype(np.float32), 1, high - low, (high + low) / 2)
 
-    @property
+    @cached_property
     def bits(self) -> int:
-        return self.steps.bit_length()
+        """With many steps, a range that is centred on zero may be wider than any channel's own."""
+        if self.steps <= FEW_STEPS:
+            return self.steps.bit_length()
+        used = np.ptp(self.codes.reshape(-1, self.codes.shape[-1]), axis=0).max()
+        return max(int(used), FEW_STEPS + 1).bit_length()
 
     def signed(self) -> tuple[Array, Array, Array]:
         """The same as `(numbers - zero) * scale`, with numbers that fit `field_bits` with a sign.

@@ -19,6 +19,7 @@ from lce_convert.flatbuffer.weights import Weight
 # Upper bounds on what the ops and their tensors take in the file.
 _DECODER_BYTES, _VARIABLE_BYTES, _READER_BYTES, _WIDENING_BYTES = 1100, 700, 250, 256
 _ZERO_POINT_BYTES = 8
+_MOST_AXES = 4  # that every op can broadcast, on LCE too
 _MOST_PADDING = 0.04  # that strips may add
 
 
@@ -120,6 +121,9 @@ def _handle(out: Emitter, name: str) -> Tensor:
 
 def _decode(out: Emitter, like: Tensor, encoding: Encoding) -> Tensor:
     result = replace(like, encoding=None, data=None)
+    if len(like.shape) > _MOST_AXES:
+        flat = encoding.with_three_axes()
+        return out.reshape(_decode(out, replace(like, shape=flat.shape), flat), result)
     entries = result if encoding.gaps is None else replace(result, shape=encoding.gaps.shape)
     numbers = Tensor.of(encoding.data)
     if encoding.values is not None:

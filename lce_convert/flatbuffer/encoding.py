@@ -109,6 +109,13 @@ class Encoding:
         data = rows.reshape(strips, STRIP, row_bytes).swapaxes(1, 2).ravel()
         return replace(self, data=data, in_strips=True)
 
+    def with_three_axes(self) -> "Encoding":
+        """Those before the channels are one, and so are those after."""
+        before, after = self.shape[: self.axis], self.shape[self.axis + 1 :]
+        shape = math.prod(before), self.shape[self.axis], math.prod(after)
+        scale, zero = (None if x is None else x.reshape(-1, 1) for x in (self.scale, self.zero))
+        return replace(self, shape=shape, scale=scale, zero=zero, axis=1)
+
     def without_zeros(self) -> "Encoding | None":
         """A gap that is too wide for a byte is bridged by zeros that stay."""
         if self._code_of_zero is None or self.zero is not None:

@@ -48,7 +48,7 @@ def hint(model: Model, indices: Mapping[Subgraph, Mapping[Tensor, int]]) -> byte
     for number, subgraph in enumerate(model.subgraphs):
         for tensor, index in indices[subgraph].items():
             if tensor.encoding:
-                decoders = decoders or _Decoders(model)
+                decoders = decoders or Decoders(model)
                 rows += decoders.rows_for(_Row(number, index, 0), tensor, tensor.encoding, indices)
             elif tensor.table_bits:
                 rows.append(_Row(number, index, tensor.table_bits))
@@ -61,7 +61,7 @@ def follow(model: Model, tensors: list[list[Tensor]]) -> None:
         with contextlib.suppress(ValueError, IndexError):  # they only looked like our ops
             _migrate(model)
         return
-    decoders = _Decoders(model)
+    decoders = Decoders(model)
     numbers, width = np.frombuffer(model.metadata.pop(NAME), "<i4"), len(_Row._fields)
     for fields in () if numbers.size % width else numbers.reshape(-1, width):
         row = _Row(*fields.tolist())
@@ -75,7 +75,7 @@ def follow(model: Model, tensors: list[list[Tensor]]) -> None:
                     tensor.encoding = _encoding(row, tensor, parts)
 
 
-class _Decoders:
+class Decoders:
     """What each tensor is computed from. For a variable that is filled once, what fills it."""
 
     def __init__(self, model: Model) -> None:
@@ -164,7 +164,7 @@ def _migrate(model: Model) -> None:
             if (found := op.input(0).encoding) and not op.options.fusedActivationFunction:
                 op.output.encoding = replace(found, scale=op.input(1).array)
                 op.input(0).encoding = None
-    decoders = _Decoders(model)
+    decoders = Decoders(model)
     for op in (op for op in model.operators() if op.code == "READ_VARIABLE"):
         op.output.encoding = next((fill.encoding for fill in decoders.behind(op.output)), None)
 
@@ -173,7 +173,7 @@ def _palette_behind(lookup: Operator, writers: dict[Tensor, Operator]) -> Encodi
     chain, tensor = {}, lookup.input(1)
     while (op := writers.get(tensor)) and op.operands and op.code != "GATHER":
         chain[op.code], tensor = op, op.input(0)
-    is_known = {"FLOOR_MOD"} <= chain.keys() <= {"ADD", "CAST", "FLOOR_MOD", "MUL", "RESHAPE", "SLICE"}
+    is_known = "FLOOR_MOD" in chain and "TRANSPOSE" not in chain  # strips need their hint
     if not is_known or not tensor.is_constant or "int8" not in tensor.dtype:
         return None
     bits, shape = int(chain["FLOOR_MOD"].input(1).array).bit_length() - 1, lookup.output.shape

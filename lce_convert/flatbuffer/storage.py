@@ -61,10 +61,14 @@ def store_as_int8(
         if not wanted(weight.layer) or not takes_int8(weight):
             continue
         rows, like = weight.by_channel(), weight.tensor
-        if int8_saving(weight, min_size) <= 0 or not np.isfinite(rows).all():
+        if like.size < min_size or not np.isfinite(rows).all():
             log.declined(weight.layer, "its weights are too few for int8 to pay, or are infinite")
             continue
-        if takes_integers(model, weight) and (few := exact_codes(rows)):
+        if (
+            takes_integers(model, weight)
+            and int8_saving(weight, 0) > 0
+            and (few := exact_codes(rows))
+        ):
             for op, _ in weight.uses:
                 multiply_integers(op, few[0].reshape(like.shape), few[1])
             log.changed("integer kernel")
@@ -73,12 +77,12 @@ def store_as_int8(
         stored = weight.shaped(codes), weight.shaped_scale(scale)
         encoding = Encoding(like.shape, *stored, axis=weight.channel_axis)
         choice: Choice | None = narrowing.choice_of(weight, encoding)
-        if like.encoding and like.encoding.gaps is not None:
+        if model.free_bits == 1 and np.count_nonzero(rows) < rows.size / 2:
             choice = narrowing.smallest(model, weight, encoding)
         if choice and choice.saving > 0:
             _encode(choice, log, "int8 weights", is_exact=np.array_equal(codes * scale, rows))
         else:
-            log.declined(weight.layer, "it is stored in fewer bytes already")
+            log.declined(weight.layer, "int8 would not make it smaller")
 
 
 def takes_int8(weight: Weight) -> bool:

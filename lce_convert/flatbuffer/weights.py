@@ -95,5 +95,9 @@ def find_weights(model: Model, dtypes: tuple[str, ...] = ("float32",)) -> list[W
 
 def has_binary_kernel(op: Operator) -> bool:
     """In floats."""
-    kernels = (t for t in op.operands if (t.is_matrix or (t.encoding and t.encoding.bits == 1)) and t.dtype == "float32")
+    kernels = (
+        t
+        for t in op.operands
+        if (t.is_matrix or (t.encoding and t.encoding.bits == 1)) and t.dtype == "float32"
+    )
     return op.code in traits.WEIGHTED and any(two_levels(by_channel(op, t)) for t in kernels)

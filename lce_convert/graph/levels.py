@@ -47,6 +47,8 @@ def _possible(graph: Graph, value: Value, *, prove: bool) -> Levels | None:
             if (fill := pad_value(graph, value)) is None:
                 return None
             found.add(fill)
+    elif prove and value.op == "Sum" and (count := _count_of_bits(graph, value)):
+        found = set(range(count + 1))
     elif prove and (options := _options(graph, value)):
         found = options
     elif value.dtype == "float32":
@@ -66,6 +68,16 @@ def _possible(graph: Graph, value: Value, *, prove: bool) -> Levels | None:
             found = min(filter(None, [found, *proofs]), key=len, default=found)
             found = found if len(found) > 2 else set()  # a step is left to fuse_bsign
     return tuple(sorted(found)) if 2 <= len(found) <= MOST_STEPS + 1 else None
+
+
+def _count_of_bits(graph: Graph, total: Value) -> int:
+    """How many zeros and ones it adds up, as a count of thresholds does, or else 0."""
+    x = total.node.inputs[0]
+    is_by_row = (
+        bool(x.dims) and x.dims[:-1] == total.dims and (x.dims[-1] or MOST_STEPS + 1) <= MOST_STEPS
+    )
+    is_last = is_by_row and broadcast_constant(graph, total.node.inputs[1]) in (-1, len(total.dims))
+    return (x.dims[-1] or 0) if is_last and _possible(graph, x, prove=True) == (0, 1) else 0
 
 
 def _options(graph: Graph, value: Value) -> set[float]:

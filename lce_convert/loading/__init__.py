@@ -5,9 +5,9 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from lce_convert.common.text import choose_from
-from lce_convert.errors import UsageError
+from lce_convert.errors import ModelError, UsageError
 from lce_convert.flatbuffer.reader import content_of
-from lce_convert.loading.files import ModelFile, SavedModelFolder, TfliteFile, identify
+from lce_convert.loading.files import ModelFile, OnnxFile, SavedModelFolder, TfliteFile, identify
 from lce_convert.loading.options import LoadOptions
 
 if TYPE_CHECKING:
@@ -37,14 +37,26 @@ def _load(model: Any, options: LoadOptions) -> "Source":
 
         return saved_model.load(model.path, options)
 
-    from lce_convert.loading import keras_files, tracing
-
-    if isinstance(model, ModelFile):
-        source = keras_files.load(model, options)
-    else:
-        source = tracing.trace(model, options)
+    source = _load_other(model, options)
     for key in set(options.signatures) - source.serialized.inputs.keys():
         raise UsageError(
             f"There is no signature {key!r}. {choose_from(key, source.serialized.inputs)}"
         )
     return source
+
+
+def _load_other(model: Any, options: LoadOptions) -> "Source":
+    if isinstance(model, OnnxFile) or type(model).__name__ == "ModelProto":
+        from lce_convert.loading.onnx import network, source
+
+        try:
+            read = model.network if isinstance(model, OnnxFile) else network.network_of(model)
+        except ModelError as error:
+            raise ModelError(f"The ONNX model {error}") from error.__cause__
+        return source.load(read, options)
+
+    from lce_convert.loading import keras_files, tracing
+
+    if isinstance(model, ModelFile):
+        return keras_files.load(model, options)
+    return tracing.trace(model, options)

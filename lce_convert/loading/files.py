@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lce_convert.common.child import CrashError, child
 from lce_convert.common.text import gist, size
@@ -15,12 +16,16 @@ from lce_convert.flatbuffer.reader import IDENTIFIER, content_of, read
 from lce_convert.loading.foreign import recipe_for
 from lce_convert.loading.keras_config import screen
 
+if TYPE_CHECKING:
+    from lce_convert.loading.onnx.network import Network
+
 LARGEST_UNPACKED = 16 << 30
 LARGEST_CONFIG = 64 << 20
 LARGEST_RATIO = 200  # of unpacked to packed size, once past LARGEST_CONFIG
 _HDF5, _ZIP, _LFS = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04", b"version https://git-lfs"
+_ONNX = re.compile(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]")  # its version, and a later field
 _AGAIN = "Copy or download it again."
-_GIVE_A_MODEL = "Give a SavedModel, a .h5, a .keras or a .tflite."
+_GIVE_A_MODEL = "Give a SavedModel, a .h5, a .keras, a .onnx or a .tflite."
 _SAVE_WHOLE = "Build the model, load these weights into it, and save it with model.save()."
 
 
@@ -42,7 +47,13 @@ class TfliteFile:
     path: Path
 
 
-Found = ModelFile | SavedModelFolder | TfliteFile
+@dataclass(frozen=True)
+class OnnxFile:
+    path: Path
+    network: "Network"
+
+
+Found = ModelFile | SavedModelFolder | TfliteFile | OnnxFile
 
 
 def identify(path: str | os.PathLike[str], *, allow_lambda: bool = False) -> Found:
@@ -74,11 +85,17 @@ def _identify(path: Path) -> Found:
         raise ModelError(recipe)
     if head.startswith(_ZIP):
         return _archive(path)
+    if _ONNX.match(head) or path.suffix.lower() == ".onnx":
+        from lce_convert.loading.onnx import network
+
+        return OnnxFile(path, network.read(path))
     if head.lstrip().startswith(b"{"):
         raise ModelError("is JSON, with no weights. Save the whole model with model.save().")
     if path.suffix == ".index" or ".data-" in path.name:
         raise ModelError(f"is a checkpoint, with weights but no architecture. {_SAVE_WHOLE}")
-    raise ModelError("is not a Keras file, a SavedModel or a .tflite. Give one of those.")
+    raise ModelError(
+        "is not a Keras file, a SavedModel, an ONNX file or a .tflite. Give one of those."
+    )
 
 
 def _head(path: Path) -> bytes:

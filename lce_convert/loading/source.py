@@ -34,6 +34,7 @@ class Source(Traced):
     doubts: list[Doubt] = field(default_factory=list)
 
     tidying: ClassVar[Sequence[Pass]] = ()  # of its graph, before any pass sees that
+    described: ClassVar[str] = ""  # if it is a file that was exported from the true model
     varies_with_xnnpack: ClassVar[bool] = False  # whether its reference does
 
     def faults(self) -> list[Fault]:

@@ -8,6 +8,7 @@ import numpy as np
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.graph import Graph, Node, Value, monotone, stairs, walk
+from lce_convert.graph.rounded import as_rounded
 from lce_convert.targets.lowering.layouts import carry, is_layout
 
 Edge = tuple[float, float]  # the values before and after one jump
@@ -96,6 +97,11 @@ def _edges(graph: Graph, value: Value) -> list[Edge]:
         return [(0, 1)]
     found = next(stairs.find_stairs(graph, value), None)
     levels = sorted(set(found.values)) if found else []
+    later = value
+    while len(later.users) == 1 and next(iter(later.users)).op in traits.MONOTONE - traits.JUMPS:
+        later = next(iter(later.users)).output
+        if (rounded := as_rounded(graph, later)) and len(rounded.values) < (len(levels) or np.inf):
+            levels = list(range(rounded.low, rounded.high + 1))  # a later clamp leaves only these
     return list(itertools.pairwise(levels)) if len(levels) <= _MOST_EDGES + 1 else []
 
 

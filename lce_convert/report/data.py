@@ -36,6 +36,16 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
+class Expected:
+    """Against the outputs that the user saved. The shares are of samples within the tolerance."""
+
+    samples: int
+    source_agreement: float
+    agreement: float
+    error: float  # of the file: the largest difference, over the largest output
+
+
+@dataclass(frozen=True)
 class Budget:
     limit: int
     passes: str  # as --passes takes them
@@ -67,6 +77,8 @@ class Verification:
     # Against the source as it runs by itself, with no flipped sign excused.
     end_to_end_error: float | None = None
     end_to_end_agreement: float | None = None  # the share of samples within the tolerance
+    against: str = ""  # the exported file that stood for the model, if the source was one
+    expected: Expected | None = None
 
 
 @dataclass

@@ -4,7 +4,7 @@ import re
 import shlex
 
 from lce_convert.common.text import counted, plain, size, table
-from lce_convert.report.data import Accuracy, Budget, Findings, Layer, Verification
+from lce_convert.report.data import Accuracy, Budget, Expected, Findings, Layer, Verification
 
 SMALL = 64  # bytes: shapes, axes and other constants that are not weights
 LONGEST_NAME = 40
@@ -30,6 +30,7 @@ def render(report: Findings, *, explain: bool = False) -> str:
         closing.append(_verification(result))
         closing += _end_to_end(result)
         closing += [f"Ran on: {_settings(result.settings)}."] * bool(result.settings)
+        closing += [_expected(result.expected)] if result.expected else []
         closing += _accuracy(result.accuracy, report.budget) if result.accuracy else []
     return "\n\n".join(filter(None, [*sections, "\n".join(closing)]))
 
@@ -56,8 +57,9 @@ def _layers(report: Findings) -> str:
         return title, "", "", f"{total:,}", ideal, ""
 
     rows: list[tuple[str, ...]] = [("layer", "stored as", "computed as", "bytes", "at best", "")]
+    cut = [_cut(layer.name) for layer in report.layers]
     for x in (layer for layer in report.layers if not _is_trivial(layer)):
-        name = x.name if len(x.name) <= LONGEST_NAME else "..." + x.name[3 - LONGEST_NAME :]
+        name = x.name if cut.count(_cut(x.name)) > 1 else _cut(x.name)
         rows.append((name, x.stored, x.computed, f"{x.bytes:,}", f"{x.ideal_bytes:,}", x.advice))
     if rest := list(filter(_is_trivial, report.layers)):
         rows.append(
@@ -67,6 +69,10 @@ def _layers(report: Findings) -> str:
     rows.append(summed("(graph overhead)", report.overhead, []))
     rows.append(summed("total", report.size, report.layers))
     return table(rows, "<<<>><") + f"\nThe overhead, in bytes, is {parts}." * bool(parts)
+
+
+def _cut(name: str) -> str:
+    return name if len(name) <= LONGEST_NAME else "..." + name[3 - LONGEST_NAME :]
 
 
 def _is_trivial(layer: Layer) -> bool:
@@ -84,7 +90,7 @@ def _losses(report: Findings) -> str:
 
 
 def _declines(report: Findings) -> str:
-    rows = [(decline.pass_name, decline.layer, decline.reason) for decline in report.declines]
+    rows = [(decline.pass_name, decline.layer, decline.text) for decline in report.declines]
     titles = "declined by", "layer", "why"
     return table([titles, *rows], "<<<") if rows else "No rewrite was declined."
 
@@ -105,7 +111,16 @@ def _verification(result: Verification) -> str:
     if result.sign_flips:
         parts.append(f"Rounding flipped {counted(result.sign_flips, 'sign')}")
     is_proof = result.tolerance is not None and result.is_telling
-    return f"{'Verified' if is_proof else 'Compared'}: {'. '.join(parts)}."
+    against = f" against {result.against}" * bool(result.against)
+    return f"{'Verified' if is_proof else 'Compared'}{against}: {'. '.join(parts)}."
+
+
+def _expected(found: Expected) -> str:
+    return (
+        f"Your saved outputs: of {counted(found.samples, 'sample')}, "
+        f"{found.source_agreement:.1%} agree for the source and {found.agreement:.1%} for the "
+        f"file, whose largest error was {found.error:.1e}."
+    )
 
 
 def _end_to_end(result: Verification) -> list[str]:

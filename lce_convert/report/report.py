@@ -9,6 +9,7 @@ from lce_convert.errors import ModelError
 from lce_convert.report.data import (
     Accuracy,
     Budget,
+    Expected,
     Findings,
     Firmware,
     Layer,
@@ -17,7 +18,7 @@ from lce_convert.report.data import (
 )
 from lce_convert.report.rendering import render
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _ROWS = {"layers": Layer, "passes": PassResult, "losses": Loss}
 
 
@@ -40,7 +41,7 @@ class Report(Findings):
                 )
                 rows = ({**row, "code": Code(row["code"])} for row in fields["diagnostics"])
                 fields["diagnostics"] = [Diagnostic(**row) for row in rows]
-                _revive(fields["verification"] or {}, accuracy=Accuracy)
+                _revive(fields["verification"] or {}, accuracy=Accuracy, expected=Expected)
                 _revive(fields, verification=Verification, budget=Budget, firmware=Firmware)
                 return cls(**fields)
         except (ValueError, KeyError, TypeError, AttributeError) as error:

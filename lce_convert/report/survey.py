@@ -26,7 +26,7 @@ from lce_convert.targets.delegate import is_barred_from_lce
 
 UNNAMED = "(unnamed)"
 _COMPUTES = ({lce.CONV, lce.INTEGER_CONV}, traits.WEIGHTED, traits.RECURRENT, traits.LOOKUPS)
-_ALSO_SAID = (Code.EXPANDED, Code.FLOAT_PRODUCT)
+_ALSO_SAID = (Code.EXPANDED, Code.FLOAT_PRODUCT, Code.SIGN_WITH_ZERO)
 
 
 @dataclass

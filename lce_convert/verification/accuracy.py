@@ -25,21 +25,29 @@ class LabelError(UsageError):
     """The labels do not fit the samples or the outputs."""
 
 
-def measure(
-    source: Source, content: bytes, samples: Any, labels: Any, switches: Switches, stride: int = 0
-) -> Accuracy:
-    """A search for a size chose by one call in every `stride`."""
+def on_every_sample(
+    source: Source, content: bytes, samples: Any, switches: Switches
+) -> tuple[list[tuple[Arrays, int | None]], list[Arrays], list[Arrays]]:
+    """The calls, and the outputs of the source and of the file in each."""
     original = Original(source, model := flatbuffer.read(content))
     specs = original.maker.specs
     key = next((k for k in specs if data.suits(samples, specs[k])), next(iter(specs)))
     subject, reference = Subject(model, content, switches, list(specs)), original.reference()
     calls = list(data.counted_samples(samples, specs[key], original.encoder(key)))
     wanted, got = [], []
-    for inputs, real in tqdm(calls, "measuring accuracy", unit="call", leave=False, disable=None):
+    for inputs, real in tqdm(calls, "running the samples", unit="call", leave=False, disable=None):
         want = {name: np.atleast_1d(y)[:real] for name, y in reference.run(key, inputs).items()}
         results = paired(subject.run(key, inputs), want)
         wanted.append(want)
         got.append({name: np.atleast_1d(results[name])[:real] for name in want})
+    return calls, wanted, got
+
+
+def measure(
+    source: Source, content: bytes, samples: Any, labels: Any, switches: Switches, stride: int = 0
+) -> Accuracy:
+    """A search for a size chose by one call in every `stride`."""
+    calls, wanted, got = on_every_sample(source, content, samples, switches)
     # A label goes with a sample, or else with a row of the output, as a graph's node does.
     counts = [real or _rows_in(inputs) for inputs, real in calls]
     labels = np.atleast_1d(labels)

@@ -8,6 +8,7 @@ from typing import Any
 from lce_convert import flatbuffer
 from lce_convert.bridge.traced import Arrays
 from lce_convert.errors import InterpreterError, VerificationError
+from lce_convert.flatbuffer import lce
 from lce_convert.loading.source import Source
 from lce_convert.report.data import Verification
 from lce_convert.runtime.backend import Switches
@@ -77,7 +78,8 @@ class Comparison:
         subject = Subject(self.model, self.content, switches, list(self.original.maker.specs))
         if self.original.draws:
             raise UnverifiableError("The model draws random numbers, so no two runs agree.")
-        findings = self.findings[subject.written.kernel == "builtin"]  # which has other tensors
+        is_expanded = subject.written.kernel == "builtin" and lce.is_used(self.model)
+        findings = self.findings[is_expanded]  # since it then has other tensors
         trial = Trial(self.original, subject, findings, None if self.lossy else self.tolerance)
         if self.errors:
             for episode in self._affordable(calls_worth_making(self.model, switches.kernel)):
@@ -144,6 +146,7 @@ class Comparison:
             hard_calls=sum(len(episode.calls) for episode in episodes if episode.is_hard),
             end_to_end_error=max(errors),
             end_to_end_agreement=None if self.lossy else min(shares),
+            against=self.original.source.described,
         )
 
     @property

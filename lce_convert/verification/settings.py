@@ -28,7 +28,7 @@ def settings_for(model: Model) -> list[Switches]:
     takes_turns = not any(map(is_hybrid, model.operators()))
     on_lce = [Switches(1, kernel == "indirect" and takes_turns, kernel) for kernel in kernels]
     listed = [Switches(1, True, fastest), Switches(1, False, fastest), *on_lce]
-    if palette_layers(model) and not on_lce and not is_barred_from_lce(model):
+    if palette_layers(model) and not (lce.is_used(model) or is_barred_from_lce(model)):
         listed.append(Switches(1, False, "builtin"))  # which runs the decoding ops
     return [x for x in dict.fromkeys(listed) if not (x.xnnpack and xnnpack_refuses(model))]
 

@@ -18,7 +18,7 @@ from lce_convert.pipeline.stages import without
 from lce_convert.report.data import Verification
 from lce_convert.runtime import on_c
 from lce_convert.runtime.backend import Switches
-from lce_convert.verification import accuracy, loss
+from lce_convert.verification import accuracy, expectation, loss
 from lce_convert.verification.blame import blame
 from lce_convert.verification.comparison import Comparison, RuntimeFaultError, compare
 from lce_convert.verification.episodes import UnverifiableError
@@ -37,13 +37,20 @@ class Check:
     in_c: bool = False
     stride: int = 0  # of the calls by which a search for a size chose
     on_step: Callable[[str], None] = lambda step: None
+    expect: Any = None
     log: Log = field(default_factory=lambda: Log("verify"))
 
     def __post_init__(self) -> None:
         if self.labels is not None and self.samples is None:
             raise UsageError("Labels need their samples. Give those with --data.")
+        if self.expect is not None and self.samples is None:
+            raise UsageError("Expected outputs need their samples. Give those with --data.")
         loss.check_limit(self.max_loss)
         self.samples, self.labels = data.replayable(self.samples), data.loaded(self.labels)
+
+    @property
+    def _switches(self) -> Switches:
+        return on_c.IN_C if self.in_c else Switches()
 
     def of_file(self, source: Source, content: bytes, *, lossy: bool) -> Verification:
         return self._concluded(compare(source, content, self.samples, self.tolerance, lossy=lossy))
@@ -66,6 +73,9 @@ class Check:
 
     def _concluded(self, comparison: Comparison) -> Verification:
         result = self._with_accuracy(comparison.result(), comparison)
+        if self.expect is not None:
+            given = data.loaded(self.expect), self.samples, comparison, self._switches, self.log
+            result = replace(result, expected=expectation.compare_with(*given))
         loss.judge(comparison, result, self.max_loss, self.log)
         if result.sign_flips and (share := 1 - (result.end_to_end_agreement or 0)) > 0.5:
             cause = (
@@ -91,9 +101,10 @@ class Check:
         self.on_step("measuring accuracy")
         if isinstance(labels, dict):
             labels = data.only_labels(labels)
-        switches = on_c.IN_C if self.in_c else Switches()
         try:
-            found = accuracy.measure(source, content, self.samples, labels, switches, self.stride)
+            found = accuracy.measure(
+                source, content, self.samples, labels, self._switches, self.stride
+            )
         except accuracy.LabelError as error:
             if self.labels is not None:
                 raise

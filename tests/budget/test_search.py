@@ -33,7 +33,11 @@ def test_nothing_is_lost_if_nothing_need_be():
     model = chain(
         (256,), Q.QuantDense(64, **BINARY), Q.QuantDense(512, kernel_quantizer="ste_tern")
     )
-    for target, limit, added in (("lce", "20KB", ""), ("litert", "60KB", ""), ("litert", "20KB", ",palettize")):
+    for target, limit, added in (
+        ("lce", "20KB", ""),
+        ("litert", "60KB", ""),
+        ("litert", "20KB", ",palettize"),
+    ):
         _, report = fitted(model, limit, target=target)
         assert (report.budget.passes, report.losses, report.warnings) == ("default" + added, [], [])
 

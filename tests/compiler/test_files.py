@@ -100,7 +100,9 @@ def test_an_encoding_stays_on_its_tensor_and_is_read_back(rng, monkeypatch, name
 def test_a_hint_that_another_tool_left_stale_is_ignored(rng, monkeypatch):
     model = file_of(rng.choice(np.float32([-1, 1]), (64, 64)))
     flatbuffer.store_palettes(model, Log(""), lambda layer: True)
-    monkeypatch.setattr(hints, "hint", lambda *_: np.int32([0, 900, 1, 0, 1, 1, 1, 9, *[2] * 7]).tobytes())
+    monkeypatch.setattr(
+        hints, "hint", lambda *_: np.int32([0, 900, 1, 0, 1, 1, 1, 9, *[2] * 7]).tobytes()
+    )
     (graph, _) = flatbuffer.read(flatbuffer.write(model)).subgraphs
     assert not any(tensor.encoding for tensor in graph.tensors())
 

@@ -42,30 +42,54 @@ WEIGHTS = {
     "three bits": (lambda r: codes(r, -3, 3) * by_row(r), "4-bit grid", 4),
     "behind a norm": (lambda r: codes(r, -8, 7) * by_row(r) * by_row(r, -2, 2), "4-bit grid", 4),
     "odd levels": (lambda r: (2 * (codes(r, 0, 15) / 15) - 1) * by_row(r), "4-bit grid", 4),
-    "zero points": (lambda r: (codes(r, 0, 15) - by_row(r, 0, 15) // 1) * by_row(r), "4-bit grid", 4),
+    "zero points": (
+        lambda r: (codes(r, 0, 15) - by_row(r, 0, 15) // 1) * by_row(r),
+        "4-bit grid",
+        4,
+    ),
     "six bits": (lambda r: codes(r, -31, 31) * by_row(r), "int8", 8),
     "eight bits": (lambda r: codes(r, -128, 127) * by_row(r), "int8", 8),
     "eight odd bits": (lambda r: (2 * codes(r, 0, 255) - 255) * by_row(r), "8-bit grid", 8),
     "clusters": (lambda r: clusters(r, 16), "4-bit palette", 4),
     "clusters behind a norm": (lambda r: clusters(r, 16) * by_row(r, -2, 2), "4-bit palette", 4),
     "many clusters behind a norm": (lambda r: clusters(r, 200) * by_row(r), "8-bit palette", 8),
-    "powers of two": (lambda r: 2 ** codes(r, 0, 7) * (2 * codes(r, 0, 1) - 1) * by_row(r), "4-bit palette", 4),
+    "powers of two": (
+        lambda r: 2 ** codes(r, 0, 7) * (2 * codes(r, 0, 1) - 1) * by_row(r),
+        "4-bit palette",
+        4,
+    ),
     "pruned": (lambda r: r.standard_normal(SHAPE, "f") * kept(r, 0.1), "pruned float32", 4),
-    "pruned and ternary": (lambda r: codes(r, -1, 1) * by_row(r) * kept(r, 0.15), "pruned 2-bit palette", 1),
+    "pruned and ternary": (
+        lambda r: codes(r, -1, 1) * by_row(r) * kept(r, 0.15),
+        "pruned 2-bit palette",
+        1,
+    ),
 }
 
 
 def file_of(*weights, reader="FULLY_CONNECTED"):
     """Each weight gives an output, which is its rows."""
     out, (rows, depth) = Emitter(), weights[0].shape
-    x = Tensor("float32", (depth, depth)) if reader == "FULLY_CONNECTED" else Tensor("int32", (2, rows // 2))
+    x = (
+        Tensor("float32", (depth, depth))
+        if reader == "FULLY_CONNECTED"
+        else Tensor("int32", (2, rows // 2))
+    )
     for number, w in enumerate(weights):
         out.layer = f"layer{number}"
         if reader == "FULLY_CONNECTED":
-            y, options = Tensor("float32", (depth, len(w)), out.layer), table("FullyConnectedOptions")
+            y, options = (
+                Tensor("float32", (depth, len(w)), out.layer),
+                table("FullyConnectedOptions"),
+            )
             out.op(reader, [x, w, None], y, options, 6)
         else:
-            out.op(reader, [w, x], Tensor("float32", (*x.shape, depth), out.layer), table("GatherOptions"))
+            out.op(
+                reader,
+                [w, x],
+                Tensor("float32", (*x.shape, depth), out.layer),
+                table("GatherOptions"),
+            )
     outputs = {op.layer: op.output for op in out.operators}
     graph = Subgraph("main", [x], [*outputs.values()], out.operators)
     return Model([graph], {"main": Signature(graph, {"x": x}, outputs)})
@@ -87,7 +111,11 @@ def weights_by(content, switches):
     model = flatbuffer.read(content)
     (x,) = model.subgraphs[0].inputs
     is_dense = x.dtype == "float32"
-    given = np.eye(len(x.shape) and x.shape[0], dtype="f") if is_dense else np.arange(x.size, dtype="i").reshape(x.shape)
+    given = (
+        np.eye(len(x.shape) and x.shape[0], dtype="f")
+        if is_dense
+        else np.arange(x.size, dtype="i").reshape(x.shape)
+    )
     (y,) = Runner(model, switches, content).call("main", [given])
     return y.T if is_dense else y.reshape(x.size, -1)
 
@@ -104,7 +132,9 @@ def test_few_values_are_stored_at_their_width(rng, name, reader):
         np.testing.assert_allclose(weights_by(content, switches), weights, rtol=3e-6)
 
 
-@pytest.mark.parametrize("name", ["signs", "ternary", "three bits", "six bits", "clusters", "pruned"])
+@pytest.mark.parametrize(
+    "name", ["signs", "ternary", "three bits", "six bits", "clusters", "pruned"]
+)
 def test_codes_times_a_scale_come_back_bit_for_bit(rng, name):
     weights = WEIGHTS[name][0](rng)
     got = weights_by(finished(file_of(weights), SPARINGLY), Switches(kernel="builtin"))
@@ -121,7 +151,9 @@ def test_small_weights_beside_a_huge_one_are_not_taken_for_zeros(rng):
 def test_one_weight_off_the_grid_keeps_its_value(rng):
     weights = WEIGHTS["three bits"][0](rng)
     weights[-1, -1] = 0.123456
-    np.testing.assert_allclose(weights_by(finished(file_of(weights), Palettize()), Switches()), weights, rtol=3e-6)
+    np.testing.assert_allclose(
+        weights_by(finished(file_of(weights), Palettize()), Switches()), weights, rtol=3e-6
+    )
 
 
 def test_a_negligible_saving_slows_no_layer_unless_it_is_asked_for(rng):
@@ -134,7 +166,12 @@ def test_a_negligible_saving_slows_no_layer_unless_it_is_asked_for(rng):
 
 @pytest.mark.parametrize(
     ("name", "free_bits", "stored"),
-    [("ternary", 8, "int8"), ("odd levels", 8, "int8"), ("clusters", 8, "float32"), ("ternary", 32, "float32")],
+    [
+        ("ternary", 8, "int8"),
+        ("odd levels", 8, "int8"),
+        ("clusters", 8, "float32"),
+        ("ternary", 32, "float32"),
+    ],
 )
 def test_a_target_without_our_kernels_gets_only_what_keeps_its_speed(rng, name, free_bits, stored):
     content = finished(model := file_of(WEIGHTS[name][0](rng)), SPARINGLY, free_bits=free_bits)

@@ -48,7 +48,10 @@ def through_int8(x):
 
 CASES = {
     "whole_numbers_in_float": (through_int8, (1, 32)),
-    "scale_afterwards": (lambda x: x.Bsign().RealDiv(x.Max(1, keep_dims=True)) @ signs(32, 8), (1, 32)),
+    "scale_afterwards": (
+        lambda x: x.Bsign().RealDiv(x.Max(1, keep_dims=True)) @ signs(32, 8),
+        (1, 32),
+    ),
     "canonicalize": (channels_first, IMAGE),
     "canonicalize_products": (
         lambda x: x.Bsign().Einsum(signs(8, 32), equation="bi,oi->bo"),
@@ -78,7 +81,9 @@ TEXTS = {
 
 
 def before_and_after(name):
-    listed = lowering(TARGETS[{"no_zero_padding": "xcore", "scale_afterwards": "delegate"}.get(name, "lce")])
+    listed = lowering(
+        TARGETS[{"no_zero_padding": "xcore", "scale_afterwards": "delegate"}.get(name, "lce")]
+    )
     position, graph = [each.name for each in listed].index(name), graph_of(*CASES[name])
     return [run(graph, *cut)[0] for cut in (listed[:position], *[[listed[position]]] * 2)]
 

@@ -45,7 +45,9 @@ def test_layers_of_any_width_match_keras(seed):
         pytest.skip("TensorFlow's own optimizer breaks this network")
     converter = lce_convert.Converter(network.model)
     converter.target, converter.batch_size = network.pick(*SETUPS, *[("delegate", 1)] * 9)
-    converter.format = network.pick("tflite", "tflite", "tflite", "c" if converter.batch_size == 1 else "tflite")
+    converter.format = network.pick(
+        "tflite", "tflite", "tflite", "c" if converter.batch_size == 1 else "tflite"
+    )
     content = converter.convert()
     assert converter.report.verification.error < 1e-3
     assert not converter.report.verification.lossy or converter.target == "litert"

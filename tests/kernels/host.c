@@ -63,8 +63,8 @@ static tflite_status get_node(tflite_context *context, int index, tflite_node **
   return TFLITE_OK;
 }
 
-static tflite_status get_metadata(const tflite_context *context, const char *name, const char **data,
-                                  size_t *bytes) {
+static tflite_status get_metadata(const tflite_context *context, const char *name,
+                                  const char **data, size_t *bytes) {
   *data = hint, *bytes = hint_bytes;
   return TFLITE_OK;
 }
@@ -77,7 +77,10 @@ static tflite_status acquire(tflite_context *context, int index, tflite_context 
 static tflite_status release(tflite_context *context, int index) { return TFLITE_OK; }
 
 static tflite_status resize(tflite_context *context, tflite_tensor *tensor, tflite_ints *dims) {
-  double bytes = tensor->type == TFLITE_INT8 || tensor->type == TFLITE_UINT8 || tensor->type == TFLITE_BOOL ? 1 : 4;
+  double bytes =
+      tensor->type == TFLITE_INT8 || tensor->type == TFLITE_UINT8 || tensor->type == TFLITE_BOOL
+          ? 1
+          : 4;
   if (tensor->allocation_type == TFLITE_READ_ONLY) abort();
   for (int axis = 0; axis < dims->size; axis++) bytes *= dims->data[axis];
   free(tensor->dims);
@@ -90,7 +93,8 @@ static tflite_status resize(tflite_context *context, tflite_tensor *tensor, tfli
 
 static void report(tflite_context *context, const char *format, ...) {}
 
-// It has no kernels of its own, so it offers the delegate every node that is left, as one partition.
+// It has no kernels of its own, so it offers the delegate every node that is left, as one
+// partition.
 static tflite_status replace(tflite_context *context, tflite_registration registration,
                              const tflite_ints *claimed, tflite_delegate *delegate) {
   struct graph *graph = graphs;
@@ -108,7 +112,8 @@ static tflite_status replace(tflite_context *context, tflite_registration regist
   }
   graph->plan->size = left;
   if (computes && !left) return TFLITE_OK;
-  const tflite_partition partition = {delegate, computes ? graph->plan : (tflite_ints *)claimed, NULL, graph->outputs};
+  const tflite_partition partition = {delegate, computes ? graph->plan : (tflite_ints *)claimed,
+                                      NULL, graph->outputs};
   kernels[computes].registration = registration;
   kernels[computes].node.user_data = registration.init(context, (const char *)&partition, 0);
   return TFLITE_OK;
@@ -146,7 +151,8 @@ static int read_graph(struct graph *graph, size_t count) {
     node->custom_options_size = read_int();
     node->custom_options = node->builtin_data = read_bytes((size_t)node->custom_options_size);
     graph->handles[i].shared_name = node->custom_options;
-    if (graph->registrations[i].builtin_code == TFLITE_VAR_HANDLE) node->builtin_data = &graph->handles[i];
+    if (graph->registrations[i].builtin_code == TFLITE_VAR_HANDLE)
+      node->builtin_data = &graph->handles[i];
   }
   graph->outputs = read_ints();
   return graph->plan->size;
@@ -184,7 +190,8 @@ int main(int argc, char **argv) {
       if (tensor->bytes) fwrite(tensor->data, 1, tensor->bytes, stdout);
     }
     for (int i = 2; i--; kernels[i].node.user_data = NULL) {
-      if (kernels[i].node.user_data) kernels[i].registration.free(context, kernels[i].node.user_data);
+      if (kernels[i].node.user_data)
+        kernels[i].registration.free(context, kernels[i].node.user_data);
     }
     free_graph(graphs, nodes), free_graph(graphs + 1, decoders), free(hint);
   }

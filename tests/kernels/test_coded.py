@@ -58,7 +58,9 @@ def test_look_ups_give_the_same_bits_everywhere(rng):
     for seed in range(12):
         model, (x,), _ = dense_in_place(seed)
         x = rng.standard_normal(x.shape, "f")
-        first, *others = (call(load(model, in_place(isa)), [x]) for isa in _kernels.instruction_sets())
+        first, *others = (
+            call(load(model, in_place(isa)), [x]) for isa in _kernels.instruction_sets()
+        )
         for other in others:
             assert_same(other, first, seed)
 

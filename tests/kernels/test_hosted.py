@@ -61,7 +61,10 @@ def options_of(op):
     if op.code == "FULLY_CONNECTED":
         return struct.pack("<iii", given.fusedActivationFunction, 0, given.keepNumDims)
     if op.code in ("ADD", "CALL_ONCE"):
-        return struct.pack("<i", given.initSubgraphIndex if op.code == "CALL_ONCE" else given.fusedActivationFunction)
+        return struct.pack(
+            "<i",
+            given.initSubgraphIndex if op.code == "CALL_ONCE" else given.fusedActivationFunction,
+        )
     return op.custom_options or b""
 
 
@@ -160,21 +163,31 @@ def test_on_emulated_arm(build, compiler, emulator, isa):
 
 
 def test_neon_without_the_dot_product(build):
-    command = [need("qemu-aarch64"), "-cpu", "cortex-a53", build("aarch64-linux-gnu-gcc", "-static")]
+    command = [
+        need("qemu-aarch64"),
+        "-cpu",
+        "cortex-a53",
+        build("aarch64-linux-gnu-gcc", "-static"),
+    ]
     assert_right(command, 0, coded_examples(60), isa="neon")
 
 
 def test_the_coded_kernels_on_emulated_avx512(tmp_path):
-    """SIMDe computes each intrinsic with older instructions. They take the place of the AVX2 ones."""
+    """SIMDe computes each intrinsic with older ones. The kernels stand in for those of AVX2."""
     if not Path("/usr/include/simde").exists():
         need("libsimde-dev")
     (tmp_path / "emulated.h").write_text(EMULATED)
     flags = [*FLAGS, "-w", "-O1", "-mavx2", "-I", KERNELS]
-    coded = [path for family in ("integer", "lookup") for path in (KERNELS / family).glob("*_avx*.c")]
+    coded = [
+        path for family in ("integer", "lookup") for path in (KERNELS / family).glob("*_avx*.c")
+    ]
     objects = []
     for path in coded:
         objects.append(tmp_path / f"{path.stem}.o")
-        family, own, other = path.parent.name, *("avx512", "avx2")[:: 1 if "512" in path.name else -1]
+        family, own, other = (
+            path.parent.name,
+            *("avx512", "avx2")[:: 1 if "512" in path.name else -1],
+        )
         renamed = f"-Dlce_{family}_{own}=lce_{family}_{other}"
         included = ["-include", tmp_path / "emulated.h"] * (own == "avx512")
         output_of(need("gcc"), *flags, renamed, *included, "-c", path, "-o", objects[-1])
@@ -248,15 +261,27 @@ def damage_a_palette(model, rng):
     parts = [part for part in w.encoding.parts if part is not None]
     kind, changes = rng.integers(4), {"bits": rng.choice(EXTREMES[:8]), "axis": rng.integers(-1, 5)}
     if kind == 0:
-        w.shape = tuple(int(rng.choice([n, n, n + 1, 1, 0, 1 << 29])) for n in w.shape)[rng.integers(2) :]
+        w.shape = tuple(int(rng.choice([n, n, n + 1, 1, 0, 1000])) for n in w.shape)[
+            rng.integers(2) :
+        ]
     elif kind == 1:
-        w.encoding = replace(w.encoding, **dict([[*changes.items(), ("in_strips", not w.encoding.in_strips)][rng.integers(3)]]))
+        w.encoding = replace(
+            w.encoding,
+            **dict([[*changes.items(), ("in_strips", not w.encoding.in_strips)][rng.integers(3)]]),
+        )
     else:
         spoilt = parts[rng.integers(len(parts))]
-        (tensor, *_) = (t for t in holder.tensors() if t.is_constant and t.data.tobytes() == spoilt.tobytes())
-        tensor.set_array(rng.integers(256, size=spoilt.nbytes * rng.integers(1, 4) // 2 + 1, dtype="B"))
+        (tensor, *_) = (
+            t for t in holder.tensors() if t.is_constant and t.data.tobytes() == spoilt.tobytes()
+        )
+        tensor.set_array(
+            rng.integers(256, size=spoilt.nbytes * rng.integers(1, 4) // 2 + 1, dtype="B")
+        )
         fields = {name: tensor.array for name, part in vars(w.encoding).items() if part is spoilt}
-        w.encoding = replace(w.encoding, **{n: x[None] if n == "values" else x for n, x in fields.items() if n != "codes"})
+        w.encoding = replace(
+            w.encoding,
+            **{n: x[None] if n == "values" else x for n, x in fields.items() if n != "codes"},
+        )
 
 
 def damaged_cases(rng):

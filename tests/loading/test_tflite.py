@@ -65,6 +65,18 @@ def test_another_converters_file_ends_up_like_ours(build, maker):
         assert_matches(model, content, misses=1)
 
 
+def test_a_layer_is_not_named_after_the_norms_that_were_fused_into_it():
+    out, x = flatbuffer.Emitter(), flatbuffer.Tensor("float32", (1, 8))
+    norm, linear = (f"m.Net/torch.nn.{name};" for name in ("norm.BatchNorm1d_1", "linear.Linear_2"))
+    w, y = flatbuffer.Tensor.of(np.arange(64, dtype="f").reshape(8, 8)), x.twin()
+    w.name, y.name = f"{norm}1", f"{norm};{linear};{norm}"
+    out.op("FULLY_CONNECTED", [x, w, None], y, flatbuffer.table("FullyConnectedOptions"), 6)
+    content = flatbuffer.write(
+        flatbuffer.Model([flatbuffer.Subgraph("", [x], [y], out.operators)], {})
+    )
+    assert [layer.name for layer in lce_convert.inspect(content).layers] == ["Linear_2"]
+
+
 @pytest.mark.parametrize("target", ["lce", "litert"])
 @pytest.mark.parametrize("export", EXPORTS, ids=lambda path: path.stem)
 def test_a_pytorch_export_is_packed_and_matches_pytorch(export, target):

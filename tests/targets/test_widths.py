@@ -22,7 +22,9 @@ def grid(x, bits, low=0, high=3):
 def levels(bits, *shape, axis=-1):
     """Signed codes, with a scale for each output channel."""
     codes = rng.integers(1 - 2 ** (bits - 1), 2 ** (bits - 1), shape)
-    scale = np.expand_dims(rng.uniform(1, 2, shape[axis]), [i for i in range(len(shape)) if i != axis % len(shape)])
+    scale = np.expand_dims(
+        rng.uniform(1, 2, shape[axis]), [i for i in range(len(shape)) if i != axis % len(shape)]
+    )
     return (codes * scale / codes.std() / np.sqrt(codes.size / shape[axis])).astype("f")
 
 
@@ -49,7 +51,12 @@ LAYERS = {
         2,
         lambda x, w: tf.nn.conv2d_transpose(x, w, (1, 6, 6, 64), 2),
     ),
-    "3D": ((1, 3, 3, 3, 32), (3, 3, 3, 32, 64), -1, lambda x, w: tf.nn.conv3d(x, w, [1] * 5, "SAME")),
+    "3D": (
+        (1, 3, 3, 3, 32),
+        (3, 3, 3, 32, 64),
+        -1,
+        lambda x, w: tf.nn.conv3d(x, w, [1] * 5, "SAME"),
+    ),
     "3D transposed": (
         (1, 2, 2, 2, 32),
         (3, 3, 3, 64, 32),
@@ -73,7 +80,11 @@ def test_any_layer_is_stored_at_its_width_and_right_on_every_runtime(name):
     content, report = converted(lambda x: layer(x, w), shape, strict=True)
     assert len(content) < 1.1 * w.size / 2 + 4 * w.shape[axis] + 5000
     assert ("--target litert" in report.runtime) == (name != "table")
-    x = rng.integers(2000, size=(2, 5), dtype="i") if name == "table" else rng.standard_normal(shape, "f")
+    x = (
+        rng.integers(2000, size=(2, 5), dtype="i")
+        if name == "table"
+        else rng.standard_normal(shape, "f")
+    )
     plain = Interpreter(model_content=content)
     for where, predict in (*runtimes(content), ("LiteRT", lambda x: call(plain, x))):
         assert error(*predict([x]), layer(tf.constant(x), w).numpy()) < 1e-5, where
@@ -100,7 +111,7 @@ QUANTIZERS = {
     "clip and round": (lambda x: grid(x, 4), 4),
     "round and clip": (lambda x: tf.clip_by_value(tf.round(x * 32), -128, 127) / 32, 8),
     "floor": (lambda x: tf.floor(tf.nn.relu6(x) * 10 + 0.5) / 10, 6),
-    "straight through": (lambda x: x + tf.stop_gradient(grid(x, 5, -2, 2) - x), 5),
+    "straight through": (lambda x: x + tf.stop_gradient(grid(x, 5, -1.5, 1.6) - x), 5),
     "two selects": (brevitas, 4),
     "fake-quant": (lambda x: tf.quantization.fake_quant_with_min_max_args(x, -1, 2, 4), 4),
     "quantize, clamp and dequantize": (through_integers, 8),
@@ -112,17 +123,25 @@ QUANTIZERS = {
 @pytest.mark.parametrize("name", QUANTIZERS)
 def test_a_grid_is_found_however_it_is_spelled(name):
     quantizer, bits = QUANTIZERS[name]
-    first, second, shift = levels(4, 3, 3, 8, 32), levels(3, 3, 3, 32, 16), rng.standard_normal(32, "f")
+    first, second, shift = (
+        levels(4, 3, 3, 8, 32),
+        levels(3, 3, 3, 32, 16),
+        rng.standard_normal(32, "f"),
+    )
 
     def network(x):
         x = quantizer(tf.nn.conv2d(quantizer(x), first, 1, "SAME") + shift)
-        return tf.nn.conv2d(tf.nn.max_pool2d(x, 2, 2, "VALID"), second, 2, [[0, 0], [1, 1], [1, 1], [0, 0]])
+        return tf.nn.conv2d(
+            tf.nn.max_pool2d(x, 2, 2, "VALID"), second, 2, [[0, 0], [1, 1], [1, 1], [0, 0]]
+        )
 
     content, report = converted(network, (1, 8, 8, 8), target="delegate", strict=True)
     ops = count_ops(content)
     assert (ops["LceIntegerConv2d"], ops["LceEncode"], ops["CONV_2D"]) == (2, 2, 0)
     assert len(ops) == 3 or name in ("falling", "tanh", "straight through")
-    assert {x.computed for x in report.layers if x.bytes > 100} <= {f"{bits} x {n} bits -> float32" for n in (3, 4)}
+    assert {x.computed for x in report.layers if x.bytes > 100} <= {
+        f"{bits} x {n} bits -> float32" for n in (3, 4)
+    }
 
 
 @pytest.mark.parametrize("bits", [2, 8])
@@ -152,7 +171,9 @@ def test_a_scale_for_each_token(shape):
         rounded = tf.clip_by_value(tf.round(x * scale), -128, 127) / scale
         return tf.tensordot(x + tf.stop_gradient(rounded - x), w, 1)
 
-    content, _ = converted(lambda x: layer(tf.nn.relu(layer(x, first)), second), shape, target="delegate")
+    content, _ = converted(
+        lambda x: layer(tf.nn.relu(layer(x, first)), second), shape, target="delegate"
+    )
     assert count_ops(content)["LceIntegerConv2d"] == 2
 
 
@@ -168,7 +189,9 @@ def test_a_scale_for_each_token(shape):
 )
 def test_the_report_gives_true_widths(bits, target, computed):
     w = levels(bits[1], 256, 256)
-    content, report = converted(lambda x: (grid(x, bits[0]) if bits[0] else x) @ w, (1, 256), target=target, strict=True)
+    content, report = converted(
+        lambda x: (grid(x, bits[0]) if bits[0] else x) @ w, (1, 256), target=target, strict=True
+    )
     for each in (report, lce_convert.inspect(content)):
         layer = max(each.layers, key=lambda layer: layer.bytes)
         assert layer.computed == computed
@@ -178,7 +201,9 @@ def test_the_report_gives_true_widths(bits, target, computed):
 def test_a_file_with_integer_layers_converts_again_and_to_c():
     first, second = levels(4, 3, 3, 8, 32), levels(4, 32, 16)
     content, _ = converted(
-        lambda x: grid(tf.reduce_mean(tf.nn.conv2d(grid(x, 4), first, 1, "SAME"), (1, 2)), 6) @ second,
+        lambda x: (
+            grid(tf.reduce_mean(tf.nn.conv2d(grid(x, 4), first, 1, "SAME"), (1, 2)), 6) @ second
+        ),
         (1, 6, 6, 8),
         target="delegate",
     )
@@ -196,7 +221,10 @@ def test_a_file_with_integer_layers_converts_again_and_to_c():
 def test_a_sparse_file_shrinks_like_its_dense_twin(types):
     model = chain((8, 8, 32), K.Conv2D(64, 3), K.Flatten(), K.Dense(64))
     model.set_weights([w * (rng.random(w.shape) < 0.1) for w in model.get_weights()])
-    optimizations = [tf.lite.Optimize.EXPERIMENTAL_SPARSITY, *[tf.lite.Optimize.DEFAULT] * len(types)]
+    optimizations = [
+        tf.lite.Optimize.EXPERIMENTAL_SPARSITY,
+        *[tf.lite.Optimize.DEFAULT] * len(types),
+    ]
     spec = tf.lite.TargetSpec(supported_types=types)
     sparse, dense = stock(model, 1, optimizations=optimizations, target_spec=spec), stock(model, 1)
     assert len(sparse) < 0.3 * len(dense)

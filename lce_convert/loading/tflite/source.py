@@ -21,7 +21,7 @@ from lce_convert.loading.tflite import rejoining, widening
 from lce_convert.loading.tflite.lifting import Cut, lift
 from lce_convert.loading.tflite.reference import FileReference
 from lce_convert.loading.tflite.resizing import resize
-from lce_convert.loading.tflite.transposes import CancelTransposes
+from lce_convert.loading.transposes import CancelTransposes
 from lce_convert.passes import FuseBsign
 from lce_convert.reference.protocol import Reference
 from lce_convert.reference.sites import Site
@@ -44,6 +44,7 @@ class FileSource(Source):
     is_whole: bool  # whether the content can stand for it: nothing was dropped, resized or mended
 
     tidying = (CancelTransposes(),)
+    described = "the source .tflite"
     varies_with_xnnpack = True  # as its integer ops do
 
     @property

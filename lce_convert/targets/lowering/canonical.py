@@ -16,6 +16,7 @@ from lce_convert.graph import (
     Skip,
     Value,
     evaluate,
+    monotone,
     op,
     ops,
     rule,
@@ -96,6 +97,19 @@ class Canonicalize(Pass):
         moved = np.array(_moved_along(graph, root, pads.tolist(), [0, 0]), np.int32)
         inputs = [_again(graph, root, x), graph.constant(moved), *padded.node.inputs[2:]]
         return graph.node(padded.op, inputs, {}, [(root.dtype, root.shape)]).output
+
+    @rule(op(*traits.EXTREMES))
+    def merge_clamps(self, graph: Graph, root: Value) -> Value | None:
+        """A quantizer to int8 and a clip to fewer bits make four ops, where two will do."""
+        clamps, value = [], root
+        for chain in monotone.scalar_chains(graph, root) if not root.is_constant else ():
+            if value.op not in traits.EXTREMES or (value is not root and value.is_shared):
+                break
+            clamps, value = [*clamps, chain], chain.operand
+        if len(clamps) < 3:
+            return None
+        low, high = clamps[-1].at([-np.inf, np.inf])
+        return ops.build(graph, "Minimum", ops.build(graph, "Maximum", value, low), high)
 
     def _is_low_bit(self, graph: Graph, x: Value) -> bool:
         return ladder(graph, ops.behind(x, *traits.PADS), self.most_steps) is not None

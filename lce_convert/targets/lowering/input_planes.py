@@ -22,7 +22,7 @@ class Plane:
 
 def input_planes(graph: Graph, x: Value, known: Levels, padding: float | None) -> list[Plane]:
     """x is the sum of `scale * signs`, plus the middle of its range."""
-    if len(known) == 3 and _is_never_zero(graph, x):
+    if len(known) == 3 and is_never_zero(graph, x):
         known = known[::2]
     steps, low = len(known) - 1, known[0]
     unit = (known[-1] - low) / steps
@@ -57,7 +57,7 @@ def _fills(steps: int, place: float) -> list[float]:
     return [*fills, 2.0 * place - 1]
 
 
-def _is_never_zero(graph: Graph, x: Value) -> bool:
+def is_never_zero(graph: Graph, x: Value) -> bool:
     """Whether x is the `tf.sign` of a binary layer's sum, and no sum lands on its middle step."""
     found = next(stairs.find_stairs(graph, ops.behind(x, *traits.LAYOUTS, "MaxPool")), None)
     if found is None or len(found.values) != 3 or found.values[1] != np.median(found.values):

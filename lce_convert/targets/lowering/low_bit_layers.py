@@ -122,9 +122,15 @@ def _flattened_window(
     graph: Graph, x: Value, depth: int, units: int
 ) -> tuple[int, int, int] | None:
     """After Flatten, a window over the whole image reads packed pixels as they are."""
-    while (link := monotone.as_monotone(graph, x)) is not None:
-        x = link.operand
-    if x.op != "Reshape" or (image := x.node.inputs[0]).op in ("Placeholder", "Transpose"):
+
+    def behind_elementwise(value: Value) -> Value:
+        while (link := monotone.as_monotone(graph, value)) is not None:
+            value = link.operand
+        return value
+
+    if (x := behind_elementwise(x)).op != "Reshape":
+        return None
+    if behind_elementwise(image := x.node.inputs[0]).op in ("Placeholder", "Transpose"):
         return None
     if len(image.dims) not in (3, 4) or None in image.dims[1:]:
         return None

@@ -11,11 +11,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array, compact
+from lce_convert.common.diagnostics import Code
 from lce_convert.common.floats import is_short
-from lce_convert.graph import Capture, Graph, Value, op, ops, rule
+from lce_convert.graph import Capture, Graph, Log, Value, op, ops, rule
 from lce_convert.targets.lowering import integers, weights
-from lce_convert.targets.lowering.input_planes import Plane, input_planes
+from lce_convert.targets.lowering.input_planes import Plane, input_planes, is_never_zero
 from lce_convert.targets.lowering.kernel import pack_kernel
 from lce_convert.targets.lowering.layouts import MergesLayouts
 from lce_convert.targets.lowering.legal import padded_with_ones
@@ -28,6 +30,15 @@ from lce_convert.targets.target import Target
 class SpellLayers(MergesLayouts):
     name = "spell_layers"
     target: Target
+
+    @rule(op.LowBit(Capture("x")))
+    def point_out_a_zero(self, graph: Graph, log: Log, root: Value, x: Value) -> None:
+        sign = ops.behind(x, *traits.PICKS)
+        is_bare = sign.op == "Sign" and len(root.node.attrs["layer"].levels) == 3
+        if is_bare and not is_never_zero(graph, x):
+            cause = "the sign before it gives 0 at zero, a third value that doubles its work"
+            cure = "write it as where(x >= 0, 1, -1), or use fuse_bsign:zero_is_positive"
+            log.note(Code.SIGN_WITH_ZERO, cause, cure, layer=root.node.layer)
 
     @rule(op.LowBit(Capture("x")))
     def multiply_codes(self, graph: Graph, root: Value, x: Value) -> Value | None:

@@ -50,7 +50,7 @@ class PushThresholds(MergesLayouts):
     @rule(op.Step(op(*traits.MONOTONE).named("y")))
     def solve_threshold(self, graph: Graph, root: Value, y: Value) -> Value | None:
         link = monotone.as_monotone(graph, y)
-        if link is None or (y.is_shared and y.dtype != "bool" and not levels(graph, y)):
+        if link is None or (_is_needed(y) and y.dtype != "bool" and not levels(graph, y)):
             return None  # it has to be computed anyway
         threshold, falling = monotone.crossing(link, _threshold(root))
         return flip(graph, step(graph, link.operand, threshold), falling)
@@ -69,7 +69,7 @@ class PushThresholds(MergesLayouts):
 
     @rule(op.Step(op(*traits.LAYOUTS)(Capture("x")).named("y")))
     def binarize_before_layout(self, graph: Graph, root: Value, y: Value, x: Value) -> Value | None:
-        if not is_layout(y) or not channels_of(x) or (y.is_shared and not levels(graph, y)):
+        if not is_layout(y) or not channels_of(x) or (_is_needed(y) and not levels(graph, y)):
             return None
         threshold = carry(graph, _threshold(root), [y], back=True)
         return None if threshold is None else rearrange(graph, step(graph, x, threshold), [y])
@@ -138,6 +138,11 @@ def _averages_pixels(graph: Graph, average: Value) -> bool:
 def _is_sign_of_a_binary_layer(node: Node) -> bool:
     readers = node.output.users if node.op == "Bsign" else ()
     return node.op == "Step" or (bool(readers) and all(user.op == "Step" for user in readers))
+
+
+def _is_needed(value: Value) -> bool:
+    """By more than steps, of which three levels have two."""
+    return any(user.op != "Step" for user in value.users)
 
 
 def _threshold(value: Value) -> Array:

@@ -32,13 +32,16 @@ from lce_convert.targets.lowering.layouts import (
     rearrange,
 )
 
+_ELEMENTWISE = sorted(
+    {*stairs.OPS, "LeakyRelu", *(name for name in traits.ELEMENTWISE if not name.isupper())}
+)
 _TRANSPOSED = op.Transpose(Capture("x"), Constant("order"))
 
 
 class CancelTransposes(MergesLayouts):
     name = "cancel_transposes"
 
-    @rule(op(*stairs.OPS, "LeakyRelu"))
+    @rule(op(*_ELEMENTWISE))
     def compute_before(self, graph: Graph, root: Value) -> Value | None:
         inputs = root.node.inputs
         chains = {v: _layouts_of(v) for v in inputs if not v.is_constant}
@@ -58,9 +61,45 @@ class CancelTransposes(MergesLayouts):
         y.shape = layouts[0].node.inputs[0].shape
         return rearrange(graph, y, layouts)
 
-    @rule(op(*traits.PADS)(_TRANSPOSED, Constant("pads")))
+    @rule(op(*traits.ARITHMETIC, *traits.DIVISIONS)(Capture("a"), Capture("b")))
+    def broadcast_before(self, graph: Graph, root: Value, a: Value, b: Value) -> Value | None:
+        """One operand has a number for each channel, as after a mean. It is cheap to transpose."""
+        for whole, other in ((a, b), (b, a)):
+            order = (
+                _order(graph, whole) if whole.shape == root.shape and not other.is_constant else []
+            )
+            if order and len(other.dims) == len(order) and sum(n != 1 for n in other.dims[1:]) <= 1:
+                back = np.argsort(order).tolist()
+                if other.shape != root.shape and is_sized(other):
+                    small = ops.reshape(graph, other, tuple(other.dims[axis] for axis in back))
+                    small = other.node.inputs[0] if _order(graph, other) == order else small
+                    operands = (whole.node.inputs[0] if v is whole else small for v in (a, b))
+                    y = ops.like(graph, root, *operands)
+                    y.shape = whole.node.inputs[0].shape
+                    return ops.transpose(graph, y, order) if not order[0] else None
+        return None
+
+    @rule(op.StridedSlice(_TRANSPOSED))
+    def slice_before(self, graph: Graph, root: Value, x: Value, order: Array) -> Value | None:
+        attrs, bounds, back = root.node.attrs, root.node.inputs[1:], np.argsort(order)
+        is_plain = not any(
+            attrs.get(f"{kind}_mask") for kind in ("ellipsis", "new_axis", "shrink_axis")
+        )
+        is_plain &= order.tolist()[1:2] == [len(order) - 1]  # which the next layer will undo
+        if not is_plain or not all(v.is_constant and v.shape == order.shape for v in bounds):
+            return None
+        masks = {
+            name: sum((attrs.get(name, 0) >> int(old) & 1) << new for new, old in enumerate(back))
+            for name in ("begin_mask", "end_mask")
+        }
+        y = ops.build(graph, root.op, x, *(evaluate(graph, v)[back] for v in bounds), **masks)
+        return ops.transpose(graph, y, order.tolist())
+
+    @rule(op(*traits.PADS, "MirrorPad")(_TRANSPOSED, Constant("pads")))
     def pad_before(self, graph: Graph, root: Value, x: Value, order: Array, pads: Array) -> Value:
-        y = ops.build(graph, root.op, x, pads[np.argsort(order)], *root.node.inputs[2:])
+        y = ops.build(
+            graph, root.op, x, pads[np.argsort(order)], *root.node.inputs[2:], **root.node.attrs
+        )
         return ops.transpose(graph, y, order.tolist())
 
     @rule(op.ConcatV2(_TRANSPOSED))
@@ -117,6 +156,5 @@ def _are_alike(graph: Graph, root: Value, chains: Sequence[list[Value]]) -> bool
 
 
 def _order(graph: Graph, transposed: Value) -> list[int]:
-    order = transposed.node.inputs[-1]
-    is_known = transposed.op == "Transpose" and order.is_constant
-    return evaluate(graph, order).tolist() if is_known else []
+    is_known = transposed.op == "Transpose" and transposed.node.inputs[1].is_constant
+    return evaluate(graph, transposed.node.inputs[1]).tolist() if is_known else []

@@ -1,0 +1,49 @@
+"""Tell which of the user's modules each node belongs to."""
+
+import re
+
+from lce_convert.loading.onnx.network import Network, Step
+
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "Gather", "XnorPopcountMatMul")
+_PARAMETER = re.compile(r"(.+)\.(weight|bias)")
+_QUANTIZER = re.compile(r"\.?\b(\w+_quant|export_handler)\b.*")  # Brevitas's, inside a layer
+
+
+def layers_of(network: Network) -> dict[Step, str]:
+    """A node outside any module goes with the one before it, unless it has weights."""
+    layers: dict[Step, str] = {}
+    parameters = {
+        name: found[1] if (found := _PARAMETER.fullmatch(name)) else ""
+        for name in network.constants
+    }
+    latest: dict[str, str] = {}  # the layer of each tensor that is not constant
+    for number, step in enumerate(network.steps):
+        given = [name for name in step.inputs if name]
+        owner = next((parameters[name] for name in given if parameters.get(name)), "")
+        if all(name in parameters for name in given):
+            parameters.update(dict.fromkeys(step.outputs, owner))
+        weights = [name for name in given if name in parameters][
+            : 1 if step.op != "Gather" or given[0] in parameters else 0
+        ]
+        is_layer = step.op in _LAYERS and bool(weights)
+        own = owner or step.name.strip("/") or f"{step.op}_{number}" if is_layer else ""
+        before = next((latest[name] for name in given if name in latest), "")
+        layers[step] = re.sub(
+            r"[/;]", ".", _module_of(step) or own or before or step.name.strip("/") or step.op
+        )
+        latest.update({name: layers[step] for name in step.outputs if name not in parameters})
+    return layers
+
+
+def _module_of(step: Step) -> str:
+    """PyTorch's new exporter lists the modules around a node. Its old one names it after them."""
+    for entry in step.proto.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            return _QUANTIZER.sub("", ["", "", *re.findall(r"'([^']*)'", entry.value)][-2])
+    path: list[str] = []
+    for part in step.name.split("/")[1:-1] if step.name.startswith("/") else ():
+        is_a_child = path and part.startswith(
+            path[-1] + "."
+        )  # of a Sequential, which it names again
+        path[len(path) - bool(is_a_child) :] = [part]
+    return _QUANTIZER.sub("", ".".join(path))

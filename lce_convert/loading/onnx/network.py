@@ -1,0 +1,188 @@
+"""An ONNX file as plain objects. A damaged one is refused here, before TensorFlow is loaded."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper, inliner, numpy_helper
+
+from lce_convert.common.arrays import Array, Shape
+from lce_convert.common.text import gist
+from lce_convert.errors import ModelError
+
+OLDEST_OPSET = 7
+LARGEST_PROTO = 1 << 31
+_AGAIN = "Copy or export it again."
+_NIBBLES = {"int4": np.int8, "uint4": np.uint8, "int2": np.int8, "uint2": np.uint8}
+_DAMAGE = (DecodeError, ValueError, KeyError, TypeError, RuntimeError, OverflowError)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A node. An input or an output that is left out has an empty name."""
+
+    op: str
+    domain: str
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+    attrs: dict[str, Any]
+    proto: onnx.NodeProto
+
+
+@dataclass
+class Network:
+    opset: int
+    inputs: dict[str, tuple[str, Shape | None]]
+    outputs: list[str]
+    steps: list[Step]  # those that the outputs need, in order
+    constants: dict[str, Array]
+    types: dict[str, str]  # of the constants, since NumPy has no int4
+
+
+def read(path: Path) -> Network:
+    """Its errors complete a sentence that starts with the file's name."""
+    if path.stat().st_size >= LARGEST_PROTO:
+        raise ModelError("is over 2 GiB, which ONNX cannot be. Save its weights as external data.")
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except _DAMAGE as error:
+        raise ModelError(f"is truncated or damaged. {_AGAIN}") from error
+    return network_of(model, path)
+
+
+def network_of(model: onnx.ModelProto, path: Path | None = None) -> Network:
+    try:
+        return _network(model, path)
+    except ModelError:
+        raise
+    except _DAMAGE as error:
+        raise ModelError(f"is damaged ({gist(error, 80)}). {_AGAIN}") from error
+
+
+def type_name(code: int) -> str:
+    name = str(onnx.TensorProto.DataType.Name(code)).lower()
+    return {"float": "float32", "double": "float64"}.get(name, name)
+
+
+def _network(model: onnx.ModelProto, path: Path | None) -> Network:
+    graph = model.graph
+    versions = [x.version for x in model.opset_import if x.domain in ("", "ai.onnx")]
+    if not (graph.output and versions):
+        raise ModelError(f"is truncated, or has no outputs. {_AGAIN}")
+    newest = onnx.defs.onnx_opset_version()
+    if not OLDEST_OPSET <= versions[0] <= newest:
+        cure = "Upgrade the package onnx" if versions[0] > newest else "Export it with a later one"
+        raise ModelError(
+            f"has opset {versions[0]}, not one from {OLDEST_OPSET} to {newest}. {cure}."
+        )
+    if graph.sparse_initializer:
+        raise ModelError("has sparse initializers. Export it with dense ones.")
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    steps = []
+    for node in _inlined(model):
+        if node.op_type == "Constant" and [a.name for a in node.attribute] == ["value"]:
+            tensors[node.output[0]] = node.attribute[0].t
+        else:
+            attrs = {a.name: _attribute(a, path) for a in node.attribute}
+            domain = "" if node.domain == "ai.onnx" else node.domain
+            ends = list(node.input), list(node.output)
+            steps.append(Step(node.op_type, domain, node.name, *ends, attrs, node))
+    inputs = {x.name: _declared(x) for x in graph.input if x.name not in tensors}
+    outputs = list(dict.fromkeys(y.name for y in graph.output))
+    steps = _needed(steps, outputs, {*inputs, *tensors})
+    used = {*outputs, *(name for step in steps for name in step.inputs)} & tensors.keys()
+    constants = {name: _array(tensors[name], path) for name in used}
+    types = {name: type_name(tensors[name].data_type) for name in used}
+    return Network(versions[0], inputs, outputs, steps, constants, types)
+
+
+def _inlined(model: onnx.ModelProto) -> Any:
+    """The inliner copies the model, so it gets none of the weights."""
+    if not model.functions:
+        return model.graph.node
+    graph = model.graph
+    weights = [helper.make_empty_tensor_value_info(tensor.name) for tensor in graph.initializer]
+    bare = helper.make_graph(graph.node, graph.name, [*graph.input, *weights], graph.output)
+    whole = helper.make_model(bare, opset_imports=model.opset_import, functions=model.functions)
+    return inliner.inline_local_functions(whole).graph.node
+
+
+def _needed(steps: list[Step], outputs: list[str], given: set[str]) -> list[Step]:
+    """Some tools leave the nodes out of order."""
+    writers = {name: step for step in steps for name in step.outputs}
+    ordered: dict[Step, None] = {}
+    pending, entered = outputs[::-1], set[Step]()
+    while pending:
+        name = pending[-1]
+        if not name or name in given or writers.get(name) in ordered:
+            pending.pop()
+            continue
+        if (step := writers.get(name)) is None:
+            raise ValueError(f"nothing computes {name!r}")
+        waiting = [x for x in step.inputs if x and x not in given and writers.get(x) not in ordered]
+        if waiting and step in entered:
+            raise ValueError(f"{name!r} is computed from itself")
+        entered.add(step)
+        pending += waiting[::-1]
+        ordered.update({} if waiting else {step: None})
+    return list(ordered)
+
+
+def _declared(end: onnx.ValueInfoProto) -> tuple[str, Shape | None]:
+    if not end.type.HasField("tensor_type"):
+        raise ModelError(f"has an input {end.name!r} that is no tensor. Export it with tensors.")
+    given = end.type.tensor_type
+    shape = tuple(size.dim_value if size.dim_value > 0 else None for size in given.shape.dim)
+    return type_name(given.elem_type), shape if given.HasField("shape") else None
+
+
+def _attribute(attribute: onnx.AttributeProto, path: Path | None) -> Any:
+    value = helper.get_attribute_value(attribute)
+    if isinstance(value, onnx.TensorProto):
+        return _array(value, path)
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _array(tensor: onnx.TensorProto, path: Path | None) -> Array:
+    kind = type_name(tensor.data_type)
+    if min(tensor.dims, default=0) < 0:
+        raise ValueError(f"{tensor.name!r} has a negative size")
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        data = _external(tensor, path)
+        if kind in np.sctypeDict and kind not in _NIBBLES:
+            count = math.prod(tensor.dims) * np.dtype(kind).itemsize
+            return np.require(data[:count].view(kind).reshape(tensor.dims), requirements="A")
+        tensor = onnx.TensorProto(
+            dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data)
+        )
+    array = numpy_helper.to_array(tensor)
+    return np.asarray(array.astype(_NIBBLES[kind]) if kind in _NIBBLES else array)
+
+
+def _external(tensor: onnx.TensorProto, path: Path | None) -> Array:
+    """A cache of downloads may hold the model and its data as links into one other folder."""
+    given = {entry.key: entry.value for entry in tensor.external_data}
+    location = given["location"]
+    if path is None:
+        raise ModelError(f"keeps weights in {location!r}. Give the path of the model instead.")
+    file = (path.parent / location).resolve()
+    is_beside = not Path(location).is_absolute() and ".." not in Path(location).parts
+    if not (
+        is_beside
+        and (file.is_relative_to(path.parent.resolve()) or file.parent == path.resolve().parent)
+    ):
+        raise ModelError(f"keeps weights in {location!r}, outside its folder. Move them beside it.")
+    if not file.is_file():
+        raise ModelError(f"keeps weights in {location!r}, which is missing. Copy that beside it.")
+    start, size = int(given.get("offset", 0)), file.stat().st_size
+    length = int(given.get("length", size - start))
+    if min(start, length) < 0 or start + length > size:
+        raise ModelError(f"keeps weights in {location!r}, which is truncated. Copy that again.")
+    return np.asarray(
+        np.memmap(file, np.uint8, "r", start, length) if length else np.zeros(0, np.uint8)
+    )

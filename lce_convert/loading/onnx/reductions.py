@@ -1,0 +1,221 @@
+"""Products of matrices, reductions and norms."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from lce_convert.common.arrays import element_count
+from lce_convert.graph import Value
+from lce_convert.loading.onnx.builder import Builder, RefusedError, axis_of, fixed, translates
+
+# What is done to each element, the reduction, and what is done to its result.
+_REDUCTIONS = {
+    **{f"Reduce{name}": ("", name, "") for name in ("Sum", "Mean", "Max", "Min", "Prod")},
+    "ReduceL1": ("Abs", "Sum", ""),
+    "ReduceL2": ("Square", "Sum", "Sqrt"),
+    "ReduceSumSquare": ("Square", "Sum", ""),
+    "ReduceLogSum": ("", "Sum", "Log"),
+}
+
+
+@translates("MatMul")
+def _multiply(b: Builder, x: Value, w: Value) -> Value:
+    if len(w.dims) == 1:
+        y = _multiply(b, x, b.reshape(w, (*w.dims, 1)))
+        return b.reshape(y, y.dims[:-1])
+    if len(w.dims) == 2:
+        rows = b.reshape(x, (element_count(x.dims[:-1]), x.dims[-1]))
+        return b.reshape(b.op("MatMul", rows, w), (*x.dims[:-1], w.dims[1]))
+    if len(x.dims) == 1:
+        y = b.op("BatchMatMulV2", b.reshape(x, (1, *x.dims)), w)
+        return b.reshape(y, (*y.dims[:-2], y.dims[-1]))
+    return b.op("BatchMatMulV2", x, w)
+
+
+@translates("Gemm")
+def _multiply_and_add(
+    b: Builder,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,  # noqa: N803
+    transB: int = 0,  # noqa: N803
+) -> Value:
+    y = b.op(
+        "MatMul", b.transpose(x, [1, 0]) if transA else x, b.transpose(w, [1, 0]) if transB else w
+    )
+    y = y if alpha == 1 else b.op("Mul", y, alpha)
+    return b.op("AddV2", y, bias if beta == 1 else b.op("Mul", bias, beta)) if bias else y
+
+
+@translates("Einsum")
+def _einsum(b: Builder, *operands: Value, equation: str) -> Value:
+    if len(operands) != 2 or "->" not in equation:
+        raise RefusedError("without two operands and the axes of its result")
+    return b.op("Einsum", *operands, equation=equation.replace(" ", ""))
+
+
+@translates(*_REDUCTIONS, "ReduceLogSumExp")
+def _reduce(
+    b: Builder,
+    x: Value,
+    given: Value | None = None,
+    *,
+    axes: Sequence[int] | None = None,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Value:
+    listed = b.ints(given or axes, "axes") or ([] if noop_with_empty_axes else range(len(x.dims)))
+    over = np.array(sorted({axis_of(x, axis) for axis in listed}), np.int32)
+
+    def reduced(name: str, value: Value, keeps: int = keepdims) -> Value:
+        return b.op(name, value, over, keep_dims=bool(keeps)) if over.size else value
+
+    if b.op_type == "ReduceLogSumExp":
+        powers = b.op("Exp", b.op("Sub", x, reduced("Max", x, 1)))
+        return b.op("AddV2", b.op("Log", reduced("Sum", powers)), reduced("Max", x))
+    before, name, after = _REDUCTIONS[b.op_type]
+    if x.dtype == "bool":
+        name = {"Max": "Any", "Min": "All"}[name]
+    y = reduced(name, b.op(before, x) if before else x)
+    return b.op(after, y) if after else y
+
+
+@translates("GlobalAveragePool", "GlobalMaxPool")
+def _pool_globally(b: Builder, x: Value) -> Value:
+    name = "Max" if b.op_type == "GlobalMaxPool" else "Mean"
+    return b.op(name, x, np.arange(2, len(x.dims), dtype=np.int32), keep_dims=True)
+
+
+@translates("ArgMax", "ArgMin")
+def _find_extreme(
+    b: Builder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Value:
+    axis = axis_of(x, axis)
+    y = b.op(
+        b.op_type,
+        b.op("ReverseV2", x, np.array([axis], np.int32)) if select_last_index else x,
+        axis,
+    )
+    if select_last_index:
+        y = b.op("Sub", b.constant(fixed(x.dims[axis : axis + 1])[0] - 1, "int64"), y)
+    return b.reshape(y, (*x.dims[:axis], *[1] * keepdims, *x.dims[axis + 1 :]))
+
+
+@translates("TopK")
+def _top(
+    b: Builder,
+    x: Value,
+    count: Value | None = None,
+    *,
+    axis: int = -1,
+    k: int = 0,
+    largest: int = 1,
+    sorted: int = 1,
+) -> tuple[Value, Value]:
+    axis, (k,) = axis_of(x, axis), b.ints(count, "a count") or [k]
+    last = b.move_axis(x, axis, -1)
+    values, indices = b.op("TopKV2", last if largest else b.op("Neg", last), k).node.outputs
+    values = values if largest else b.op("Neg", values)
+    return b.move_axis(values, -1, axis), b.cast(b.move_axis(indices, -1, axis), "int64")
+
+
+@translates("CumSum")
+def _accumulate(
+    b: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0
+) -> Value:
+    along = axis_of(x, int(b.known(axis, "an axis").item()))
+    return b.op("Cumsum", x, along, exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+@translates("Softmax", "LogSoftmax")
+def _softmax(b: Builder, x: Value, *, axis: int | None = None) -> Value:
+    """Up to opset 12 it took all the axes from that one on."""
+    axis = axis_of(x, (-1 if b.opset >= 13 else 1) if axis is None else axis)
+    if b.opset >= 13:
+        return b.move_axis(b.op(b.op_type, b.move_axis(x, axis, -1)), -1, axis)
+    rows = b.reshape(x, (*x.dims[:axis], element_count(x.dims[axis:])))
+    return b.reshape(b.op(b.op_type, rows), x.dims)
+
+
+@translates("BatchNormalization")
+def _normalize_by_batch(
+    b: Builder,
+    x: Value,
+    gamma: Value,
+    beta: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: Literal[0] = 0,
+) -> Value:
+    scale = b.op("RealDiv", gamma, b.op("Sqrt", b.op("AddV2", variance, epsilon)))
+    shift = b.op("Sub", beta, b.op("Mul", mean, scale))
+    return _scaled(b, x, b.along(scale, 1, len(x.dims)), b.along(shift, 1, len(x.dims)))
+
+
+@translates("InstanceNormalization")
+def _normalize_by_instance(
+    b: Builder, x: Value, gamma: Value, beta: Value, *, epsilon: float = 1e-5
+) -> Value:
+    y = _standardized(b, x, 2, epsilon)[0]
+    return _scaled(b, y, b.along(gamma, 1, len(x.dims)), b.along(beta, 1, len(x.dims)))
+
+
+@translates("GroupNormalization")
+def _normalize_by_group(
+    b: Builder,
+    x: Value,
+    gamma: Value,
+    beta: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+) -> Value:
+    """Up to opset 20 its weights went by group."""
+    groups = b.reshape(x, (x.dims[0], num_groups, int(np.prod(fixed(x.dims[1:]))) // num_groups))
+    y = _standardized(b, groups, 2, epsilon)[0]
+    y = y if b.opset < 21 else b.reshape(y, x.dims)
+    return b.reshape(
+        _scaled(b, y, b.along(gamma, 1, len(y.dims)), b.along(beta, 1, len(y.dims))), x.dims
+    )
+
+
+@translates("LayerNormalization", "RMSNormalization")
+def _normalize_by_layer(
+    b: Builder,
+    x: Value,
+    gamma: Value,
+    beta: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+) -> tuple[Value, ...]:
+    centres = b.op_type == "LayerNormalization"
+    y, *statistics = _standardized(b, x, axis_of(x, axis), epsilon, centres=centres)
+    return _scaled(b, y, gamma, beta), *statistics
+
+
+def _standardized(
+    b: Builder, x: Value, first: int, epsilon: float, *, centres: bool = True
+) -> tuple[Value, ...]:
+    """Over the axes from the first on. The mean and the inverse of the spread come with it."""
+    axes = np.arange(first, len(x.dims), dtype=np.int32)
+    mean = b.op("Mean", x, axes, keep_dims=True)
+    x = b.op("Sub", x, mean) if centres else x
+    variance = b.op("Mean", b.op("Square", x), axes, keep_dims=True)
+    inverse = b.op("Rsqrt", b.op("AddV2", variance, epsilon))
+    return b.op("Mul", x, inverse), mean, inverse
+
+
+def _scaled(b: Builder, x: Value, scale: Value, shift: Value | None) -> Value:
+    y = b.op("Mul", x, scale)
+    return b.op("AddV2", y, shift) if shift else y

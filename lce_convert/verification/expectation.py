@@ -1,0 +1,79 @@
+"""Compare with the outputs that the user saved from their own framework, which checks an export."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lce_convert.bridge.traced import Arrays
+from lce_convert.common.diagnostics import Code, Log
+from lce_convert.common.text import plain
+from lce_convert.errors import UsageError, VerificationError
+from lce_convert.report.data import Expected
+from lce_convert.runtime.backend import Switches
+from lce_convert.verification import figures
+from lce_convert.verification.accuracy import on_every_sample
+from lce_convert.verification.comparison import TOLERANCE, Comparison
+
+_LEAST_WITH_STEPS = 0.5  # of the samples. In another framework, rounding flips other signs.
+
+
+def compare_with(
+    expected: Any, samples: Any, comparison: Comparison, switches: Switches, log: Log
+) -> Expected:
+    """The file has been held against the source, so it is the source that is judged here."""
+    source, tolerance = comparison.original.source, comparison.tolerance or TOLERANCE
+    _, *runs = on_every_sample(source, comparison.content, samples, switches)
+    saved = _by_call(expected, runs[0])
+    (_, of_source), (error, of_file) = (
+        figures.end_to_end(
+            {
+                ("", name): [(got[name], y[name]) for got, y in zip(run, saved, strict=True)]
+                for name in saved[0]
+            },
+            tolerance,
+        )
+        for run in runs
+    )
+    where = source.described or "the source"
+    cause = f"Only {of_source:.0%} of the samples give your saved outputs, already in {where}."
+    if of_source < (_LEAST_WITH_STEPS if comparison.original.sites else 1):
+        raise VerificationError(
+            f"{cause} Check the export, that the model was in evaluation mode, and that the "
+            "outputs go with these samples."
+        )
+    if of_source < 1:
+        cure = "Rounding at a step of a quantizer can do that. Give --labels to see the accuracy."
+        log.note(Code.OTHER_OUTPUTS, cause, cure)
+    count = sum(len(next(iter(y.values()))) for y in saved)
+    return Expected(count, of_source, of_file, error)
+
+
+def _by_call(expected: Any, calls: list[Arrays]) -> list[Arrays]:
+    """An array, a list in the outputs' order, or a dict, cut up as the calls gave them."""
+    names = list(calls[0])
+    if isinstance(expected, Mapping) and expected.keys() & set(names):
+        named = {name: expected[name] for name in names if name in expected}
+    else:
+        if isinstance(expected, Mapping):
+            expected = (
+                [expected["y"]] if "y" in expected and len(names) == 1 else list(expected.values())
+            )
+        listed = expected if isinstance(expected, list | tuple) else [expected]
+        if len(listed) != len(names):
+            raise UsageError(
+                f"There are {len(listed)} arrays of expected outputs, and the model's outputs are "
+                f"{plain(', '.join(names))}. Name each array after its output."
+            )
+        named = dict(zip(names, listed, strict=True))
+    parts: list[Arrays] = [{} for _ in calls]
+    for name, given in named.items():
+        array, ends = np.asarray(given), np.cumsum([call[name].size for call in calls])
+        if array.size != ends[-1] or array.dtype.kind not in "biuf":
+            raise UsageError(
+                f"The expected {name!r} is {array.dtype.name} of the shape {array.shape}, but "
+                f"the samples give {ends[-1]:,} numbers. Save one output for each sample."
+            )
+        for part, call, piece in zip(parts, calls, np.split(array.ravel(), ends[:-1]), strict=True):
+            part[name] = piece.reshape(call[name].shape).astype(call[name].dtype)
+    return parts
