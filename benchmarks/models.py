@@ -92,10 +92,6 @@ def low_bit(input_bits: int, kernel_bits: int) -> Any:
     return stack((16, 16, 128), [Conv(128, 3, input_quantizer=inputs, kernel_quantizer=kernel)])
 
 
-def weight_only() -> Any:
-    return stack((1024,), *([Dense(1024, activation="relu", **FIRST)] for _ in range(4)))
-
-
 def fashion() -> Any:
     """Two float convolutions, a binary one, and three float Dense layers."""
     return stack(
@@ -125,7 +121,6 @@ BUILDERS: dict[str, Callable[[], Any]] = {
     "160 blocks": lambda: quicknet_like(160, 288),
     "16 blocks, 10 times the weights": lambda: quicknet_like(16, 912),
     "2.4 GB of float weights": lambda: mlp(8192, 9, 8192),
-    "weight-only": weight_only,
     "10 million float weights": lambda: stack((4000,), [layers.Dense(2500)]),
     "100,000 rows": lambda: embedding(100_000),
     "1,000,000 rows": lambda: embedding(1_000_000),

@@ -38,6 +38,7 @@ def write(results: Figures, hardware: str) -> None:
             latency=_latency(latency),
             paths=_paths(latency),
             overhead=f"{calls['predict'] - calls['invoke']:.1f} µs to the {calls['invoke']:.1f} µs",
+            **_widths(results["widths"]),
             planes=_planes(results["planes"]),
             dorefa=f"{_fastest(latency['DoReFaNet']) / latency['DoReFaNet']['stock']:.2f}",
             litert=_litert(results["litert"]),
@@ -77,9 +78,34 @@ def _paths(latency: Figures) -> str:
 
 
 def _planes(planes: Figures) -> str:
-    paths = [isa for isa in PATHS if isa in next(iter(planes.values()))]
-    rows = ([n, *(f"{ms[isa] / ms['float']:.2f}" for isa in paths)] for n, ms in planes.items())
-    return _table(["Input bits x kernel bits", *(PATHS[isa] for isa in paths)], rows)
+    titles = {
+        f"{form} {isa}": f"{form.capitalize()}, {title}"
+        for isa, title in PATHS.items()
+        for form in ("planes", "integers")
+    }
+    return _shares_of_float("Input bits x kernel bits", titles, planes)
+
+
+def _widths(widths: Figures) -> dict[str, str]:
+    titles = PATHS | {"lce": "Default file", "int8": "XNNPACK int8", "narrow": "XNNPACK narrow"}
+    titles |= {"onnxruntime": "onnxruntime"}
+    sizes = (
+        [name, *(f"{n:,}" for n in run["bytes"].values()), f"{run['running'] / 1e6:.1f}"]
+        for name, run in widths.items()
+    )
+    return {
+        "widths": _shares_of_float("Network", titles, {n: r["ms"] for n, r in widths.items()}),
+        "width_sizes": _table(["Network", "Float", "Default", "`delegate`", "MB when run"], sizes),
+    }
+
+
+def _shares_of_float(title: str, titles: dict[str, str], runs: Figures) -> str:
+    keys = [key for key in titles if key in next(iter(runs.values()))]
+    rows = (
+        [name, *(f"{ms[key] / ms['float']:.2f}" if key in ms else "-" for key in keys)]
+        for name, ms in runs.items()
+    )
+    return _table([title, *(titles[key] for key in keys)], rows)
 
 
 def _litert(litert: Figures) -> str:
@@ -175,14 +201,8 @@ def _tables(tables: Figures) -> dict[str, str]:
 
 
 def _shrinking(shrinking: Figures, quicknet_by_lce: int) -> dict[str, str]:
-    palettes = (
-        [f"`{passes}`", f"{run['bytes']:,}", _digits(run["ms"]), _megabytes(run["running"])]
-        for passes, run in shrinking.items()
-        if "ms" in run
-    )
     int8 = shrinking["quantize"]["bytes"]
     return {
-        "palettes": _table(["Passes", "Bytes", "ms", "Peak MB when run"], palettes),
         "clustering": f"{shrinking['cluster']['seconds']:.1f} s",
         "int8": f"{int8:,} bytes, {int8 / quicknet_by_lce:.2f} of LCE's file",
     }

@@ -1,5 +1,6 @@
 """Measure everything, and write docs/benchmarks.md. `run.py PART...` measures only those parts."""
 
+import functools
 import json
 import runpy
 import statistics
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 import page
 from catalog import ON_LITERT, REPORTED, WORK, ZOO, converters_of
 
@@ -76,15 +78,46 @@ def latency() -> Figures:
     return results
 
 
+def on_tuned_kernels(path: Path) -> dict[str, Callable[[], Any]]:
+    tuned = [isa for isa in _kernels.instruction_sets() if isa != "portable"]
+    return {isa: call_of(path, Switches(kernel=isa)) for isa in tuned}
+
+
 def planes() -> Figures:
-    results, packed, in_float = {}, file_of("planes", "ours"), file_of("planes", "float")
-    for inputs, kernel in ((2, 1), (2, 2), (3, 2), (4, 2), (4, 4)):
-        worker("planes", inputs, kernel, packed, in_float)
-        tuned = [isa for isa in _kernels.instruction_sets() if isa != "portable"]
-        calls = {isa: call_of(packed, Switches(kernel=isa)) for isa in tuned}
-        calls["float"] = call_of(in_float, Switches())
+    results = {}
+    files = {form: file_of("planes", form) for form in ("planes", "integers", "float")}
+    for inputs, kernel in ((2, 1), (3, 1), (2, 2), (4, 2), (4, 4)):
+        worker("planes", inputs, kernel, *files.values())
+        calls = {"float": call_of(files["float"], Switches())}
+        for form in ("planes", "integers"):
+            calls |= {f"{form} {isa}": c for isa, c in on_tuned_kernels(files[form]).items()}
         results[f"{inputs} x {kernel}"] = milliseconds(calls, 200)
     return results
+
+
+def widths() -> Figures:
+    results = {}
+    for name in worker("widths")["names"]:
+        others = "float", "lce", "int8", "narrow"
+        calls = {variant: call_of(file_of(name, variant), Switches()) for variant in others}
+        calls |= on_tuned_kernels(ours := file_of(name, "delegate"))
+        if (peer := WORK / f"{name}.onnx").exists():
+            calls["onnxruntime"] = on_onnxruntime(peer)
+        results[name] = {
+            "ms": milliseconds(calls, 200),
+            "bytes": {v: file_of(name, v).stat().st_size for v in ("float", "lce", "delegate")},
+            "running": worker("infer", ours)["peak"],
+        }
+    return results
+
+
+def on_onnxruntime(path: Path) -> Callable[[], Any]:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
+    (x,) = session.get_inputs()
+    return functools.partial(session.run, None, {x.name: np.ones(x.shape, np.float32)})
 
 
 def litert() -> Figures:
@@ -161,16 +194,7 @@ def tables() -> Figures:
 
 
 def shrinking() -> Figures:
-    variants = ("default", "default,palettize", "default,palettize:xnnpack", "default,quantize")
-    files = {passes: file_of("weight-only", str(i)) for i, passes in enumerate(variants)}
-    results = {
-        passes: worker("convert", "weight-only", "delegate", file, passes)
-        for passes, file in files.items()
-    }
-    for passes, figure in milliseconds(
-        {p: call_of(f, Switches()) for p, f in files.items()}, 50
-    ).items():
-        results[passes] |= {"ms": figure, "running": worker("infer", files[passes])["peak"]}
+    results = {}
     results["cluster"] = worker(
         "convert", "10 million float weights", "ours", file_of("float", "cluster"), "cluster"
     )
@@ -189,7 +213,7 @@ def start_up() -> Figures:
 def main(chosen: list[str]) -> None:
     WORK.mkdir(parents=True, exist_ok=True)
     parts = (
-        *(conversions, latency, planes, litert, budgets, firmware),
+        *(conversions, latency, widths, planes, litert, budgets, firmware),
         *(call_overhead, scaling, tables, shrinking, start_up),
     )
     for part in parts:

@@ -81,17 +81,25 @@ def convert(name: str, converter: str, output: str, passes: str = "default") -> 
     return {**figures, "bytes": len(content)}
 
 
-def planes(input_bits: str, kernel_bits: str, packed: str, in_float: str) -> Figures:
-    """One layer, with its planes packed however many they are, and with none packed."""
+def planes(input_bits: str, kernel_bits: str, *outputs: str) -> Figures:
+    """One layer as planes, as integers and in float, whichever of them is the fastest."""
     import models
 
     from lce_convert import convert
-    from lce_convert.targets.lowering import planes
+    from lce_convert.targets.lowering import integers, planes
 
     model = models.low_bit(int(input_bits), int(kernel_bits))
-    for planes.MOST_PRODUCTS, output in ((16, packed), (0, in_float)):
-        Path(output).write_bytes(convert(model, verify=False))
+    settings = (16, 16, "delegate"), (0, 0, "delegate"), (0, 0, "builtin")
+    for output, setting in zip(outputs, settings, strict=True):
+        planes.MOST_PRODUCTS, integers.MOST_PRODUCTS, target = setting
+        Path(output).write_bytes(convert(model, target=target, verify=False))
     return {}
+
+
+def widths() -> Figures:
+    from widths import write_files
+
+    return {"names": write_files()}
 
 
 def budgets() -> Figures:
@@ -134,11 +142,16 @@ def command(*arguments: str) -> Figures:
 
 
 def infer(file: str) -> Figures:
-    """Loading and calling on LiteRT, with the file in memory."""
+    """Loading and calling on LiteRT with our kernels, with the file in memory."""
     from ai_edge_litert.interpreter import Interpreter
 
+    from lce_convert import _kernels
+
+    delegates = [_kernels.delegate()]
+
     def once() -> None:
-        interpreter = Interpreter(model_content=Path(file).read_bytes())
+        content = Path(file).read_bytes()
+        interpreter = Interpreter(model_content=content, experimental_delegates=delegates)
         interpreter.allocate_tensors()
         details = interpreter.get_input_details()[0]
         interpreter.tensor(details["index"])().fill(1)

@@ -23,7 +23,7 @@ TARGET static void tabulate(const lce_nibbles *nibbles, const float *x, size_t b
 INLINED void tile(size_t strips, const uint8_t *codes, lce_matrix shape, const float *tables,
                   float *sums) {
   const __m512i to_low = _mm512_setr_epi32(0, 0, 0, 0, 8, 8, 8, 8, 16, 16, 16, 16, 24, 24, 24, 24);
-  const __m512i to_high = _mm512_add_epi32(to_low, _mm512_set1_epi32(4));
+  const __m512i to_high = _mm512_set1_epi16(1 << 12);  // a product, as shifts have too few ports
   const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
   __m512 halves[TILE_STRIPS][2];
   UNROLLED for (size_t s = 0; s < strips; s++) halves[s][0] = halves[s][1] = _mm512_setzero_ps();
@@ -33,8 +33,9 @@ INLINED void tile(size_t strips, const uint8_t *codes, lce_matrix shape, const f
       UNROLLED for (size_t s = 0; s < strips; s++) {
         const __m512i all =
             _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(codes + s * shape.stride)));
-        const __m512 first = _mm512_permutexvar_ps(_mm512_srlv_epi32(all, to_low), low);
-        const __m512 second = _mm512_permutexvar_ps(_mm512_srlv_epi32(all, to_high), high);
+        const __m512i bytes = _mm512_srlv_epi32(all, to_low);
+        const __m512 first = _mm512_permutexvar_ps(bytes, low);
+        const __m512 second = _mm512_permutexvar_ps(_mm512_mulhi_epu16(bytes, to_high), high);
         halves[s][odd] = _mm512_add_ps(_mm512_add_ps(halves[s][odd], first), second);
       }
     }

@@ -50,7 +50,7 @@ def choices(workshop: Workshop, judge: Judge, size: int) -> Iterator[list[Choice
 
 
 def toll(content: bytes) -> float:
-    """On a file's harm, so that palettes are chosen only where they are clearly better than int8."""
+    """On a file's harm, so that palettes are chosen only where they clearly beat int8."""
     slowed = palette_layers(flatbuffer.read(content))
     return _MOST_TOLL - (_MOST_TOLL - 1) / (1 + len(slowed)) ** 2
 

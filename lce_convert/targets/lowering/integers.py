@@ -17,7 +17,7 @@ from lce_convert.targets.lowering.codes import codes_of
 from lce_convert.targets.lowering.nodes import NO_PADS, LowBit, conv_of, shared_filter
 from lce_convert.targets.target import Target
 
-_MOST_PRODUCTS = 2  # of planes, which are then faster; docs/benchmarks.md has both
+MOST_PRODUCTS = 2  # of planes, which are then faster; docs/benchmarks.md has both
 _DEEPEST = 1 << 16  # weights of a unit, so that no sum overflows
 _WIDEST = 1 << 14
 
@@ -26,7 +26,7 @@ def takes_integers(target: Target, layer: LowBit) -> bool:
     window, conv = layer.kernel.codes.shape[:3], layer.conv
     sizes = *window[:2], *conv.strides, *conv.dilations, *conv.pads[0], *conv.pads[1]
     fits = conv.groups == 1 and np.prod(window) <= _DEEPEST and max(sizes) <= _WIDEST
-    is_faster = np.prod(layer.widths) > _MOST_PRODUCTS
+    is_faster = np.prod(layer.widths) > MOST_PRODUCTS
     return bool(target.multiplies_codes and is_faster and fits and _code_of_zero(layer) is not None)
 
 
