@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -11,11 +10,13 @@ import tensorflow as tf
 
 from lce_convert import flatbuffer
 from lce_convert.budget import search
+from lce_convert.budget.limits import Limits
 from lce_convert.common.child import child
 from lce_convert.common.data import replayable
 from lce_convert.common.diagnostics import WARNINGS
 from lce_convert.common.text import byte_count
 from lce_convert.errors import ConversionError, ConversionWarning, UsageError, VerificationError
+from lce_convert.firmware.plan import Plan
 from lce_convert.firmware.sources import sources
 from lce_convert.loading import LoadOptions, load
 from lce_convert.pipeline import pass_list, plugins, stock_settings
@@ -27,6 +28,7 @@ from lce_convert.report import assembly
 from lce_convert.report.data import Verification
 from lce_convert.report.report import Report
 from lce_convert.runtime.runner import Runner
+from lce_convert.runtime.vectors import vector_for
 from lce_convert.verification.dependence import check_dependence
 from lce_convert.verification.loss import check_limit
 from lce_convert.verification.verdict import Check
@@ -42,6 +44,7 @@ class Converter(tf.lite.TFLiteConverter):
         self.target = "lce"
         self.format = "tflite"
         self.max_size: int | str | None = None
+        self.max_ram: int | str | None = None
         self.representative_dataset: Any = None
         self.labels: Any = None
         self.expect: Any = None
@@ -92,27 +95,29 @@ class Converter(tf.lite.TFLiteConverter):
         check_limit(self.max_loss)
         if verify:
             child(Runner.__module__)  # which starts while we convert
-        modules, limit, in_c = plugins.import_all(self.imports), self._limit(), self._in_c()
+        modules, in_c = plugins.import_all(self.imports), self._in_c()
+        limits = Limits(self._bytes("max_size"), self._bytes("max_ram"), in_c)
+        if limits.ram and not in_c:
+            raise UsageError("max_ram limits generated C. Set the format to 'c', or leave it out.")
         options = stock_settings.options_of(self, pass_list.resolve(self.passes, modules))
         shapes = self.batch_size, self.input_shapes, self.signature_keys
         self.on_step("loading")
         loading = LoadOptions(*shapes, self._tags, modules, self.allow_lambda, in_c)
         source, budget = load(self._model, loading), None
         source.wants_int8 = options.int8.is_asked_for
-        if limit:
+        if limits.size or limits.ram:
             self.on_step("searching for the passes that fit")
-            passes, budget = search.fit(options, source, limit, self.representative_dataset)
-            options = replace(options, passes=passes)
+            options, budget = search.fit(options, source, limits, self.representative_dataset)
         listed = stages(options, source)
         dumps = None if self.dump_dir is None else Dumps(self.dump_dir)
         conversion = run(listed, source, self.on_step, dumps)
         check_dependence(conversion)
-        written = sources(flatbuffer.read(conversion.content), "model") if in_c else None
+        plan = Plan.of(flatbuffer.read(conversion.content)) if in_c else None
         logs = list(conversion.logs.values())
         passes_run = [log for step, log in conversion.logs.items() if step.is_pass]
         self._last = listed, conversion
         self._report = cache(  # surveying a large file takes a while, so only when it is asked for
-            partial(assembly.assemble, conversion.content, logs, passes_run, budget, written)
+            partial(assembly.assemble, conversion.content, logs, passes_run, budget, plan)
         )
         for diagnostic in assembly.diagnostics_in(logs, budget):
             if diagnostic.code in WARNINGS:
@@ -165,14 +170,16 @@ class Converter(tf.lite.TFLiteConverter):
 
     def c_files(self, name: str) -> dict[str, str]:
         """The last conversion as C: the text of each file, by its name."""
-        return sources(flatbuffer.read(self._converted()[1].content), name).files
+        model = flatbuffer.read(self._converted()[1].content)
+        return sources(model, name, vector_for(model))
 
-    def _limit(self) -> int | None:
+    def _bytes(self, attribute: str) -> int | None:
+        given = getattr(self, attribute)
         try:
-            return None if self.max_size is None else byte_count(self.max_size)
+            return None if given is None else byte_count(given)
         except ValueError:
             raise UsageError(
-                f"max_size is {self.max_size!r}. Give a number of bytes, or a size such as '32KB'."
+                f"{attribute} is {given!r}. Give a number of bytes, or a size such as '32KB'."
             ) from None
 
     def _in_c(self) -> bool:

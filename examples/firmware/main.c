@@ -1,41 +1,35 @@
-// Firmware for QEMU's Cortex-M4 board. It runs the network on each sample in inputs.bin, which it
-// reads from the host through semihosting, and writes the scores to outputs.bin.
+// Runs a network of one input and one output on each sample in the host's inputs.bin, and writes
+// the results to outputs.bin. The build defines the types INPUT and OUTPUT.
 #include <stdio.h>
 
 #include "network.h"
 
 #define REGISTER(address) (*(volatile uint32_t *)(address))
-#define FLOAT_ACCESS REGISTER(0xE000ED88)
 #define TIMER_CONTROL REGISTER(0xE000E010)
 #define TIMER_START REGISTER(0xE000E014)
 #define TIMER REGISTER(0xE000E018)
 #define TIMER_MASK 0xFFFFFFu
-#define INSTRUCTIONS_A_TICK 40  // with -icount shift=0, on this board's 25 MHz clock
-#define STACK_TOP 0x20400000
-
-void _start(void);
-
-static void reset(void) {
-  FLOAT_ACCESS |= 0xFu << 20;
-  _start();
-}
-
-__attribute__((section(".vectors"))) void (*const vectors[])(void) = {(void (*)(void))STACK_TOP,
-                                                                      reset};
+#define PAINT 0x5A17C0DEu
+#define PAINTED 1024  // words of stack
 
 int main(void) {
-  static float image[NETWORK_INPUT_0_SIZE], scores[NETWORK_OUTPUT_0_SIZE];
+  static INPUT sample[NETWORK_INPUT_0_SIZE];
+  static OUTPUT scores[NETWORK_OUTPUT_0_SIZE];
   FILE *inputs = fopen("inputs.bin", "rb"), *outputs = fopen("outputs.bin", "wb");
-  if (!inputs || !outputs) return 1;
+  if (!inputs || !outputs || network_self_test()) return 1;
   TIMER_START = TIMER_MASK;
   TIMER_CONTROL = 5;  // on, at the processor's clock
-  unsigned long ticks = 0;
-  while (fread(image, sizeof image, 1, inputs)) {
+  unsigned long ticks = 0, words = 0;
+  volatile uint32_t *stack;
+  __asm__("mov %0, sp" : "=r"(stack));
+  while (fread(sample, sizeof sample, 1, inputs)) {
+    for (words = 1; words <= PAINTED; words++) *(stack - words) = PAINT;
     const uint32_t before = TIMER;
-    network_run(image, scores);
+    network_run(sample, scores);
     ticks = (before - TIMER) & TIMER_MASK;
+    for (words = PAINTED; *(stack - words) == PAINT;) words--;
     fwrite(scores, sizeof scores, 1, outputs);
   }
-  printf("One call took %lu instructions.\n", ticks * INSTRUCTIONS_A_TICK);
+  printf("One call took %lu ticks and %lu bytes of stack.\n", ticks, 4 * words);
   return fclose(outputs);
 }

@@ -4,13 +4,13 @@
 
 #include "kernels.h"
 
-LCE_API void lce_pool(const uint32_t *input, size_t images, lce_axis rows, lce_axis columns,
-                      size_t words, uint32_t *out);
+void lce_pool(const uint32_t *input, size_t images, lce_axis rows, lce_axis columns, size_t words,
+              uint32_t *out);
 
 // Each writes values[bit].
-LCE_API void lce_unpack_floats(const uint32_t *input, size_t rows, size_t channels,
-                               const float values[2], float *out);
-LCE_API void lce_unpack_bytes(const uint32_t *input, size_t rows, size_t channels,
-                              const int8_t values[2], int8_t *out);
+void lce_unpack_floats(const uint32_t *input, size_t rows, size_t channels, const float values[2],
+                       float *out);
+void lce_unpack_bytes(const uint32_t *input, size_t rows, size_t channels, const int8_t values[2],
+                      int8_t *out);
 
 #endif

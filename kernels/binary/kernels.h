@@ -91,14 +91,14 @@ static inline size_t lce_conv_depth(const lce_conv *conv) {
 }
 
 // What `conv->filters` and `conv->tap_sums` hold, from a file's filters.
-LCE_API size_t lce_arranged_words(const lce_conv *conv);
-LCE_API void lce_arrange_filters(const lce_conv *conv, const uint32_t *filters, uint32_t *arranged);
-LCE_API void lce_sum_taps(const lce_conv *conv, const uint32_t *filters, int32_t *tap_sums);
+size_t lce_arranged_words(const lce_conv *conv);
+void lce_arrange_filters(const lce_conv *conv, const uint32_t *filters, uint32_t *arranged);
+void lce_sum_taps(const lce_conv *conv, const uint32_t *filters, int32_t *tap_sums);
 
 // Pixels are counted through the whole batch. `channels.first` is a multiple of 64, and a grouped
 // convolution takes all its channels at once.
-LCE_API size_t lce_conv_scratch_words(const lce_conv *conv);
-LCE_API void lce_convolve(const lce_conv *conv, const lce_conv_data *data, lce_range pixels,
-                          lce_range channels, uint32_t *scratch);
+size_t lce_conv_scratch_words(const lce_conv *conv);
+void lce_convolve(const lce_conv *conv, const lce_conv_data *data, lce_range pixels,
+                  lce_range channels, uint32_t *scratch);
 
 #endif

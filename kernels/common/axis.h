@@ -20,8 +20,9 @@ typedef struct {
 static inline lce_position lce_position_of(const lce_axis *rows, const lce_axis *columns,
                                            size_t pixel) {
   const size_t width = (size_t)columns->output, height = (size_t)rows->output;
-  return (lce_position){pixel / width / height, (int32_t)(pixel / width % height),
-                        (int32_t)(pixel % width)};
+  const lce_position at = {pixel / width / height, (int32_t)(pixel / width % height),
+                           (int32_t)(pixel % width)};
+  return at;
 }
 
 static inline int32_t lce_source_of(const lce_axis *axis, int32_t output, int32_t tap) {

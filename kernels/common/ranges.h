@@ -4,11 +4,6 @@
 
 #include <stddef.h>
 
-// Generated firmware includes the portable files whole, and makes their functions static.
-#ifndef LCE_API
-#define LCE_API
-#endif
-
 static inline size_t lce_min(size_t a, size_t b) { return a < b ? a : b; }
 static inline size_t lce_round_up(size_t n, size_t unit) { return (n + unit - 1) / unit * unit; }
 

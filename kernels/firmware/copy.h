@@ -2,8 +2,7 @@
 #ifndef LCE_COPY_H
 #define LCE_COPY_H
 
-#include <stddef.h>
-#include <string.h>
+#include "base.h"
 
 // One axis, with the bytes from one step along it to the next in each array.
 typedef struct {
@@ -11,7 +10,7 @@ typedef struct {
 } lce_span;
 
 // The last span has no steps, and counts the bytes that follow each other in both arrays.
-static inline void lce_copy(const lce_span *span, const char *from, char *to) {
+LCE_KERNEL void lce_copy(const lce_span *span, const char *from, char *to) {
   if (!span->to) {
     memcpy(to, from, (size_t)span->count);
     return;

@@ -5,12 +5,11 @@
 #include "layer.h"
 
 static inline float lce_dot_f32_s8(const lce_weights *weights, size_t unit, size_t first,
-                                   const void *x, size_t stride, size_t count) {
+                                   const float *x, size_t stride, size_t count) {
   const int8_t *w = (const int8_t *)weights->codes + first;
-  const float *inputs = x;
   float sum = 0;
   (void)unit;
-  for (size_t i = 0; i < count; i++) sum += (float)w[i] * inputs[i * stride];
+  for (size_t i = 0; i < count; i++) sum = lce_multiply_add(sum, w[i], x[i * stride]);
   return sum;
 }
 

@@ -13,23 +13,10 @@ static inline float lce_look_up(const lce_weights *weights, size_t unit, size_t 
 }
 
 static inline float lce_dot_f32_palette(const lce_weights *weights, size_t unit, size_t first,
-                                        const void *x, size_t stride, size_t count) {
-  const float *inputs = x;
+                                        const float *x, size_t stride, size_t count) {
   float sum = 0;
-  for (size_t i = 0; i < count; i++)
-    sum += lce_look_up(weights, unit, first + i) * inputs[i * stride];
+  for (size_t i = 0; i < count; i++) sum += lce_look_up(weights, unit, first + i) * x[i * stride];
   return sum;
-}
-
-// On an int8 input, where the palette holds whole numbers.
-static inline float lce_dot_s8_palette(const lce_weights *weights, size_t unit, size_t first,
-                                       const void *x, size_t stride, size_t count) {
-  const int8_t *inputs = x;
-  int32_t sum = 0;
-  for (size_t i = 0; i < count; i++) {
-    sum += (int32_t)lce_look_up(weights, unit, first + i) * (inputs[i * stride] - weights->zero);
-  }
-  return (float)sum;
 }
 
 #endif

@@ -40,9 +40,9 @@ def choices(workshop: Workshop, judge: Judge, size: int) -> Iterator[list[Choice
         largest, found = max(weights, key=lambda weight: weight.tensor.size), []
         for encoding in _encodings(largest) if layer else ():
             content = workshop.file(passes_of([Choice(layer, encoding, 0, 0)]))
-            if len(content) < size:
+            if (saving := size - workshop.limits.size_of(content)) > 0:
                 harm = judge.harm(content) if encoding.lossy else 0
-                found.append(Choice(layer, encoding, size - len(content), harm * toll(content)))
+                found.append(Choice(layer, encoding, saving, harm * toll(content)))
         if layer and largest.is_table:
             found += _casts(workshop, judge, layer)
         if found:

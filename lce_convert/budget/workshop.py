@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from lce_convert.budget.limits import Limits
 from lce_convert.common.phases import Phase
 from lce_convert.flatbuffer import Model
 from lce_convert.graph import Pass
@@ -16,8 +17,8 @@ from lce_convert.pipeline.stages import Options, stages
 class Workshop:
     """Each list is added to the user's own. Only cast tables need the graph, and so MLIR."""
 
-    def __init__(self, options: Options, source: Source) -> None:
-        self.options, self.source = options, source
+    def __init__(self, options: Options, source: Source, limits: Limits) -> None:
+        self.options, self.source, self.limits = options, source, limits
         self.starts: dict[tuple[Pass, ...], Conversion] = {}
 
     def unfinished(self, added: Sequence[Pass] = ()) -> Model:

@@ -84,6 +84,7 @@ def _convert(parser: Any) -> None:
     add("--labels FILE", "the samples' labels, so that the report gives the accuracy", type=Path)
     add("--expect FILE", "the outputs that your own framework gave for the samples", type=Path)
     add("--max-size SIZE", "find the passes that fit in a size such as 32KB", type=_size)
+    add("--max-ram SIZE", "with --format c, the RAM that a call may take", type=_size)
     passes = "the rewrites to apply, such as default,quantize; `lce-convert passes` lists them"
     add("--passes LIST", passes, action="append")
     formats = "tflite (the default), c for firmware, or saved_model for float16 TFRA tables"
@@ -107,7 +108,7 @@ def _convert(parser: Any) -> None:
         type=_percent,
     )
     add("--no-verify", "do not compare with the source", dest="verify", action="store_false")
-    add("--strict", "fail if a binary layer could not be packed")
+    add("--strict", "fail if a layer of few values stays float")
     add("--explain", "list every rewrite that was declined, with the reason")
     add("--dump-dir DIR", "save the model after each stage", type=Path)
     _report_flags(group)

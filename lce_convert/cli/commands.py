@@ -55,6 +55,8 @@ def convert(args: Namespace) -> None:
         raise UsageError("Labels need their samples. Give those with --data.")
     if args.expect and not args.data:
         raise UsageError("Expected outputs need their samples. Give those with --data.")
+    if args.max_ram and args.format != "c":
+        raise UsageError("--max-ram limits generated C. Give --format c, or leave it out.")
     model = loading.identify(args.model, allow_lambda=args.allow_lambda)
     _choose_keras(model)
     if args.format == "saved_model":

@@ -1,13 +1,14 @@
-"""Ops that treat each element alone. In int8 they compute in float, and round the result."""
+"""Ops that treat each element alone. Most are written for floats."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from lce_convert.firmware import int8_arithmetic
 from lce_convert.firmware.program import Program, RefusedError, width_of
-from lce_convert.firmware.spelling import number
-from lce_convert.flatbuffer import Operator, Tensor
+from lce_convert.firmware.spelling import block, each_row, number
+from lce_convert.flatbuffer import Operator, Tensor, lce
 
 EXPRESSIONS = {
     **dict.fromkeys(("QUANTIZE", "DEQUANTIZE", "CAST"), "a"),
@@ -35,7 +36,7 @@ EXPRESSIONS = {
     "SELECT": "a ? b : c",
     "SELECT_V2": "a ? b : c",
     "SIGN": "(a > 0) - (a < 0)",
-    "FLOOR": "floorf(a)",
+    "FLOOR": "lce_floor(a)",
     "FLOOR_MOD": "fmodf(a, b) + (fmodf(a, b) != 0 && (a < 0) != (b < 0) ? b : 0)",
     "CEIL": "ceilf(a)",
     "ROUND": "rintf(a)",
@@ -56,35 +57,83 @@ EXPRESSIONS = {
     "TANH": "tanhf(a)",
     "GELU": "a * (1 + {gaussian}) / 2",
 }
+_FLAT = "(lines.first + i)"
 _GAUSSIAN = ("erff(a * 0.70710678f)", "tanhf(0.79788456f * (a + 0.044715f * a * a * a))")
 
 
 def elementwise(program: Program, op: Operator) -> None:
-    y, lines = op.output, []
+    y = op.output
     if op.code == "SELECT" and op.input(0).shape not in ((), y.shape):
         raise RefusedError("by whole rows")
     if op.code == "FLOOR_MOD" and y.dtype != "float32":
         raise RefusedError(f"on {y.dtype}")
-    step = program.step(op, width=width_of(y))
-    step.is_cheap = op.code == "DEQUANTIZE"
-    for letter, x in zip("abc", op.operands, strict=False):
-        row = _row_of(x.shape, y.shape)
-        rows = program.rows(x, width_of(x), once=row == "row")
-        step.body.append(f"const {program.type_of(program.root(x))} *{letter}s = {rows}({row});")
-        lines.append(_operand(program, letter, x, f"{letter}s[{'i' if width_of(x) > 1 else 0}]"))
-    result = EXPRESSIONS[op.code].format(
-        alpha=number(float(getattr(op.options, "alpha", 0))),
-        gaussian=_GAUSSIAN[getattr(op.options, "approximate", False)],
-    )
-    lines.append(f"out[i] = ({program.type_of(y)})({_stored(y, result)});")
-    step.body += [f"for (size_t i = 0; i < {step.width}; i++) {{", *(f"  {x}" for x in lines), "}"]
-    if "lce_clamp" in result or y.quantization:
-        program.kernels["firmware/clamp.h"] = None
+    operands = dict(zip("abc", op.operands, strict=False))
+    elements = _begin(program, op, operands)
+    if int8_arithmetic.is_in_integers(op):
+        program.use("fixed_point.h")
+        if y.quantization:
+            result = int8_arithmetic.result_of(program, op)
+        else:
+            result = EXPRESSIONS[op.code]
+            elements = {k: int8_arithmetic.compared(elements[k], x) for k, x in operands.items()}
+        lines = [f"const int32_t {letter} = {element};" for letter, element in elements.items()]
+    else:
+        program.use("clamp.h")
+        lines = [_operand(program, k, x, elements[k]) for k, x in operands.items()]
+        expression = EXPRESSIONS[op.code].format(
+            alpha=number(float(getattr(op.options, "alpha", 0))),
+            gaussian=_GAUSSIAN[getattr(op.options, "approximate", False)],
+        )
+        result = _stored(y, expression)
+    _end(program, [*lines, f"out[i] = ({program.type_of(y)})({result});"])
+
+
+def encode(program: Program, op: Operator) -> None:
+    """Each step rounds as it does in the delegate."""
+    given = lce.Rounding(*op.input(1).array)
+    shift, times, over, offset, low, high = map(number, op.input(1).array[:6])
+    place = f"({_begin(program, op, {'a': op.input(0)})['a']} + {shift})"
+    if given.divisor == 1:
+        place = f"lce_multiply_add({offset}, {place}, {times})"
+    else:
+        place = f"{place} * {times} / {over} + {offset}"
+    program.use("clamp.h")
+    whole = f"{'lce_floor' if given.rounds_down else 'rintf'}(lce_clamp({place}, {low}, {high}))"
+    _end(program, [f"out[i] = (uint8_t)({whole} - {low});"])
+
+
+def _begin(program: Program, op: Operator, operands: dict[str, Tensor]) -> dict[str, str]:
+    """Each operand's element `i`. A line is a row if one is broadcast, and else an element."""
+    y = op.output
+    is_flat = all(x.size in (1, y.size) for x in operands.values())
+    width = 1 if is_flat else width_of(y)
+    like = next((x for x in operands.values() if x.size == y.size and not x.is_constant), None)
+    program.step_by_lines(op, width=width, like=like)
+    elements = {}
+    for letter, x in operands.items():
+        if x.size == y.size:
+            start = f"(row - lines.first) * {width} + " * (width > 1)
+            elements[letter] = f"{program.lines(x, width)}[{start}i]"
+        elif x.size == 1:
+            elements[letter] = f"{program.whole(x)}[0]"
+        else:
+            row = broadcast_place(x.shape[:-1], y.shape[:-1], "row" if width > 1 else _FLAT)
+            place = f"({row}) * {width} + i" if width_of(x) > 1 else row
+            elements[letter] = f"{program.whole(x)}[{place}]"
+    return elements
+
+
+def _end(program: Program, lines: list[str]) -> None:
+    step = program.steps[-1]
+    count = "lines.count" if step.width == 1 else step.width
+    step.body += block(f"for (size_t i = 0; i < {count}; i++)", *lines)
+    if step.width != 1:
+        step.body = each_row(step.width or 0, *step.body)
 
 
 def _operand(program: Program, letter: str, x: Tensor, element: str) -> str:
     if x.dtype == "float16":
-        program.kernels["firmware/half.h"] = None
+        program.use("half.h")
         return f"const float {letter} = lce_half((uint16_t){element});"
     if not x.quantization:
         return f"const {program.type_of(x)} {letter} = {element};"
@@ -98,19 +147,16 @@ def _stored(y: Tensor, result: str) -> str:
     if not y.quantization:
         return f"({result}) != 0" if y.dtype == "bool" and result == "a" else result
     (scale,), (zero,), limits = y.quantization.scale, y.quantization.zero_point, np.iinfo(y.dtype)
-    steps = f"({result}) * {number(1 / scale)}"
+    steps = f"({result}) / {number(scale)}"
     return f"lce_round({steps}, {limits.min - zero}, {limits.max - zero}) + {zero}"
 
 
-def _row_of(own: Sequence[int], wanted: Sequence[int]) -> str:
-    """The row of a broadcast operand that goes with `row` of the result."""
-    sizes = list(wanted[:-1])
-    leading = [1] * (len(wanted) - max(1, len(own))) + list(own[:-1])
-    if leading == sizes:
-        return "row"
+def broadcast_place(own: Sequence[int], wanted: Sequence[int], place: str) -> str:
+    """Where a broadcast operand has what goes with this place of the result."""
+    sizes = [1] * (len(wanted) - len(own)) + list(own)
     terms = [
-        f"row / {math.prod(sizes[axis + 1 :])} % {size} * {math.prod(leading[axis + 1 :])}"
-        for axis, size in enumerate(leading)
+        f"{place} / {math.prod(wanted[axis + 1 :])} % {size} * {math.prod(sizes[axis + 1 :])}"
+        for axis, size in enumerate(sizes)
         if size > 1
     ]
     return " + ".join(terms) or "0"

@@ -8,11 +8,11 @@ import numpy as np
 
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array
-from lce_convert.firmware.layers import weights
+from lce_convert.firmware.fixed_point import zero_of
 from lce_convert.firmware.program import Program, RefusedError, width_of
-from lce_convert.firmware.spelling import braces, number
+from lce_convert.firmware.spelling import block, braces, each_row, number
+from lce_convert.firmware.weights import element
 from lce_convert.flatbuffer import Operator, Tensor
-from lce_convert.flatbuffer.encoding import Encoding
 
 COPIES = traits.PADS | traits.JOINS | traits.SPLITS | traits.SLICES | traits.SHUFFLES
 COPIES |= {"TRANSPOSE", "COPY"}
@@ -25,17 +25,15 @@ def view(program: Program, op: Operator) -> None:
 
 
 def copy(program: Program, op: Operator) -> None:
-    data = op.operands if op.code in traits.JOINS else [op.input(op.code == "SPLIT")]
-    is_fixed = all(t in data or t.is_constant for t in op.operands)
-    if not is_fixed:
+    data = _data_of(op)
+    if not all(t in data or t.is_constant for t in op.operands):
         raise RefusedError("with sizes that are computed")
     if len({t.quantization for t in (*data, *op.outputs)}) > 1:
         raise RefusedError("between different scales")
-    step, y = program.step(op, "firmware/copy.h"), op.output
+    step, y = program.step(op, "copy.h"), op.output
     program.type_of(y)
     if op.code.startswith("PAD"):
-        zero = y.quantization.zero_point[0] if y.quantization else 0
-        fill = number(op.input(2).array.item() if op.operands[2:] else zero)
+        fill = number(op.input(2).array.item() if op.operands[2:] else zero_of(y))
         step.body.append(f"for (size_t i = 0; i < {y.size}; i++) {program.name(y)}[i] = {fill};")
     blank = {t: np.empty(t.shape, t.dtype) for t in (*data, *op.outputs)}
     for (x, source), (y, target) in _parts(op, data, blank):
@@ -47,6 +45,16 @@ def copy(program: Program, op: Operator) -> None:
         step.body.append(f"lce_copy({spans}, {ends});")
 
 
+def copied(op: Operator) -> list[Array]:
+    """The results of a copy whose operands are all constants."""
+    arrays = {t: t.array for t in _data_of(op)} | {
+        y: np.zeros(y.shape, y.dtype) for y in op.outputs
+    }
+    for (_, source), (_, target) in _parts(op, _data_of(op), arrays):
+        target[...] = source
+    return [arrays[y] for y in op.outputs]
+
+
 def gather(program: Program, op: Operator) -> None:
     """An id that is out of range gives zeros, since there is nobody to tell."""
     is_lookup = op.code == "EMBEDDING_LOOKUP"
@@ -54,32 +62,29 @@ def gather(program: Program, op: Operator) -> None:
     if table.quantization != op.output.quantization or (not is_lookup and op.options.batchDims):
         raise RefusedError("by batches, or between different scales")
     axis = 0 if is_lookup else op.options.axis % len(table.shape)
-    after, count = table.shape[axis + 1 :], table.shape[axis]
-    width, apart = math.prod(after[-1:]), math.prod(after[:-1])
-    step, rows = program.step(op, width=width), program.rows(table, width, once=False)
-    source = f"(row / {apart * ids.size} * {count} + (size_t)id) * {apart} + row % {apart}"
-    step.body += [
-        f"const int64_t id = {program.whole(ids)}[row / {apart} % {ids.size}];",
+    width, count = math.prod(table.shape[axis + 1 :]), table.shape[axis]
+    step = program.step_by_lines(op, width=width)
+    value = element(program, table, f"(row / {ids.size} * {count} + (size_t)id) * {width} + i")
+    step.body += each_row(
+        width,
+        f"const int64_t id = {program.whole(ids)}[row % {ids.size}];",
         f"memset(out, 0, {width} * sizeof *out);",
-        f"if (id >= 0 && id < {count}) memcpy(out, {rows}({source}), {width} * sizeof *out);",
-    ]
+        *block(
+            f"for (size_t i = 0; id >= 0 && id < {count} && i < {width}; i++)", f"out[i] = {value};"
+        ),
+    )
 
 
-def decode(program: Program, tensor: Tensor, coded: Encoding, layer: str) -> None:
-    """A row of weights for an op that is no layer, as when a table is a palette."""
-    width, rows = width_of(tensor), coded.codes.reshape(len(coded.codes), -1)
-    step = program.step(Operator("decoding", [], [tensor], layer=layer), width=width)
-    step.is_cheap, place, unit = True, f"row * {width} + i", f"row / {rows.shape[1] // width}"
-    if coded.values is None:
-        value = f"{program.array(rows)}[{place}]"
-    else:
-        program.kernels["firmware/dot_palette.h"] = None
-        palette = program.define("lce_weights", weights(program, coded, rows))
-        value = f"lce_look_up(&{palette}, {unit}, {place})"
-    if coded.scale is not None and tensor.dtype == "float32":
-        value = f"(float){value} * {program.floats(np.resize(coded.scale, len(rows)))}[{unit}]"
-    kind = program.type_of(tensor)
-    step.body.append(f"for (size_t i = 0; i < {width}; i++) out[i] = ({kind})({value});")
+def decode(program: Program, op: Operator) -> None:
+    """The weights of an op that cannot read them as they are stored."""
+    step = program.step_by_lines(op, width=width_of(op.output))
+    value = element(program, op.input(0), f"row * {step.width} + i")
+    loop = block(f"for (size_t i = 0; i < {step.width}; i++)", f"out[i] = {value};")
+    step.body += each_row(width_of(op.output), *loop)
+
+
+def _data_of(op: Operator) -> list[Tensor]:
+    return op.operands if op.code in traits.JOINS else [op.input(op.code == "SPLIT")]
 
 
 Part = tuple[Tensor, Array]

@@ -1,7 +1,7 @@
-"""A model as a list of steps. Most compute one row of a tensor, such as one pixel's channels.
+"""A model as a list of steps. Most compute a few lines of a tensor, such as one row of an image.
 
-A step names its tensors by macros and functions, which are defined once it is known where each
-tensor lies, or that it is never stored.
+A step's body has `lines`, the range that it computes, and `out`, where they go. It names tensors by
+macros and variables, which are defined once it is known how much of each is kept, and where.
 """
 
 import math
@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lce_convert.common.arrays import Array
-from lce_convert.firmware.spelling import TYPES, number
+from lce_convert.firmware.spelling import TYPES
+from lce_convert.firmware.windows import Axis, Window, lines_at_once
 from lce_convert.flatbuffer import Operator, Tensor
 
 
@@ -21,44 +22,105 @@ class RefusedError(Exception):
 @dataclass(frozen=True)
 class Read:
     tensor: Tensor
-    width: int | None = None  # of the rows in which it is read; None if it is needed whole
-    is_once: bool = True  # whether no row is read twice
+    width: int | None = None  # the elements of one of its lines; None if it is needed whole
+    rows: Axis | None = None  # of a window; without one, each line reads the same line
+
+    def span(self, first: int, count: int) -> tuple[int, int]:
+        """The first element that these lines of the step need, and the end."""
+        if self.width is None:
+            return 0, self.tensor.size
+        start, end = self.rows.under(first, count) if self.rows else (first, first + count)
+        return start * self.width, min(end * self.width, self.tensor.size)
 
 
 @dataclass(eq=False)
 class Step:
     op: Operator
-    outputs: list[Tensor]
-    width: int | None = None  # of the row that it writes to `out`; None if it writes all
-    is_cheap: bool = False  # so that a row may as well be computed again as be stored
+    kernels: list[str]  # the C files that it uses
+    lines: int = 1
+    at_once: int = 1
+    width: int | None = None  # of a line of its result; None if it writes wherever it likes
+    period: int | None = None  # the lines of one image, which a call must not leave
+    changes_state: bool = False  # so it keeps its place among the others
+    inlined: int = 0  # bytes of code that its text does not show
     reads: list[Read] = field(default_factory=list)
-    scratch: list[Tensor] = field(default_factory=list)
-    setup: list[str] = field(default_factory=list)  # runs once before its rows
+    scratch: list[Tensor] = field(default_factory=list)  # for one call
+    tallies: list[Tensor] = field(default_factory=list)  # from its first call to its last
+    head: list[str] = field(default_factory=list)  # comes before its reads
     body: list[str] = field(default_factory=list)
+
+    def written(self, done: int) -> int:
+        """How many elements of each result are ready after so many lines."""
+        if self.width is None:
+            return max(y.size for y in self.op.outputs) * (done == self.lines)
+        return done * self.width
+
+
+@dataclass(frozen=True)
+class Constant:
+    name: str
+    kind: str
+    value: Array | str  # its elements, or its initializer
+    layer: str  # the first that needs it
 
 
 def width_of(tensor: Tensor) -> int:
     return math.prod(tensor.shape[-1:])
 
 
+def bytes_of(tensor: Tensor, elements: int | None = None) -> int:
+    return (tensor.size if elements is None else elements) * np.dtype(tensor.dtype).itemsize
+
+
 class Program:
-    def __init__(self, packed: set[Tensor]) -> None:
+    """What it adds or reads belongs to the latest step."""
+
+    def __init__(self, packed: set[Tensor], state: dict[Tensor, Array]) -> None:
         self.steps: list[Step] = []
-        self.kernels: dict[str, None] = {}  # the C files that it uses
         self.packed = packed
+        self.state = state  # what lasts from call to call, with its first value
         self.views: dict[Tensor, Tensor] = {}  # each has the memory of another tensor
         self.names: dict[Tensor, str] = {}
-        self.arrays: dict[tuple[str, bytes], str] = {}
-        self.definitions: list[str] = []
+        self.constants: dict[tuple[str, bytes | str], Constant] = {}
+        self._at_once: dict[Tensor, int] = {}
 
-    @property
-    def constant_bytes(self) -> int:
-        return sum(len(content) for _, content in self.arrays)
-
-    def step(self, op: Operator, *kernels: str, width: int | None = None) -> Step:
-        self.kernels.update(dict.fromkeys(kernels))
-        self.steps.append(Step(op, op.outputs, width))
+    def step(self, op: Operator, *kernels: str) -> Step:
+        """One that does all its work in one call."""
+        self.steps.append(Step(op, list(kernels), changes_state=op.output in self.state))
         return self.steps[-1]
+
+    def step_by_lines(
+        self, op: Operator, *kernels: str, width: int, like: Tensor | None = None, per: int = 0
+    ) -> Step:
+        """It keeps pace with the writer of `like`, of which a line takes `per` elements."""
+        step = self.step(op, *kernels)
+        step.width, step.lines = width, op.output.size // width
+        step.at_once = self.pace(like or op.output, per or width)
+        self._at_once[op.output] = step.at_once * width
+        return step
+
+    def step_by_window(self, op: Operator, window: Window, *kernels: str) -> tuple[Step, str]:
+        """Also its input, of which the body sees `band.window`."""
+        x, pixels = op.input(0), window.images * window.rows.output
+        step = self.step(op, "window.h", *kernels)
+        step.lines, step.at_once, step.period = pixels, window.at_once, window.rows.output
+        step.width = op.output.size // pixels
+        self._at_once[op.output] = step.at_once * step.width
+        width = x.size // (window.images * window.rows.input)
+        described = self.define("lce_window", window.spelled(bytes_of(x, width)))
+        step.head.append(f"const lce_band band = lce_band_of(&{described}, lines);")
+        return step, self.lines(x, width, window.rows)
+
+    def pace(self, tensor: Tensor, width: int) -> int:
+        """How many lines of this width are written at a time."""
+        root = self.root(tensor)
+        pixels = root.size // width_of(root)
+        across = root.shape[2] if len(root.shape) == 4 and root.shape[1] > 1 else 1
+        usual = lines_at_once(pixels // across, across) * across * width_of(root)
+        return max(1, min(self._at_once.get(root, usual), root.size) // width)
+
+    def use(self, *kernels: str) -> None:
+        self.steps[-1].kernels += kernels
 
     def root(self, tensor: Tensor) -> Tensor:
         return self.views.get(tensor, tensor)
@@ -76,43 +138,33 @@ class Program:
         return self.names.setdefault(root, f"tensor{len(self.names)}")
 
     def whole(self, tensor: Tensor) -> str:
-        """For the latest step to read."""
         self.steps[-1].reads.append(Read(self.root(tensor)))
         return self.name(tensor)
 
-    def rows(self, tensor: Tensor, width: int, *, once: bool = True) -> str:
-        """A function from a row's number to its elements, for the latest step to call."""
-        self.steps[-1].reads.append(Read(self.root(tensor), width, once))
-        return f"{self.name(tensor)}_by_{width}"
+    def lines(self, tensor: Tensor, width: int, rows: Axis | None = None) -> str:
+        """A pointer to the first element that the step's lines need."""
+        self.name(tensor)
+        (reads := self.steps[-1].reads).append(Read(self.root(tensor), width, rows))
+        return f"x{len(reads) - 1}"
 
-    def scratch(self, dtype: str, size: int) -> str:
-        self.steps[-1].scratch.append(tensor := Tensor(dtype, (size,)))
+    def scratch(self, dtype: str, size: int, *, lasts: bool = False) -> str:
+        step, tensor = self.steps[-1], Tensor(dtype, (size,))
+        (step.tallies if lasts else step.scratch).append(tensor)
         return self.name(tensor)
 
     def array(self, values: Array) -> str:
-        """A constant. Equal ones are stored once."""
         flat = np.ravel(values.view(np.uint16) if values.dtype == np.float16 else values)
-        kind = TYPES[flat.dtype.name]
-        if (key := (kind, flat.tobytes())) not in self.arrays:
-            spelled = map(number, flat) if kind == "float" else map(str, (flat * 1).tolist())
-            self.arrays[key] = self.define(f"{kind}[]", "{" + ", ".join(spelled) + "}")
-        return self.arrays[key]
+        return self.define(f"{TYPES[flat.dtype.name]}[]", flat)
 
     def floats(self, values: Array | None) -> str:
         return "NULL" if values is None else self.array(np.asarray(values, np.float32))
 
-    def define(self, kind: str, initializer: str) -> str:
-        name, (base, bracket, _) = f"constant{len(self.definitions)}", kind.partition("[")
-        text = f"static const {base} {name}{'[]' * bool(bracket)} = {initializer};"
-        self.definitions.append(_wrapped(text))
-        return name
+    def integers(self, values: Array) -> str:
+        """They wrap around."""
+        return self.array(np.asarray(values, np.int64).astype(np.int32))
 
-
-def _wrapped(text: str, width: int = 100) -> str:
-    """`textwrap` would take minutes for the weights of a large model."""
-    lines, start = [], 0
-    while len(text) - start > width:
-        end = text.rindex(" ", start, start + width - 4)
-        lines.append(text[start:end])
-        start = end + 1
-    return "\n    ".join([*lines, text[start:]])
+    def define(self, kind: str, value: Array | str) -> str:
+        """Equal constants are stored once."""
+        key = kind, value if isinstance(value, str) else value.tobytes()
+        new = Constant(f"constant{len(self.constants)}", kind, value, self.steps[-1].op.layer)
+        return self.constants.setdefault(key, new).name

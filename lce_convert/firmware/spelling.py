@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from lce_convert.common.arrays import Array
+
 TYPES = {
     "float32": "float",
     "float16": "uint16_t",
     "bool": "uint8_t",
-    **{name: f"{name}_t" for name in ("int8", "uint8", "int16", "int32", "uint32", "int64")},
+    **{name: f"{name}_t" for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")},
 }
 _SYSTEM_HEADERS = ("math", "string", "stdbool", "stddef", "stdint")
 
@@ -23,13 +25,45 @@ def number(x: Any) -> str:
 
 
 def braces(*items: Any, **fields: Any) -> str:
-    """An initializer. A string is taken as code."""
+    """An initializer. A string is taken as code. Fields are in order, as C++ cannot name them."""
 
     def spelled(item: Any) -> str:
         return item if isinstance(item, str) else number(item)
 
-    named = (f".{name} = {spelled(item)}" for name, item in fields.items())
+    named = (f"/*{name}*/{spelled(item)}" for name, item in fields.items())
     return "{" + ", ".join([*map(spelled, items), *named]) + "}"
+
+
+def block(head: str, *lines: str) -> list[str]:
+    return [f"{head} {{", *(f"  {line}" for line in lines), "}"]
+
+
+def each_row(width: int, *lines: str) -> list[str]:
+    """A loop over a step's lines, which moves `out` along."""
+    end = "lines.first + lines.count"
+    return block(f"for (size_t row = lines.first; row < {end}; row++, out += {width})", *lines)
+
+
+def each_pixel(*lines: str) -> list[str]:
+    """A loop over the pixels of a step's band, with the window's place `at`."""
+    loop = "for (size_t left = lce_pixels_of(&band.window); left--; lce_advance(&band.window, &at))"
+    return ["lce_cursor at = lce_start(&band.window);", *block(loop, *lines)]
+
+
+def wrapped(text: str, width: int = 100) -> str:
+    """`textwrap` would take minutes for the weights of a large model."""
+    lines, start = [], 0
+    while len(text) - start > width:
+        end = text.rindex(" ", start, start + width - 4)
+        lines.append(text[start:end])
+        start = end + 1
+    return "\n    ".join([*lines, text[start:]])
+
+
+def elements(values: Array) -> str:
+    flat = values.ravel()
+    spelled = map(number, flat) if flat.dtype.kind == "f" else map(str, (flat * 1).tolist())
+    return "{" + ", ".join(spelled) + "}"
 
 
 def comment(text: str) -> str:

@@ -1,6 +1,6 @@
 """Split each op into plain ones, so that fewer kernels are needed. Streaming joins them again.
 
-Before: AVERAGE_POOL_2D(int8 x), with a fused ReLU
+Before: AVERAGE_POOL_2D(int16 x), with a fused ReLU
 After:  QUANTIZE(RELU(AVERAGE_POOL_2D(DEQUANTIZE(x))))
 """
 
@@ -9,20 +9,44 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lce_convert.common import traits
-from lce_convert.firmware.layers import NORMALIZATIONS, POOLS, REDUCTIONS
+from lce_convert.firmware import int8_arithmetic, normalizations, reductions
+from lce_convert.firmware.fixed_point import is_int8
+from lce_convert.firmware.recurrent import LSTM
 from lce_convert.flatbuffer import Operator, lce
-from lce_convert.flatbuffer.model import unfused
+from lce_convert.flatbuffer.model import ACTIVATIONS, unfused
 
-_READ_FLOATS = (*POOLS, *REDUCTIONS, *NORMALIZATIONS, "ARG_MAX")
-_WRITE_FLOATS = (*traits.PLAIN_LAYERS, *_READ_FLOATS, lce.DEQUANTIZE)
-_ON_CODES = traits.CASTS | traits.CHOICES | traits.EXTREMES | {"BITWISE_XOR"}  # they ignore scales
+_FOLDS = (*reductions.POOLS, *reductions.REDUCTIONS)
+_READ_FLOATS = (*_FOLDS, *normalizations.NORMALIZATIONS)
+_WRITE_FLOATS = (*_READ_FLOATS, lce.DEQUANTIZE)
+_ON_CODES = traits.CASTS | traits.CHOICES | traits.EXTREMES | {"BITWISE_XOR", "COPY"}  # no scales
 
 
 def split(op: Operator) -> Iterator[Operator]:
     op = copy.copy(op)
     if op.code in _ON_CODES and any(t.quantization for t in (*op.operands, *op.outputs)):
         yield from _on_codes(op)
-        return
+    elif not op.outputs or op.code == LSTM or _is_in_integers(op):
+        yield op
+    elif op.code == lce.INTEGER_CONV:
+        code = ACTIVATIONS.get(lce.options(op)["fused_activation_function"])
+        sums = op.output.twin() if code else op.output
+        yield replace(op, outputs=[sums])
+        yield from [Operator(code, [sums], op.outputs, layer=op.layer)] if code else []
+    else:
+        yield from _in_floats(op)
+
+
+def _is_in_integers(op: Operator) -> bool:
+    if op.code in _FOLDS:
+        return reductions.is_in_integers(op)
+    if op.code in normalizations.NORMALIZATIONS:
+        return normalizations.is_in_integers(op)
+    return (
+        is_int8(op.output) if op.code in traits.PLAIN_LAYERS else int8_arithmetic.is_in_integers(op)
+    )
+
+
+def _in_floats(op: Operator) -> Iterator[Operator]:
     if op.code in _READ_FLOATS and (x := op.input(0)).quantization:
         op.inputs = [x.twin("float32"), *op.inputs[1:]]
         yield Operator("DEQUANTIZE", [x], [op.input(0)], layer=op.layer)
@@ -38,7 +62,11 @@ def split(op: Operator) -> Iterator[Operator]:
 
 def _on_codes(op: Operator) -> Iterator[Operator]:
     """Between views of its tensors that have no scale."""
-    bare = {t: t.twin() for t in (*op.operands, op.output)}
-    yield from (Operator("RESHAPE", [x], [bare[x]], layer=op.layer) for x in op.operands)
+    bare = {t: t.twin() if t.quantization else t for t in (*op.operands, op.output)}
+    views = [*((x, bare[x]) for x in op.operands), (bare[op.output], op.output)]
+    *before, after = (
+        [Operator("RESHAPE", [x], [y], layer=op.layer)] * (x is not y) for x, y in views
+    )
+    yield from (view for found in before for view in found)
     yield replace(op, inputs=[bare[x] for x in op.operands], outputs=[bare[op.output]])
-    yield Operator("RESHAPE", [bare[op.output]], op.outputs, layer=op.layer)
+    yield from after

@@ -1,9 +1,13 @@
 """The weights as C reads them: as they are stored, with no op to decode them."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
+from lce_convert.common.arrays import Array, pack_fields
+from lce_convert.firmware.program import Program, RefusedError
+from lce_convert.firmware.spelling import braces
 from lce_convert.flatbuffer import Model, Tensor
 from lce_convert.flatbuffer.encoding import Encoding
 from lce_convert.flatbuffer.model import BITS
@@ -24,6 +28,50 @@ def encoding_of(constant: Tensor) -> Encoding:
     return Encoding(shape, constant.array, scale)
 
 
+def kernel_of(w: Tensor, axis: int = 0) -> Encoding:
+    """The runtimes disagree on a layer's own kernel if it has zero points or other channels."""
+    if not (w.is_constant or w.encoding):
+        raise RefusedError("with weights that are not constant")
+    if kind_of(w) is Kind.UNKNOWN:
+        raise RefusedError(f"on a tensor {Kind.UNKNOWN.value}")
+    coded = (w.encoding or encoding_of(w)).without_zero()
+    if w.quantization and (any(w.quantization.zero_point) or not coded.goes_by(axis)):
+        raise RefusedError("with zero points in its weights, or scales along another axis")
+    return coded if coded.goes_by(axis) else Encoding(w.shape, coded.real())
+
+
+def described(program: Program, coded: Encoding, codes: Array) -> str:
+    """An `lce_weights`, with the codes in this order."""
+    if coded.values is None:
+        return braces(program.array(codes), "NULL", 0, 0)
+    return braces(
+        codes=program.array(pack_fields(codes, coded.bits)),
+        values=program.floats(coded.values),
+        values_apart=coded.values.shape[1] * (len(coded.values) > 1),
+        bits=coded.bits,
+    )
+
+
+def element(program: Program, tensor: Tensor, place: str) -> str:
+    """One element of any tensor. Of an encoded one, only that is decoded."""
+    if not tensor.encoding:
+        return f"{program.whole(tensor)}[{place}]"
+    coded, shape = tensor.encoding.without_zero(), tensor.shape
+    if (axis := next(filter(coded.goes_by, range(len(shape))), None)) is None:
+        coded, axis = Encoding(shape, coded.real()), 0
+    channel = f"({place}) / {math.prod(shape[axis + 1 :])} % {shape[axis]}"
+    if coded.values is None:
+        value = f"{program.array(coded.codes)}[{place}]"
+    else:
+        program.use("dot_palette.h")
+        palette = program.define("lce_weights", described(program, coded, coded.codes))
+        value = f"lce_look_up(&{palette}, {channel}, {place})"
+    if coded.scale is not None and tensor.dtype == "float32":
+        scales = program.floats(coded.scale)
+        value = f"(float){value} * {scales}[{channel if coded.scale.size > 1 else 0}]"
+    return f"({program.type_of(tensor)})({value})"
+
+
 def drop_decoders(model: Model) -> None:
     """Each tensor that they wrote is then a constant, or has its encoding."""
     main = model.subgraphs[0]
@@ -39,4 +87,3 @@ def drop_decoders(model: Model) -> None:
     main.operators = [
         op for op in main.operators if not any(y.encoding or y.is_constant for y in op.outputs)
     ]
-    main.drop_unread(*{op.code for op in main.operators} - {"ASSIGN_VARIABLE"})

@@ -48,8 +48,15 @@ def is_hybrid(op: Operator) -> bool:
     return is_layer and op.input(0).dtype == "float32" and op.input(1).dtype in ("int8", *BITS)
 
 
+def rounds_its_input(op: Operator) -> bool:
+    """As a hybrid layer does, and any other op with float results and integer weights."""
+    has_weights = op.code in traits.WEIGHTED or op.code == "UNIDIRECTIONAL_SEQUENCE_LSTM"
+    return has_weights and op.output.dtype == "float32" and op.input(1).dtype in ("int8", *BITS)
+
+
 def computes_in_integers(model: Model) -> bool:
-    return any(is_hybrid(op) or any(y.quantization for y in op.outputs) for op in model.operators())
+    operators = model.operators()
+    return any(rounds_its_input(op) or any(y.quantization for y in op.outputs) for op in operators)
 
 
 def _narrowest(codes: Array) -> str:

@@ -20,7 +20,7 @@ from lce_convert.errors import ModelError
 from lce_convert.flatbuffer.encoding import Encoding
 
 BITS = {"int2": 2, "int4": 4}  # the types of which a byte holds several
-_ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}  # LiteRT ignores any other
+ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}  # LiteRT ignores any other
 _OLDEST_RUNTIME = "min_runtime_version"
 
 
@@ -371,7 +371,7 @@ def subgraph_references(operator: Operator) -> dict[str, int]:
 
 def unfused(operator: Operator) -> list[Operator]:
     """With its activation as an op of its own."""
-    activation = _ACTIVATIONS.get(getattr(operator.options, "fusedActivationFunction", 0))
+    activation = ACTIVATIONS.get(getattr(operator.options, "fusedActivationFunction", 0))
     if activation is None:
         return [operator]
     bare = copy.copy(operator)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from lce_convert.common.diagnostics import STAYS_FLOAT, Code, Diagnostic, Log
 from lce_convert.common.text import counted
-from lce_convert.firmware.sources import Sources
+from lce_convert.firmware import footprint
+from lce_convert.firmware.plan import Plan
 from lce_convert.report.data import Budget, Firmware, Layer, PassResult
 from lce_convert.report.report import Report
 from lce_convert.report.survey import survey
@@ -15,7 +16,7 @@ def assemble(
     logs: Sequence[Log],
     passes: Sequence[Log],
     budget: Budget | None,
-    in_c: Sources | None,
+    in_c: Plan | None,
 ) -> Report:
     """Each of `passes` has a row, and any other log has one if it counted a change."""
     diagnostics = diagnostics_in(logs, budget)
@@ -23,7 +24,13 @@ def assemble(
     report.budget = budget
     if in_c:
         report.runtime = "any processor that has a C99 compiler"
-        report.firmware = Firmware(in_c.weight_bytes, in_c.ram_bytes)
+        report.firmware = Firmware(
+            footprint.weight_bytes(in_c),
+            footprint.ram_bytes(in_c),
+            footprint.flash_bytes(in_c),
+            footprint.shares(in_c),
+            footprint.peak(in_c),
+        )
     return report
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from lce_convert.common.diagnostics import WARNINGS, Diagnostic, Loss
+from lce_convert.firmware.footprint import Share
 
 
 @dataclass(frozen=True)
@@ -47,17 +48,21 @@ class Expected:
 
 @dataclass(frozen=True)
 class Budget:
-    limit: int
+    limit: int | None
     passes: str  # as --passes takes them
     latency: float | None  # over that of the file without the passes that were added
     calls: int  # by which the search chose; 0 if it needed no lossy step
     stride: int  # it took one call of the user's samples in so many; 0 if they were seeded
+    ram_limit: int | None = None
 
 
 @dataclass(frozen=True)
 class Firmware:
     weight_bytes: int
     ram_bytes: int
+    flash_bytes: int | None = None  # with the code; a report before version 5 lacks the rest
+    layers: list[Share] = field(default_factory=list)
+    peak: list[str] = field(default_factory=list)  # the layers that need most RAM
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,15 @@ import re
 import shlex
 
 from lce_convert.common.text import counted, plain, size, table
-from lce_convert.report.data import Accuracy, Budget, Expected, Findings, Layer, Verification
+from lce_convert.report.data import (
+    Accuracy,
+    Budget,
+    Expected,
+    Findings,
+    Firmware,
+    Layer,
+    Verification,
+)
 
 SMALL = 64  # bytes: shapes, axes and other constants that are not weights
 LONGEST_NAME = 40
@@ -19,13 +27,11 @@ _CHANGES = {
 
 def render(report: Findings, *, explain: bool = False) -> str:
     declines = _declines(report) if explain else ""
-    sections = [_passes(report), _layers(report), _losses(report), declines, _budget(report.budget)]
+    firmware = report.firmware
+    layers = _shares(report, firmware) if firmware and firmware.layers else _layers(report)
+    sections = [_passes(report), layers, _losses(report), declines, _budget(report.budget)]
     closing = [f"Runs on: {plain(report.runtime)}."]
-    if report.firmware:
-        closing.append(
-            f"Memory: the weights take {report.firmware.weight_bytes:,} bytes of flash, and a call "
-            f"needs {report.firmware.ram_bytes:,} bytes of static RAM."
-        )
+    closing += _memory(firmware) if firmware else []
     if result := report.verification:
         closing.append(_verification(result))
         closing += _end_to_end(result)
@@ -69,6 +75,37 @@ def _layers(report: Findings) -> str:
     rows.append(summed("(graph overhead)", report.overhead, []))
     rows.append(summed("total", report.size, report.layers))
     return table(rows, "<<<>><") + f"\nThe overhead, in bytes, is {parts}." * bool(parts)
+
+
+def _shares(report: Findings, firmware: Firmware) -> str:
+    """The table of layers for C."""
+    known = {layer.name: (layer.stored, layer.computed, layer.advice) for layer in report.layers}
+    rows = [("layer", "stored as", "computed as", "flash", "RAM", "")]
+    cut, total = [_cut(x.name) for x in firmware.layers], firmware.flash_bytes or 0
+    for x in firmware.layers:
+        stored, computed, advice = known.get(x.name, ("", "", ""))
+        name = x.name if cut.count(_cut(x.name)) > 1 else _cut(x.name)
+        rows.append((name, stored, computed, f"{x.flash:,}", f"{x.ram:,}", advice))
+    rows.append(
+        ("(shared code)", "", "", f"{total - sum(x.flash for x in firmware.layers):,}", "", "")
+    )
+    rows.append(("total", "", "", f"{total:,}", f"{firmware.ram_bytes:,}", ""))
+    return table(rows, "<<<>><")
+
+
+def _memory(firmware: Firmware) -> list[str]:
+    lines = [
+        f"Memory: the weights take {firmware.weight_bytes:,} bytes of flash, and a call needs "
+        f"{firmware.ram_bytes:,} bytes of static RAM."
+    ]
+    if firmware.peak:
+        where = " to ".join(
+            plain(_cut(name)) for name in dict.fromkeys([firmware.peak[0], firmware.peak[-1]])
+        )
+        lines.append(
+            f"The peak of RAM is in {where}. The code's flash is estimated for a Cortex-M4."
+        )
+    return lines
 
 
 def _cut(name: str) -> str:
@@ -144,7 +181,10 @@ def _budget(budget: Budget | None) -> str:
     if budget is None:
         return ""
     passes = plain(shlex.quote(budget.passes))
-    lines = [f"The file fits in {budget.limit:,} bytes with:", f"    --passes {passes}"]
+    limits = [
+        f"{n:,} bytes{of}" for n, of in ((budget.limit, ""), (budget.ram_limit, " of RAM")) if n
+    ]
+    lines = [f"The file fits in {' and '.join(limits)} with:", f"    --passes {passes}"]
     if budget.latency is not None:
         lines.append(f"Its latency here is {budget.latency:.2f} times that without a limit.")
     return "\n".join(lines)

@@ -6,6 +6,7 @@ from typing import Any
 
 from lce_convert.common.diagnostics import Code, Diagnostic, Loss
 from lce_convert.errors import ModelError
+from lce_convert.firmware.footprint import Share
 from lce_convert.report.data import (
     Accuracy,
     Budget,
@@ -42,6 +43,8 @@ class Report(Findings):
                 rows = ({**row, "code": Code(row["code"])} for row in fields["diagnostics"])
                 fields["diagnostics"] = [Diagnostic(**row) for row in rows]
                 _revive(fields["verification"] or {}, accuracy=Accuracy, expected=Expected)
+                if shares := (fields.get("firmware") or {}).get("layers"):
+                    shares[:] = (Share(**row) for row in shares)
                 _revive(fields, verification=Verification, budget=Budget, firmware=Firmware)
                 return cls(**fields)
         except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -4,6 +4,7 @@ import ctypes
 import shutil
 import subprocess
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -38,21 +39,30 @@ class OnC:
         return OnC.KERNELS if switches.kernel in OnC.KERNELS else ()
 
     def __init__(self, model: Model, content: bytes | None, switches: Switches) -> None:
-        (self.signature,), written = model.entry_points().values(), sources(model, "model")
+        (self.signature,) = model.entry_points().values()
         with scratch_folder() as folder:
-            for name, text in written.files.items():
-                Path(folder, name).write_text(text)
-            command = [str(compiler()), *_FLAGS, "model.c", "-o", "model.so", "-lm"]
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-            if done.returncode:
-                raise RuntimeError(done.stderr)
-            self.function = Remote(_Function, str(Path(folder, "model.so")), written.function)
+            library = Path(folder, "model.so")
+            library.write_bytes(_compiled(tuple(sources(model, "model").items())))
+            self.function = Remote(_Function, str(library), "model_run")
 
     def run(self, key: str, inputs: Sequence[Array]) -> list[Array]:
         pairs = zip(inputs, self.signature.inputs.values(), strict=True)
         given = [np.ascontiguousarray(x, t.dtype).reshape(t.shape) for x, t in pairs]
         results = [(y.shape, y.dtype) for y in self.signature.outputs.values()]
         return list(self.function.call(given, results))
+
+
+@lru_cache(maxsize=2)
+def _compiled(files: tuple[tuple[str, str], ...]) -> bytes:
+    """A model with a state is loaded again and again."""
+    with scratch_folder() as folder:
+        for name, text in files:
+            Path(folder, name).write_text(text)
+        command = [str(compiler()), *_FLAGS, "model.c", "-o", "model.so", "-lm"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+        return Path(folder, "model.so").read_bytes()
 
 
 class _Function:

@@ -103,7 +103,7 @@ def _micro_lacks(op: Operator) -> Iterator[str]:
         yield f" for {op.input(1).dtype} ids"
     if op.code == "CONCATENATION" and len(op.inputs) > _MOST_JOINED:
         yield f" of more than {_MOST_JOINED} tensors"
-    if op.code == "UNIDIRECTIONAL_SEQUENCE_LSTM" and not _is_a_plain_lstm(op):
+    if op.code == "UNIDIRECTIONAL_SEQUENCE_LSTM" and not is_a_plain_lstm(op):
         yield " of this kind"
     if is_a_rescaling_relu6(op):
         yield " that changes the scale"
@@ -115,6 +115,6 @@ def _micro_lacks(op: Operator) -> Iterator[str]:
         yield " with sizes that are computed"
 
 
-def _is_a_plain_lstm(op: Operator) -> bool:
+def is_a_plain_lstm(op: Operator) -> bool:
     absent = tuple(position for position, x in enumerate(op.inputs) if x is None)
     return absent == _OPTIONAL_IN_AN_LSTM

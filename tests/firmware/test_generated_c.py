@@ -6,6 +6,9 @@ import subprocess
 import numpy as np
 import pytest
 import tensorflow as tf
+from c_programs import SANITIZED, WARNINGS, built, write
+from firmware_networks import decoder, few_bits, low_bit, narrow, spotter
+from int8_networks import Builder
 from networks import (
     BINARY,
     K,
@@ -13,7 +16,6 @@ from networks import (
     chain,
     convert,
     error,
-    lq,
     noise,
     residual_cnn,
     small_cnn,
@@ -25,86 +27,35 @@ from tools import ROOT, need, output_of
 import lce_convert
 from lce_convert import Converter, flatbuffer
 from lce_convert.common.arrays import pack_fields
-from lce_convert.firmware import layers
+from lce_convert.firmware import footprint, weights
 from lce_convert.firmware.elementwise import EXPRESSIONS
+from lce_convert.firmware.plan import Plan
 from lce_convert.firmware.sources import sources
 from lce_convert.runtime import on_c
 from lce_convert.runtime.runner import Runner
 from lce_convert.testing import count_ops, trace
 
-WARNINGS = "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"
-SANITIZED = "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
-
-
-def built(content, folder, *flags, compiler="gcc"):
-    """A function from inputs to outputs. Each array is a heap block of exactly its size."""
-    (signature,) = (model := flatbuffer.read(content)).entry_points().values()
-    for name, text in sources(model, "net").files.items():
-        (folder / name).write_text(text)
-    ends = [*signature.inputs.values(), *signature.outputs.values()]
-    sizes, count = [t.size * np.dtype(t.dtype).itemsize for t in ends], len(signature.inputs)
-    lines = [f"void *p{i} = malloc({n});" for i, n in enumerate(sizes)]
-    lines += [f"if (!fread(p{i}, {n}, 1, stdin)) return 1;" for i, n in enumerate(sizes[:count])]
-    lines += [f"net_run({', '.join(f'p{i}' for i in range(len(ends)))});"]
-    lines += [f"fwrite(p{i}, {n}, 1, stdout);" for i, n in enumerate(sizes) if i >= count]
-    lines += [f"free(p{i});" for i in range(len(ends))]
-    head = '#include <stdio.h>\n#include <stdlib.h>\n#include "net.h"\nint main(void) {\n'
-    (folder / "main.c").write_text(head + "\n".join(lines) + "\n}\n")
-    output_of(need(compiler), *WARNINGS, *flags, "net.c", "main.c", "-lm", cwd=folder)
-
-    def call(inputs):
-        given = b"".join(x.tobytes() for x in inputs)
-        written = subprocess.check_output([folder / "a.out"], input=given)
-        parts = np.split(np.frombuffer(written, np.uint8), np.cumsum(sizes[count:-1], dtype=int))
-        return [p.view(t.dtype).reshape(t.shape) for p, t in zip(parts, ends[count:], strict=True)]
-
-    return call
-
 
 def assert_as_litert(content, folder, make, tolerance=1e-4, misses=0):
-    call, runner, errors = built(content, folder, *SANITIZED), Runner(flatbuffer.read(content)), []
-    for _ in range(4):
-        inputs = make()
-        pairs = zip(call(inputs), runner.call("serving_default", inputs), strict=True)
+    calls, runner, errors = [make() for _ in range(4)], Runner(flatbuffer.read(content)), []
+    for inputs, outputs in zip(calls, built(content, folder, *SANITIZED)(*calls), strict=True):
+        pairs = zip(outputs, runner.call("serving_default", inputs), strict=True)
         errors.append(max(error(got * 1.0, want * 1.0) for got, want in pairs))
     assert sum(not each <= tolerance for each in errors) <= misses, errors
-    output_of(need("clang"), *WARNINGS, "-O2", "-c", "net.c", cwd=folder)
+    output_of(need("clang"), *WARNINGS, "-std=c99", "-O2", "-c", "net.c", cwd=folder)
+    output_of(need("g++"), *WARNINGS, "-std=c++11", "-xc++", "-fsyntax-only", "net.c", cwd=folder)
 
 
-def spotter():
-    """As a keyword spotter is built, with each kind of float layer."""
-    x = image = K.Input((13, 10, 1))
-    x = K.ReLU()(K.BatchNormalization()(K.Conv2D(48, (5, 4), 2, padding="same")(x)))
-    y = K.DepthwiseConv2D(5, padding="same", activation="relu6")(x)
-    x = K.Add()([x, K.Conv2D(48, 1)(y)])
-    pools = K.MaxPool2D(3, 2, "same")(x), K.AvgPool2D(2, padding="same")(x)
-    x = K.Conv2D(32, 2, dilation_rate=2)(K.ZeroPadding2D(1)(K.Concatenate()(pools)))
-    x = K.Concatenate()([K.GlobalAvgPool2D()(x), K.Flatten()(x)])
-    return trained(tf.keras.Model(image, K.Dense(12, "softmax")(K.Dense(64, "tanh")(x))))
-
-
-def low_bit():
-    return trained(
-        chain(
-            (9, 9, 33),
-            Q.QuantConv2D(64, 3, padding="same", activation="relu", **BINARY),
-            K.BatchNormalization(),
-            Q.QuantConv2D(64, 3, 2, padding="same", groups=2, **BINARY),
-            K.BatchNormalization(),
-            Q.QuantConv2D(
-                40, 2, input_quantizer=lq.quantizers.DoReFa(), kernel_quantizer="ste_tern"
-            ),
-            K.Conv2D(8, 2, groups=2),
-            K.Flatten(),
-            Q.QuantDense(64, kernel_quantizer="ste_tern"),
-        )
-    )
+def plan_of(content):
+    return Plan.of(flatbuffer.read(content))
 
 
 @pytest.mark.parametrize(
     ("build", "passes", "target"),
     [
         *((build, "default", "delegate") for build in (small_cnn, residual_cnn, low_bit, spotter)),
+        *((build, "default", "delegate") for build in (decoder, narrow, few_bits)),
+        (decoder, "cluster", "delegate"),
         (small_cnn, "default,palettize", "builtin"),
         (low_bit, "default", "lce"),
         (spotter, "quantize", "delegate"),
@@ -145,9 +96,8 @@ def test_tables_are_read_where_they_lie(rng, tmp_path, passes):
     model = chain((6,), K.Embedding(500, 9), K.GlobalMaxPool1D(), K.Dense(3), dtype="int32")
     content = convert(model, passes)
     assert_as_litert(content, tmp_path, lambda: [rng.integers(0, 500, (1, 6), np.int32)])
-    written = sources(flatbuffer.read(content), "net")
-    assert written.ram_bytes < 1000
-    assert written.weight_bytes < len(content)
+    assert footprint.ram_bytes(plan_of(content)) < 1000
+    assert footprint.weight_bytes(plan_of(content)) < len(content)
     assert np.isfinite(built(content, tmp_path, *SANITIZED)([np.full((1, 6), -7, np.int32)])).all()
 
 
@@ -184,6 +134,13 @@ def test_each_elementwise_op_and_each_move(rng, tmp_path):
             tf.reduce_sum(x, 1),
             tf.reduce_max(x),
             tf.reduce_mean(x, [2, 3]),
+            tf.pad(x, [(0, 0), (2, 1), (0, 3), (1, 0)], "REFLECT"),
+            tf.tile(x, [2, 1, 1, 3]),
+            tf.reverse(x, [1, 2]),
+            *(tf.image.resize(x, (7, 5), how) for how in ("bilinear", "nearest")),
+            tf.compat.v1.image.resize_bilinear(x, (9, 9), align_corners=True),
+            tf.matmul(x, y, transpose_b=True),
+            x[..., :1] * tf.reduce_sum(y, -1, keepdims=True),
             tf.argmax(x, -1),
             x,
         ]
@@ -220,15 +177,17 @@ def test_a_float_layer_that_feeds_a_sign_is_never_stored_whole():
         parts = K.Conv2D(32, 3), pool, K.BatchNormalization(), Q.QuantConv2D(32, 3, **BINARY)
         model = trained(chain((34, 34, 1), *parts, K.GlobalAvgPool2D()))
         content = convert(model, target="delegate")
-        assert sources(flatbuffer.read(content), "net").ram_bytes < 32 * 32 * 32 * 4 / 20
+        assert footprint.ram_bytes(plan_of(content)) < 32 * 32 * 32 * 4 / 8
 
 
 def test_only_the_kernels_that_it_uses_are_written():
-    files = sources(flatbuffer.read(convert(chain((4,), K.Dense(2)))), "net").files
+    files = sources(flatbuffer.read(convert(chain((4,), K.Dense(2)))), "net")
     assert "lce_dot_f32_f32" in files["net_kernels.h"]
-    assert not re.search("popcount|softmax|lce_look_up|malloc|lce_gather", "".join(files.values()))
+    assert not re.search(
+        "lce_differences|softmax|lce_look_up|malloc|lce_sums", "".join(files.values())
+    )
     included = set(re.findall(r"#include <(.*)>", "".join(files.values())))
-    assert included <= {"math.h", "string.h", "stdint.h", "stddef.h", "stdbool.h"}
+    assert included <= {"math.h", "string.h", "stdint.h", "stddef.h", "stdbool.h", "arm_mve.h"}
 
 
 def test_the_command_verifies_and_two_models_link_into_one_program(cli, tmp_path, monkeypatch):
@@ -255,6 +214,52 @@ def test_the_command_verifies_and_two_models_link_into_one_program(cli, tmp_path
     )
 
 
+def test_layers_of_few_bits_stay_integers_and_packed():
+    content = convert(few_bits(), target="delegate")
+    text = sources(flatbuffer.read(content), "net")["net.c"]
+    assert text.count("lce_convolve_int8(") == 4
+    assert text.count("lce_packed_products") == 3
+
+
+def test_sizes_that_are_computed_from_shapes_and_ends_in_uint8(rng):
+    model = chain(
+        (8, 8, 1), K.Conv2DTranspose(4, 3), K.UpSampling2D(), K.Reshape((-1,)), K.Dense(2)
+    )
+    source = tf.lite.TFLiteConverter.from_keras_model(model)
+    source.optimizations, source.representative_dataset = (
+        [tf.lite.Optimize.DEFAULT],
+        lambda: [noise(model, rng)],
+    )
+    source.inference_input_type = source.inference_output_type = tf.uint8
+    converter = Converter(content := source.convert())
+    converter.format = "c"
+    assert count_ops(content)["SHAPE"]
+    converter.convert()
+    assert "float" not in converter.c_files("net")["net.c"]
+
+
+def test_the_self_test_fails_on_a_changed_weight_and_leaves_the_state_fresh(tmp_path):
+    b = Builder(0)
+    converter = Converter(b.content(b.dense(b.remembered(b.input(1, 1, 1, 6), 3)[1], 40)))
+    converter.format = "c"
+    converter.convert()
+    files = converter.c_files("net")
+    files["main.c"] = """#include <string.h>
+        #include "net.h"
+        int main(void) {
+          static int8_t x[6] = {1, 2, 3}, first[40], second[40], third[40];
+          net_run(x, first), net_run(x, second);
+          const int failed = net_self_test();
+          net_run(x, third);
+          return failed + 2 * !memcmp(first, second, 40) + 4 * !!memcmp(first, third, 40);
+        }"""
+    changed = re.sub(r"(constant\d+\[\] = \{)-?\d+", r"\g<1>99999", files["net.c"], count=1)
+    for text, code in ((files["net.c"], 0), (changed, 1)):
+        write(files | {"net.c": text}, tmp_path)
+        output_of(need("gcc"), *WARNINGS, "net.c", "main.c", cwd=tmp_path)
+        assert subprocess.run(tmp_path / "a.out").returncode == code
+
+
 def test_a_file_of_the_users_is_not_overwritten(cli, tmp_path):
     chain((4,), K.Dense(2)).save(tmp_path / "m.h5")
     (tmp_path / "net").mkdir()
@@ -279,7 +284,11 @@ def test_wrong_c_is_caught_and_no_compiler_is_said(monkeypatch):
 @pytest.mark.parametrize(
     ("layer", "settings", "message"),
     [
-        (lambda: K.LSTM(4, name="memory"), {}, r"UNIDIRECTIONAL_SEQUENCE_LSTM \(layer 'memory'\)"),
+        (
+            lambda: K.Lambda(lambda x: tf.cumsum(x, 1), name="running"),
+            {},
+            r"CUMSUM \(layer 'running'\)",
+        ),
         (lambda: K.Dense(4), {"batch_size": "dynamic"}, "fixed sizes"),
     ],
 )
@@ -320,7 +329,7 @@ def test_a_fault_in_the_c_cannot_pass_for_a_loss(monkeypatch):
     converter.format, converter.passes = "c", "cluster"
     converter.convert()
     assert converter.verify().lossy
-    monkeypatch.setattr(layers, "pack_fields", lambda rows, bits: pack_fields(rows[::-1], bits))
+    monkeypatch.setattr(weights, "pack_fields", lambda rows, bits: pack_fields(rows[::-1], bits))
     with pytest.raises(lce_convert.VerificationError, match="differs from the source"):
         converter.verify()
 

@@ -25,7 +25,7 @@ def is_right_on_micro(content):
     inputs = list(single_ops.inputs_for(model, np.random.default_rng(0)))
     outputs_of = importlib.import_module("on_micro").outputs_of
     try:
-        got = child().call(outputs_of, content, inputs, len(signature.outputs))
+        (got,) = child().call(outputs_of, content, [inputs], len(signature.outputs))
         want = Runner(model, Switches(xnnpack=False), content, isolated=True).call(key, inputs)
     except (RuntimeError, ValueError, lce_convert.InterpreterError):
         return False

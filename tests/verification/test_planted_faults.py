@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 import tensorflow as tf
+from int8_networks import Builder
 from networks import BINARY, K, Q, chain, residual_cnn, small_cnn, trained
 from tools import need
 
 import lce_convert
-from lce_convert import flatbuffer
-from lce_convert.flatbuffer import Tensor, lce
+from lce_convert.flatbuffer import Tensor, lce, table
 from lce_convert.pipeline import stages
 from lce_convert.runtime import on_c
 from lce_convert.targets.lowering.legal import Legalize
@@ -214,10 +214,9 @@ IN_C = {
 
 def plant_in_c(monkeypatch, old, new):
     def sources(model, name, real=on_c.sources):
-        written = real(model, name)
-        assert any(old in text for text in written.files.values())
-        written.files.update({n: text.replace(old, new) for n, text in written.files.items()})
-        return written
+        files = real(model, name)
+        assert any(old in text for text in files.values())
+        return {file: text.replace(old, new) for file, text in files.items()}
 
     need("cc")
     monkeypatch.setattr(on_c, "sources", sources)
@@ -230,10 +229,24 @@ def test_in_the_c(monkeypatch, name):
     assert is_caught(build(), target="delegate", format="c", blamed="the C .* is at fault")
 
 
-def test_in_the_c_of_an_int8_file(monkeypatch, rng):
-    content = lce_convert.convert(
-        dense("tanh")(), "quantize", data=rng.normal(size=(32, 8)).astype("f"), max_loss=100
-    )
-    assert any(op.output.quantization for op in flatbuffer.read(content).operators())
-    plant_in_c(monkeypatch, "tanhf(a)", "tanhf(0.9f * a)")
-    assert is_caught(content, target="delegate", format="c", blamed="The C differs .* at TANH")
+IN_INT8 = {
+    "the last channel": ("own++, w++, sums++", "own++, w += 2, sums++", "at DEPTHWISE_CONV_2D"),
+    "one edge": ("memset(to, fill,", "memset(to, at->y < 0 && at->x < 0 ? 0 : fill,", "at CONV_2D"),
+    "a stale row": ("leaving && gone < written", "leaving && gone > written", "fewer rows"),
+}
+
+
+@pytest.mark.parametrize("name", IN_INT8)
+def test_in_the_c_of_an_int8_file(monkeypatch, name):
+    b = Builder(3)
+    same = table("Conv2DOptions", strideH=1, strideW=1)
+    each = table("DepthwiseConv2DOptions", strideH=1, strideW=1, depthMultiplier=1)
+    x = b.input(1, 40, 20, 3, zero=-100)
+    y = b.op("CONV_2D", [x, *b.weights(x, (66, 3, 3, 3))], b.tensor((1, 40, 20, 66)), same)
+    z = b.op("DEPTHWISE_CONV_2D", [y, *b.weights(y, (1, 3, 3, 66), 3)], b.tensor(y.shape), each)
+    content, (old, new, blamed) = b.content(z), IN_INT8[name]
+    converter = lce_convert.Converter(content)
+    converter.format = "c"
+    converter.convert()
+    plant_in_c(monkeypatch, old, new)
+    assert is_caught(content, format="c", blamed=f"The C .* {blamed}")

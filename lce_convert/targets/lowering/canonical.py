@@ -101,7 +101,8 @@ class Canonicalize(Pass):
     @rule(op(*traits.EXTREMES))
     def merge_clamps(self, graph: Graph, root: Value) -> Value | None:
         """A quantizer to int8 and a clip to fewer bits make four ops, where two will do."""
-        clamps, value = [], root
+        clamps: list[monotone.Monotone] = []
+        value = root
         for chain in monotone.scalar_chains(graph, root) if not root.is_constant else ():
             if value.op not in traits.EXTREMES or (value is not root and value.is_shared):
                 break

@@ -1,0 +1,141 @@
+// A binary convolution. A filter, and so a patch, has its taps' bits one after the other.
+#ifndef LCE_BINARY_LAYER_H
+#define LCE_BINARY_LAYER_H
+
+#include "window.h"
+
+typedef struct {
+  const uint32_t *filters;
+  size_t words;  // of a filter
+  size_t groups, group_channels, group_units;
+  bool pads_with_zeros;
+} lce_binary_layer;
+
+// ARM shifts for nothing in an AND with a register, but not in one with a constant.
+LCE_INLINED uint32_t lce_in_register(uint32_t mask) {
+#if defined(__GNUC__) && defined(__thumb2__)
+  __asm__("" : "+r"(mask));
+#endif
+  return mask;
+}
+
+#define LCE_PAIRS lce_in_register(0x55555555u)
+#define LCE_NIBBLES lce_in_register(0x33333333u)
+#define LCE_BYTES lce_in_register(0x0f0f0f0fu)
+
+// The number of set bits in each pair of bits, in each nibble, and in each byte.
+LCE_INLINED uint32_t lce_by_pairs(uint32_t x) { return x - (x >> 1 & LCE_PAIRS); }
+LCE_INLINED uint32_t lce_by_nibbles(uint32_t x) {
+  return (x & LCE_NIBBLES) + (x >> 2 & LCE_NIBBLES);
+}
+LCE_INLINED uint32_t lce_by_bytes(uint32_t x) { return (x & LCE_BYTES) + (x >> 4 & LCE_BYTES); }
+
+LCE_INLINED uint32_t lce_add_bytes(uint32_t sum, uint32_t bytes) {
+#ifdef LCE_DSP
+  __asm__("usada8 %0, %1, %2, %0" : "+r"(sum) : "r"(bytes), "r"(0));
+  return sum;
+#else
+  return sum + (bytes * 0x01010101u >> 24);
+#endif
+}
+
+LCE_INLINED uint32_t lce_add_bits(uint32_t sum, uint32_t word) {
+  const uint32_t nibbles = lce_by_nibbles(lce_by_pairs(word));
+  return lce_add_bytes(sum, (nibbles + (nibbles >> 4)) & 0x0f0f0f0fu);
+}
+
+// A pair of bits can count to three, so a third word is shared out between two others.
+LCE_INLINED uint32_t lce_differences(const uint32_t *x, const uint32_t *w, size_t words) {
+  const uint32_t *const end = x + words, *const triples = end - words % 3;
+  uint32_t count = 0;
+  for (; x != triples; x += 3, w += 3) {
+    const uint32_t third = x[2] ^ w[2];
+    const uint32_t first = lce_by_pairs(x[0] ^ w[0]) + (third & LCE_PAIRS);
+    const uint32_t second = lce_by_pairs(x[1] ^ w[1]) + (third >> 1 & LCE_PAIRS);
+    count = lce_add_bytes(count, lce_by_bytes(lce_by_nibbles(first) + lce_by_nibbles(second)));
+  }
+  while (x != end) count = lce_add_bits(count, *x++ ^ *w++);
+  return count;
+}
+
+LCE_KERNEL void lce_count_units(const uint32_t *x, const uint32_t *w, size_t words, size_t units,
+                                bool adds, int32_t *accums) {
+  for (; units--; w += words, accums++) {
+    const int32_t count = (int32_t)lce_differences(x, w, words);
+    *accums = adds ? *accums / 2 + count : 2 * count;
+  }
+}
+
+// Joins pixels whose last words are not full. Each bit of padding is that of `fill`.
+LCE_INLINED void lce_join_bits(const lce_window *window, const uint32_t *x, lce_cursor at,
+                               size_t channels, uint32_t fill, uint32_t *patch) {
+  const lce_axis *rows = &window->rows, *columns = &window->columns;
+  uint32_t pending = 0;
+  size_t filled = 0;
+  for (int32_t row = 0; row < rows->window; row++) {
+    for (int32_t tap = 0; tap < columns->window; tap++) {
+      const int32_t y = at.y + row * rows->dilation, column = at.x + tap * columns->dilation;
+      const bool is_inside =
+          window->is_plain || (lce_is_inside(rows, y) && lce_is_inside(columns, column));
+      for (size_t word = 0; 32 * word < channels; word++) {
+        const size_t count = lce_min(channels - 32 * word, 32);
+        uint32_t bits = fill >> (32 - count);
+        if (is_inside) memcpy(&bits, lce_pixel_at(window, x, y, column) + 4 * word, 4);
+        pending |= bits << filled;
+        if ((filled += count) < 32) continue;
+        *patch++ = pending;
+        filled -= 32;
+        pending = filled ? bits >> (count - filled) : 0;
+      }
+    }
+  }
+  if (filled) *patch = pending;
+}
+
+// An accumulator is twice the number of differing bits. Padding with zeros gives the mean of
+// padding with +1 and with -1.
+LCE_KERNEL void lce_accumulate(const lce_binary_layer *layer, const lce_window *window,
+                               const uint32_t *x, lce_cursor at, uint32_t *patch, int32_t *accums) {
+  const size_t channels = layer->group_channels, units = layer->group_units, words = layer->words;
+  const int signs = layer->pads_with_zeros && !lce_lies_within(window, at) ? 2 : 1;
+  for (size_t group = 0; group < layer->groups; group++, accums += units) {
+    const uint32_t *w = layer->filters + group * units * words, *bits = patch;
+    const lce_range part = {group * channels / 8, channels / 8};
+    for (int is_minus = 0; is_minus < signs; is_minus++) {
+      if (channels % 32) {
+        lce_join_bits(window, x, at, channels, (uint32_t)-is_minus, patch);
+      } else {
+        bits = (const uint32_t *)lce_run_under(window, x, at, part, -is_minus, patch);
+      }
+      lce_count_units(bits, w, words, units, is_minus, accums);
+    }
+  }
+}
+
+// The same for a plain window whose bits fit in one word.
+LCE_INLINED void lce_accumulate_word(const lce_binary_layer *layer, const lce_window *window,
+                                     const uint32_t *x, lce_cursor at, int32_t *accums) {
+  const int32_t columns = window->columns.window, width = window->columns.input;
+  uint32_t word = 0;
+  x += at.y * width + at.x;
+  LCE_UNROLLED for (int32_t tap = 0; tap < window->rows.window * columns; tap++) {
+    word |= x[tap / columns * width + tap % columns] << (size_t)tap * layer->group_channels;
+  }
+  for (size_t i = 0; i < layer->group_units; i++) {
+    accums[i] = 2 * (int32_t)lce_add_bits(0, word ^ layer->filters[i]);
+  }
+}
+
+// A bit is set where the accumulator is above its threshold.
+LCE_INLINED void lce_compare(const int32_t *accums, const int32_t *thresholds, size_t units,
+                             uint32_t *out) {
+  for (size_t first = 0; first < units; first += 32) {
+    uint32_t word = 0;
+    for (size_t i = lce_min(units, first + 32); i-- > first;) {
+      word = word << 1 | (uint32_t)(thresholds[i] - accums[i]) >> 31;
+    }
+    *out++ = word;
+  }
+}
+
+#endif

@@ -1,0 +1,54 @@
+"""Softmax, its logarithm and L2 normalization, a row at a time."""
+
+import numpy as np
+
+from lce_convert.firmware import fixed_point as fixed
+from lce_convert.firmware.fixed_point import Multiplier, is_int8, scale_of, zero_of
+from lce_convert.firmware.program import Program, RefusedError, width_of
+from lce_convert.firmware.spelling import braces, each_row, number
+from lce_convert.flatbuffer import Operator
+
+# The scale and the zero point that the result must have in int8.
+NORMALIZATIONS = {
+    "SOFTMAX": (1 / 256, -128),
+    "LOG_SOFTMAX": (1 / 16, 127),
+    "L2_NORMALIZATION": (1 / 128, 0),
+}
+_WHOLE_BITS = 5  # of the distance from the largest input
+_MOST_SCORES = 4095  # whose exponentials can be added in 32 bits
+
+
+def is_in_integers(op: Operator) -> bool:
+    x, y = op.input(0), op.output
+    fits = width_of(x) <= _MOST_SCORES and getattr(op.options, "beta", 1) > 0
+    return is_int8(x, y) and fits and (float(scale_of(y)), zero_of(y)) == NORMALIZATIONS[op.code]
+
+
+def normalization(program: Program, op: Operator) -> None:
+    x, width = op.input(0), width_of(op.output)
+    if x.dtype != "float32" and not is_in_integers(op):
+        raise RefusedError(f"on {x.dtype}")
+    kernel = op.code.lower() + "_int8" * is_int8(x)
+    step = program.step_by_lines(op, f"{kernel}.h", width=width, like=x)
+    given = [f"{program.lines(x, width)} + (row - lines.first) * {width}", str(width)]
+    if is_int8(x):
+        given[:0] = (
+            [str(zero_of(x))] if op.code == "L2_NORMALIZATION" else _exponentials(program, op)
+        )
+    elif op.code == "SOFTMAX":
+        given.append(number(float(op.options.beta)))
+    step.body += each_row(width, f"lce_{kernel}({', '.join(given)}, out);")
+
+
+def _exponentials(program: Program, op: Operator) -> list[str]:
+    unit = 1 << 31 - _WHOLE_BITS
+    real = getattr(op.options, "beta", 1) * float(scale_of(op.input(0))) * unit
+    scale = Multiplier.of(min(real, (1 << 30) - 1))
+    radius = ((1 << _WHOLE_BITS) - 1) * unit >> max(-scale.shift, 0)
+    scaled = [scale.times(-below) for below in range(min(radius, 255) + 1)]
+    values = program.integers(np.array([fixed.exponential(x, _WHOLE_BITS) for x in scaled]))
+    table = f"&{program.define('lce_exponentials', braces(values, len(scaled)))}"
+    if op.code == "SOFTMAX":
+        return [table]
+    back = Multiplier.of(2.0 ** (31 + scale.shift) / scale.value)
+    return [table, program.integers(np.array(scaled)), *map(str, back)]

@@ -1,0 +1,99 @@
+"""Edits that only the C can use: it has fixed sizes, and kernels that do the work of two ops."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from lce_convert.common import traits
+from lce_convert.common.arrays import Array
+from lce_convert.firmware import layers, moves
+from lce_convert.firmware.resampling import SPREAD
+from lce_convert.firmware.weights import kernel_of
+from lce_convert.firmware.windows import PADDED_BY
+from lce_convert.flatbuffer import Editor, Model, Operator, Tensor, edit, editing, lce, table
+from lce_convert.flatbuffer.encoding import Encoding
+
+_ON_SIZES: dict[str, Callable[..., Array]] = {
+    "ADD": np.add,
+    "SUB": np.subtract,
+    "MUL": np.multiply,
+    "FLOOR_DIV": np.floor_divide,
+    "REDUCE_PROD": lambda x, axes: np.prod(x, tuple(axes.ravel())),
+    **dict.fromkeys(traits.of_files(traits.RESHAPES | traits.CASTS), lambda x, *_: x),
+}
+
+
+def simplify(model: Model) -> None:
+    editing.apply(model, _fold_sizes, _spread_input, _absorb_padding, _keep_only_signs)
+
+
+@edit()
+def _fold_sizes(at: Editor, op: Operator) -> None:
+    are_sizes = all(y.dtype in ("int32", "int64") and not y.is_variable for y in op.outputs)
+    if not are_sizes or not op.outputs or getattr(op.options, "fusedActivationFunction", None):
+        return
+    if op.code == "SHAPE" and not any(op.input(0).resizable):
+        results = [np.array(op.input(0).shape)]
+    elif not all(x.is_constant for x in op.operands):
+        return
+    elif op.code in _ON_SIZES:
+        results = [_ON_SIZES[op.code](*(x.array for x in op.operands))]
+    elif op.code in moves.COPIES - traits.PADS:
+        results = moves.copied(op)
+    else:
+        return
+    for y, result in zip(op.outputs, results, strict=True):
+        known = Tensor.of(np.asarray(result, y.dtype).reshape(y.shape))
+        at.forward(y, known)
+        for reader in at.readers[y]:  # which are visited before anything is forwarded
+            reader.inputs = [known if x is y else x for x in reader.inputs]
+
+
+@edit("TRANSPOSE_CONV")
+def _spread_input(at: Editor, op: Operator) -> None:
+    """It is a convolution with the kernel turned around, on an input with zeros in between."""
+    (shape, w, x, *bias), y, given, places = op.operands, op.output, op.options, []
+    if not shape.is_constant or not (w.is_constant or w.encoding):
+        return
+    for axis, stride in ((1, given.strideH), (2, given.strideW)):
+        taps, size = w.shape[axis], y.shape[axis]
+        cropped = lce.same_padding(size, taps, stride)[0] * (given.padding == lce.SAME)
+        source, rest = np.divmod(np.arange(size + taps - 1) + cropped - taps + 1, stride)
+        is_inside = (rest == 0) & (source >= 0) & (source < x.shape[axis])
+        places.append(np.where(is_inside, source, -1))
+    spread = replace(
+        x.twin(shape=(x.shape[0], *map(len, places), x.shape[3])), quantization=x.quantization
+    )
+    coded = kernel_of(w)
+    codes = np.ascontiguousarray(coded.codes[:, ::-1, ::-1])
+    turned = Encoding(w.shape, codes, coded.scale)
+    if coded.values is not None:
+        turned = Encoding.of_indices(codes, coded.values, coded.scale, 0)
+    options = table("Conv2DOptions", padding=lce.VALID, strideH=1, strideW=1)
+    options.fusedActivationFunction = given.fusedActivationFunction
+    inputs = [at.op(SPREAD, [x, *places], spread), replace(w, encoding=turned), *bias]
+    at.op("CONV_2D", inputs, y, options)
+
+
+@edit("CONV_2D", "DEPTHWISE_CONV_2D", lce.CONV)
+def _absorb_padding(at: Editor, op: Operator) -> None:
+    pad = at.writers.get(op.input(0))
+    padding = lce.options(op)["padding"] if op.is_custom else op.options.padding
+    if not pad or pad.code != "PAD" or padding != lce.VALID or not pad.input(1).is_constant:
+        return
+    pads = pad.input(1).array
+    if not pads[::3].any() and pad.input(0).quantization == pad.output.quantization:
+        op.inputs[0], op.extras[PADDED_BY] = pad.input(0), pads[1:3, 0].tolist()
+
+
+@edit(lce.QUANTIZE)
+def _keep_only_signs(at: Editor, op: Operator) -> None:
+    x = op.input(0)
+    conv = at.writers.get(x)
+    if not conv or conv.code != "CONV_2D" or at.readers[x] != [op] or x in at.subgraph.outputs:
+        return
+    w, is_float = conv.input(1), {t.dtype for t in (*conv.operands, x)} == {"float32"}
+    is_small = w.size <= layers.MOST_INPUTS * w.shape[0] and w.shape[3] == conv.input(0).shape[3]
+    if is_float and is_small and w.is_matrix and not conv.options.fusedActivationFunction:
+        at.keep(replace(conv, code=layers.TO_SIGNS, outputs=op.outputs))

@@ -1,0 +1,50 @@
+"""What lasts from one call to the next. A variable becomes a tensor that is copied to and from."""
+
+import numpy as np
+
+from lce_convert.common import traits
+from lce_convert.common.arrays import Array
+from lce_convert.firmware.fixed_point import zero_of
+from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
+
+
+def lower_variables(model: Model) -> dict[Tensor, Array]:
+    """Returns each tensor of the state with its first value. What it cannot lower stays."""
+    main, state = model.subgraphs[0], {}
+    first: dict[object, Tensor] = {}
+    for start in model.called_by(op for op in main.operators if op.code == "CALL_ONCE"):
+        names = _names(start)
+        assigns = (op for op in start.operators if op.code == "ASSIGN_VARIABLE")
+        first |= {names.get(op.input(0)): op.input(1) for op in assigns}
+    main.drop_unread(*{op.code for op in main.operators} - {"ASSIGN_VARIABLE"})
+    names, homes = _names(main), {name: x.twin() for name, x in first.items() if x.is_constant}
+    for place, op in enumerate(main.operators):
+        name = names.get(op.input(0)) if op.code in ("READ_VARIABLE", "ASSIGN_VARIABLE") else None
+        home, value = homes.get(name), [*op.operands, *op.outputs][-1]
+        if name and home and (home.size, home.dtype) == (value.size, value.dtype):
+            state[home] = first[name].array
+            if op.outputs:
+                code = "RESHAPE" if _is_read_in_time(main, place, names) else "COPY"
+                main.operators[place] = Operator(code, [home], op.outputs, layer=op.layer)
+            else:
+                main.operators[place] = Operator("COPY", [value], [home], layer=op.layer)
+    main.drop_unread("VAR_HANDLE")
+    writers = main.writers()
+    for x in (t for t in main.tensors() if t.is_variable and t not in (*writers, *main.inputs)):
+        state[x], x.data = x.array if x.is_constant else np.full(x.shape, zero_of(x), x.dtype), None
+    return state
+
+
+def _names(subgraph: Subgraph) -> dict[Tensor, object]:
+    handles = (op for op in subgraph.operators if op.code == "VAR_HANDLE")
+    return {op.output: (op.options.container, op.options.sharedName) for op in handles}
+
+
+def _is_read_in_time(main: Subgraph, place: int, names: dict[Tensor, object]) -> bool:
+    """Whether all use what a READ_VARIABLE gives before that variable changes."""
+    read, is_stale = main.operators[place], False
+    for op in main.operators[place + 1 :]:
+        is_stale |= op.code == "ASSIGN_VARIABLE" and names.get(op.input(0)) == names[read.input(0)]
+        if read.output in op.operands and (is_stale or op.code in traits.VIEWS):
+            return False
+    return read.output not in main.outputs

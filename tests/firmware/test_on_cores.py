@@ -1,0 +1,146 @@
+"""Generated C on emulated cores. An instruction count there does not depend on the host.
+
+A self-test holds the results of the plain C on this machine, so it checks each core's own paths.
+"""
+
+import functools
+import runpy
+
+import numpy as np
+import pytest
+from c_programs import WARNINGS, write
+from firmware_networks import decoder, few_bits, low_bit, mnist, narrow, spotter
+from int8_networks import network, wide_apart
+from networks import K, chain, convert, error, noise, trained
+from tools import ROOT, need, output_of
+
+import lce_convert
+from lce_convert import Converter, flatbuffer
+from lce_convert.firmware import footprint
+from lce_convert.firmware.plan import Plan
+from lce_convert.firmware.sources import sources
+from lce_convert.runtime.vectors import vector_for
+
+BOARD = runpy.run_path(ROOT / "examples/firmware/emulate.py")
+pytestmark = pytest.mark.xdist_group("cores")  # they share the files
+
+
+def in_int8(passes):
+    data = noise(model := spotter(), np.random.default_rng(0), 8)
+    return convert(model, passes, target="delegate", data=data, verify=False)
+
+
+MODELS = {
+    "layers": lambda: wide_apart()[1],
+    "streamed": lambda: network(1)[1],
+    "palettes": lambda: in_int8("cluster,quantize"),
+    **{
+        build.__name__: lambda build=build: convert(build(), target="delegate", verify=False)
+        for build in (low_bit, narrow, few_bits, decoder, spotter)
+    },
+}
+WITH_TUNED_PATHS = list(MODELS)[:6]
+
+
+@functools.cache
+def model_of(name):
+    model = flatbuffer.read(MODELS[name]())
+    return model, vector_for(model)
+
+
+def self_tests(folder, names):
+    """The sources, and a C expression with a bit for each self-test that fails."""
+    for name in names:
+        write(sources(model_of(name)[0], name, model_of(name)[1]), folder)
+    includes = "".join(f'#include "{name}.h"\n' for name in names)
+    failed = " | ".join(f"{name}_self_test() << {i}" for i, name in enumerate(names))
+    return [f"{name}.c" for name in names], includes, failed
+
+
+@pytest.mark.parametrize(
+    ("core", "flags"),
+    [*((core, "-O2") for core in BOARD["CORES"]), ("M4", "-O0"), ("M4", "-Og -fno-omit-frame-pointer"), ("M55", "-Os -std=gnu11")],
+)
+def test_each_core_gives_what_the_plain_c_does(core, flags, tmp_path):
+    need("arm-none-eabi-gcc"), need("qemu-system-arm")
+    files, includes, failed = self_tests(tmp_path, WITH_TUNED_PATHS)
+    main = f'{includes}#include <stdio.h>\nint main(void) {{ printf("%d\\n", {failed}); }}\n'
+    write({"main.c": main}, tmp_path)
+    printed = BOARD["boot"](core, *WARNINGS, *flags.split(), "main.c", *files, folder=tmp_path)
+    assert printed.split() == ["0"]
+
+
+@pytest.mark.parametrize("core", ["M4", "M55"])
+def test_the_tuned_paths_compile_as_cpp(core, tmp_path):
+    files, *_ = self_tests(tmp_path, ["layers", "narrow"])
+    flags = "-mthumb", *BOARD["CORES"][core].flags.split(), "-xc++", "-std=gnu++11", "-Os", "-c"
+    output_of(need("arm-none-eabi-g++"), *flags, *WARNINGS, *files, cwd=tmp_path)
+
+
+def test_the_plain_c_runs_on_32_bit_risc_v(tmp_path):
+    files, includes, failed = self_tests(tmp_path, WITH_TUNED_PATHS)
+    leave = 'register int a0 __asm__("a0") = failed; __asm__("li a7, 93; ecall" :: "r"(a0));'
+    write({"main.c": f"{includes}void _start(void) {{ int failed = {failed}; {leave} }}"}, tmp_path)
+    flags = "-march=rv32imac", "-mabi=ilp32", "-O2", "--specs=picolibc.specs", "-nostartfiles"
+    room = "-Wl,--no-relax,--defsym=__flash_size=4M,--defsym=__ram_size=4M"
+    output_of(need("riscv64-unknown-elf-gcc"), *flags, room, "main.c", *files, "-lm", cwd=tmp_path)
+    output_of(need("qemu-riscv32"), tmp_path / "a.out")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_report_is_right_about_flash_and_ram(name, tmp_path):
+    need("arm-none-eabi-gcc")
+    (model, vector), plan = model_of(name), Plan.of(model_of(name)[0])
+    flash, ram = BOARD["footprint"](write(sources(model, "network", vector), tmp_path))
+    code = flash - footprint.weight_bytes(plan)
+    assert flash <= footprint.flash_bytes(plan) <= flash + 500 + 0.4 * code
+    assert (
+        0
+        <= ram - footprint.ram_bytes(plan)
+        <= 1100 * ("expf" in (tmp_path / "network_kernels.h").read_text()) + 8
+    )
+
+
+def test_larqs_first_tutorial_fits_a_small_microcontroller(cli, rng, tmp_path):
+    need("arm-none-eabi-gcc"), need("qemu-system-arm")
+    (model := trained(mnist())).save(tmp_path / "m.h5")
+    assert (
+        cli(tmp_path / "m.h5", "--format", "c", "--no-verify", "-o", tmp_path / "network")[0] == 0
+    )
+    (x,) = noise(model, rng, 4)
+    run = BOARD["emulate"](tmp_path / "network", x)
+    assert sorted(map(error, run.outputs, model(x).numpy()))[-2] < 1e-4
+    flash, ram = BOARD["footprint"](tmp_path / "network")
+    assert flash <= 22_000
+    assert ram <= 4_000
+    assert 0 < run.stack <= footprint.STACK
+    assert 0 < run.instructions <= 1_800_000
+
+
+def test_a_budget_holds_for_the_firmware(rng, tmp_path):
+    need("arm-none-eabi-gcc"), need("qemu-system-arm")
+    convolutions = [K.Conv2D(32, 3, activation="relu", name=f"conv{i}") for i in range(3)]
+    model = chain((24, 24, 3), *convolutions, K.MaxPool2D(4), K.Flatten(), K.Dense(4))
+    converter = Converter(model)
+    vars(converter).update(format="c", max_size="24KB", max_ram="15KB", max_loss=100)
+    with pytest.raises(lce_convert.ConversionError, match=r"peak in conv0, .* give --data"):
+        converter.convert()
+    converter.representative_dataset = x = noise(model, rng, 32)[0]
+    converter.convert()
+    report = converter.report
+    assert "quantize" in report.budget.passes
+    assert lce_convert.Report.from_json(report.to_json()) == report
+    assert "conv1" in report.firmware.peak
+    flash, ram = BOARD["footprint"](write(converter.c_files("network"), tmp_path))
+    assert 15_000 < flash <= report.firmware.flash_bytes <= 24_000
+    assert (
+        ram + max(BOARD["emulate"](tmp_path, x[:1], core).stack for core in BOARD["CORES"])
+        <= 15_000
+    )
+    for limits, message in (
+        ({"max_ram": 3000}, "make those layers"),
+        ({"max_size": 5000}, "shared code"),
+    ):
+        vars(converter).update({"max_ram": None, "max_size": None, **limits})
+        with pytest.raises(lce_convert.ConversionError, match=f"No C fits .*{message}"):
+            converter.convert()
