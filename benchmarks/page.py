@@ -7,7 +7,7 @@ from statistics import geometric_mean
 from typing import Any
 
 import chart
-from catalog import BEYOND_LCE, CONVERTERS, REPORTED, ZOO
+from catalog import BEYOND_LCE, CONVERTERS, MICRO, MICRO_COLUMNS, REPORTED, ZOO
 
 Figures = dict[str, Any]
 Ratios = dict[str, float]
@@ -42,7 +42,7 @@ def write(results: Figures, hardware: str) -> None:
             planes=_planes(results["planes"]),
             dorefa=f"{_fastest(latency['DoReFaNet']) / latency['DoReFaNet']['stock']:.2f}",
             litert=_litert(results["litert"]),
-            firmware=_firmware(results["firmware"]),
+            **_firmware(results["firmware"]),
             **_budgets(results["budgets"]),
             costs=_costs(conversions),
             scaling=_runs("Model", results["scaling"]),
@@ -118,9 +118,16 @@ def _litert(litert: Figures) -> str:
     return _table(["Model", "File size", "Latency"], rows)
 
 
-def _firmware(firmware: Figures) -> str:
-    rows = ([f"`{target}`", *(f"{n:,}" for n in counts)] for target, counts in firmware.items())
-    return _table(["Target", "Flash, bytes", "Static RAM, bytes", "Instructions"], rows)
+def _firmware(firmware: Figures) -> dict[str, str]:
+    ours = {name: [run[key] for key in MICRO_COLUMNS] for name, run in firmware.items()}
+    shares = {n: [a / b for a, b in zip(ours[n], peer, strict=True)] for n, peer in MICRO.items()}
+    shares["Geometric mean"] = list(map(geometric_mean, zip(*shares.values(), strict=True)))
+    counts = {f"{name}, the peer": peer for name, peer in MICRO.items()} | {"Binary MNIST, ours": ours["MNIST"]}
+    tables = {"firmware": (shares, ".2f"), "firmware_counts": (counts, ",")}
+    return {
+        key: _table(["Network", *MICRO_COLUMNS], ([name, *(format(x, form) for x in row)] for name, row in rows.items()))
+        for key, (rows, form) in tables.items()
+    }
 
 
 def _budgets(budgets: Figures) -> dict[str, str]:

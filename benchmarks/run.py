@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import page
-from catalog import ON_LITERT, REPORTED, WORK, ZOO, converters_of
+from catalog import MICRO, ON_LITERT, REPORTED, WORK, ZOO, converters_of
 
 from lce_convert import Interpreter, _kernels, flatbuffer
 from lce_convert.runtime import timing
@@ -146,14 +146,14 @@ def budgets() -> Figures:
 
 def firmware() -> Figures:
     board, results = runpy.run_path(str(EXAMPLES / "firmware/emulate.py")), {}
-    worker("save", "MNIST", source := WORK / "mnist.h5")
-    for target in ("delegate", "builtin"):
-        worker("command", source, "--format", "c", "--target", target, "-o", WORK / "network")
-        image = np.random.default_rng(0).normal(size=(1, 28, 28, 1))
-        results[target] = (
-            *board["footprint"](WORK / "network"),
-            board["emulate"](WORK / "network", image)[1],
-        )
+    for name in (*MICRO, "MNIST"):
+        shape = worker("firmware", name, folder := WORK / "network")["shape"]
+        sample = np.random.default_rng(0).uniform(-100, 100, shape)
+        runs = {core: board["emulate"](folder, sample, core) for core in board["CORES"]}
+        flash, ram = board["footprint"](folder)
+        given = sample.size * (1 if name in MICRO else 4)
+        results[name] = {core: run.instructions for core, run in runs.items()}
+        results[name] |= {"RAM": ram + runs["M4"].stack + given, "Flash": flash}
     return results
 
 

@@ -108,6 +108,29 @@ def budgets() -> Figures:
     return measure()
 
 
+def firmware(name: str, folder: str) -> Figures:
+    """As C. One of MLPerf Tiny's networks is int8 from end to end."""
+    import models
+    import numpy as np
+    import tiny
+
+    from lce_convert import Converter
+
+    rng, build = np.random.default_rng(0), tiny.BUILDERS.get(name)
+    model = models.as_if_trained(build(), rng) if build else load(name)
+    shape, converter = (1, *model.input_shape[1:]), Converter(model)
+    converter.format, converter.target = "c", "delegate"
+    if build:
+        converter.passes = "quantize"
+        converter.representative_dataset = rng.normal(size=(16, *shape[1:])).astype("f")
+        converter.inference_input_type = converter.inference_output_type = "int8"
+    converter.convert(verify=False)
+    Path(folder).mkdir(exist_ok=True)
+    for file, text in converter.c_files("network").items():
+        Path(folder, file).write_text(text)
+    return {"shape": shape}
+
+
 def search_time(source: str, share: str) -> Figures:
     """A plain conversion, and one that must fit in this share of its size."""
     from lce_convert import ConversionError, convert

@@ -5,6 +5,7 @@ import importlib
 import inspect
 import re
 import shlex
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -59,6 +60,9 @@ def test_the_code_runs(page, cli, capfd, rng, tmp_path, monkeypatch):
     np.save("samples.npy", images)
     np.save("labels.npy", model(images).numpy().argmax(axis=1))
     Path("model.tflite").write_bytes(lce_convert.convert(model))
+    shutil.copy(ROOT / "tests/exports/brevitas.qonnx.onnx", "model.onnx")
+    with np.load(ROOT / "tests/exports/brevitas.npz") as saved:
+        np.save("inputs.npy", saved["x"]), np.save("outputs.npy", saved["y"])
     scope = {"model": model, "images": images, "__name__": __name__}
     for language, code, shown in BLOCK.findall(page.read_text()):
         if language == "python" or (language == "py" and can_import_all_of(code)):

@@ -71,7 +71,7 @@ def test_the_demos_network_matches_keras_on_an_emulated_cortex_m4(demo, cli):
         r"accuracy is 9[5-9]", printed(script, folder / "network", folder / "test.npz")
     )
     images = np.load(folder / "test.npz")["x_test"]
-    scores, _ = runpy.run_path(script)["emulate"](folder / "network", images)
+    scores = runpy.run_path(script)["emulate"](folder / "network", images).outputs
     wanted = tf.keras.models.load_model(folder / "model.h5")(images).numpy()
     assert np.sort(np.abs(scores - wanted).max(axis=1))[-4] < 1e-4  # rounding may flip a sign
 

@@ -4,6 +4,7 @@ A self-test holds the results of the plain C on this machine, so it checks each 
 """
 
 import functools
+import re
 import runpy
 
 import numpy as np
@@ -75,6 +76,18 @@ def test_the_tuned_paths_compile_as_cpp(core, tmp_path):
     files, *_ = self_tests(tmp_path, ["layers", "narrow"])
     flags = "-mthumb", *BOARD["CORES"][core].flags.split(), "-xc++", "-std=gnu++11", "-Os", "-c"
     output_of(need("arm-none-eabi-g++"), *flags, *WARNINGS, *files, cwd=tmp_path)
+
+
+def test_cmake_builds_it_as_the_manual_says(tmp_path):
+    (tmp_path / "network").mkdir()
+    write(sources(model_of("spotter")[0], "network", model_of("spotter")[1]), tmp_path / "network")
+    (line,) = re.findall(r"\| CMake \| `(.*?)`", (ROOT / "docs/microcontroller.md").read_text())
+    lists = ["project(firmware C)", "add_executable(firmware main.c)", line, "target_link_libraries(firmware m)"]
+    main = '#include "network/network.h"\nint main(void) { return network_self_test(); }\n'
+    write({"CMakeLists.txt": "\n".join(lists), "main.c": main}, tmp_path)
+    output_of(need("cmake"), "-Wno-dev", ".", cwd=tmp_path)
+    output_of("cmake", "--build", ".", cwd=tmp_path)
+    output_of(tmp_path / "firmware")
 
 
 def test_the_plain_c_runs_on_32_bit_risc_v(tmp_path):
