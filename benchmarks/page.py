@@ -122,10 +122,18 @@ def _firmware(firmware: Figures) -> dict[str, str]:
     ours = {name: [run[key] for key in MICRO_COLUMNS] for name, run in firmware.items()}
     shares = {n: [a / b for a, b in zip(ours[n], peer, strict=True)] for n, peer in MICRO.items()}
     shares["Geometric mean"] = list(map(geometric_mean, zip(*shares.values(), strict=True)))
-    counts = {f"{name}, the peer": peer for name, peer in MICRO.items()} | {"Binary MNIST, ours": ours["MNIST"]}
-    tables = {"firmware": (shares, ".2f"), "firmware_counts": (counts, ",")}
+    counts = {f"{name}, the peer": peer for name, peer in MICRO.items()} | {
+        "Binary MNIST, ours": ours["MNIST"]
+    }
+    tables: dict[str, tuple[Figures, str]] = {
+        "firmware": (shares, ".2f"),
+        "firmware_counts": (counts, ","),
+    }
     return {
-        key: _table(["Network", *MICRO_COLUMNS], ([name, *(format(x, form) for x in row)] for name, row in rows.items()))
+        key: _table(
+            ["Network", *MICRO_COLUMNS],
+            ([name, *(format(x, form) for x in row)] for name, row in rows.items()),
+        )
         for key, (rows, form) in tables.items()
     }
 

@@ -148,7 +148,7 @@ def firmware() -> Figures:
     board, results = runpy.run_path(str(EXAMPLES / "firmware/emulate.py")), {}
     for name in (*MICRO, "MNIST"):
         shape = worker("firmware", name, folder := WORK / "network")["shape"]
-        sample = np.random.default_rng(0).uniform(-100, 100, shape)
+        sample = np.random.default_rng(0).uniform(-100, 100, tuple(shape))
         runs = {core: board["emulate"](folder, sample, core) for core in board["CORES"]}
         flash, ram = board["footprint"](folder)
         given = sample.size * (1 if name in MICRO else 4)

@@ -78,11 +78,12 @@ def write_files() -> list[str]:
 
 def four_bit_matmuls(shape: tuple[int, ...], kernels: list[Floats], block: int = 128) -> Any:
     """Random codes of the same sizes, for onnxruntime's fastest form, which rounds its input."""
-    nodes, constants = [], []
+    nodes, constants = [], list[Any]()
     for i, (depth, units) in enumerate(w.shape for w in kernels):
         packed = rng.integers(0, 256, (units, depth // block, block // 2), np.uint8)
         scales = np.full(units * depth // block, 0.01, np.float32)
-        constants += map(numpy_helper.from_array, (packed, scales), (f"w{i}", f"s{i}"))
+        constants.append(numpy_helper.from_array(packed, f"w{i}"))
+        constants.append(numpy_helper.from_array(scales, f"s{i}"))
         node = helper.make_node("MatMulNBits", [f"r{i}", f"w{i}", f"s{i}"], [f"x{i + 1}"])
         sizes = {"K": depth, "N": units, "bits": 4, "block_size": block, "accuracy_level": 4}
         node.domain = "com.microsoft"

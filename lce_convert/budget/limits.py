@@ -21,7 +21,7 @@ class Limits:
         return footprint.flash_bytes(_plan(content)) if self.in_c else len(content)
 
     def has_ram_for(self, content: bytes) -> bool:
-        return not self.ram or footprint.ram_bytes(_plan(content)) + footprint.STACK <= self.ram
+        return not self.ram or footprint.most_ram(_plan(content)) <= self.ram
 
     def allow(self, content: bytes) -> bool:
         return (not self.size or self.size_of(content) <= self.size) and self.has_ram_for(content)
@@ -46,7 +46,8 @@ class Limits:
         plan = _plan(content)
         return (
             f"No C fits in {self.ram:,} bytes of RAM. It needs {footprint.ram_bytes(plan):,} bytes "
-            f"and up to {footprint.STACK:,} of stack, with the peak in "
+            f"and up to {footprint.STACK + footprint.library_ram(plan):,} for the stack and the C "
+            "library, with the peak in "
             f"{plain(', '.join(footprint.peak(plan)))}. Raise --max-ram, or {cure}."
         )
 

@@ -10,10 +10,38 @@ from lce_convert.firmware.schedule import ALIGNMENT
 from lce_convert.firmware.sources import kernel_texts
 
 STACK = 1000  # bytes, at most
-# Bytes of code by GCC 12 at -O2 for a Cortex-M4 with its FPU. A test holds the total to that.
-_KERNELS = {"stages.h": 500}
-_FUNCTIONS = {"expf": 0}
-_STEP, _READ, _WINDOW, _LOOP = 100, 40, 100, 50
+# Bytes of code by GCC 12 at -O2 for a Cortex-M4 with its FPU, and newlib. A test holds the total
+# to that. A kernel that is not listed is small, and is inlined in its step.
+_KERNELS = {
+    "stages.h": 900,
+    "window.h": 800,
+    "layer.h": 500,
+    "copy.h": 70,
+    "signs.h": 200,
+    "binary_layer.h": 1500,
+    "packed.h": 500,
+    "int8_layer.h": 700,
+    "depthwise.h": 1250,
+    "sums.h": 400,
+    "to_int8.h": 500,
+    "to_floats.h": 170,
+    "fixed_point.h": 180,
+    "dot_f32_f32.h": 70,
+    "dot_f32_s8.h": 70,
+    "dot_palette.h": 100,
+    "quotient.h": 150,
+    "softmax_int8.h": 700,
+    "log_softmax_int8.h": 1200,
+    "l2_normalization_int8.h": 550,
+    "lstm.h": 200,
+    "lstm_int8.h": 1000,
+}
+_IN_EACH_STEP = {"sign_layer.h": 700}
+_ROUNDINGS = {"rintf": 200, "ceilf": 150}
+_FUNCTIONS = {"expf": 700, "expm1f": 700, "tanhf": 850, "logf": 650, "powf": 2300, "erff": 2100}
+_FUNCTIONS |= {"fmodf": 450, "sqrtf": 100}
+_ERRNO = 1100  # which those bring with them, in flash and in RAM
+_STEP, _WINDOW, _LOOP = 85, 150, 80
 
 
 @dataclass(frozen=True)
@@ -31,11 +59,10 @@ def weight_bytes(plan: Plan) -> int:
 
 
 def flash_bytes(plan: Plan) -> int:
-    steps = plan.program.steps
-    kernels = kernel_texts(file for step in steps for file in step.kernels)
-    called = set(re.findall(r"(\w+)\(", "".join(line for step in steps for line in step.body)))
-    shared = sum(_KERNELS.get(file, 0) for file in kernels)
-    shared += sum(_FUNCTIONS.get(name, 0) for name in called)
+    called = _called(plan)
+    shared = sum(_KERNELS.get(file, 0) for file in _kernels(plan))
+    shared += sum(size for name, size in (_ROUNDINGS | _FUNCTIONS).items() if name in called)
+    shared += library_ram(plan)
     first_values = sum(first.nbytes for first in plan.program.state.values() if first.std())
     return shared + first_values + sum(_flash_by_layer(plan).values())
 
@@ -43,6 +70,15 @@ def flash_bytes(plan: Plan) -> int:
 def ram_bytes(plan: Plan) -> int:
     """What is static."""
     return (plan.arena.size or ALIGNMENT) + plan.state_bytes + bool(plan.state_bytes)
+
+
+def library_ram(plan: Plan) -> int:
+    """What the C library adds to that, unless the rest of the firmware has brought it already."""
+    return _ERRNO * bool(_called(plan) & _FUNCTIONS.keys())
+
+
+def most_ram(plan: Plan) -> int:
+    return ram_bytes(plan) + library_ram(plan) + STACK
 
 
 def shares(plan: Plan) -> list[Share]:
@@ -59,6 +95,15 @@ def peak(plan: Plan) -> list[str]:
     return list(dict.fromkeys(step.op.layer for step in fullest.steps))
 
 
+def _kernels(plan: Plan) -> dict[str, str]:
+    return kernel_texts(file for step in plan.program.steps for file in step.kernels)
+
+
+def _called(plan: Plan) -> set[str]:
+    lines = [*_kernels(plan).values(), *(x for step in plan.program.steps for x in step.body)]
+    return set(re.findall(r"(\w+)\(", " ".join(lines)))
+
+
 def _flash_by_layer(plan: Plan) -> Counter[str]:
     flash = Counter[str]()
     for step in plan.program.steps:
@@ -70,9 +115,8 @@ def _flash_by_layer(plan: Plan) -> Counter[str]:
 
 def _code_of(step: Step) -> int:
     loops = sum(line.count("for (") for line in step.body)
-    return (
-        _STEP + _READ * len(step.reads) + _WINDOW * bool(step.head) + _LOOP * loops + step.inlined
-    )
+    inlined = sum(_IN_EACH_STEP.get(file, 0) for file in step.kernels)
+    return _STEP + _WINDOW * bool(step.head) + _LOOP * loops + inlined
 
 
 def _data_of(constant: Constant) -> int:

@@ -14,6 +14,8 @@ from lce_convert.firmware.spelling import TYPES
 from lce_convert.firmware.windows import Axis, Window, lines_at_once
 from lce_convert.flatbuffer import Operator, Tensor
 
+_WORTH_A_CALL = 1024  # bytes of results; to compute more at a time would only take RAM
+
 
 class RefusedError(Exception):
     """The op has a form for which there is no C."""
@@ -42,7 +44,6 @@ class Step:
     width: int | None = None  # of a line of its result; None if it writes wherever it likes
     period: int | None = None  # the lines of one image, which a call must not leave
     changes_state: bool = False  # so it keeps its place among the others
-    inlined: int = 0  # bytes of code that its text does not show
     reads: list[Read] = field(default_factory=list)
     scratch: list[Tensor] = field(default_factory=list)  # for one call
     tallies: list[Tensor] = field(default_factory=list)  # from its first call to its last
@@ -95,7 +96,9 @@ class Program:
         """It keeps pace with the writer of `like`, of which a line takes `per` elements."""
         step = self.step(op, *kernels)
         step.width, step.lines = width, op.output.size // width
-        step.at_once = self.pace(like or op.output, per or width)
+        pace = self.pace(like or op.output, per or width)
+        most = min(pace, max(1, _WORTH_A_CALL // bytes_of(op.output, width)))
+        step.at_once = next(count for count in range(most, 0, -1) if pace % count == 0)
         self._at_once[op.output] = step.at_once * width
         return step
 

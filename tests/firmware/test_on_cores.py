@@ -60,7 +60,12 @@ def self_tests(folder, names):
 
 @pytest.mark.parametrize(
     ("core", "flags"),
-    [*((core, "-O2") for core in BOARD["CORES"]), ("M4", "-O0"), ("M4", "-Og -fno-omit-frame-pointer"), ("M55", "-Os -std=gnu11")],
+    [
+        *((core, "-O2") for core in BOARD["CORES"]),
+        ("M4", "-O0"),
+        ("M4", "-Og -fno-omit-frame-pointer"),
+        ("M55", "-Os -std=gnu11"),
+    ],
 )
 def test_each_core_gives_what_the_plain_c_does(core, flags, tmp_path):
     need("arm-none-eabi-gcc"), need("qemu-system-arm")
@@ -82,7 +87,12 @@ def test_cmake_builds_it_as_the_manual_says(tmp_path):
     (tmp_path / "network").mkdir()
     write(sources(model_of("spotter")[0], "network", model_of("spotter")[1]), tmp_path / "network")
     (line,) = re.findall(r"\| CMake \| `(.*?)`", (ROOT / "docs/microcontroller.md").read_text())
-    lists = ["project(firmware C)", "add_executable(firmware main.c)", line, "target_link_libraries(firmware m)"]
+    lists = [
+        "project(firmware C)",
+        "add_executable(firmware main.c)",
+        line,
+        "target_link_libraries(firmware m)",
+    ]
     main = '#include "network/network.h"\nint main(void) { return network_self_test(); }\n'
     write({"CMakeLists.txt": "\n".join(lists), "main.c": main}, tmp_path)
     output_of(need("cmake"), "-Wno-dev", ".", cwd=tmp_path)
@@ -107,11 +117,7 @@ def test_the_report_is_right_about_flash_and_ram(name, tmp_path):
     flash, ram = BOARD["footprint"](write(sources(model, "network", vector), tmp_path))
     code = flash - footprint.weight_bytes(plan)
     assert flash <= footprint.flash_bytes(plan) <= flash + 500 + 0.4 * code
-    assert (
-        0
-        <= ram - footprint.ram_bytes(plan)
-        <= 1100 * ("expf" in (tmp_path / "network_kernels.h").read_text()) + 8
-    )
+    assert 0 <= ram - footprint.ram_bytes(plan) <= footprint.library_ram(plan) + 8
 
 
 def test_larqs_first_tutorial_fits_a_small_microcontroller(cli, rng, tmp_path):
