@@ -1,15 +1,16 @@
 PYTHON ?= python3
-NEWEST_PYTHON ?= python3.13
+NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
 COMPILE := uv pip compile --quiet --universal --no-annotate --no-header
-C_SOURCES := $(wildcard kernels/*/*.[ch] kernels/*/*.cc tests/*/*.c examples/*/*.c)
+C_SOURCES := $(wildcard kernels/*/*.[ch] kernels/java/*/*.c tests/*/*.c examples/*/*.c)
 BUILD_FILES := pyproject.toml kernels/setup.py kernels/CMakeLists.txt kernels/compile_flags.txt $(filter kernels/%,$(C_SOURCES))
 # For the tests and the demo. QKeras lists packages that it does not use, and Larq runs on the
 # NumPy 2 that it forbids.
 WITHOUT_DEPENDENCIES := qkeras==0.9.0 larq==0.14.0
+PLATFORMS := manylinux_2_17_x86_64 manylinux_2_17_aarch64 win_amd64 macosx_12_0_arm64
 PYTEST := -m pytest -q -n 2 --dist loadgroup
 
-.PHONY: demo quick test test-oldest test-newest lint bench lock
+.PHONY: demo quick test test-oldest test-newest lint bench wheels lock
 
 demo: .venv/installed
 	$(BIN)/python examples/digits.py build/demo
@@ -35,12 +36,17 @@ lint: .venv/installed
 	$(BIN)/mypy kernels/setup.py
 	$(BIN)/lint-imports
 	clang-format --dry-run --Werror $(C_SOURCES)
-	$(CC) $$(cat kernels/compile_flags.txt) -Werror -fsyntax-only $(filter kernels/%.c,$(C_SOURCES))
+	$(CC) $$(cat kernels/compile_flags.txt) -Werror -fsyntax-only -Ikernels/include $(wildcard kernels/*/*.c)
 	$(CC) $$(cat kernels/compile_flags.txt) -std=c99 -Werror -fsyntax-only kernels/firmware/*.h
 
 bench: .venv/installed .venv-zoo/pinned
 	.venv-zoo/bin/python benchmarks/make_zoo.py build/bench/zoo
 	$(BIN)/python benchmarks/run.py
+
+wheels: $(foreach platform,$(PLATFORMS),build/wheels/lce_kernels-0.1.0-py3-none-$(platform).whl)
+
+build/wheels/lce_kernels-0.1.0-py3-none-%.whl: $(BUILD_FILES) $(wildcard kernels/lce_kernels/*.py) | .venv/pinned
+	LCE_PLATFORM=$* $(BIN)/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir $(@D) ./kernels
 
 lock:
 	$(COMPILE) --python-version 3.10 pyproject.toml requirements/dev.in -o requirements/dev.txt
@@ -62,3 +68,6 @@ lock:
 
 build/arm/python: .ci/arm-python | .venv/installed
 	.ci/arm-python $(@D) $(BIN)/pip
+
+build/windows/python: .ci/windows-python | .venv/pinned
+	.ci/windows-python $(@D) $(BIN)/pip

@@ -43,6 +43,7 @@ def write(results: Figures, hardware: str) -> None:
             dorefa=f"{_fastest(latency['DoReFaNet']) / latency['DoReFaNet']['stock']:.2f}",
             litert=_litert(results["litert"]),
             **_firmware(results["firmware"]),
+            browser=_browser(results["browser"]),
             **_budgets(results["budgets"]),
             costs=_costs(conversions),
             scaling=_runs("Model", results["scaling"]),
@@ -136,6 +137,15 @@ def _firmware(firmware: Figures) -> dict[str, str]:
         )
         for key, (rows, form) in tables.items()
     }
+
+
+def _browser(runs: Figures) -> str:
+    titles = {"ours": "Generated C", "peer": "LiteRT.js"}
+    rows = (
+        [titles[key], f"{run['bytes']:,}", f"{run['gzipped']:,}", _digits(run["us"])]
+        for key, run in runs.items()
+    )
+    return _table(["Route", "Download, bytes", "With gzip", "Latency, µs"], rows)
 
 
 def _budgets(budgets: Figures) -> dict[str, str]:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import page
+from browser import measure as in_chromium
 from catalog import MICRO, ON_LITERT, REPORTED, WORK, ZOO, converters_of
 
 from lce_convert import Interpreter, _kernels, flatbuffer
@@ -157,6 +158,14 @@ def firmware() -> Figures:
     return results
 
 
+def browser() -> Figures:
+    source, site = WORK / "demo/model.h5", WORK / "site"
+    worker("command", source, "--format", "c", "-o", WORK / "network")
+    runpy.run_path(str(EXAMPLES / "browser/build.py"))["build"](WORK / "network", site)
+    worker("command", source, "--target", "litert", "-o", site / "model.tflite")
+    return in_chromium(site)
+
+
 def call_overhead() -> Figures:
     """The microseconds of one sample through the MLP, by `predict` and by LiteRT's own calls."""
     from ai_edge_litert.interpreter import Interpreter as LiteRT
@@ -213,7 +222,7 @@ def start_up() -> Figures:
 def main(chosen: list[str]) -> None:
     WORK.mkdir(parents=True, exist_ok=True)
     parts = (
-        *(conversions, latency, widths, planes, litert, budgets, firmware),
+        *(conversions, latency, widths, planes, litert, budgets, firmware, browser),
         *(call_overhead, scaling, tables, shrinking, start_up),
     )
     for part in parts:

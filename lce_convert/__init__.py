@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from lce_convert.report.netron_server import preview
     from lce_convert.report.report import Report
     from lce_convert.runtime.interpreter import Interpreter
-    from lce_convert.runtime.on_delegate import delegate
+    from lce_convert.runtime.on_delegate import delegate, environment
 
 __version__ = "0.1.0"
 __all__ = [
@@ -46,6 +46,7 @@ __all__ = [
     "convert_keras_model",
     "convert_saved_model",
     "delegate",
+    "environment",
     "inspect",
     "preview",
     "ste_sign",
@@ -57,6 +58,7 @@ _HOMES = {
     "Interpreter": "runtime.interpreter",
     "Report": "report.report",
     "delegate": "runtime.on_delegate",
+    "environment": "runtime.on_delegate",
     "preview": "report.netron_server",
     "ste_sign": "quantizers",
 }

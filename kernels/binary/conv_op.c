@@ -148,7 +148,7 @@ static const char *load_weights(const lce_step *step, conv_state *state) {
   state->filters = lce_borrow_filters(&step->delegate->filters, conv, pads_with_zeros, filter->data,
                                       filter->is_constant);
   lce_return_filters(&step->delegate->filters, earlier);
-  free(state->per_channel);
+  lce_deallocate(state->per_channel);
   state->per_channel = lce_allocate(conv->channels_out, 2 * sizeof(float));
   if (!state->filters || !state->per_channel) return LCE_OUT_OF_MEMORY;
   (conv->output_type == LCE_BITS ? fold_thresholds : fold_scaling)(step, state);
@@ -184,7 +184,7 @@ static void run(const void *job, size_t task, size_t thread) {
 static void release(lce_step *step) {
   conv_state *state = step->state;
   lce_return_filters(&step->delegate->filters, state->filters);
-  free(state->per_channel);
+  lce_deallocate(state->per_channel);
 }
 
 const lce_operator lce_conv_op = {.name = "LceBconv2d",

@@ -19,8 +19,8 @@ struct lce_filters {
 };
 
 static void destroy(lce_filters *filters) {
-  free(filters->arranged);
-  free(filters->tap_sums);
+  lce_deallocate(filters->arranged);
+  lce_deallocate(filters->tap_sums);
   free(filters);
 }
 

@@ -3,16 +3,14 @@
 #ifndef LCE_ISA_H
 #define LCE_ISA_H
 
-#define LCE_HAS(feature) __builtin_cpu_supports(feature)
-
 #if defined(__x86_64__) && defined(__GNUC__)
 #define LCE_X86
 #define LCE_TUNED_ISAS(X, family)                                               \
   X(avx512,                                                                     \
-    LCE_HAS("avx512vpopcntdq") && LCE_HAS("avx512bw") && LCE_HAS("avx512dq") && \
-        LCE_HAS("avx512vl") && LCE_HAS("avx512vnni"),                           \
+    lce_x86_has(0xe6, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL, \
+                bit_AVX512VPOPCNTDQ | bit_AVX512VNNI),                          \
     family)                                                                     \
-  X(avx2, LCE_HAS("avx2"), family)
+  X(avx2, lce_x86_has(0x06, bit_AVX2, 0), family)
 #elif defined(__aarch64__) && defined(__GNUC__)
 #define LCE_AARCH64
 #define LCE_TUNED_ISAS(X, family) X(neon, 1, family)

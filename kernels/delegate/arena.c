@@ -55,6 +55,6 @@ bool lce_place_values(lce_buffer **arena, const lce_step *steps, size_t count) {
 void lce_free_arena(lce_buffer **arena) {
   for (lce_buffer *buffer; (buffer = *arena); free(buffer)) {
     *arena = buffer->next;
-    free(buffer->data);
+    lce_deallocate(buffer->data);
   }
 }

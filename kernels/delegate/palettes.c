@@ -77,7 +77,7 @@ static void restore(tflite_context *context, void *user_data) {
     tensor->bytes = each->bytes;
     tensor->data = NULL;
     next = each->next;
-    free(each->decoded);
+    lce_deallocate(each->decoded);
     free(each);
   }
 }
@@ -91,7 +91,7 @@ static bool make_constant(tflite_context *context, int index, const lce_palette 
   void *decoded = in_place ? NULL : lce_allocate(bytes, 1);
   if (!made || !(in_place || decoded)) {
     free(made);
-    free(decoded);
+    lce_deallocate(decoded);
     return false;
   }
   *made = (constant){*palette, index, tensor->bytes, decoded, NULL};

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "../include/lce_delegate.h"
 #include "arena.h"
 #include "memory.h"
 #include "operators.h"
@@ -76,7 +77,7 @@ static void destroy(tflite_context *context, void *user_data) {
     free(step->state);
   }
   lce_free_arena(&self->arena);
-  free(self->scratch);
+  lce_deallocate(self->scratch);
   free(self->values);
   free(self->plan);
   free(self->steps);
@@ -148,7 +149,7 @@ static const char *prepare_step(tflite_context *context, lce_step *step) {
     free(shape);
     return refusal;
   }
-  if (context->resize_tensor(context, &context->tensors[output->index], shape) != TFLITE_OK) {
+  if (lce_resize(context, output->index, shape) != TFLITE_OK) {
     return "its output is too large";
   }
   return describe(context, output);
@@ -162,7 +163,7 @@ static bool share_scratch(partition *self) {
   }
   self->wants_threads = shared_tasks >= TASKS_WORTH_WAKING;
   words = lce_round_up(words, 2 * LCE_ALIGNMENT / sizeof(uint32_t));
-  free(self->scratch);
+  lce_deallocate(self->scratch);
   self->scratch = lce_allocate(self->delegate->threads, words * sizeof(uint32_t));
   for (lce_step *step = self->plan; step < self->plan + self->step_count; step++) {
     step->scratch = self->scratch;

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../common/isa.h"
+#include "../common/features.h"
 #include "../include/lce_delegate.h"
 #include "operators.h"
 #include "palettes.h"

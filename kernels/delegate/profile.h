@@ -4,7 +4,6 @@
 
 #include "step.h"
 
-long long lce_nanoseconds(void);
 void lce_record(const lce_step *step, const char *name, long long start);
 
 #endif

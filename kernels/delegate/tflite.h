@@ -91,7 +91,6 @@ struct tflite_context {
   tflite_status (*get_execution_plan)(tflite_context *context, tflite_ints **plan);
   tflite_tensor *tensors;
   void *implementation;
-  // Takes over `dims`, which must come from malloc.
   tflite_status (*resize_tensor)(tflite_context *context, tflite_tensor *tensor, tflite_ints *dims);
   void (*report_error)(tflite_context *context, const char *format, ...);
   void (*add_tensors)(void);
@@ -108,6 +107,9 @@ struct tflite_context {
                                 size_t *bytes);
   tflite_status (*acquire_subgraph)(tflite_context *context, int index, tflite_context **acquired);
   tflite_status (*release_subgraph)(tflite_context *context, int index);
+#ifdef _WIN32
+  tflite_ints *(*new_ints)(int size);
+#endif
 };
 
 struct TfLiteDelegate {

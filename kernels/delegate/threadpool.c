@@ -4,28 +4,26 @@
 
 #ifndef LCE_NO_THREADS
 #include <fenv.h>
-#include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <unistd.h>
 
-#define CACHE_LINE 64
+#include "memory.h"
+#include "system.h"
+
 #define SPINS_PER_YIELD 256
 
 // Each thread starts on the same part of every layer, which is therefore in its cache.
 typedef struct {
-  _Alignas(CACHE_LINE) atomic_size_t next;
+  _Alignas(LCE_ALIGNMENT) atomic_size_t next;
   size_t end;
   lce_threadpool *pool;
-  pthread_t thread;
+  lce_thread thread;
 } share;
 
 struct lce_threadpool {
   size_t threads;
-  pid_t process;  // a forked child has none of the threads
-  pthread_mutex_t mutex;
-  pthread_cond_t wake;
+  long process;  // a forked child has none of the threads
+  lce_mutex mutex;
+  lce_condition wake;
   atomic_bool is_acquired, is_stopping;
   atomic_size_t open_job;  // its number, or 0
   atomic_size_t busy;
@@ -37,7 +35,7 @@ struct lce_threadpool {
 };
 
 static void pause_briefly(size_t *spins) {
-  if (++*spins % SPINS_PER_YIELD == 0) sched_yield();
+  if (++*spins % SPINS_PER_YIELD == 0) lce_yield();
 }
 
 static void do_tasks(lce_threadpool *pool, size_t thread) {
@@ -50,14 +48,14 @@ static void do_tasks(lce_threadpool *pool, size_t thread) {
 }
 
 static void sleep_until_acquired(lce_threadpool *pool) {
-  pthread_mutex_lock(&pool->mutex);
+  lce_lock_mutex(&pool->mutex);
   while (!pool->is_acquired && !pool->is_stopping) {
-    pthread_cond_wait(&pool->wake, &pool->mutex);
+    lce_wait(&pool->wake, &pool->mutex);
   }
-  pthread_mutex_unlock(&pool->mutex);
+  lce_unlock_mutex(&pool->mutex);
 }
 
-static void *work(void *argument) {
+static LCE_THREAD_FUNCTION work(void *argument) {
   share *own = argument;
   lce_threadpool *pool = own->pool;
   size_t finished = 0, spins = 0;
@@ -77,27 +75,24 @@ static void *work(void *argument) {
       sleep_until_acquired(pool);
     }
   }
-  return NULL;
+  return (lce_thread_result)0;
 }
 
 static void wake_all(lce_threadpool *pool) {
-  pthread_mutex_lock(&pool->mutex);
-  pthread_mutex_unlock(&pool->mutex);  // a worker that missed the news is waiting by now
-  pthread_cond_broadcast(&pool->wake);
+  lce_lock_mutex(&pool->mutex);
+  lce_unlock_mutex(&pool->mutex);  // a worker that missed the news is waiting by now
+  lce_broadcast(&pool->wake);
 }
 
 lce_threadpool *lce_create_threadpool(size_t threads) {
-  void *memory;
-  if (posix_memalign(&memory, CACHE_LINE, sizeof(lce_threadpool) + threads * sizeof(share)))
-    return NULL;
-  lce_threadpool *pool = memory;
-  *pool = (lce_threadpool){.threads = 1, .process = getpid()};
-  pthread_mutex_init(&pool->mutex, NULL);
-  pthread_cond_init(&pool->wake, NULL);
+  lce_threadpool *pool = lce_allocate(1, sizeof(lce_threadpool) + threads * sizeof(share));
+  if (!pool) return NULL;
+  *pool = (lce_threadpool){
+      .threads = 1, .process = lce_process(), .mutex = LCE_NEW_MUTEX, .wake = LCE_NEW_CONDITION};
   for (; pool->threads < threads; pool->threads++) {
     share *own = &pool->shares[pool->threads];
     own->pool = pool;
-    if (pthread_create(&own->thread, NULL, work, own)) {
+    if (!lce_start_thread(&own->thread, work, own)) {
       lce_destroy_threadpool(pool);
       return NULL;
     }
@@ -106,18 +101,16 @@ lce_threadpool *lce_create_threadpool(size_t threads) {
 }
 
 void lce_destroy_threadpool(lce_threadpool *pool) {
-  if (pool && pool->process == getpid()) {
+  if (pool && pool->process == lce_process()) {
     pool->is_stopping = true;
     wake_all(pool);
-    for (size_t i = 1; i < pool->threads; i++) pthread_join(pool->shares[i].thread, NULL);
-    pthread_cond_destroy(&pool->wake);
-    pthread_mutex_destroy(&pool->mutex);
+    for (size_t i = 1; i < pool->threads; i++) lce_join_thread(pool->shares[i].thread);
   }
-  free(pool);
+  lce_deallocate(pool);
 }
 
 lce_threadpool *lce_acquire(lce_threadpool *pool) {
-  if (!pool || pool->process != getpid() || atomic_exchange(&pool->is_acquired, true)) {
+  if (!pool || pool->process != lce_process() || atomic_exchange(&pool->is_acquired, true)) {
     return NULL;
   }
   fegetenv(&pool->rounding);
@@ -146,8 +139,8 @@ void lce_parallel_for(lce_threadpool *acquired, lce_task *task, const void *job,
   for (size_t spins = 0; acquired->busy;) pause_briefly(&spins);
 }
 
-static pthread_mutex_t shared = PTHREAD_MUTEX_INITIALIZER;
+static lce_mutex shared = LCE_NEW_MUTEX;
 
-void lce_lock(void) { pthread_mutex_lock(&shared); }
-void lce_unlock(void) { pthread_mutex_unlock(&shared); }
+void lce_lock(void) { lce_lock_mutex(&shared); }
+void lce_unlock(void) { lce_unlock_mutex(&shared); }
 #endif

@@ -41,6 +41,11 @@
 #endif
 #endif
 
+#if defined(__wasm_simd128__) && !defined(LCE_PLAIN)
+#define LCE_WASM
+#include <wasm_simd128.h>
+#endif
+
 static inline int32_t lce_limited(int32_t x, int32_t low, int32_t high) {
   return x < low ? low : x > high ? high : x;
 }

@@ -40,10 +40,28 @@ LCE_INLINED uint32_t lce_add_bytes(uint32_t sum, uint32_t bytes) {
 }
 
 LCE_INLINED uint32_t lce_add_bits(uint32_t sum, uint32_t word) {
+#ifdef LCE_WASM
+  return sum + (uint32_t)__builtin_popcount(word);
+#endif
   const uint32_t nibbles = lce_by_nibbles(lce_by_pairs(word));
   return lce_add_bytes(sum, (nibbles + (nibbles >> 4)) & 0x0f0f0f0fu);
 }
 
+#ifdef LCE_WASM
+LCE_INLINED uint32_t lce_differences(const uint32_t *x, const uint32_t *w, size_t words) {
+  v128_t sums = wasm_i32x4_splat(0);
+  for (; words >= 4; words -= 4, x += 4, w += 4) {
+    const v128_t bytes = wasm_i8x16_popcnt(wasm_v128_xor(wasm_v128_load(x), wasm_v128_load(w)));
+    const v128_t halves = wasm_u16x8_extadd_pairwise_u8x16(bytes);
+    sums = wasm_i32x4_add(sums, wasm_i32x4_extadd_pairwise_i16x8(halves));
+  }
+  sums = wasm_i32x4_add(sums, wasm_i32x4_shuffle(sums, sums, 2, 3, 0, 1));
+  sums = wasm_i32x4_add(sums, wasm_i32x4_shuffle(sums, sums, 1, 0, 3, 2));
+  uint32_t count = (uint32_t)wasm_i32x4_extract_lane(sums, 0);
+  while (words--) count = lce_add_bits(count, *x++ ^ *w++);
+  return count;
+}
+#else
 // A pair of bits can count to three, so a third word is shared out between two others.
 LCE_INLINED uint32_t lce_differences(const uint32_t *x, const uint32_t *w, size_t words) {
   const uint32_t *const end = x + words, *const triples = end - words % 3;
@@ -57,6 +75,7 @@ LCE_INLINED uint32_t lce_differences(const uint32_t *x, const uint32_t *w, size_
   while (x != end) count = lce_add_bits(count, *x++ ^ *w++);
   return count;
 }
+#endif
 
 LCE_KERNEL void lce_count_units(const uint32_t *x, const uint32_t *w, size_t words, size_t units,
                                 bool adds, int32_t *accums) {

@@ -5,7 +5,9 @@
 
 #include <stddef.h>
 
-#if defined(__GNUC__)
+#if defined(_WIN32) && defined(lce_delegate_EXPORTS)
+#define LCE_EXPORT __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define LCE_EXPORT __attribute__((visibility("default")))
 #else
 #define LCE_EXPORT
@@ -21,8 +23,7 @@ struct TfLiteDelegate;
 //
 //   threads  From 1, the default, to 1024.
 //   isa      One of the names from lce_delegate_isa. The default is the first.
-//   in_place 1 reads every Dense layer's palette in place that can be, which takes the least
-//   memory.
+//   in_place 1 reads every Dense layer's palette in place that can be, for the least memory.
 //            With 0, the default, that is done only where it is also faster.
 //   profile  A file that gets a line for each op that runs. It holds the start and the end in
 //            nanoseconds, the op, and the name of its filter or output, separated by tabs.
@@ -34,6 +35,14 @@ LCE_EXPORT struct TfLiteDelegate *tflite_plugin_create_delegate(const char *cons
                                                                 size_t count,
                                                                 void (*report_error)(const char *));
 LCE_EXPORT void tflite_plugin_destroy_delegate(struct TfLiteDelegate *delegate);
+
+// For LiteRT's CompiledModel. Give it to LiteRtCreateEnvironment, as the pointer of the option
+// kLiteRtEnvOptionTagSystemGpuAcceleratorHandle. That is the one place ahead of XNNPACK.
+// Each model that is compiled from now on gets that many threads.
+LCE_EXPORT const struct lce_accelerator *lce_accelerator(int threads);
+
+// The clock of the option profile.
+LCE_EXPORT long long lce_nanoseconds(void);
 
 // The instruction sets that this processor has, with the fastest at index 0, and then NULL.
 LCE_EXPORT const char *lce_delegate_isa(size_t index);

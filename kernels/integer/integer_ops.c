@@ -148,7 +148,7 @@ static const char *place_window(const lce_step *step, conv_state *state, tflite_
 
 static void release(lce_step *step) {
   conv_state *state = step->state;
-  free(state->strips);
+  lce_deallocate(state->strips);
   free(state->per_unit);
   state->strips = state->per_unit = NULL;
 }

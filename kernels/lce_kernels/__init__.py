@@ -1,15 +1,22 @@
-"""Run files with Larq Compute Engine's ops on stock LiteRT, which is all that this needs."""
+"""Run low-bit .tflite files on stock LiteRT, which is all that this needs."""
 
 import ctypes
 import itertools
+import os
+import shutil
+import sys
+import tempfile
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ai_edge_litert import interpreter
 
-__all__ = ["delegate"]
+__all__ = ["delegate", "environment"]
 
-LIBRARY = Path(__file__).with_name("liblce_delegate.so")
+LIBRARY = Path(__file__).with_name(
+    "liblce_delegate.dll" if os.name == "nt" else "liblce_delegate.so"
+)
 MOST_THREADS = 1024
 
 
@@ -27,18 +34,46 @@ def instruction_sets() -> tuple[str, ...]:
     return tuple(n.decode() for n in itertools.takewhile(bool, map(name_at, itertools.count())))
 
 
+def nanoseconds() -> int:
+    """On the clock of the option `profile`."""
+    return int(_clock()())
+
+
+@cache
+def _clock() -> Any:
+    return ctypes.CFUNCTYPE(ctypes.c_longlong)(("lce_nanoseconds", ctypes.CDLL(str(LIBRARY))))
+
+
+@cache
+def environment(threads: int = 1) -> Any:
+    """What the `environment` of LiteRT's `CompiledModel` takes. It has no accelerator for a GPU."""
+    from ai_edge_litert.environment import Environment
+
+    _check(threads)
+    # From Python, LiteRT loads an accelerator only under a name of its own.
+    ending = {"win32": "dll", "darwin": "dylib"}.get(sys.platform, "so")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        copy = shutil.copy(LIBRARY, Path(folder, f"libLiteRtGpuAccelerator.{ending}"))
+        ctypes.CDLL(str(copy)).lce_accelerator(threads)
+        return Environment.create(runtime_path=folder)
+
+
 def delegate(threads: int = 1, isa: str | None = None) -> Delegate:
     """What LiteRT's `experimental_delegates` takes.
 
     `isa` is one of `instruction_sets()`, and by default the first.
     """
-    if type(threads) is not int or not 1 <= threads <= MOST_THREADS:
-        raise ValueError(
-            f"The number of threads is {threads!r}. Give a number from 1 to {MOST_THREADS}."
-        )
+    _check(threads)
     if isa is not None and isa not in instruction_sets():
         raise ValueError(
             f"This processor has no instruction set {isa!r}. "
             f"Choose from: {', '.join(instruction_sets())}."
         )
     return Delegate(isa or instruction_sets()[0], threads=threads)
+
+
+def _check(threads: int) -> None:
+    if type(threads) is not int or not 1 <= threads <= MOST_THREADS:
+        raise ValueError(
+            f"The number of threads is {threads!r}. Give a number from 1 to {MOST_THREADS}."
+        )

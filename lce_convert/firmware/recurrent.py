@@ -12,7 +12,7 @@ from lce_convert.firmware.tables import sigmoid_table
 from lce_convert.firmware.weights import kernel_of
 from lce_convert.firmware.windows import Window
 from lce_convert.flatbuffer import Operator, Tensor
-from lce_convert.targets.obstacles import is_a_plain_lstm
+from lce_convert.flatbuffer.options import is_a_plain_lstm
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 _KERNELS, _BIASES, _HIDDEN, _CELL, _TANH = 1, 12, 18, 19, 4

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lce_convert.flatbuffer.model import Operator
 from lce_convert.flatbuffer.schema import schema
 
 # These say again what the op's tensors say, or matter only to kinds of tensors that are told apart.
@@ -31,6 +32,7 @@ _TABLES = {
     **dict.fromkeys(("MEAN", "SUM", "REDUCEMAX", "REDUCEMIN", "REDUCEPROD"), "ReducerOptions"),
     "L2NORMALIZATION": "L2NormOptions",
 }
+_OPTIONAL_IN_AN_LSTM = (9, 10, 11, 16, 17, 20, 21, 22, 23)  # peepholes, a projection and norms
 
 
 def completed(code: str, given: Any) -> Any:
@@ -58,3 +60,8 @@ class Watched:
         given = vars(self._table) if self._table is not None else {}
         defaults = vars(type(self._table)()) if given else {}
         return [n for n, x in given.items() if n not in self._read and x != defaults[n]]
+
+
+def is_a_plain_lstm(op: Operator) -> bool:
+    absent = tuple(position for position, x in enumerate(op.inputs) if x is None)
+    return absent == _OPTIONAL_IN_AN_LSTM

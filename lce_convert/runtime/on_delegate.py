@@ -1,6 +1,7 @@
 """LiteRT with our own kernels."""
 
 import importlib
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -30,17 +31,21 @@ def delegate(threads: int = 1, isa: str | None = None) -> Any:
 
     `isa` names an instruction set, and by default the fastest that the processor has.
     """
-    if reason := why_missing():
-        raise InterpreterError(reason)
-    try:
-        return _kernels().delegate(threads, isa)
-    except ValueError as error:
-        raise UsageError(str(error)) from error
+    return _made("delegate", threads, isa)
+
+
+def environment(threads: int = 1) -> Any:
+    """Our kernels, as the `environment` of LiteRT's `CompiledModel` takes them."""
+    return _made("environment", threads)
 
 
 def profiling_delegate(threads: int, log: str) -> Any:
     """One that writes a line to the file for each op that it runs."""
     return _kernels().Delegate(delegate().isa, threads=threads, profile=log)
+
+
+def nanoseconds() -> int:
+    return int(_kernels().nanoseconds())
 
 
 def is_of_use(model: Model) -> bool:
@@ -53,7 +58,9 @@ class OnDelegate(OnLitert):
 
     @staticmethod
     def kernels(model: Model, switches: Switches) -> Sequence[str]:
-        if not is_of_use(model) or why_missing():
+        # On Windows, TensorFlow's own interpreter cannot lend us its heap.
+        is_out_of_reach = os.name == "nt" and lce.select_tf_ops(model)
+        if not is_of_use(model) or why_missing() or is_out_of_reach:
             return []
         return [given.isa for given in _ours(switches)] or _kernels().instruction_sets()
 
@@ -62,6 +69,15 @@ class OnDelegate(OnLitert):
         first = _ours(switches) or [delegate(switches.threads, switches.kernel)]
         rest = [given for given in switches.delegates if given not in first]
         super().__init__(model, content, replace(switches, delegates=[*first, *rest]))
+
+
+def _made(function: str, *arguments: object) -> Any:
+    if reason := why_missing():
+        raise InterpreterError(reason)
+    try:
+        return getattr(_kernels(), function)(*arguments)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
 
 
 def _ours(switches: Switches) -> list[Any]:

@@ -1,6 +1,5 @@
 """Where the time of a call goes, from what our delegate notes of each op."""
 
-import time
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from lce_convert import flatbuffer
 from lce_convert.common.files import scratch_folder
 from lce_convert.errors import UsageError
 from lce_convert.runtime.backend import Switches
-from lce_convert.runtime.on_delegate import is_of_use, profiling_delegate
+from lce_convert.runtime.on_delegate import is_of_use, nanoseconds, profiling_delegate
 from lce_convert.runtime.runner import Runner
 from lce_convert.runtime.timing import one_call
 
@@ -31,8 +30,8 @@ def profile(content: bytes, threads: int, runs: int) -> dict[tuple[str, str], La
         log = Path(folder, "log")
         switches = Switches(threads, delegates=[profiling_delegate(threads, str(log))])
         call = one_call(Runner(model, switches, content))
-        start = _now()
-        ends = [(call(), _now())[1] for _ in range(runs)]
+        start = nanoseconds()
+        ends = [(call(), nanoseconds())[1] for _ in range(runs)]
         del call, switches  # which closes the log
         lines = [line.split("\t") for line in log.read_text(errors="replace").split("\n")[:-1]]
     events = [(int(began), int(ended), layer, op) for began, ended, op, layer in lines]
@@ -43,7 +42,3 @@ def profile(content: bytes, threads: int, runs: int) -> dict[tuple[str, str], La
             rows[layer, op].own += (ended - began) / runs / 1e6
             start = ended
     return rows
-
-
-def _now() -> int:
-    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)  # the delegate's clock

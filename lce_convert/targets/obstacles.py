@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from lce_convert.common import traits
 from lce_convert.flatbuffer import Model, Operator, Tensor
+from lce_convert.flatbuffer.options import is_a_plain_lstm
 from lce_convert.flatbuffer.quantization import Kind, kind_of, scale_and_zero
 from lce_convert.targets.sizing import deciding_operands
 
@@ -34,7 +35,6 @@ _MICRO_OPS = {
 MICRO_TYPES = {code: types.split() for types, codes in _MICRO_OPS.items() for code in codes.split()}
 _DATA_OPERAND = {"SPLIT": 1, "SELECT_V2": 1, "FILL": 1, "TRANSPOSE_CONV": 2}
 _WITH_WEIGHTS = traits.WEIGHTED | {"SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
-_OPTIONAL_IN_AN_LSTM = (9, 10, 11, 16, 17, 20, 21, 22, 23)  # peepholes, a projection and norms
 _MOST_JOINED = 10
 _MOST_AXES = {
     "L2_NORMALIZATION": 4,
@@ -113,8 +113,3 @@ def _micro_lacks(op: Operator) -> Iterator[str]:
     is_as_written = op.code == "RESHAPE" and op.input(0).size == op.output.size
     if not (is_as_written or all(t.is_constant for t in deciding_operands(op) or ())):
         yield " with sizes that are computed"
-
-
-def is_a_plain_lstm(op: Operator) -> bool:
-    absent = tuple(position for position, x in enumerate(op.inputs) if x is None)
-    return absent == _OPTIONAL_IN_AN_LSTM

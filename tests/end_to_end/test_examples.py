@@ -15,6 +15,17 @@ from lce_convert import flatbuffer
 
 EXAMPLES = ROOT / "examples"
 FIGURES = r"([\d,]+) +([\d.]+)% +\d+ us"
+SCORES = """async ([file, images]) => {
+    const network = await (await import("./network.js")).loadNetwork(file);
+    return images.map((image) => [...network(image)]);
+}"""
+DRAWINGS = {
+    "0": [(128, 30), (80, 70), (70, 160), (125, 225), (180, 170), (180, 80), (128, 30)],
+    "1": [(135, 30), (128, 225)],
+    "2": [(75, 60), (120, 30), (165, 70), (140, 140), (80, 220), (190, 222)],
+    "3": [(75, 45), (150, 32), (165, 70), (120, 115), (180, 165), (160, 215), (80, 222)],
+    "6": [(150, 30), (90, 90), (75, 180), (125, 225), (180, 190), (155, 140), (85, 150)],
+}
 
 
 def printed(*arguments, **options):
@@ -74,6 +85,39 @@ def test_the_demos_network_matches_keras_on_an_emulated_cortex_m4(demo, cli):
     scores = runpy.run_path(script)["emulate"](folder / "network", images).outputs
     wanted = tf.keras.models.load_model(folder / "model.h5")(images).numpy()
     assert np.sort(np.abs(scores - wanted).max(axis=1))[-4] < 1e-4  # rounding may flip a sign
+
+
+@pytest.mark.xdist_group("demo")
+def test_the_demos_network_reads_a_drawing_in_a_browser(demo, cli):
+    folder, _ = demo
+    need("clang"), need("wasm-ld"), need("chromium")
+    page_of = runpy.run_path(ROOT / "benchmarks/browser.py")["page_of"]
+    assert (
+        cli(folder / "model.h5", "--format", "c", "--no-verify", "-o", folder / "network")[0] == 0
+    )
+    build = runpy.run_path(EXAMPLES / "browser/build.py")["build"]
+    build(folder / "network", folder / "site")
+    build(folder / "network", folder / "site/plain", "-DLCE_PLAIN")
+    images = np.load(folder / "test.npz")["x_test"]
+    with page_of(folder / "site") as page:
+        tuned, plain = (
+            np.float32(page.evaluate(SCORES, [file, images.reshape(len(images), -1).tolist()]))
+            for file in ("network.wasm", "plain/network.wasm")
+        )
+        page.wait_for_selector("body.ready")
+        box, read = page.locator("canvas").bounding_box(), []
+        for first, *rest in DRAWINGS.values():
+            page.mouse.move(box["x"] + first[0], box["y"] + first[1])
+            page.mouse.down()
+            for x, y in rest:
+                page.mouse.move(box["x"] + x, box["y"] + y)
+            page.mouse.up()
+            read.append(page.locator("output").inner_text())
+            page.click("button")
+    assert sum(map(str.__eq__, read, DRAWINGS)) >= len(DRAWINGS) - 1, read
+    np.testing.assert_array_equal(tuned, plain)
+    wanted = tf.keras.models.load_model(folder / "model.h5")(images).numpy()
+    assert np.sort(np.abs(tuned - wanted).max(axis=1))[-4] < 1e-4  # rounding may flip a sign
 
 
 def test_each_way_of_shrinking_shrinks_and_int8_costs_at_most_a_point():

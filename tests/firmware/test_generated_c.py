@@ -187,7 +187,15 @@ def test_only_the_kernels_that_it_uses_are_written():
         "lce_differences|softmax|lce_look_up|malloc|lce_sums", "".join(files.values())
     )
     included = set(re.findall(r"#include <(.*)>", "".join(files.values())))
-    assert included <= {"math.h", "string.h", "stdint.h", "stddef.h", "stdbool.h", "arm_mve.h"}
+    assert included <= {
+        "math.h",
+        "string.h",
+        "stdint.h",
+        "stddef.h",
+        "stdbool.h",
+        "arm_mve.h",
+        "wasm_simd128.h",
+    }
 
 
 def test_the_command_verifies_and_two_models_link_into_one_program(cli, tmp_path, monkeypatch):

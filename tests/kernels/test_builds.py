@@ -1,8 +1,13 @@
 """The kernels as users get them: from CMake, and from pip on a device."""
 
+import re
 import shutil
+import struct
 import sys
+import zipfile
+from pathlib import Path
 
+import ai_edge_litert
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, load_delegate
@@ -11,64 +16,142 @@ from networks import BINARY, K, Q, chain, error, lce, noise, residual_cnn, small
 from tools import ROOT, need, output_of
 
 import lce_convert
+from lce_convert import _kernels
 
+pytestmark = pytest.mark.xdist_group("builds")  # they share the files
 KERNELS = ROOT / "kernels"
 ON_A_DEVICE = """
 import sys, numpy as np, lce_kernels
+from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.interpreter import Interpreter
 delegate = lce_kernels.delegate(threads=2)
 for name in sys.argv[1:]:
     model = Interpreter(name + ".tflite", experimental_delegates=[delegate], num_threads=2)
-    model.allocate_tensors()
-    outputs = []
-    for x in np.load(name + ".npy"):
-        model.set_tensor(model.get_input_details()[0]["index"], x[None])
+    (given,), (made,) = model.get_input_details(), model.get_output_details()
+    samples, outputs = np.load(name + ".npy"), []
+    for x in np.split(samples, [2] if given["shape_signature"][0] < 0 else len(samples)):
+        model.resize_tensor_input(given["index"], x.shape)
+        model.allocate_tensors()
+        model.set_tensor(given["index"], x)
         model.invoke()
-        outputs.append(model.get_tensor(model.get_output_details()[0]["index"])[0])
+        outputs.extend(model.get_tensor(made["index"]))
     np.save(name + ".out.npy", outputs)
+    if name == "recurrent":  # whose variable tensor, which is there for LCE, CompiledModel refuses
+        continue
+    compiled = CompiledModel.from_file(name + ".tflite", environment=lce_kernels.environment(2))
+    (x,), (y,) = compiled.create_input_buffers(0), compiled.create_output_buffers(0)
+    x.write(samples[:1])
+    compiled.run_by_index(0, [x], [y])
+    np.testing.assert_allclose(y.read(outputs[0].size, np.float32), outputs[0].ravel(), atol=1e-4)
 print(delegate.isa, "tensorflow" in sys.modules)
+"""
+# LiteRT's own is in a package for Android.
+JAVA_DELEGATE = """package org.tensorflow.lite;
+public interface Delegate extends java.io.Closeable { long getNativeHandle(); void close(); }
+"""
+JAVA_MAIN = """public class Main { public static void main(String[] words) {
+  lce.LceDelegate delegate = new lce.LceDelegate(2);
+  System.out.println(delegate.getNativeHandle() != 0);
+  delegate.close();
+  delegate.close();
+  try { new lce.LceDelegate(0); } catch (IllegalArgumentException e) { System.out.println(e); }
+} }
 """
 
 
 def cmake(source, folder, *options):
-    output_of(need("cmake"), "-S", source, "-B", folder, "-DCMAKE_C_FLAGS=-Werror", *options)
+    strict = "-GNinja", "-DCMAKE_C_FLAGS=-Werror"
+    output_of(need("cmake"), "-S", source, "-B", folder, *strict, *options)
     output_of("cmake", "--build", folder)
 
 
-def assert_runs_real_files(python, folder, isa, **options):
-    deep = chain(
-        (64, 64, 3),
-        K.Conv2D(20, 3),
-        K.BatchNormalization(),
-        K.Flatten(),
-        Q.QuantDense(10, **BINARY),
-    )
-    recurrent = chain((6, 32), Q.QuantConv1D(8, 3, **BINARY), K.GRU(4))
+def wheel_for(platform):
+    found = [*ROOT.glob(f"build/wheels/*-{platform}.whl")]
+    return found[0] if found else need("what `make wheels` builds")
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """A folder of files and their samples, and the right outputs by their names."""
+    folder, wanted = tmp_path_factory.mktemp("files"), {}
+    deep = K.Conv2D(20, 3), K.BatchNormalization(), K.Flatten(), Q.QuantDense(10, **BINARY)
     models = {
         "small": small_cnn(),
-        "residual": residual_cnn(),
-        "deep": trained(deep),
-        "recurrent": recurrent,
+        "resized": residual_cnn(),
+        "deep": trained(chain((64, 64, 3), *deep)),
+        "recurrent": chain((6, 32), Q.QuantConv1D(8, 3, **BINARY), K.GRU(4)),
+        "from_lce": residual_cnn(),
     }
-    models["from_lce"], samples = residual_cnn(), {}
     for name, model in models.items():
-        converter = lce if name == "from_lce" else lce_convert
-        (folder / f"{name}.tflite").write_bytes(converter.convert_keras_model(model))
-        (samples[name],) = noise(model, np.random.default_rng(0), 5)
-        np.save(folder / f"{name}.npy", samples[name])
-    assert output_of(python, "-c", ON_A_DEVICE, *models, cwd=folder, **options) == f"{isa} False\n"
-    for name, model in models.items():
-        pairs = zip(np.load(folder / f"{name}.out.npy"), model(samples[name]).numpy(), strict=True)
+        options = {"verify": False, "batch_size": "dynamic" if name == "resized" else 1}
+        is_ours = name != "from_lce"
+        content = (
+            lce_convert.convert(model, **options) if is_ours else lce.convert_keras_model(model)
+        )
+        (folder / f"{name}.tflite").write_bytes(content)
+        (samples,) = noise(model, np.random.default_rng(0), 5)
+        np.save(folder / f"{name}.npy", samples)
+        wanted[name] = model(samples).numpy()
+    shutil.copy(ROOT / "tests/stored/v5.tflite", folder / "widths.tflite")
+    with np.load(ROOT / "tests/stored/v5.npz") as stored:
+        np.save(folder / "widths.npy", stored["inputs"])
+        return folder, wanted | {"widths": stored["outputs"]}
+
+
+def assert_runs_real_files(python, folder, files, isa=None):
+    shutil.copytree(files[0], folder, dirs_exist_ok=True)
+    printed = output_of(python, "-c", ON_A_DEVICE, *files[1], cwd=folder)
+    assert printed == f"{isa or lce_convert.delegate().isa} False\n"
+    for name, wanted in files[1].items():
+        pairs = zip(np.load(folder / f"{name}.out.npy"), wanted, strict=True)
         # Rounding in a float layer may flip a sign in one of the calls.
         assert sorted(error(*pair) for pair in pairs)[-2] < 1e-4, name
 
 
-def test_the_cpp_example_builds_and_runs(tmp_path):
-    cmake(KERNELS / "example", tmp_path, "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror")
-    isa = lce_convert.delegate().isa
-    assert output_of(tmp_path / "example", 2) == f"Binary layers will run on {isa}.\n"
-    symbols = output_of(need("nm"), "-D", "--defined-only", tmp_path / "kernels/liblce_delegate.so")
-    assert len(symbols.splitlines()) == 3
+def test_the_example_runs_a_compiled_model_on_a_static_library(tmp_path, files):
+    litert = Path(ai_edge_litert.__file__).parent
+    cmake(
+        KERNELS / "example",
+        tmp_path,
+        f"-DCMAKE_LIBRARY_PATH={litert}",
+        "-DLCE_STATIC=ON",
+        "-DLCE_JNI=ON",
+    )
+    for name in ("small", "widths"):
+        np.load(files[0] / f"{name}.npy")[0].tofile(tmp_path / "in")
+        output_of(tmp_path / "example", files[0] / f"{name}.tflite", "in", "out", cwd=tmp_path)
+        assert error(np.fromfile(tmp_path / "out", "f"), files[1][name][0]) < 1e-4
+    (tmp_path / "Delegate.java").write_text(JAVA_DELEGATE)
+    (tmp_path / "Main.java").write_text(JAVA_MAIN)
+    sources = *tmp_path.glob("*.java"), KERNELS / "java/lce/LceDelegate.java"
+    output_of(need("javac"), "-d", tmp_path, *sources)
+    printed = output_of("java", "-Djava.library.path=kernels", "Main", cwd=tmp_path)
+    assert re.fullmatch(r"true\n.*Cannot start 0 threads.*\n", printed)
+
+
+def test_the_library_exports_its_header_and_suits_pages_of_16_kb():
+    library = _kernels.LIBRARY
+    symbols = output_of(need("nm"), "-D", "--defined-only", "--format=just-symbols", library)
+    declared = re.findall(
+        r"LCE_EXPORT [\w *]*?(\w+)\(", (KERNELS / "include/lce_delegate.h").read_text()
+    )
+    assert set(symbols.split()) == {*declared, "LiteRtAcceleratorImpl"} - {
+        "__declspec",
+        "__attribute__",
+    }
+    assert set(re.findall(r"LOAD .* (\w+)", output_of("readelf", "-lW", library))) == {"0x4000"}
+
+
+def test_nothing_of_gnu_c_or_posix_is_left_for_microsofts_compiler(tmp_path):
+    sources = sorted({*KERNELS.glob("*/*.c")} - {KERNELS / "example/main.c"})
+    flags = "-std=c11", "-Wpedantic", "-Wvla", "-Werror", "-fsyntax-only"
+    output_of(need("x86_64-w64-mingw32-gcc"), *flags, *sources)
+    headers = "fenv malloc math stdatomic stdbool stddef stdint stdio stdlib string windows"
+    for name in headers.split():
+        (tmp_path / f"{name}.h").touch()
+    code = output_of("gcc", "-E", "-undef", "-D_WIN32", "-nostdinc", "-I", tmp_path, *sources)
+    assert "CreateThread" in code
+    assert not re.findall(r"__attribute__|__builtin|__asm__|pragma GCC|pthread|posix_", code)
 
 
 def test_the_kernels_build_without_threads(tmp_path, rng):
@@ -85,20 +168,38 @@ def test_the_kernels_build_without_threads(tmp_path, rng):
         load_delegate(library, {"threads": 2})
 
 
-def test_converted_files_on_emulated_aarch64(tmp_path):
-    python, compiler = need(ROOT / "build/arm/python"), need("aarch64-linux-gnu-gcc")
-    cross = "-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"
-    cmake(KERNELS, tmp_path / "build", *cross, f"-DCMAKE_C_COMPILER={compiler}")
-    package = shutil.copytree(KERNELS / "lce_kernels", tmp_path / "lce_kernels")
-    shutil.copy(tmp_path / "build/liblce_delegate.so", package)
-    assert_runs_real_files(python, tmp_path, "neon")
+def test_the_wheel_for_arm_on_an_emulated_processor(tmp_path, files):
+    zipfile.ZipFile(wheel_for("manylinux_2_17_aarch64")).extractall(tmp_path)
+    assert_runs_real_files(need(ROOT / "build/arm/python"), tmp_path, files, "neon")
 
 
-def test_pip_installs_the_kernels_alone(tmp_path):
+@pytest.mark.parametrize("compiler", ["the wheel's Clang", "MinGW"])
+def test_on_windows_under_wine(compiler, tmp_path, files):
+    zipfile.ZipFile(wheel_for("win_amd64")).extractall(tmp_path)
+    if compiler == "MinGW":
+        cross = (
+            "-DCMAKE_SYSTEM_NAME=Windows",
+            f"-DCMAKE_C_COMPILER={need('x86_64-w64-mingw32-gcc')}",
+        )
+        cmake(KERNELS, tmp_path / "build", *cross)
+        shutil.copy(tmp_path / "build/liblce_delegate.dll", tmp_path / "lce_kernels")
+    assert_runs_real_files(need(ROOT / "build/windows/python"), tmp_path, files)
+
+
+def test_the_wheel_for_macos_holds_a_library_for_its_processor():
+    library = zipfile.ZipFile(wheel_for("macosx_12_0_arm64")).read("lce_kernels/liblce_delegate.so")
+    mach_o, arm64, dylib = 0xFEEDFACF, 0x0100000C, 6
+    assert struct.unpack_from("<IIxxxxI", library) == (mach_o, arm64, dylib)
+
+
+def test_pip_installs_the_kernels_alone_from_their_source_and_as_a_wheel(tmp_path, files):
     clutter = shutil.ignore_patterns("build", "*.so", "*.egg-info")
     source = shutil.copytree(KERNELS, tmp_path / "kernels", ignore=clutter)
     output_of(sys.executable, "-m", "venv", "--without-pip", tmp_path / "device")
     python = tmp_path / "device/bin/python"
-    output_of(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", source)
-    assert_runs_real_files(python, tmp_path, lce_convert.delegate().isa)
+    install = sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"
+    output_of(*install, source)
+    assert_runs_real_files(python, tmp_path, files)
     assert sum(path.lstat().st_size for path in (tmp_path / "device").rglob("*")) < 150e6
+    output_of(*install, "--force-reinstall", "--no-deps", wheel_for("manylinux_2_17_x86_64"))
+    assert_runs_real_files(python, tmp_path, files)

@@ -20,6 +20,7 @@ from lce_convert.flatbuffer import Subgraph, hints, lce
 
 pytestmark = pytest.mark.xdist_group("hosted")
 KERNELS = ROOT / "kernels"
+SOURCES = {*KERNELS.glob("*/*.c"), ROOT / "tests/kernels/host.c"} - {KERNELS / "example/main.c"}
 FLAGS = (KERNELS / "compile_flags.txt").read_text().split()
 CODES = {"ADD": 0, "FULLY_CONNECTED": 9, "CALL_ONCE": 129, "VAR_HANDLE": 142, "READ_VARIABLE": 143}
 TYPES = {"float32": 1, "int32": 2, "uint8": 3, "bool": 6, "int8": 9}
@@ -29,7 +30,17 @@ SANITIZED = (
     "-fsanitize=address,undefined,float-cast-overflow",
     "-fno-sanitize-recover=all",
 )
-EMULATED = "#define SIMDE_ENABLE_NATIVE_ALIASES\n#include <simde/x86/avx512.h>\n#define TARGET\n"
+EMULATED = """
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#define TARGET
+static inline __m512i high_halves(__m512i a, __m512i b) {  // which SIMDe lacks
+  union { __m512i whole; uint16_t parts[32]; } x = {a}, y = {b};
+  for (int i = 0; i < 32; i++) x.parts[i] = (uint32_t)x.parts[i] * y.parts[i] >> 16;
+  return x.whole;
+}
+#define _mm512_mulhi_epu16 high_halves
+"""
 EXTREMES = (0, 1, 2, 3, -1, 31, 33, 64, 1000, 1 << 16, 1 << 29, (1 << 31) - 1, 1 << 40)
 
 
@@ -38,9 +49,8 @@ def build(tmp_path_factory):
     @cache
     def compiled(compiler, *flags):
         program = tmp_path_factory.mktemp("host") / "host"
-        sources = [*KERNELS.glob("*/*.c"), ROOT / "tests/kernels/host.c"]
         options = [*FLAGS, "-Werror", "-Wno-unused-parameter", *flags, "-I", KERNELS]
-        output_of(need(compiler), *options, *sources, "-o", program, "-lm", "-lpthread")
+        output_of(need(compiler), *options, *SOURCES, "-o", program, "-lm", "-lpthread")
         return program
 
     return compiled
@@ -191,7 +201,7 @@ def test_the_coded_kernels_on_emulated_avx512(tmp_path):
         renamed = f"-Dlce_{family}_{own}=lce_{family}_{other}"
         included = ["-include", tmp_path / "emulated.h"] * (own == "avx512")
         output_of(need("gcc"), *flags, renamed, *included, "-c", path, "-o", objects[-1])
-    rest = [*{*KERNELS.glob("*/*.c")} - {*coded}, ROOT / "tests/kernels/host.c"]
+    rest = SOURCES - {*coded}
     output_of("gcc", *flags, *rest, *objects, "-o", tmp_path / "host", "-lm", "-lpthread")
     assert_right([tmp_path / "host"], 0, coded_examples(100), isa="avx2", threads=2)
 
