@@ -123,6 +123,8 @@ def _hide_from_mlir(graph: Graph) -> list[Node]:
         if node in results:  # or the last op would lose its name, and so its layer
             graph.set_input(node, 0, _opaque(graph, node, hidden))
         elif node.op in ("Sealed", "Bsign", DENSE, GELU, *lce.OPS) or _widens_halves(node):
+            if node.op == lce.QUANTIZE and None in (x := node.inputs[0]).dims:
+                graph.set_input(node, 0, _shaped(graph, x, x))  # MLIR may not even know its rank
             graph.replace(node.output, _shaped(graph, _opaque(graph, node, hidden), node.output))
     return hidden
 

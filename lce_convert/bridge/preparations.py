@@ -61,6 +61,13 @@ class Respell(Pass):
         if k.dtype != "int32":
             graph.set_input(root.node, 1, graph.constant(k, "int32"))
 
+    @rule(op.Mul(Constant("slope"), op.Relu(op.Neg(Capture("x"))).named("below")))
+    def rank_slope(self, graph: Graph, root: Value, slope: Array, x: Value, below: Value) -> None:
+        """It makes one op of a PReLU only if the slope has all axes but the first."""
+        if x.shape and 0 < slope.ndim < len(x.shape) - 1:
+            ranked = slope.reshape((1,) * (len(x.shape) - 1 - slope.ndim) + slope.shape)
+            graph.set_input(root.node, int(root.node.inputs[0] is below), graph.constant(ranked))
+
     @rule(op("Add", "AddV2", "Sub", "Mul"))
     def make_scalar(self, graph: Graph, root: Value) -> None:
         """It folds a constant of shape [1] wrongly into a later Dense."""

@@ -37,13 +37,13 @@ def read_from(graph: Graph, use: Node, contents: Value) -> None:
         result = graph.node("Shape", [contents], use.attrs, [(use.output.dtype, None)]).output
     elif use.op == "ResourceGatherNd":
         result = graph.node(
-            "GatherNd", [contents, use.inputs[1]], {}, [(contents.dtype, None)]
+            "GatherNd", [contents, use.inputs[1]], {}, [(contents.dtype, use.output.shape)]
         ).output
     elif use.op == "ResourceGather":
         batch_dims = use.attrs.get("batch_dims", 0)
         inputs = [contents, use.inputs[1], graph.constant(batch_dims)]
         result = graph.node(
-            "GatherV2", inputs, {"batch_dims": batch_dims}, [(contents.dtype, None)]
+            "GatherV2", inputs, {"batch_dims": batch_dims}, [(contents.dtype, use.output.shape)]
         ).output
     retire(graph, use, result)
 

@@ -13,7 +13,7 @@ from lce_convert.flatbuffer.palettes import Palette, find_int8, find_palette
 from lce_convert.flatbuffer.weights import Weight
 
 NEGLIGIBLE_SHARE, NEGLIGIBLE_BYTES = 0.05, 4096  # of a file, for all its layers together
-_LEAST_SHARE = 0.25  # of a weight, which it must lose for its layer to be slowed
+_LEAST_SHARE = 0.2  # of a weight, which it must lose for its layer to be slowed
 _FEWEST_BYTES = 1024
 
 

@@ -43,5 +43,4 @@ class EqualScales(Fault):
     def give_one_scale(self, at: Editor, conv: Operator) -> None:
         given = conv.input(1).quantization
         if is_hybrid(conv) and given and len(given.scale) > 1 == len(set(given.scale)):
-            one = Quantization(given.scale[:1], given.zero_point[:1])
-            conv.inputs[1] = replace(conv.input(1), quantization=one)
+            conv.input(1).quantization = Quantization(given.scale[:1], given.zero_point[:1])

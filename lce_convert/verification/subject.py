@@ -13,7 +13,7 @@ from lce_convert.reference import squashing
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 from lce_convert.targets.expansion import expand_binary_ops
-from lce_convert.verification.taps import Stair, Taps, stair_tensors
+from lce_convert.verification.taps import Stair, Taps, round_before_moves, stair_tensors
 
 
 class Subject:
@@ -62,6 +62,8 @@ class Insides:
         self.subject, model = subject, subject.model.copy()
         self.stairs: dict[str, dict[str, Stair]] = {}
         self.scores: dict[str, dict[str, tuple[str, Tensor]]] = {}
+        for subgraph in (each.subgraph for each in model.entry_points().values()):
+            round_before_moves(subgraph)
         if subject.written.kernel == "builtin":
             expand_binary_ops(model)
         model.signatures = model.entry_points()

@@ -6,6 +6,7 @@ elements of every tensor are compared at once, and the evidence adds up from cal
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,17 @@ class Stair(NamedTuple):
         if self.channels is not None:
             return ~unpack_bits(raw, self.channels)
         return raw + np.float32(self.ends[0]) if raw.dtype == np.uint8 else raw
+
+
+def round_before_moves(subgraph: Subgraph) -> None:
+    """A file may round after a pool, where its source rounds before. This adds those codes too."""
+    writers = subgraph.writers()
+    for op in [op for op in subgraph.operators if op.code == lce.ENCODE]:
+        x = op.input(0)
+        while x in writers and writers[x].code in traits.PICKS:
+            x = writers[x].input(0)
+            codes = replace(op.output, shape=x.shape, resizable=x.resizable, name="")
+            subgraph.operators.append(replace(op, inputs=[x, op.input(1)], outputs=[codes]))
 
 
 def stair_tensors(subgraph: Subgraph) -> dict[Tensor, Stair]:

@@ -201,15 +201,15 @@ def with_select_op():
             (32,),
             Q.QuantDense(8, **BINARY),
             K.BatchNormalization(),
-            K.Lambda(tf.math.erf, name="odd"),
+            K.Lambda(tf.math.atan, name="odd"),
         )
     )
 
 
 def test_an_unsupported_op_names_itself_its_layer_and_the_flag():
-    with pytest.raises(lce_convert.ConversionError, match=r"Erf \(layer 'odd'\).*--select-tf-ops"):
+    with pytest.raises(lce_convert.ConversionError, match=r"Atan \(layer 'odd'\).*--select-tf-ops"):
         convert(with_select_op())
-    assert count_ops(convert(with_select_op(), allow_custom_ops=True))["Erf"] == 1
+    assert count_ops(convert(with_select_op(), allow_custom_ops=True))["Atan"] == 1
 
 
 @pytest.mark.oldest
@@ -220,7 +220,7 @@ def test_select_tf_ops_beside_binary_ops(rng):
         tf.lite.OpsSet.SELECT_TF_OPS,
     ]
     content, x = converter.convert(), rng.normal(size=(3, 32)).astype("f")
-    assert count_ops(content).keys() >= {"FlexErf", "LceBconv2d"}
+    assert count_ops(content).keys() >= {"FlexAtan", "LceBconv2d"}
     if tf.__version__ >= "2.20":
         with pytest.raises(lce_convert.InterpreterError, match=r"2\.16 to 2\.19"):
             Interpreter(content).predict(x)

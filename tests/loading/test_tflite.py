@@ -249,10 +249,10 @@ def test_the_command_never_writes_over_its_input(cli, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "recipe"),
     [
-        ("a.pt", b"anything", "litert-torch"),
-        ("a.bin", b"PK\x03\x04" + bytes(26) + b"archive/data.pkl", "litert-torch"),
-        ("a.ckpt", b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", "litert-torch"),
-        ("weights", b'\x10\0\0\0\0\0\0\0{"w":{}}', "litert-torch"),
+        ("a.pt", b"anything", "torch.onnx.export"),
+        ("a.bin", b"PK\x03\x04" + bytes(26) + b"archive/data.pkl", "torch.onnx.export"),
+        ("a.ckpt", b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", "torch.onnx.export"),
+        ("weights", b'\x10\0\0\0\0\0\0\0{"w":{}}', "torch.onnx.export"),
     ],
 )
 def test_another_frameworks_file_gets_its_recipe(cli, tmp_path, name, content, recipe):

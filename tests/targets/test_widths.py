@@ -120,6 +120,18 @@ QUANTIZERS = {
 }
 
 
+def test_a_step_that_rounding_crosses_before_a_pool_raises_no_alarm():
+    first, second = levels(4, 3, 3, 8, 64), levels(3, 1, 1, 64, 4)
+
+    def network(x):
+        x = tf.round(tf.tanh(tf.nn.conv2d(x, first, 1, "SAME")) * 127) / 127
+        return tf.nn.conv2d(tf.nn.max_pool2d(x, 2, 2, "VALID"), second, 1, "VALID")
+
+    content, report = converted(network, (1, 32, 32, 8), target="delegate", tolerance=1e-5)
+    assert count_ops(content)["LceIntegerConv2d"] == 1
+    assert report.verification.sign_flips > 0
+
+
 @pytest.mark.parametrize("name", QUANTIZERS)
 def test_a_grid_is_found_however_it_is_spelled(name):
     quantizer, bits = QUANTIZERS[name]

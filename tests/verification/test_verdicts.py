@@ -13,7 +13,8 @@ import lce_convert
 from lce_convert import Converter, Interpreter, VerificationError, flatbuffer
 from lce_convert.common.child import child
 from lce_convert.graph import Pass
-from lce_convert.loading.tflite import operators, transposes
+from lce_convert.loading import transposes
+from lce_convert.loading.tflite import operators
 from lce_convert.loading.tflite.source import FileSource
 from lce_convert.runtime.runner import Runner, RuntimeCrashError
 from lce_convert.testing import trace

@@ -17,6 +17,7 @@ def layers_of(network: Network) -> dict[Step, str]:
         for name in network.constants
     }
     latest: dict[str, str] = {}  # the layer of each tensor that is not constant
+    with_weights = set[str]()
     for number, step in enumerate(network.steps):
         given = [name for name in step.inputs if name]
         owner = next((parameters[name] for name in given if parameters.get(name)), "")
@@ -28,11 +29,20 @@ def layers_of(network: Network) -> dict[Step, str]:
         is_layer = step.op in _LAYERS and bool(weights)
         own = owner or step.name.strip("/") or f"{step.op}_{number}" if is_layer else ""
         before = next((latest[name] for name in given if name in latest), "")
+        module = _module_of(step)
+        if is_layer and _has_swallowed_a_norm(step):  # its quantizer may tell its true module
+            module = owner or (before if before not in with_weights else "") or module
         layers[step] = re.sub(
-            r"[/;]", ".", _module_of(step) or own or before or step.name.strip("/") or step.op
+            r"[/;]", ".", module or own or before or step.name.strip("/") or step.op
         )
+        with_weights.update([layers[step]] * is_layer)
         latest.update({name: layers[step] for name in step.outputs if name not in parameters})
     return layers
+
+
+def _has_swallowed_a_norm(step: Step) -> bool:
+    """PyTorch's new exporter then puts the node in the norm's module."""
+    return any("aten._native_batch_norm" in entry.value for entry in step.proto.metadata_props)
 
 
 def _module_of(step: Step) -> str:

@@ -30,15 +30,28 @@ class MergesLayouts(Pass):
     def cancel_around_reshape(
         self, graph: Graph, root: Value, y: Value, inner: Value, x: Value
     ) -> Value | None:
-        """If the reshape only moves axes of one element, and the others end up as they began."""
+        """If the reshape only joins axes, or adds some of one element, and all end up in order."""
         if not all(map(is_layout, (inner, y, root))):
             return None
-        before, after = ([i for i, size in enumerate(v.dims) if size != 1] for v in (inner, y))
-        if [inner.dims[i] for i in before] != [y.dims[i] for i in after]:
-            return None
-        origins = dict(zip(after, np.take(_order(graph, inner), before), strict=True))
-        order = [origins[axis] for axis in _order(graph, root) if axis in origins]
-        return ops.reshape(graph, x, root.dims) if order == sorted(order) else None
+        left = [
+            (a, size) for a, size in zip(_order(graph, inner), inner.dims, strict=True) if size != 1
+        ]
+        origins: list[list[int]] = []  # the axes of x that each axis of y is made of
+        for size in y.dims:
+            if (
+                count := next((n for n in range(len(left) + 1) if _joined(left[:n]) == size), None)
+            ) is None:
+                return None
+            origins.append([axis for axis, _ in left[:count]])
+            left = left[count:]
+        order = [origin for axis in _order(graph, root) for origin in origins[axis]]
+        return ops.reshape(graph, x, root.dims) if order == sorted(order) and not left else None
+
+
+def _joined(axes: list[tuple[int, int | None]]) -> int | None:
+    """An open size is joined with nothing, so beside others it fits no axis."""
+    sizes = [size for _, size in axes]
+    return None if sizes == [None] else math.prod(size or -1 for size in sizes)
 
 
 def is_layout(value: Value) -> bool:
