@@ -117,6 +117,10 @@ BUILDERS: dict[str, Callable[[], Any]] = {
     "BinaryNet": lambda: as_if_trained(binary_net(), np.random.default_rng(0)),
     "MLP": lambda: as_if_trained(mlp(), np.random.default_rng(0)),
     "Conv1D": lambda: as_if_trained(conv1d(), np.random.default_rng(0)),
+    "binary rate": lambda: stack((18, 18, 256), [Conv(256, 3, **BINARY)]),
+    "float rate": lambda: stack(
+        (14, 14, 256), *([layers.Conv2D(256, 1, activation="relu")] for _ in range(3))
+    ),
     "16 blocks": lambda: quicknet_like(16, 288),
     "160 blocks": lambda: quicknet_like(160, 288),
     "16 blocks, 10 times the weights": lambda: quicknet_like(16, 912),

@@ -36,6 +36,7 @@ def write(results: Figures, hardware: str) -> None:
             headline=headline,
             sizes=_sizes(conversions),
             latency=_latency(latency),
+            rivals=f"{results['rivals']['ours'] / results['rivals']['MobileNet']:.2f}",
             paths=_paths(latency),
             overhead=f"{calls['predict'] - calls['invoke']:.1f} µs to the {calls['invoke']:.1f} µs",
             **_widths(results["widths"]),
@@ -194,9 +195,10 @@ def _latency(latency: Figures) -> str:
     titles |= {"stock": "Stock file"}
 
     def cells(ms: Figures) -> list[str]:
-        return [_digits(ms[key]) if key in ms else "-" for key in titles]
+        times = (_digits(ms[key]) if key in ms else "-" for key in titles)
+        return [*times, f"{_fastest(ms) / ms['limit']:.1f}"]
 
-    return _by_model(list(titles.values()), latency, cells)
+    return _by_model([*titles.values(), "Times its limit"], latency, cells)
 
 
 def _costs(conversions: Figures) -> str:

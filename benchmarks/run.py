@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import runpy
 import statistics
 import subprocess
@@ -19,6 +20,7 @@ from browser import measure as in_chromium
 from catalog import MICRO, ON_LITERT, REPORTED, WORK, ZOO, converters_of
 
 from lce_convert import Interpreter, _kernels, flatbuffer
+from lce_convert.flatbuffer import lce
 from lce_convert.runtime import timing
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
@@ -65,8 +67,23 @@ def conversions() -> Figures:
     }
 
 
+def multiply_adds(path: Path) -> dict[str, int]:
+    counts = {"binary": 0, "float": 0}
+    for op in flatbuffer.read(path.read_bytes()).operators():
+        if op.code == lce.CONV:
+            pixels, filters = math.prod(op.output.shape[:3]), op.input(1).shape
+            channels = min(lce.options(op)["channels_in"], 32 * filters[3])
+            counts["binary"] += pixels * math.prod(filters[:3]) * channels
+        elif op.code in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
+            counts["float"] += math.prod(op.output.shape[:-1]) * op.input(1).size
+    return counts
+
+
 def latency() -> Figures:
     results: Figures = {}
+    gauges = {kind: file_of(kind, "rate") for kind in ("binary", "float")}
+    for kind, path in gauges.items():
+        worker("convert", f"{kind} rate", "ours", path)
     for name in (*ZOO, *REPORTED):
         ours = file_of(name, "ours")
         calls = {isa: call_of(ours, Switches(kernel=isa)) for isa in _kernels.instruction_sets()}
@@ -75,8 +92,17 @@ def latency() -> Figures:
         if "lce" in converters_of(name):
             calls["LCE"] = fastest_on_lce(file_of(name, "lce"))
         calls["stock"] = call_of(file_of(name, "stock"), Switches())
-        results[name] = milliseconds(calls, 25 if name in ZOO else 200)
+        calls |= {kind: call_of(path, Switches()) for kind, path in gauges.items()}
+        ms = results[name] = milliseconds(calls, 12 if name in ZOO else 200)
+        counts = multiply_adds(ours)
+        ms["limit"] = sum(ms[k] * counts[k] / multiply_adds(path)[k] for k, path in gauges.items())
     return results
+
+
+def rivals() -> Figures:
+    files = {name: file_of(name, "rival") for name in ("ours", "MobileNet")}
+    worker("rivals", *files.values())
+    return milliseconds({name: call_of(path, Switches()) for name, path in files.items()}, 300)
 
 
 def on_tuned_kernels(path: Path) -> dict[str, Callable[[], Any]]:
@@ -222,7 +248,7 @@ def start_up() -> Figures:
 def main(chosen: list[str]) -> None:
     WORK.mkdir(parents=True, exist_ok=True)
     parts = (
-        *(conversions, latency, widths, planes, litert, budgets, firmware, browser),
+        *(conversions, latency, rivals, widths, planes, litert, budgets, firmware, browser),
         *(call_overhead, scaling, tables, shrinking, start_up),
     )
     for part in parts:

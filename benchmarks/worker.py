@@ -102,6 +102,25 @@ def widths() -> Figures:
     return {"names": write_files()}
 
 
+def rivals(ours: str, mobile_net: str) -> Figures:
+    """QuickNetSmall and a MobileNet of about its accuracy, both in int8."""
+    import models
+    import numpy as np
+    import tensorflow as tf
+
+    from lce_convert import convert
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4, 224, 224, 3)).astype("f")
+    Path(ours).write_bytes(convert(load("QuickNetSmall"), "default,quantize", data=x, verify=False))
+    model = models.as_if_trained(tf.keras.applications.MobileNet(alpha=0.5, weights=None), rng)
+    stock = tf.lite.TFLiteConverter.from_keras_model(model)
+    stock.optimizations = [tf.lite.Optimize.DEFAULT]
+    stock.representative_dataset = lambda: ([image[None]] for image in x)
+    Path(mobile_net).write_bytes(stock.convert())
+    return {}
+
+
 def budgets() -> Figures:
     from budgets import measure
 

@@ -6,6 +6,7 @@ from lce_convert.flatbuffer import Model, Operator, Quantization, Subgraph, Tens
 
 CHANNELS = (1, 2, 7, 16, 31, 32, 33, 48, 64, 65, 96, 130, 200)
 CLAMPS = ((-np.inf, np.inf), (0, np.inf), (-1, 1), (0, 6))
+SAME_SIZE = {"padding": 0, "stride_height": 1, "stride_width": 1}
 ODD_FLOATS = np.float32([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1e-42, -1e-42])
 
 
@@ -82,7 +83,33 @@ def pool(op, x):
 
 
 def add(op, a, b):
-    return np.clip(a + b, *CLAMPS[op.options.fusedActivationFunction]).astype(np.float32)
+    low, high = CLAMPS[op.options.fusedActivationFunction]
+    if a.dtype != "int8":
+        return np.clip(a + b, low, high).astype(np.float32)
+    *given, (scale, zero) = map(scale_and_zero, (*op.inputs, op.output))
+    ratios = [np.float32(own) / np.float32(scale) for own, _ in given]
+    shift = 21 - int(np.frexp(max(ratios))[1])
+    terms = (
+        int(np.rint(r * 2.0**shift)) * (np.int64(x) - z)
+        for r, x, (_, z) in zip(ratios, (a, b), given, strict=True)
+    )
+    low, high = (
+        np.sign(x) * np.floor(abs(np.float32(x) / np.float32(scale)) + 0.5) + zero
+        for x in (low, high)
+    )
+    y = (sum(terms) + (1 << shift - 1) >> shift) + zero
+    return np.clip(np.clip(y, low, high), -128, 127).astype(np.int8)
+
+
+def stem(op, x, filters, bias):
+    given = op.options
+    options = {
+        "stride_height": given.strideH,
+        "stride_width": given.strideW,
+        "padding": given.padding,
+    }
+    y = sum(seen @ filters[:, i, j].T for (i, j), seen in taps(x, filters.shape[1:3], options, 0))
+    return np.clip(y + bias, *CLAMPS[given.fusedActivationFunction]).astype(np.float32)
 
 
 OPS = {
@@ -91,6 +118,8 @@ OPS = {
     lce.DEQUANTIZE: dequantize,
     lce.POOL: pool,
     "ADD": add,
+    "CONV_2D": stem,
+    "CONCATENATION": lambda op, *parts: np.concatenate(parts, -1),
 }
 
 
@@ -126,7 +155,7 @@ class Builder:
     """A file with random options, and inputs for it."""
 
     def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
+        self.rng, self.scales = np.random.default_rng(seed), (0.25, 0.4, 2.0, 0.003)
         self.graph, self.inputs = Subgraph("main", [], [], []), []
 
     def pick(self, *choices):
@@ -137,7 +166,7 @@ class Builder:
         return Model([self.graph], {})
 
     def tensor(self, dtype, shape):
-        scale, zero = self.pick(0.25, 0.4, 2.0, 0.003), self.pick(0, -128, 127, 5)
+        scale, zero = self.pick(*self.scales), self.pick(0, -128, 127, 5)
         quantization = Quantization((scale,), (zero,)) if dtype == "int8" else None
         return Tensor(dtype, tuple(shape), quantization=quantization)
 
@@ -207,7 +236,7 @@ class Builder:
         return self.op(lce.CONV, [x, *weights], output, **options)
 
     def add(self, a, b, activation=0):
-        output = self.tensor("float32", np.broadcast_shapes(a.shape, b.shape))
+        output = self.tensor(a.dtype, np.broadcast_shapes(a.shape, b.shape))
         options = table("AddOptions", fusedActivationFunction=activation)
         self.graph.operators.append(Operator("ADD", self.pick([a, b], [b, a]), [output], options))
         return output
@@ -237,8 +266,7 @@ def residual_blocks(seed):
         shifted = (
             b.add(x, Tensor.of(np.float32(b.rng.normal(size=channels)))) if b.pick(0, 1) else x
         )
-        same = {"padding": 0, "stride_height": 1, "stride_width": 1}
-        y = b.conv(bits := b.quantize(shifted), channels, channels, "float32", **same)
+        y = b.conv(bits := b.quantize(shifted), channels, channels, "float32", **SAME_SIZE)
         x = b.add(y, b.pick(x, x, *seen), b.pick(0, 0, 1, 2, 3)) if b.pick(0, 1, 1, 1) else y
         seen += [shifted, y, x]
         b.graph.outputs += [t for t in (shifted, bits, y, x) if b.rng.random() < 0.1]
@@ -256,6 +284,76 @@ def deep_filter(seed):
     return b.model(y), b.inputs
 
 
+def int8_blocks(seed):
+    b = Builder(seed)
+    b.scales, channels = (0.25, 0.4, 2.0, 0.03), b.pick(*CHANNELS)
+    seen = [x := b.fed(b.noise("int8", (b.pick(1, 2), b.pick(1, 6), b.pick(2, 7, 15), channels)))]
+    for _ in range(b.pick(1, 2, 4)):
+        y = b.conv(b.quantize(x), channels, channels, "int8", **SAME_SIZE)
+        seen.append(x := b.add(y, b.pick(x, x, *seen), b.pick(0, 0, 1, 2, 3)))
+        b.graph.outputs += [t for t in (y, x) if b.rng.random() < 0.15]
+    return b.model(*b.graph.outputs, b.pick(x, b.quantize(x))), b.inputs
+
+
+def dense_blocks(seed):
+    """Parts that are written in place, unless something else reads them."""
+    b = Builder(seed)
+    x = b.fed(
+        np.float32(
+            b.rng.normal(size=(b.pick(1, 2), b.pick(1, 9), b.pick(1, 20), b.pick(*CHANNELS)))
+        )
+    )
+    for _ in range(b.pick(1, 3, 5)):
+        channels = x.shape[-1]
+        shift = Tensor.of(np.float32(b.rng.normal(size=channels)))
+        bits = b.quantize(b.add(x, shift) if b.pick(0, 1) else x)
+        if not b.pick(0, 1, 1, 1, 1):
+            x = b.add(b.conv(bits, channels, channels, "float32", **SAME_SIZE), x)
+            bits = b.quantize(x)
+        y = b.conv(bits, channels, b.pick(*CHANNELS), "float32", **SAME_SIZE)
+        parts = b.pick([x, y], [x, y], [y, x], [y, y])
+        x = b.tensor("float32", (*x.shape[:3], sum(part.shape[-1] for part in parts)))
+        b.graph.operators.append(
+            Operator("CONCATENATION", parts, [x], table("ConcatenationOptions", axis=b.pick(3, -1)))
+        )
+        b.graph.outputs += [t for t in (x, y) if b.rng.random() < 0.1]
+        b.graph.outputs += [b.quantize(y)] if b.rng.random() < 0.2 else []
+    return b.model(*b.graph.outputs, x if b.pick(0, 1) else b.quantize(x)), b.inputs
+
+
+def stems(seed):
+    """In whole numbers, so that the order of a sum does not matter."""
+    b = Builder(seed)
+    channels, units, window = (
+        b.pick(1, 3, 4),
+        b.pick(8, 16, 20, 32, 48, 50, 64, 100),
+        (b.pick(1, 3, 7), b.pick(1, 3, 11)),
+    )
+    x = b.fed(
+        np.float32(
+            b.rng.integers(-4, 5, (b.pick(1, 2), b.pick(1, 8, 30), b.pick(16, 17, 45), channels))
+        )
+    )
+    weights = (
+        Tensor.of(np.float32(b.rng.integers(-3, 4, shape)))
+        for shape in ((units, *window, channels), units)
+    )
+    shape = b.sliding(x, window, given := {})
+    options = table(
+        "Conv2DOptions",
+        padding=given["padding"],
+        strideH=given["stride_height"],
+        strideW=given["stride_width"],
+        fusedActivationFunction=b.pick(0, 0, 1, 2, 3),
+    )
+    b.graph.operators.append(
+        Operator("CONV_2D", [x, *weights], [y := b.tensor("float32", (*shape, units))], options)
+    )
+    shifted = b.add(y, Tensor.of(np.float32(b.rng.normal(size=units)))) if b.pick(0, 1) else y
+    return b.model(b.quantize(shifted), *[y] * b.pick(0, 1)), b.inputs
+
+
 def examples(count):
     kinds = (lone_ops, lone_ops, residual_blocks)
-    return [*(kinds[seed % 3](seed) for seed in range(count)), *map(deep_filter, range(6))]
+    others = (kind(seed) for kind in (int8_blocks, dense_blocks) for seed in range(count // 4))
+    return [*(kinds[seed % 3](seed) for seed in range(count)), *others, *map(deep_filter, range(6))]

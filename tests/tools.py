@@ -27,7 +27,8 @@ def need_module(name):
 
 def instruction_sets():
     """All that the kernels have. One that this processor lacks is skipped by name."""
-    names = re.findall(r"\bX\((\w+),", (ROOT / "kernels/common/isa.h").read_text())
+    text = (ROOT / "kernels/common/isa.h").read_text()
+    names = dict.fromkeys(re.findall(r"\bX\((\w+),", text))
     lacking = set(names) - set(_kernels.instruction_sets())
     return [
         pytest.param(name, marks=pytest.mark.skipif(name in lacking, reason=f"no {name} here"))

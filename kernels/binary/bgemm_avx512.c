@@ -38,6 +38,24 @@ INLINED uint32_t below_word(const int8_t *x, int8_t flip, int8_t zero) {
                                 _mm256_set1_epi8(zero));
 }
 
+#define TUNED_BYTES
+
+INLINED __mmask16 first_lanes(size_t count) { return (__mmask16)((1u << lce_min(count, 16)) - 1); }
+
+INLINED void widen_bytes(const int8_t *x, size_t count, int32_t *out) {
+  for (size_t i = 0; i < count; i += 16) {
+    _mm512_storeu_si512(out + i,
+                        _mm512_cvtepi8_epi32(_mm_maskz_loadu_epi8(first_lanes(count - i), x + i)));
+  }
+}
+
+INLINED void narrow_bytes(const int32_t *x, size_t count, int8_t *out) {
+  for (size_t i = 0; i < count; i += 16) {
+    _mm_mask_storeu_epi8(out + i, first_lanes(count - i),
+                         _mm512_cvtepi32_epi8(_mm512_loadu_si512(x + i)));
+  }
+}
+
 #include "outputs.h"
 
 // Turns each (x1, x2) into (x1, ~X), and returns twice the sum of X.

@@ -1,7 +1,7 @@
-// NEON on AArch64: tiles of 4 pixels by 16 channels, counted by pairs.
+// NEON: tiles of 4 pixels by 16 channels, counted by pairs. 32-bit ARM has registers for half that.
 #include "signs.h"
 
-#ifdef LCE_AARCH64
+#if defined(LCE_AARCH64) || defined(LCE_ARM32)
 #include <arm_neon.h>
 
 #include "pairs.h"
@@ -9,8 +9,25 @@
 #define TARGET
 #define INLINED __attribute__((always_inline)) static inline
 #define TILE_PIXELS 4
-#define VECTORS (PAIR_LANES / 4)
 #define WORDS_PER_SUM 62  // each pair adds up to 8 to a sum of one byte
+
+#ifdef LCE_AARCH64
+#define VECTORS 4
+#else
+#define VECTORS 2
+#define vuzp1q_u8(a, b) vuzpq_u8(a, b).val[0]
+#define vld2q_dup_u32(x) ((uint32x4x2_t){{vld1q_dup_u32(x), vld1q_dup_u32((x) + 1)}})
+
+INLINED uint8x16_t vpaddq_u8(uint8x16_t a, uint8x16_t b) {
+  return vcombine_u8(vpadd_u8(vget_low_u8(a), vget_high_u8(a)),
+                     vpadd_u8(vget_low_u8(b), vget_high_u8(b)));
+}
+
+INLINED uint32_t vaddvq_u32(uint32x4_t x) {
+  const uint32x2_t half = vadd_u32(vget_low_u32(x), vget_high_u32(x));
+  return vget_lane_u32(vpadd_u32(half, half), 0);
+}
+#endif
 
 // From a byte of all ones or all zeros for each bit.
 INLINED uint32_t word_of_bytes(uint8x16_t low, uint8x16_t high) {
@@ -83,7 +100,11 @@ INLINED void add_pairs(const size_t pixels, const uint32_t *patches, size_t patc
         sums[p][v] = vaddq_u8(sums[p][v], vcntq_u8(vreinterpretq_u8_u32(chosen)));
       }
       // Or GCC would start on all the pixels at once, and spill.
+#ifdef LCE_AARCH64
       __asm__ volatile("" : "+w"(sums[p][0]), "+w"(sums[p][1]), "+w"(sums[p][2]), "+w"(sums[p][3]));
+#else
+      __asm__ volatile("" : "+w"(sums[p][0]), "+w"(sums[p][1]));
+#endif
     }
   } while ((word += 2) < words);
   for (size_t p = 0; p < pixels; p++) {
@@ -99,8 +120,9 @@ INLINED void bgemm_rows(const size_t pixels, uint32_t *patches, lce_matrix shape
                         size_t accum_stride) {
   uint32_t sums[TILE_PIXELS];
   for (size_t p = 0; p < pixels; p++) sums[p] = pair_up(patches + p * shape.stride, shape.columns);
-  for (size_t c = 0; c < channels; c += PAIR_LANES) {
-    const uint32_t *strip = strips + c * paired_words(shape.columns);
+  for (size_t c = 0; c < channels; c += 4 * VECTORS) {
+    const size_t lane = c % PAIR_LANES;
+    const uint32_t *strip = strips + (c - lane) * paired_words(shape.columns) + lane;
     uint32_t *to = (uint32_t *)accums + c;
     for (size_t p = 0; p < pixels; p++) {
       for (size_t v = 0; v < VECTORS; v++) {

@@ -41,8 +41,8 @@ static void quantize(const void *job, size_t task, size_t thread) {
   const lce_binary_kernels *kernels = lce_binary_kernels_for(step->delegate->isa);
   const lce_value *signs = step->inputs[0], *shift = step->inputs[LCE_SIGN_SHIFT];
   const lce_range rows = lce_part(state->rows, 1, task, step->tasks);
-  const lce_matrix shape = {rows.count, state->channels, state->channels};
-  const size_t first = rows.first * state->channels, words = lce_words(state->channels);
+  const lce_matrix shape = {rows.count, state->channels, lce_stride_of(signs)};
+  const size_t first = rows.first * shape.stride, words = lce_words(state->channels);
   uint32_t *out = (uint32_t *)step->outputs[LCE_RESULT]->data + rows.first * words;
   if (signs->type == TFLITE_FLOAT32) {
     kernels->pack_floats((const float *)signs->data + first, shape, shift ? shift->data : NULL, out,
@@ -61,10 +61,11 @@ static void fuse_signs(lce_step *first, lce_step *step, lce_step *end) {
   (void)end;
   lce_value *x = step->inputs[0], *shift = step->inputs[LCE_SIGN_SHIFT];
   lce_step *conv = lce_writer_of(x, first, step);
-  if (!conv || conv->kind != &lce_conv_op || x->type != TFLITE_FLOAT32) return;
+  if (!conv || (conv->kind != &lce_conv_op && conv->kind != &lce_stem_op)) return;
   if (conv->outputs[LCE_SIGNS] || (shift && !shift->is_constant)) return;
   conv->outputs[LCE_SIGNS] = step->outputs[LCE_RESULT];
   conv->inputs[LCE_SIGN_SHIFT] = shift;
+  conv->wants_only_signs = lce_is_passing(x);
   step->kind = NULL;
 }
 

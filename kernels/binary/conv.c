@@ -5,8 +5,9 @@
 
 #define COPY_WORDS 8
 
+// With room for the excess of the last block that is written.
 static size_t patch_stride(const lce_conv *conv) {
-  return lce_round_up(lce_conv_depth(conv), LCE_PATCH_ALIGNMENT);
+  return lce_round_up(lce_conv_depth(conv), LCE_PATCH_ALIGNMENT) + LCE_PATCH_ALIGNMENT;
 }
 
 // A group's last strip may reach past its channels.
@@ -16,8 +17,7 @@ static size_t accum_stride(const lce_conv *conv, size_t channels) {
 }
 
 static size_t filter_words(const lce_conv *conv) {
-  return conv->kernels->arrange ? conv->kernels->filter_words(lce_conv_depth(conv))
-                                : lce_conv_depth(conv);
+  return conv->kernels->filter_words(lce_conv_depth(conv));
 }
 
 static size_t group_words(const lce_conv *conv) {
@@ -48,7 +48,7 @@ void lce_sum_taps(const lce_conv *conv, const uint32_t *filters, int32_t *tap_su
 }
 
 size_t lce_conv_scratch_words(const lce_conv *conv) {
-  const size_t patches = conv->pixels_at_once * patch_stride(conv) + LCE_PATCH_ALIGNMENT;
+  const size_t patches = conv->pixels_at_once * patch_stride(conv);
   return patches + conv->pixels_at_once * accum_stride(conv, conv->channels_out);
 }
 
@@ -104,48 +104,59 @@ static void gather_by_taps(const lce_conv *conv, const lce_conv_data *data, size
   }
 }
 
-// For how many of the pixels from here on each row of the window is one run of the input.
-static size_t plain_pixels(const lce_conv *conv, const lce_conv_data *data, lce_position at) {
-  const lce_axis *rows = &conv->rows, *columns = &conv->columns;
-  if (conv->groups > 1 || columns->dilation > 1 || !is_clear_of_padding(rows, at.row) ||
-      !is_clear_of_padding(columns, at.column)) {
-    return 0;
-  }
-  const int32_t x = lce_source_of(columns, at.column, columns->window);
-  const size_t end = word_at(conv, at.image, lce_source_of(rows, at.row, rows->window - 1), x);
-  if (end + COPY_WORDS > data->input_words) return 0;
-  const size_t spare = (data->input_words - end - COPY_WORDS) / lce_words(conv->group_channels);
-  return 1 + lce_min((size_t)(columns->input - x), spare) / (size_t)columns->stride;
-}
-
-static void gather_by_rows(const lce_conv *conv, const lce_conv_data *data, lce_position at,
-                           lce_matrix shape, uint32_t *restrict patches) {
-  const size_t run = shape.columns / (size_t)conv->rows.window;
-  const size_t down = word_at(conv, 0, conv->rows.dilation, 0);
-  const size_t across = word_at(conv, 0, 0, conv->columns.stride);
-  const size_t corner = word_at(conv, at.image, lce_source_of(&conv->rows, at.row, 0),
-                                lce_source_of(&conv->columns, at.column, 0));
-  for (size_t pixel = 0; pixel < shape.rows; pixel++, patches += shape.stride) {
-    size_t from = corner + pixel * across;
-    for (size_t to = 0; to < shape.columns; to += run, from += down) {
-      copy_blocks(patches + to, data->input + from, run);
+// For pixels of one row, where each row of the window is one run of the input. `blocks` of a run
+// is a constant in the usual calls.
+static inline void gather_by_runs(const size_t blocks, const lce_conv *conv,
+                                  const lce_conv_data *data, lce_position at, lce_matrix shape,
+                                  uint32_t *restrict patches) {
+  const lce_axis rows = conv->rows, columns = conv->columns;
+  const size_t words = lce_words(conv->group_channels), run = words * (size_t)columns.window;
+  for (int32_t tap = 0; tap < rows.window; tap++) {
+    const int32_t y = lce_source_of(&rows, at.row, tap);
+    const size_t start = word_at(conv, at.image, y, 0);
+    uint32_t *to = patches + (size_t)tap * run;
+    int32_t x = lce_source_of(&columns, at.column, 0);
+    // From so many columns, a run is whole and its blocks stay within the input.
+    int32_t whole = 0;
+    if (lce_is_inside(&rows, y) && start + blocks * COPY_WORDS <= data->input_words) {
+      const size_t safe = (data->input_words - start - blocks * COPY_WORDS) / words + 1;
+      whole = columns.input < columns.window
+                  ? 0
+                  : (int32_t)lce_min(safe, (size_t)(columns.input - columns.window + 1));
     }
-    clear_blocks(patches + shape.columns, shape.stride - shape.columns);
+    for (size_t left = shape.rows; left--; to += shape.stride, x += columns.stride) {
+      if ((uint32_t)x < (uint32_t)whole) {
+        copy_blocks(to, data->input + start + (size_t)x * words, blocks * COPY_WORDS);
+        continue;
+      }
+      clear_blocks(to, blocks * COPY_WORDS);
+      if (!lce_is_inside(&rows, y)) continue;
+      const int32_t first = x < 0 ? 0 : x,
+                    end = x + columns.window < columns.input ? x + columns.window : columns.input;
+      memcpy(to + (size_t)(first - x) * words, data->input + start + (size_t)first * words,
+             (size_t)(end - first) * words * sizeof *to);
+    }
   }
 }
 
 static void gather(const lce_conv *conv, const lce_conv_data *data, size_t group, lce_position at,
                    lce_matrix shape, uint32_t *patches) {
-  for (size_t left = shape.rows; left; left -= shape.rows, patches += shape.rows * shape.stride) {
-    if ((shape.rows = lce_min(left, plain_pixels(conv, data, at)))) {
-      gather_by_rows(conv, data, at, shape, patches);
-      at.column += (int32_t)shape.rows - 1;
-    } else {
+  const size_t blocks = (shape.columns / (size_t)conv->rows.window + COPY_WORDS - 1) / COPY_WORDS;
+  const bool has_runs = conv->groups == 1 && conv->columns.dilation == 1;
+  for (size_t left = shape.rows; left; left -= shape.rows, advance(conv, &at)) {
+    shape.rows = has_runs ? lce_min(left, (size_t)(conv->columns.output - at.column)) : 1;
+    if (!has_runs) {
       gather_by_taps(conv, data, group, at, patches);
-      clear_blocks(patches + shape.columns, shape.stride - shape.columns);
-      shape.rows = 1;
+    } else if (blocks == 1) {
+      gather_by_runs(1, conv, data, at, shape, patches);
+    } else {
+      gather_by_runs(blocks, conv, data, at, shape, patches);
     }
-    advance(conv, &at);
+    for (size_t pixel = 0; pixel < shape.rows; pixel++, patches += shape.stride) {
+      clear_blocks(patches + shape.columns,
+                   lce_round_up(shape.columns, LCE_PATCH_ALIGNMENT) - shape.columns);
+    }
+    at.column += (int32_t)shape.rows - 1;
   }
 }
 
@@ -172,30 +183,22 @@ static void discount_padding(const lce_conv *conv, lce_position at, size_t first
 
 static void write_outputs(const lce_conv *conv, const lce_conv_data *data, size_t pixel,
                           size_t channel, lce_matrix shape, const int32_t *accums) {
-  const lce_binary_kernels *kernels = conv->kernels;
-  const size_t channels = conv->channels_out, words = lce_words(channels);
-  const size_t element = pixel * channels + channel, word = pixel * words + channel / LCE_WORD;
+  lce_results to = data->results;
+  const size_t word = pixel * to.sign_stride + channel / LCE_WORD;
   if (conv->output_type == LCE_BITS) {
-    kernels->pack_accums(accums, shape, conv->thresholds + channel, (uint32_t *)data->output + word,
-                         words);
+    conv->kernels->pack_accums(accums, shape, conv->thresholds + channel,
+                               (uint32_t *)to.values + word, to.sign_stride);
     return;
   }
-  lce_scaling scaling = conv->scaling;
-  scaling.multiplier += channel;
-  scaling.bias += channel;
-  if (conv->output_type == LCE_INT8) {
-    kernels->scale_to_int8(accums, shape, scaling, (int8_t *)data->output + element, channels);
-    return;
-  }
-  float *out = (float *)data->output + element;
-  lce_residual residual = data->residual;
-  if (residual.values) residual.values += element;
-  kernels->scale_to_floats(accums, shape, scaling, residual, out, channels);
-  if (data->signs) {
-    const float *shift = data->sign_shift ? data->sign_shift + channel : NULL;
-    shape.stride = channels;
-    kernels->pack_floats(out, shape, shift, data->signs + word, words);
-  }
+  const size_t bytes = conv->output_type == LCE_INT8 ? 1 : sizeof(float);
+  to.scaling.multiplier += channel;
+  to.scaling.bias += channel;
+  if (to.values) to.values = (char *)to.values + (pixel * to.stride + channel) * bytes;
+  if (to.residual)
+    to.residual = (const char *)to.residual + (pixel * to.residual_stride + channel) * bytes;
+  if (to.signs) to.signs += word;
+  if (to.sign_shift) to.sign_shift += channel;
+  (bytes == 1 ? conv->kernels->scale_to_int8 : conv->kernels->scale_to_floats)(accums, shape, &to);
 }
 
 void lce_convolve(const lce_conv *conv, const lce_conv_data *data, lce_range pixels,
@@ -205,8 +208,7 @@ void lce_convolve(const lce_conv *conv, const lce_conv_data *data, lce_range pix
   const size_t filters_apart = group_words(conv);
   lce_matrix patch_shape = {0, lce_conv_depth(conv), patch_stride(conv)};
   lce_matrix accum_shape = {0, channels.count, accum_stride(conv, channels.count)};
-  int32_t *accums =
-      (int32_t *)scratch + conv->pixels_at_once * patch_shape.stride + LCE_PATCH_ALIGNMENT;
+  int32_t *accums = (int32_t *)scratch + conv->pixels_at_once * patch_shape.stride;
   for (size_t done = 0; done < pixels.count; done += conv->pixels_at_once) {
     const lce_position at = lce_position_of(&conv->rows, &conv->columns, pixels.first + done);
     patch_shape.rows = accum_shape.rows = lce_min(conv->pixels_at_once, pixels.count - done);

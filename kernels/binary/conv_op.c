@@ -17,6 +17,7 @@ typedef struct {
   lce_conv_data data;
   size_t pixels, channel_parts;
   int32_t activation, pad_value;
+  lce_value product;  // the op's own output, whatever is fused with it
   lce_filters *filters;
   void *per_channel;  // the thresholds, or the multiplier and the bias, for accumulators
   bool is_loaded;     // for good, as all of these are constant
@@ -98,6 +99,7 @@ static const char *prepare(lce_step *step, tflite_ints *shape) {
   const size_t channels = conv->channels_out;
   shape->data[3] = (int)(conv->output_type == LCE_BITS ? lce_words(channels) : channels);
   state->pixels = (size_t)shape->data[0] * (size_t)shape->data[1] * (size_t)shape->data[2];
+  state->product = *step->outputs[LCE_RESULT];
   state->is_loaded = false;
   conv->pixels_at_once = lce_min(state->pixels, PIXELS_AT_ONCE);
   step->scratch_words = lce_conv_scratch_words(conv);
@@ -119,7 +121,7 @@ static void fold_thresholds(const lce_step *step, conv_state *state) {
 // in double, as LCE folds them, so that both give the same floats.
 static void fold_scaling(const lce_step *step, conv_state *state) {
   lce_conv *conv = &state->conv;
-  const lce_value *output = step->outputs[LCE_RESULT];
+  const lce_value *output = &state->product;
   const float *multiplier = step->inputs[MULTIPLIER]->data, *bias = step->inputs[BIAS]->data;
   const double scale = conv->output_type == LCE_INT8 ? output->scale : 1;
   const double zero_point = conv->output_type == LCE_INT8 ? output->zero_point : 0;
@@ -161,14 +163,24 @@ static const char *load_weights(const lce_step *step, conv_state *state) {
 
 static const char *before_run(lce_step *step) {
   conv_state *state = step->state;
-  state->data = (lce_conv_data){.input = step->inputs[INPUT]->data,
-                                .input_words = step->inputs[INPUT]->elements,
-                                .output = step->outputs[LCE_RESULT]->data,
-                                .residual = lce_activation_range(step->activation),
-                                .signs = lce_data_of(step->outputs[LCE_SIGNS]),
-                                .sign_shift = lce_data_of(step->inputs[LCE_SIGN_SHIFT])};
-  state->data.residual.values = lce_data_of(step->inputs[LCE_RESIDUAL]);
-  return state->is_loaded ? NULL : load_weights(step, state);
+  const char *refusal = state->is_loaded ? NULL : load_weights(step, state);
+  const lce_value *output = step->outputs[LCE_RESULT];
+  const lce_residual range = output->type == TFLITE_INT8 ? (lce_residual){NULL, INT8_MIN, INT8_MAX}
+                                                         : lce_activation_range(step->activation);
+  const lce_results results = {.scaling = state->conv.scaling,
+                               .values = step->wants_only_signs ? NULL : output->data,
+                               .residual = lce_data_of(step->inputs[LCE_RESIDUAL]),
+                               .signs = lce_data_of(step->outputs[LCE_SIGNS]),
+                               .stride = lce_stride_of(output),
+                               .residual_stride = state->conv.channels_out,
+                               .sign_stride = lce_words(state->conv.channels_out),
+                               .low = range.low,
+                               .high = range.high,
+                               .sign_shift = lce_data_of(step->inputs[LCE_SIGN_SHIFT]),
+                               .sum = step->sum};
+  state->data = (lce_conv_data){step->inputs[INPUT]->data, step->inputs[INPUT]->elements, results};
+  state->data.results.sum.zero = output->zero_point;
+  return refusal;
 }
 
 static void run(const void *job, size_t task, size_t thread) {

@@ -27,16 +27,13 @@ static void destroy(lce_filters *filters) {
 static lce_filters *create(const lce_conv *conv, identity wanted) {
   lce_filters *filters = calloc(1, sizeof *filters);
   if (!filters) return NULL;
-  if (conv->kernels->arrange) {
-    filters->arranged = lce_allocate(lce_arranged_words(conv), sizeof(uint32_t));
-    if (filters->arranged) lce_arrange_filters(conv, wanted.source, filters->arranged);
-  }
+  filters->arranged = lce_allocate(lce_arranged_words(conv), sizeof(uint32_t));
+  if (filters->arranged) lce_arrange_filters(conv, wanted.source, filters->arranged);
   if (wanted.pads_with_zeros) {
     filters->tap_sums = lce_allocate(wanted.taps * conv->channels_out, sizeof(int32_t));
     if (filters->tap_sums) lce_sum_taps(conv, wanted.source, filters->tap_sums);
   }
-  if ((conv->kernels->arrange && !filters->arranged) ||
-      (wanted.pads_with_zeros && !filters->tap_sums)) {
+  if (!filters->arranged || (wanted.pads_with_zeros && !filters->tap_sums)) {
     destroy(filters);
     return NULL;
   }
@@ -58,7 +55,7 @@ lce_filters *lce_borrow_filters(lce_filters **store, lce_conv *conv, bool pads_w
   }
   if (filters) {
     filters->borrowers++;
-    conv->filters = filters->arranged ? filters->arranged : source;
+    conv->filters = filters->arranged;
     conv->tap_sums = filters->tap_sums;
   }
   lce_unlock();

@@ -6,6 +6,7 @@
 #define LCE_BINARY_KERNELS_H
 
 #include "../common/axis.h"
+#include "../common/int8_sum.h"
 #include "../common/isa.h"
 #include "../common/ranges.h"
 
@@ -27,24 +28,34 @@ typedef struct {
   const float *multiplier, *bias;
 } lce_scaling;
 
+// Where scaled accumulators go. They can take a residual, and have their signs packed, on the way.
+typedef struct {
+  lce_scaling scaling;
+  void *values;          // or NULL, if only the signs are wanted
+  const void *residual;  // or NULL
+  uint32_t *signs;       // or NULL
+  size_t stride, residual_stride, sign_stride;
+  float low, high;          // of the float sum, or the ends of int8
+  const float *sign_shift;  // of floats, or NULL
+  lce_int8_sum sum;         // of int8, whose `zero` is that of the signs too
+} lce_results;
+
 // The microkernels that an instruction set has its own version of. All give the same bits.
 typedef struct {
-  // Filters are arranged in strips of `lanes` output channels. With no `arrange`, they are used as
-  // the file holds them.
+  // Filters are arranged in strips of `lanes` output channels.
   size_t lanes;
   size_t (*filter_words)(size_t words);
   void (*arrange)(const uint32_t *filters, size_t channels, size_t words, uint32_t *strips);
 
   // Writes accums[patch][channel] for whole strips. The patches are padded with zeros up to their
-  // stride, and may be overwritten.
+  // alignment, and may be overwritten.
   void (*bgemm)(uint32_t *patches, lce_matrix shape, const uint32_t *strips, size_t channels,
                 int32_t *accums, size_t accum_stride);
 
+  void (*scale_to_floats)(const int32_t *accums, lce_matrix shape, const lce_results *results);
+  void (*scale_to_int8)(const int32_t *accums, lce_matrix shape, const lce_results *results);
+
   // Each takes a matrix, and writes rows that lie `out_stride` elements apart.
-  void (*scale_to_floats)(const int32_t *accums, lce_matrix shape, lce_scaling scaling,
-                          lce_residual residual, float *out, size_t out_stride);
-  void (*scale_to_int8)(const int32_t *accums, lce_matrix shape, lce_scaling scaling, int8_t *out,
-                        size_t out_stride);
   void (*pack_accums)(const int32_t *accums, lce_matrix shape, const int32_t *thresholds,
                       uint32_t *out, size_t out_stride);
   // Sets a bit where x + shift is below zero, so -0.0 and NaN are +1. `shift` may be NULL.
@@ -74,11 +85,7 @@ typedef struct {
 typedef struct {
   const uint32_t *input;
   size_t input_words;
-  void *output;
-  // A float output can take a residual, and have its signs packed, while it is in the cache.
-  lce_residual residual;
-  uint32_t *signs;  // or NULL
-  const float *sign_shift;
+  lce_results results;  // for the first pixel and channel; LCE_BITS go to `values`
 } lce_conv_data;
 
 static inline size_t lce_conv_taps(const lce_conv *conv) {

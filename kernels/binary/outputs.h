@@ -1,14 +1,25 @@
 // The output loops of an instruction set, which the compiler vectorises for the file that includes
 // them.
 //
-// That file first defines TARGET, the attribute of its functions, and the tuned forms of signs.h
-// for a whole word: negative_word, greater_word and below_word.
+// That file first defines TARGET and INLINED, the attributes of its functions, and the tuned forms
+// of signs.h for a whole word: negative_word, greater_word and below_word.
+#include <math.h>
 
 #define OUTPUT_LOOPS                                                                              \
   .scale_to_floats = scale_to_floats, .scale_to_int8 = scale_to_int8, .pack_accums = pack_accums, \
   .pack_floats = pack_floats, .pack_bytes = pack_bytes
 
-TARGET static inline float scaled(int32_t accum, const lce_scaling *scaling, size_t channel) {
+#ifndef TUNED_BYTES
+INLINED void widen_bytes(const int8_t *x, size_t count, int32_t *out) {
+  for (size_t i = 0; i < count; i++) out[i] = x[i];
+}
+
+INLINED void narrow_bytes(const int32_t *x, size_t count, int8_t *out) {
+  for (size_t i = 0; i < count; i++) out[i] = (int8_t)x[i];
+}
+#endif
+
+INLINED float scaled(int32_t accum, const lce_scaling *scaling, size_t channel) {
   accum = accum < scaling->low ? scaling->low : accum;
   accum = accum > scaling->high ? scaling->high : accum;
   // Two statements, so that no compiler fuses them and rounds differently.
@@ -16,36 +27,67 @@ TARGET static inline float scaled(int32_t accum, const lce_scaling *scaling, siz
   return product + scaling->bias[channel];
 }
 
-TARGET static void scale_to_floats(const int32_t *accums, lce_matrix shape, lce_scaling scaling,
-                                   lce_residual residual, float *restrict out, size_t out_stride) {
-  for (size_t row = 0; row < shape.rows; row++) {
-    const int32_t *from = accums + row * shape.stride;
-    const size_t to = row * out_stride;
-    if (!residual.values) {
-      for (size_t c = 0; c < shape.columns; c++) out[to + c] = scaled(from[c], &scaling, c);
-      continue;
-    }
-    for (size_t c = 0; c < shape.columns; c++) {
-      float sum = scaled(from[c], &scaling, c) + residual.values[to + c];
-      sum = residual.low > sum ? residual.low : sum;
-      out[to + c] = residual.high < sum ? residual.high : sum;
+// Up to a word of channels from `c` on. For a whole word, they can stay in registers.
+INLINED void write_floats(const int32_t *accums, size_t row, size_t c, const size_t count,
+                          const lce_results *to) {
+  float y[LCE_WORD];
+  for (size_t i = 0; i < count; i++) y[i] = scaled(accums[c + i], &to->scaling, c + i);
+  if (to->residual) {
+    const float *residual = (const float *)to->residual + row * to->residual_stride + c;
+    for (size_t i = 0; i < count; i++) {
+      float sum = y[i] + residual[i];
+      sum = to->low > sum ? to->low : sum;
+      y[i] = to->high < sum ? to->high : sum;
     }
   }
+  if (to->values) {
+    float *out = (float *)to->values + row * to->stride + c;
+    for (size_t i = 0; i < count; i++) out[i] = y[i];
+  }
+  if (!to->signs) return;
+  if (to->sign_shift) {
+    for (size_t i = 0; i < count; i++) y[i] += to->sign_shift[c + i];
+  }
+  to->signs[row * to->sign_stride + c / LCE_WORD] =
+      count == LCE_WORD ? negative_word(y) : lce_negative_bits(y, count);
 }
 
 // Ties round away from zero, and NaN gives -128.
-TARGET static void scale_to_int8(const int32_t *accums, lce_matrix shape, lce_scaling scaling,
-                                 int8_t *restrict out, size_t out_stride) {
+INLINED void write_int8(const int32_t *accums, size_t row, size_t c, const size_t count,
+                        const lce_results *to) {
   const float nearly_half = 0.49999997f;  // a whole half would round 0.49999997 up
-  for (size_t row = 0; row < shape.rows; row++) {
-    for (size_t c = 0; c < shape.columns; c++) {
-      float y = scaled(accums[row * shape.stride + c], &scaling, c);
-      y += y < 0 ? -nearly_half : nearly_half;
-      y = y > INT8_MIN ? y : INT8_MIN;
-      out[row * out_stride + c] = (int8_t)(int32_t)(y < INT8_MAX ? y : INT8_MAX);
-    }
+  int32_t y[LCE_WORD], other[LCE_WORD];
+  float limited[LCE_WORD];
+  for (size_t i = 0; i < count; i++) {
+    float x = scaled(accums[c + i], &to->scaling, c + i);
+    x += copysignf(nearly_half, x);
+    x = x > to->low ? x : to->low;
+    limited[i] = x < to->high ? x : to->high;
   }
+  for (size_t i = 0; i < count; i++) y[i] = (int32_t)limited[i];
+  if (to->residual) {
+    widen_bytes((const int8_t *)to->residual + row * to->residual_stride + c, count, other);
+    for (size_t i = 0; i < count; i++) y[i] = lce_add_int8(y[i], other[i], &to->sum);
+  }
+  if (to->values) narrow_bytes(y, count, (int8_t *)to->values + row * to->stride + c);
+  if (!to->signs) return;
+  for (size_t i = 0; i < count; i++) other[i] = to->sum.zero;
+  to->signs[row * to->sign_stride + c / LCE_WORD] =
+      count == LCE_WORD ? greater_word(other, y) : lce_greater_bits(other, y, count);
 }
+
+#define WORD_BY_WORD(name, write)                                                                \
+  TARGET static void name(const int32_t *accums, lce_matrix shape, const lce_results *results) { \
+    const lce_results to = *results; /* which no store can then change */                        \
+    const size_t rest = shape.columns % LCE_WORD, whole = shape.columns - rest;                  \
+    for (size_t row = 0; row < shape.rows; row++, accums += shape.stride) {                      \
+      for (size_t c = 0; c < whole; c += LCE_WORD) write(accums, row, c, LCE_WORD, &to);         \
+      if (rest) write(accums, row, whole, rest, &to);                                            \
+    }                                                                                            \
+  }
+
+WORD_BY_WORD(scale_to_floats, write_floats)
+WORD_BY_WORD(scale_to_int8, write_int8)
 
 TARGET static void pack_accums(const int32_t *accums, lce_matrix shape, const int32_t *thresholds,
                                uint32_t *out, size_t out_stride) {

@@ -1,4 +1,4 @@
-// Counting two words with one population count, for AVX-512 and NEON.
+// Counting two words with one population count.
 //
 // For input bits x1, x2 and weights w1, w2, let X = x1 ^ x2 and W = w1 ^ w2. Then
 //

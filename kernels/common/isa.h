@@ -14,8 +14,19 @@
 #elif defined(__aarch64__) && defined(__GNUC__)
 #define LCE_AARCH64
 #define LCE_TUNED_ISAS(X, family) X(neon, 1, family)
+#elif defined(__ARM_NEON) && defined(__GNUC__) && !defined(__ARM_BIG_ENDIAN)
+#define LCE_ARM32  // where only the binary family is tuned
+#define LCE_TUNED_ISAS(X, family) X(neon, 1, family)
+#define lce_integer_neon lce_integer_portable
+#define lce_lookup_neon lce_lookup_portable
 #else
 #define LCE_TUNED_ISAS(X, family)
+#endif
+
+#ifdef LCE_X86
+#define LCE_IS_AVX512(isa) ((isa) == 0)
+#else
+#define LCE_IS_AVX512(isa) ((void)(isa), 0)
 #endif
 
 #define LCE_ISAS(X, family) LCE_TUNED_ISAS(X, family) X(portable, 1, family)

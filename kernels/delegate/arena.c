@@ -6,7 +6,7 @@ struct lce_buffer {
   void *data;
   size_t bytes;
   const lce_value *tenant;
-  size_t reads_left;
+  const lce_step *until;
   lce_buffer *next;
 };
 
@@ -24,29 +24,32 @@ static lce_buffer *vacant_buffer(lce_buffer **arena, size_t bytes) {
   return best && best->data ? best : NULL;
 }
 
-static size_t reads_of(const lce_value *value, const lce_step *steps, size_t count) {
-  size_t reads = 0;
-  for (const lce_step *step = steps; step < steps + count; step++) {
-    for (int i = 0; step->kind && i < LCE_INPUTS; i++) reads += step->inputs[i] == value;
-  }
-  return reads;
+static bool uses(const lce_step *step, const lce_value *root) {
+  bool found = false;
+  for (int i = 0; i < LCE_INPUTS; i++) found |= lce_root_of(step->inputs[i]) == root;
+  for (int i = 0; i < LCE_OUTPUTS; i++) found |= lce_root_of(step->outputs[i]) == root;
+  return found && step->kind;
+}
+
+static bool has_a_buffer(const lce_buffer *arena, const lce_value *value) {
+  while (arena && arena->tenant != value) arena = arena->next;
+  return arena;
 }
 
 bool lce_place_values(lce_buffer **arena, const lce_step *steps, size_t count) {
   lce_free_arena(arena);
-  for (size_t n = 0; n < count; n++) {
-    for (int i = 0; steps[n].kind && i < LCE_OUTPUTS; i++) {
-      lce_value *value = steps[n].outputs[i];
-      if (!value || !value->is_private) continue;
+  for (const lce_step *step = steps; step < steps + count; step++) {
+    for (int i = 0; step->kind && i < LCE_OUTPUTS; i++) {
+      lce_value *value = (lce_value *)lce_root_of(step->outputs[i]);
+      if (!value || !value->is_private || has_a_buffer(*arena, value)) continue;
       lce_buffer *buffer = vacant_buffer(arena, value->bytes);
       if (!buffer) return false;
       buffer->tenant = value;
-      buffer->reads_left = reads_of(value, steps + n, count - n);
+      for (buffer->until = steps + count - 1; !uses(buffer->until, value);) buffer->until--;
       value->data = buffer->data;
     }
     for (lce_buffer *buffer = *arena; buffer; buffer = buffer->next) {
-      if (buffer->tenant) buffer->reads_left -= reads_of(buffer->tenant, steps + n, 1);
-      if (!buffer->reads_left) buffer->tenant = NULL;
+      if (buffer->until == step) buffer->tenant = NULL;
     }
   }
   return true;

@@ -5,9 +5,9 @@
 #include "memory.h"
 
 const lce_operator *lce_operator_for(const tflite_registration *registration) {
-  static const lce_operator *const all[] = {&lce_conv_op,   &lce_quantize_op,    &lce_dequantize_op,
-                                            &lce_pool_op,   &lce_add_op,         &lce_dense_op,
-                                            &lce_encode_op, &lce_integer_conv_op};
+  static const lce_operator *const all[] = {
+      &lce_conv_op,  &lce_quantize_op, &lce_dequantize_op,   &lce_pool_op,   &lce_add_op,
+      &lce_dense_op, &lce_encode_op,   &lce_integer_conv_op, &lce_concat_op, &lce_stem_op};
   const char *name = registration->custom_name;
   for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
     if (all[i]->code != registration->builtin_code) continue;
@@ -22,7 +22,7 @@ static const lce_operator *look_up(tflite_context *context, int index, tflite_no
   return lce_operator_for(registration);
 }
 
-tflite_ints *lce_claim_nodes(tflite_context *context) {
+tflite_ints *lce_claim_nodes(tflite_context *context, const lce_delegate *delegate) {
   tflite_ints *plan;
   if (context->get_execution_plan(context, &plan) != TFLITE_OK) return NULL;
   lce_usage *uses = calloc(context->tensor_count + 1, sizeof *uses);
@@ -42,7 +42,7 @@ tflite_ints *lce_claim_nodes(tflite_context *context) {
   if (claimed) claimed->size = 0;
   for (int n = 0; claimed && n < plan->size; n++) {
     const lce_operator *kind = look_up(context, plan->data[n], &node);
-    if (kind && (!kind->claims || kind->claims(context, node, uses))) {
+    if (kind && (!kind->claims || kind->claims(delegate, context, node, uses))) {
       claimed->data[claimed->size++] = plan->data[n];
     }
   }

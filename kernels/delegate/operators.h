@@ -8,7 +8,7 @@
 const lce_operator *lce_operator_for(const tflite_registration *registration);
 
 // NULL if memory ran out.
-tflite_ints *lce_claim_nodes(tflite_context *context);
+tflite_ints *lce_claim_nodes(tflite_context *context, const lce_delegate *delegate);
 
 // Merges prepared steps in place. A step that has become part of another loses its kind.
 void lce_fuse(lce_step *steps, size_t count);

@@ -126,6 +126,8 @@ static const char *describe(const tflite_context *context, lce_value *value) {
   value->dims = tensor->dims;
   value->elements = elements;
   value->bytes = elements * width;
+  value->channels = (size_t)lce_last_size(tensor->dims);
+  value->host = NULL;
   value->scale = tensor->scale;
   value->zero_point = tensor->zero_point;
   value->is_constant = tensor->allocation_type == TFLITE_READ_ONLY;
@@ -198,6 +200,11 @@ static bool bind_values(const tflite_context *context, partition *self) {
     value->data = tensor->data;
     if (!tensor->data || tensor->bytes < value->bytes || (uintptr_t)tensor->data % width)
       return false;
+  }
+  for (size_t i = self->value_count; i--;) {
+    lce_value *value = &self->values[i];
+    if (value->host && value->host->data)
+      value->data = (float *)value->host->data + value->offset;  // a host comes later
   }
   return self->is_prepared;
 }

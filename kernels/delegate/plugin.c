@@ -27,7 +27,7 @@ const char *lce_delegate_isa(size_t index) { return isa_names[usable_isa(index)]
 
 tflite_status lce_claim(tflite_context *context, tflite_delegate *delegate) {
   if (lce_claim_palettes(context, delegate->data) != TFLITE_OK) return TFLITE_ERROR;
-  tflite_ints *nodes = lce_claim_nodes(context);
+  tflite_ints *nodes = lce_claim_nodes(context, delegate->data);
   if (!nodes) return TFLITE_ERROR;
   const tflite_status status =
       context->replace_nodes(context, lce_partition_kernel, nodes, delegate);

@@ -8,10 +8,10 @@
 
 enum { SAME, VALID };
 
-static bool slide(lce_axis *axis, int32_t padding) {
+bool lce_slide_axis(lce_axis *axis, bool is_same) {
   const int64_t extent = (int64_t)(axis->window - 1) * axis->dilation + 1;
   if (extent > FARTHEST || axis->input > FARTHEST) return false;
-  const int64_t starts = padding == SAME ? axis->input : axis->input - extent + 1;
+  const int64_t starts = is_same ? axis->input : axis->input - extent + 1;
   axis->output = starts > 0 ? (int32_t)((starts + axis->stride - 1) / axis->stride) : 0;
   const int64_t overhang = (int64_t)(axis->output - 1) * axis->stride + extent - axis->input;
   axis->before = overhang > 0 ? (int32_t)(overhang / 2) : 0;
@@ -31,7 +31,8 @@ const char *lce_slide(const lce_step *step, lce_axis *rows, lce_axis *columns, t
   }
   rows->input = input->data[1];
   columns->input = input->data[2];
-  if (!slide(rows, padding) || !slide(columns, padding)) return "its window or input is too large";
+  if (!lce_slide_axis(rows, padding == SAME) || !lce_slide_axis(columns, padding == SAME))
+    return "its window or input is too large";
   shape->data[0] = input->data[0];
   shape->data[1] = rows->output;
   shape->data[2] = columns->output;
@@ -56,6 +57,15 @@ lce_residual lce_activation_range(int activation) {
     default:
       return (lce_residual){.low = -INFINITY, .high = INFINITY};
   }
+}
+
+bool lce_has_ends(const tflite_context *context, const tflite_node *node, int inputs, int type) {
+  if (node->inputs->size != inputs || node->outputs->size != 1) return false;
+  for (int i = 0; i <= inputs; i++) {
+    const int end = i < inputs ? node->inputs->data[i] : node->outputs->data[0];
+    if (end < 0 || context->tensors[end].type != type || !context->tensors[end].dims) return false;
+  }
+  return true;
 }
 
 bool lce_is_zero(const tflite_tensor *tensor) {

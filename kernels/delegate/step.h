@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "../common/axis.h"
+#include "../common/int8_sum.h"
 #include "../common/ranges.h"
 #include "../lookup/palette.h"
 #include "options.h"
@@ -28,17 +29,19 @@ typedef struct {
 tflite_status lce_claim(tflite_context *context, tflite_delegate *delegate);
 
 // A tensor, as it was when its steps were prepared.
-typedef struct {
+typedef struct lce_value {
   int index;
   int type;
   const tflite_ints *dims;  // valid while preparing
-  size_t elements, bytes;
+  size_t elements, bytes, channels;
   float scale;
   int32_t zero_point;
   bool is_constant, is_zero;
   const lce_palette *palette;  // of a weight that is read in place
   bool is_private;             // to one partition, which allocates it
   size_t readers;
+  struct lce_value *host;  // or NULL; this lies in its memory, from its float channel `offset` on
+  size_t offset;
   void *data;
 } lce_value;
 
@@ -59,7 +62,9 @@ typedef struct {
   lce_delegate *delegate;
   lce_value *inputs[LCE_INPUTS], *outputs[LCE_OUTPUTS];  // NULL where absent
   lce_options options;
-  int activation;  // of a builtin op, fused or not
+  int activation;         // of a builtin op, fused or not
+  lce_int8_sum sum;       // of an int8 ADD, likewise
+  bool wants_only_signs;  // so that the result need not be written
   void *state;
 
   // Set by `prepare`.
@@ -81,7 +86,8 @@ struct lce_operator {
   int named_by;  // the input whose name a profile gives, or 0 for the output
   size_t state_size;
   // Optional. Whether to take a node that the runtime could run itself.
-  bool (*claims)(const tflite_context *context, const tflite_node *node, const lce_usage *uses);
+  bool (*claims)(const lce_delegate *delegate, const tflite_context *context,
+                 const tflite_node *node, const lce_usage *uses);
   void (*read_options)(lce_step *step, const tflite_node *node);  // optional, for a builtin op
   // Optional. Merges the prepared step with others from `first` up to `end`.
   void (*fuse)(lce_step *first, lce_step *step, lce_step *end);
@@ -93,13 +99,21 @@ struct lce_operator {
 };
 
 extern const lce_operator lce_quantize_op, lce_dequantize_op, lce_conv_op, lce_pool_op, lce_add_op,
-    lce_dense_op, lce_encode_op, lce_integer_conv_op;
+    lce_concat_op, lce_stem_op, lce_dense_op, lce_encode_op, lce_integer_conv_op;
 
 static inline void *lce_data_of(const lce_value *value) { return value ? value->data : NULL; }
 
 static inline bool lce_is_vector(const lce_value *value, int type, size_t length) {
   return value && value->type == type && value->dims->size == 1 && value->elements == length;
 }
+
+static inline const lce_value *lce_root_of(const lce_value *value) {
+  while (value && value->host) value = value->host;
+  return value;
+}
+
+// The elements from one row to the next.
+static inline size_t lce_stride_of(const lce_value *value) { return lce_root_of(value)->channels; }
 
 // Whether only the next step needs it.
 static inline bool lce_is_passing(const lce_value *value) {
@@ -125,11 +139,16 @@ static inline lce_range lce_part(size_t count, size_t unit, size_t part, size_t 
   return (lce_range){first, lce_min((size_t)(units * (part + 1) / parts) * unit, count) - first};
 }
 
+// Works out the output and the padding. Returns false if the sizes are too large.
+bool lce_slide_axis(lce_axis *axis, bool is_same);
 // Reads the padding and the strides, and completes two axes that have their
 // window and dilation.
 const char *lce_slide(const lce_step *step, lce_axis *rows, lce_axis *columns, tflite_ints *shape);
 const char *lce_check_int8(const lce_value *value);
 lce_residual lce_activation_range(int activation);
+
+// Whether the node has so many inputs and one output, all of this type.
+bool lce_has_ends(const tflite_context *context, const tflite_node *node, int inputs, int type);
 
 // Whether it is the constant +0.0. Files add that for LCE, which takes -0.0 for negative on ARM.
 bool lce_is_zero(const tflite_tensor *tensor);

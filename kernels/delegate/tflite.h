@@ -12,9 +12,16 @@
 typedef enum { TFLITE_OK, TFLITE_ERROR } tflite_status;
 
 enum { TFLITE_FLOAT32 = 1, TFLITE_INT32 = 2, TFLITE_UINT8 = 3, TFLITE_BOOL = 6, TFLITE_INT8 = 9 };
-enum { TFLITE_ADD = 0, TFLITE_FULLY_CONNECTED = 9, TFLITE_CUSTOM = 32 };
+enum {
+  TFLITE_ADD = 0,
+  TFLITE_CONCATENATION = 2,
+  TFLITE_CONV_2D,
+  TFLITE_FULLY_CONNECTED = 9,
+  TFLITE_CUSTOM = 32
+};
 enum { TFLITE_CALL_ONCE = 129, TFLITE_VAR_HANDLE = 142, TFLITE_READ_VARIABLE };
 enum { TFLITE_NO_ACTIVATION, TFLITE_RELU, TFLITE_RELU_N1_TO_1, TFLITE_RELU6 };
+enum { TFLITE_SAME = 1 };                        // a padding
 enum { TFLITE_ABSENT = -1 };                     // a tensor index
 enum { TFLITE_READ_ONLY = 1, TFLITE_IN_ARENA };  // allocation types
 enum { TFLITE_ALLOW_DYNAMIC_TENSORS = 1 };       // a delegate's flag
@@ -58,6 +65,14 @@ typedef struct {
 typedef struct {
   int activation;
 } tflite_add_options;
+
+typedef struct {
+  int axis, activation;
+} tflite_concat_options;
+
+typedef struct {
+  int padding, stride_width, stride_height, activation, dilation_width, dilation_height;
+} tflite_conv_options;
 
 typedef struct {
   int activation, weights_format;

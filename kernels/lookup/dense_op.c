@@ -49,8 +49,9 @@ bool lce_pays_in_place(const tflite_context *context, const tflite_node *node,
          (!may_grow && rows * work * kernels->cost_to_stream < streaming);
 }
 
-static bool reads_in_place(const tflite_context *context, const tflite_node *node,
-                           const lce_usage *uses) {
+static bool reads_in_place(const lce_delegate *delegate, const tflite_context *context,
+                           const tflite_node *node, const lce_usage *uses) {
+  (void)delegate;
   (void)uses;
   return is_plain(context, node) && node->inputs->data[KERNEL] >= 0 &&
          lce_palette_in(&context->tensors[node->inputs->data[KERNEL]]);

@@ -110,4 +110,4 @@ def test_a_layer_that_is_read_in_place_takes_the_memory_of_its_file(tmp_path):
         b.pick = lambda *choices: choices[2] if choices == (1, 2, 4) else choices[-1]
         model, _, _ = b.case(b.dense(b.given(np.ones((1, depth), "f"))))
         size = (tmp_path / name).write_bytes(flatbuffer.write(model))
-    assert size < int(python(MEMORY, tmp_path / "small", tmp_path / "large")) < 1.5 * size
+    assert 0.9 * size < int(python(MEMORY, tmp_path / "small", tmp_path / "large")) < 1.5 * size

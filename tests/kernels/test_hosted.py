@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from binary_ops import assert_same, examples, reference
+from binary_ops import assert_same, examples, reference, stems
 from coded_ops import coded_examples
 from tools import ROOT, instruction_sets, need, output_of
 
@@ -22,7 +22,15 @@ pytestmark = pytest.mark.xdist_group("hosted")
 KERNELS = ROOT / "kernels"
 SOURCES = {*KERNELS.glob("*/*.c"), ROOT / "tests/kernels/host.c"} - {KERNELS / "example/main.c"}
 FLAGS = (KERNELS / "compile_flags.txt").read_text().split()
-CODES = {"ADD": 0, "FULLY_CONNECTED": 9, "CALL_ONCE": 129, "VAR_HANDLE": 142, "READ_VARIABLE": 143}
+CODES = {
+    "ADD": 0,
+    "CONCATENATION": 2,
+    "CONV_2D": 3,
+    "FULLY_CONNECTED": 9,
+    "CALL_ONCE": 129,
+    "VAR_HANDLE": 142,
+    "READ_VARIABLE": 143,
+}
 TYPES = {"float32": 1, "int32": 2, "uint8": 3, "bool": 6, "int8": 9}
 SANITIZED = (
     "gcc",
@@ -70,6 +78,18 @@ def options_of(op):
         return given.sharedName + b"\0"
     if op.code == "FULLY_CONNECTED":
         return struct.pack("<iii", given.fusedActivationFunction, 0, given.keepNumDims)
+    if op.code == "CONCATENATION":
+        return struct.pack("<ii", given.axis, 0)
+    if op.code == "CONV_2D":
+        return struct.pack(
+            "<6i",
+            given.padding + 1,
+            given.strideW,
+            given.strideH,
+            given.fusedActivationFunction,
+            1,
+            1,
+        )
     if op.code in ("ADD", "CALL_ONCE"):
         return struct.pack(
             "<i",
@@ -165,11 +185,19 @@ def test_built_with_clang(build, isa):
     [
         ("aarch64-linux-gnu-gcc", "qemu-aarch64", "neon"),
         ("aarch64-linux-gnu-gcc", "qemu-aarch64", "portable"),
+        ("arm-linux-gnueabihf-gcc", "qemu-arm", "neon"),
         ("arm-linux-gnueabihf-gcc", "qemu-arm", "portable"),
     ],
 )
 def test_on_emulated_arm(build, compiler, emulator, isa):
-    assert_right([need(emulator), build(compiler, "-static")], 90, isa=isa, threads=2)
+    flags = ["-mfpu=neon"] * (emulator == "qemu-arm")
+    assert_right([need(emulator), build(compiler, "-static", *flags)], 60, isa=isa, threads=2)
+
+
+@pytest.mark.parametrize("isa", instruction_sets()[:1])
+def test_a_stem_under_the_sanitizers(build, isa):
+    cases = [(*case, reference(*case)) for case in map(stems, range(100))]
+    assert_right([build(*SANITIZED)], 0, cases, isa=isa, threads=2)
 
 
 def test_neon_without_the_dot_product(build):
@@ -213,16 +241,20 @@ def test_one_binary_is_safe_on_older_processors(build, processor, lacks):
     assert subprocess.run([*command, "isa", lacks], capture_output=True).returncode == 3
 
 
-def test_the_neon_loop_is_shorter_than_lces_and_does_not_spill():
+@pytest.mark.parametrize(
+    ("compiler", "selects", "most"),
+    [(["aarch64-linux-gnu-gcc"], 16, 80), (["arm-linux-gnueabihf-gcc", "-mfpu=neon"], 8, 60)],
+)
+def test_the_neon_loop_is_short_and_does_not_spill(compiler, selects, most):
     source = KERNELS / "binary/bgemm_neon.c"
-    assembly = output_of(need("aarch64-linux-gnu-gcc"), *FLAGS, "-S", source, "-o", "-")
+    assembly = output_of(need(compiler[0]), *compiler[1:], *FLAGS, "-S", source, "-o", "-")
     loops = re.findall(
-        r"^(\.L\d+):\n((?:(?:\t.*|#.*|//.*)\n)+?\tb\w+\t\1)$", assembly, re.MULTILINE
+        r"^(\.L\d+):\n((?:(?:\t.*|[#@].*|//.*)\n)+?\tb\w+\t\1)$", assembly, re.MULTILINE
     )
     # Each BSL stands for 256 multiply-adds, so sixteen are the 4,096 that take LCE 105.
-    (body,) = (body for _, body in loops if len(re.findall(r"\tb(sl|it|if)\t", body)) == 16)
-    instructions = re.findall(r"^\t([a-z]\w*)\t(.*)", body, re.MULTILINE)
-    assert len(instructions) <= 80
+    (body,) = (body for _, body in loops if len(re.findall(r"\tv?b(sl|it|if)\t", body)) == selects)
+    instructions = re.findall(r"^\t([a-z][\w.]*)\t(.*)", body, re.MULTILINE)
+    assert len(instructions) <= most
     assert not [
         name for name, operands in instructions if name.startswith("st") or "sp" in operands
     ]

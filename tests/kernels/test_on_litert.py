@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
-from binary_ops import Builder, assert_same, call, examples, lone_ops, reference, residual_blocks
+from binary_ops import (
+    Builder,
+    assert_same,
+    call,
+    examples,
+    lone_ops,
+    reference,
+    residual_blocks,
+    stems,
+)
 from hypothesis import settings
 from tools import instruction_sets
 
@@ -49,6 +58,19 @@ def test_resizing_and_weights_that_change(seed, rng):
         )
         fed = [x, *(rng.permutation(weights) for weights in inputs[1:])]
         assert_same(call(interpreter, fed), reference(model, fed))
+
+
+def test_a_stem_is_right_on_our_kernel_or_on_xnnpacks():
+    for model, inputs in map(stems, range(40)):
+        assert_same(call(load(model, lce_convert.delegate(2)), inputs), reference(model, inputs))
+
+
+def test_the_reference_adds_int8_as_xnnpack_does():
+    for b in map(Builder, range(40)):
+        b.scales = b.rng.uniform(0.01, 0.2, 5).tolist()
+        model = b.model(b.add(*(b.fed(b.noise("int8", (9, 99))) for _ in "ab"), b.pick(0, 1, 2, 3)))
+        alone = Interpreter(model_content=flatbuffer.write(model))
+        assert_same(call(alone, b.inputs), reference(model, b.inputs))
 
 
 def test_a_claimed_addition_still_broadcasts_after_resizing():

@@ -1,8 +1,11 @@
-// A float ADD, claimed in order to be fused. Together these become one pass over memory:
+// An ADD of floats or of int8, claimed in order to be fused. Together these become one pass over
+// memory:
 //
 //     LceBconv2d, ADD of a residual, ADD of a number for each channel, LceQuantize
 //
 // It runs by itself where that turns out to be impossible, as when an input has been resized.
+#include <math.h>
+
 #include "../delegate/step.h"
 
 #define MOST_AXES 8
@@ -17,10 +20,45 @@ static int size_at(const tflite_ints *dims, int axis, int axes) {
   return axis < axes - dims->size ? 1 : dims->data[axis - (axes - dims->size)];
 }
 
+static int32_t code_of(float x, const lce_value *tensor) {
+  return (int32_t)fmaxf(INT8_MIN,
+                        fminf(INT8_MAX, roundf(x / tensor->scale) + (float)tensor->zero_point));
+}
+
+// So that no sum overflows.
+static bool are_comparable(float scale, float other) {
+  return scale / other >= 0x1p-10f && scale / other < 0x1p8f;
+}
+
+// The larger factor has 21 bits.
+static lce_int8_sum int8_sum(const lce_step *step) {
+  const lce_value *out = step->outputs[LCE_RESULT], *a = step->inputs[0], *b = step->inputs[1];
+  const lce_residual range = lce_activation_range(step->activation);
+  const int32_t shift = 20 - ilogbf(fmaxf(a->scale, b->scale) / out->scale);
+  const int32_t of_a = (int32_t)lrintf(ldexpf(a->scale / out->scale, shift));
+  const int32_t of_b = (int32_t)lrintf(ldexpf(b->scale / out->scale, shift));
+  const int32_t bias = (1 << (shift - 1)) - of_a * a->zero_point - of_b * b->zero_point;
+  return (lce_int8_sum){{of_a, of_b},
+                        bias,
+                        shift,
+                        out->zero_point,
+                        code_of(range.low, out),
+                        code_of(range.high, out)};
+}
+
 static const char *prepare(lce_step *step, tflite_ints *shape) {
   add_state *state = step->state;
   if (shape->size > MOST_AXES) return "it has too many axes";
   *state = (add_state){.axes = shape->size ? shape->size : 1, .rows = 1, .sizes = {1}};
+  const lce_value *a = step->inputs[0], *b = step->inputs[1], *out = step->outputs[LCE_RESULT];
+  if (a->type != out->type || b->type != out->type) return "its types differ";
+  if (out->type == TFLITE_INT8) {
+    if (lce_check_int8(a) || lce_check_int8(b) || lce_check_int8(out) ||
+        !are_comparable(a->scale, out->scale) || !are_comparable(b->scale, out->scale)) {
+      return "its scales or zero points are out of range";
+    }
+    step->sum = int8_sum(step);
+  }
   size_t elements[2] = {1, 1};
   for (int axis = shape->size - 1; axis >= 0; axis--) {
     int sizes[2];
@@ -48,6 +86,12 @@ static inline void add_row(const float *a, size_t a_stride, const float *b, size
   }
 }
 
+static void add_int8_row(const int8_t *a, size_t a_stride, const int8_t *b, size_t b_stride,
+                         size_t length, lce_int8_sum sum, int8_t *out) {
+  for (size_t i = 0; i < length; i++)
+    out[i] = (int8_t)lce_add_int8(a[i * a_stride], b[i * b_stride], &sum);
+}
+
 static void run(const void *job, size_t task, size_t thread) {
   (void)thread;
   const lce_step *step = job;
@@ -58,13 +102,20 @@ static void run(const void *job, size_t task, size_t thread) {
   const size_t length = state->sizes[last];
   const size_t a_stride = state->strides[0][last], b_stride = state->strides[1][last];
   for (size_t row = rows.first; row < rows.first + rows.count; row++) {
-    const float *a = step->inputs[0]->data, *b = step->inputs[1]->data;
-    float *out = (float *)step->outputs[LCE_RESULT]->data + row * length;
-    size_t rest = row;
+    size_t rest = row, in_a = 0, in_b = 0;
     for (int axis = last - 1; rest; rest /= state->sizes[axis--]) {
-      a += rest % state->sizes[axis] * state->strides[0][axis];
-      b += rest % state->sizes[axis] * state->strides[1][axis];
+      in_a += rest % state->sizes[axis] * state->strides[0][axis];
+      in_b += rest % state->sizes[axis] * state->strides[1][axis];
     }
+    if (step->inputs[0]->type == TFLITE_INT8) {
+      add_int8_row((const int8_t *)step->inputs[0]->data + in_a, a_stride,
+                   (const int8_t *)step->inputs[1]->data + in_b, b_stride, length, step->sum,
+                   (int8_t *)step->outputs[LCE_RESULT]->data + row * length);
+      continue;
+    }
+    const float *a = (const float *)step->inputs[0]->data + in_a,
+                *b = (const float *)step->inputs[1]->data + in_b;
+    float *out = (float *)step->outputs[LCE_RESULT]->data + row * length;
     if (a_stride && b_stride) {
       add_row(a, 1, b, 1, length, range, out);  // which the compiler vectorises
     } else {
@@ -86,15 +137,18 @@ static bool is_per_channel(const tflite_ints *shift, const tflite_ints *x) {
   return shift->size == 1 && x->size >= 1 && shift->data[0] == lce_last_size(x);
 }
 
-static bool is_worth_claiming(const tflite_context *context, const tflite_node *add,
-                              const lce_usage *uses) {
+static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context *context,
+                              const tflite_node *add, const lce_usage *uses) {
+  (void)delegate;
   const tflite_add_options *options = add->builtin_data;
-  if (add->inputs->size != 2 || add->outputs->size != 1 || !options) return false;
+  const bool is_float = lce_has_ends(context, add, 2, TFLITE_FLOAT32);
+  if (!options || !(is_float || lce_has_ends(context, add, 2, TFLITE_INT8))) return false;
   const int ends[] = {add->inputs->data[0], add->inputs->data[1], add->outputs->data[0]};
-  for (int i = 0; i < 3; i++) {
-    if (ends[i] < 0 || context->tensors[ends[i]].type != TFLITE_FLOAT32) return false;
+  for (int i = 0; !is_float && i < 2; i++) {
+    if (!are_comparable(context->tensors[ends[i]].scale, context->tensors[ends[2]].scale))
+      return false;
   }
-  const bool only_binarized = options->activation == TFLITE_NO_ACTIVATION &&
+  const bool only_binarized = is_float && options->activation == TFLITE_NO_ACTIVATION &&
                               uses[ends[2]].readers == 1 &&
                               uses[ends[2]].last_reader == &lce_quantize_op;
   for (int i = 0; i < 2; i++) {
@@ -112,8 +166,18 @@ static void read_options(lce_step *step, const tflite_node *node) {
   step->activation = ((const tflite_add_options *)node->builtin_data)->activation;
 }
 
-// The convolution moves down to the addition, where the residual is known.
-static bool fuse_residual(lce_step *first, lce_step *add) {
+static bool is_read_later(const lce_value *value, const lce_step *step, const lce_step *end) {
+  bool found = false;
+  while (++step < end) {
+    for (int i = 0; step->kind && i < LCE_INPUTS; i++)
+      found |= lce_root_of(step->inputs[i]) == value;
+  }
+  return found;
+}
+
+// The convolution moves down to the addition, where the residual is known. It overwrites that if
+// it can, so that a chain of such layers stays in the cache.
+static bool fuse_residual(lce_step *first, lce_step *add, const lce_step *end) {
   for (int i = 0; i < 2; i++) {
     lce_value *product = add->inputs[i], *residual = add->inputs[1 - i];
     lce_step *conv = lce_writer_of(product, first, add);
@@ -122,8 +186,15 @@ static bool fuse_residual(lce_step *first, lce_step *add) {
     conv->inputs[LCE_RESIDUAL] = residual;
     conv->outputs[LCE_RESULT] = add->outputs[LCE_RESULT];
     conv->activation = add->activation;
+    conv->sum = add->sum;
+    conv->sum.factors[0] = add->sum.factors[i];
+    conv->sum.factors[1] = add->sum.factors[1 - i];
     *add = *conv;
     conv->kind = NULL;
+    if (residual->is_private && !residual->host && !is_read_later(residual, add, end)) {
+      residual->host = add->outputs[LCE_RESULT];
+      residual->offset = 0;
+    }
     return true;
   }
   return false;
@@ -141,7 +212,8 @@ static void fuse_shift(lce_step *add, lce_step *quantize) {
 
 static void fuse(lce_step *first, lce_step *add, lce_step *end) {
   const lce_value *sum = add->outputs[LCE_RESULT];
-  if (fuse_residual(first, add) || add->activation || !lce_is_passing(sum)) return;
+  if (fuse_residual(first, add, end) || add->activation || !lce_is_passing(sum)) return;
+  if (sum->type != TFLITE_FLOAT32) return;
   for (lce_step *later = add + 1; later < end; later++) {
     if (later->kind == &lce_quantize_op && later->inputs[0] == sum) fuse_shift(add, later);
   }
