@@ -123,8 +123,8 @@ def _decode(out: Emitter, like: Tensor, encoding: Encoding) -> Tensor:
     result = replace(like, encoding=None, data=None)
     if len(like.shape) > _MOST_AXES:
         flat = encoding.with_three_axes()
-        return out.reshape(_decode(out, replace(like, shape=flat.shape), flat), result)
-    entries = result if encoding.gaps is None else replace(result, shape=encoding.gaps.shape)
+        return out.reshape(_decode(out, Tensor(like.dtype, flat.shape), flat), result)
+    entries = result if encoding.gaps is None else Tensor(like.dtype, encoding.gaps.shape)
     numbers = Tensor.of(encoding.data)
     if encoding.values is not None:
         indices = _unpacked(out, encoding, entries.shape)
@@ -137,7 +137,7 @@ def _decode(out: Emitter, like: Tensor, encoding: Encoding) -> Tensor:
         places = out.op("CUMSUM", [gaps, np.int32(0)], gaps.twin(), table("CumsumOptions"))
         inputs = [places, numbers, np.array([like.size], np.int32)]
         numbers = out.reshape(
-            out.op("SCATTER_ND", inputs, replace(result, shape=(like.size,))), result
+            out.op("SCATTER_ND", inputs, Tensor(like.dtype, (like.size,))), result
         )
     for code, part in (("SUB", encoding.zero), ("MUL", encoding.scale)):
         numbers = numbers if part is None else out.arithmetic(code, numbers, part)

@@ -15,6 +15,7 @@ from lce_convert.flatbuffer.weights import Weight
 NEGLIGIBLE_SHARE, NEGLIGIBLE_BYTES = 0.05, 4096  # of a file, for all its layers together
 _LEAST_SHARE = 0.2  # of a weight, which it must lose for its layer to be slowed
 _FEWEST_BYTES = 1024
+_FEW_WEIGHTS = 4096  # for which a palette's ops may take more than int8's further bits
 
 
 class Choice(NamedTuple):
@@ -62,7 +63,8 @@ def lossless(model: Model, weight: Weight, *, sparingly: bool = False) -> Choice
     is_pruned = rows.dtype == np.float32 and np.count_nonzero(rows) < 0.8 * rows.size
     best = smallest(model, weight, encoding_of(weight, palette), plain if is_pruned else None)
     is_costly = sparingly and model.free_bits > 1 and bool(best and best.is_slower)
-    if palette and (is_costly or palette.bits == 8) and not (sparingly and model.free_bits > 8):
+    may_be_int8 = palette and (is_costly or palette.bits == 8 or rows.size < _FEW_WEIGHTS)
+    if may_be_int8 and not (sparingly and model.free_bits > 8):
         whole = _as_int8(weight, rows)
         if whole and whole.saving > 0 and (is_costly or not best or _is_nearly(whole, best)):
             return whole

@@ -65,6 +65,22 @@ def test_quantized_kernels_behind_a_folded_norm(layer, most):
     assert shrinks(trained(chain((8, 8, 128), layer(), K.BatchNormalization()))) < most
 
 
+def test_a_pruned_int8_kernel_with_a_scale_for_each_channel(rng):
+    model = chain((4, 4, 128), K.Conv2D(128, 1))
+    model.set_weights([w * (rng.random(w.shape) < 0.1) for w in model.get_weights()])
+    stock = tf.lite.TFLiteConverter.from_keras_model(model)
+    stock.optimizations = [tf.lite.Optimize.DEFAULT]
+    stock.representative_dataset = lambda: [noise(model, rng)]
+    content = lce_convert.convert(source := stock.convert())
+    assert count_ops(content)["SCATTER_ND"] == 1
+    assert len(content) < 0.75 * len(source)
+
+
+def test_a_kernel_too_small_for_a_palette_is_stored_as_int8():
+    model = chain((24,), Q.QuantDense(24, kernel_quantizer="ste_sign"))
+    assert count_ops(convert(model, "palettize", verify=True))["DEQUANTIZE"] == 1
+
+
 def test_every_binary_kernel_of_a_builtin_file():
     model = trained(
         chain(
