@@ -23,13 +23,16 @@
 #define LCE_TUNED_ISAS(X, family)
 #endif
 
+#define LCE_ISAS(X, family) LCE_TUNED_ISAS(X, family) X(portable, 1, family)
+
+#define LCE_PLACE(isa, is_present, family) LCE_ISA_##isa,
+enum { LCE_ISAS(LCE_PLACE, any) };
+
 #ifdef LCE_X86
-#define LCE_IS_AVX512(isa) ((isa) == 0)
+#define LCE_IS_AVX512(isa) ((isa) == LCE_ISA_avx512)
 #else
 #define LCE_IS_AVX512(isa) ((void)(isa), 0)
 #endif
-
-#define LCE_ISAS(X, family) LCE_TUNED_ISAS(X, family) X(portable, 1, family)
 
 // Declares a family's kernels for each of them, and finds those for a place in that list.
 #define LCE_DECLARE(isa, is_present, family) \

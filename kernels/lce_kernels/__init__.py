@@ -1,11 +1,13 @@
 """Run low-bit .tflite files on stock LiteRT, which is all that this needs."""
 
+import contextlib
 import ctypes
 import itertools
 import os
 import shutil
 import sys
 import tempfile
+import time
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ LIBRARY = Path(__file__).with_name(
     "liblce_delegate.dll" if os.name == "nt" else "liblce_delegate.so"
 )
 MOST_THREADS = 1024
+_PREFIX = "lce-kernels-copy-"
 
 
 class Delegate(interpreter.Delegate):
@@ -52,7 +55,9 @@ def environment(threads: int = 1) -> Any:
     _check(threads)
     # From Python, LiteRT loads an accelerator only under a name of its own.
     ending = {"win32": "dll", "darwin": "dylib"}.get(sys.platform, "so")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    if os.name == "nt":
+        _remove_earlier_copies()
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as folder:
         copy = shutil.copy(LIBRARY, Path(folder, f"libLiteRtGpuAccelerator.{ending}"))
         ctypes.CDLL(str(copy)).lce_accelerator(threads)
         return Environment.create(runtime_path=folder)
@@ -70,6 +75,14 @@ def delegate(threads: int = 1, isa: str | None = None) -> Delegate:
             f"Choose from: {', '.join(instruction_sets())}."
         )
     return Delegate(isa or instruction_sets()[0], threads=threads)
+
+
+def _remove_earlier_copies() -> None:
+    """Windows cannot delete a loaded library, so each process leaves its copy to a later one."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            if time.time() - folder.stat().st_mtime > 60:  # or it may be about to be loaded
+                shutil.rmtree(folder)
 
 
 def _check(threads: int) -> None:
