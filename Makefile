@@ -43,10 +43,10 @@ bench: .venv/installed .venv-zoo/pinned
 	.venv-zoo/bin/python benchmarks/make_zoo.py build/bench/zoo
 	$(BIN)/python benchmarks/run.py
 
-wheels: $(foreach platform,$(PLATFORMS),build/wheels/lce_kernels-0.1.0-py3-none-$(platform).whl)
-
-build/wheels/lce_kernels-0.1.0-py3-none-%.whl: $(BUILD_FILES) $(wildcard kernels/lce_kernels/*.py) | .venv/pinned
-	LCE_PLATFORM=$* $(BIN)/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir $(@D) ./kernels
+wheels: .venv/pinned
+	for platform in $(PLATFORMS); do \
+		LCE_PLATFORM=$$platform $(BIN)/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir build/wheels ./kernels || exit; \
+	done
 
 lock:
 	$(COMPILE) --python-version 3.10 pyproject.toml requirements/dev.in -o requirements/dev.txt
