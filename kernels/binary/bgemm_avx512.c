@@ -40,8 +40,6 @@ INLINED uint32_t below_word(const int8_t *x, int8_t flip, int8_t zero) {
 
 #define TUNED_BYTES
 
-INLINED __mmask16 first_lanes(size_t count) { return (__mmask16)((1u << lce_min(count, 16)) - 1); }
-
 INLINED void widen_bytes(const int8_t *x, size_t count, int32_t *out) {
   for (size_t i = 0; i < count; i += 16) {
     _mm512_storeu_si512(out + i,

@@ -31,7 +31,7 @@ INLINED void tiles(const size_t pixels, const size_t vectors, const lce_stem *st
     }
     ALL for (size_t v = 0; v < vectors; v++) {
       const size_t at = unit + v * LCE_STEM_LANES;
-      const __mmask16 lanes = (__mmask16)((1u << lce_min(stem->units - at, LCE_STEM_LANES)) - 1);
+      const __mmask16 lanes = first_lanes(stem->units - at);
       ALL for (size_t p = 0; p < pixels; p++) {
         const __m512 y = _mm512_min_ps(high, _mm512_max_ps(low, sums[p][v]));
         if (first + p < stem->pixels)

@@ -1,6 +1,7 @@
 """What a result must fit in, and how that is measured: as a file, or as firmware."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from lce_convert import flatbuffer
 from lce_convert.common.text import plain
@@ -52,5 +53,6 @@ class Limits:
         )
 
 
+@lru_cache(maxsize=1)  # each limit asks about the same file in turn
 def _plan(content: bytes) -> Plan:
     return Plan.of(flatbuffer.read(content))

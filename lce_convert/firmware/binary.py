@@ -1,17 +1,13 @@
 """Signs as bits: packing, unpacking and binary convolutions."""
 
-import math
-
 import numpy as np
 
 from lce_convert.common.arrays import WORD, pack_bits, unpack_bits, words
-from lce_convert.firmware.fixed_point import scale_of, zero_of
+from lce_convert.firmware.fixed_point import ACTIVATION_RANGES, scale_of, zero_of
 from lce_convert.firmware.program import Program, width_of
 from lce_convert.firmware.spelling import block, braces, each_pixel, each_row
 from lce_convert.firmware.windows import Window
 from lce_convert.flatbuffer import Operator, lce
-
-_RANGES = {lce.RELU: (0, math.inf), lce.RELU_N1_TO_1: (-1, 1), lce.RELU6: (0, 6)}
 
 
 def pack(program: Program, op: Operator) -> None:
@@ -81,7 +77,7 @@ def _conclusion(program: Program, op: Operator, accums: str, depth: int) -> list
     scale = float(scale_of(y)) if y.quantization else 1
     slopes, offsets = -multiplier / scale, (bias + depth * multiplier) / scale + zero_of(y)
     accum = f"{accums}[i]"
-    if limits := _RANGES.get(lce.options(op)["fused_activation_function"]):
+    if limits := ACTIVATION_RANGES.get(lce.options(op)["fused_activation_function"]):
         low, high = int(depth - min(limits[1], depth)), depth - max(limits[0], -depth)
         accum = f"lce_limited({accum}, {low}, {high})"
     offset, slope = (f"{program.floats(each)}[i]" for each in (offsets, slopes))

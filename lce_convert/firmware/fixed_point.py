@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lce_convert.firmware.program import RefusedError
-from lce_convert.flatbuffer import Tensor
+from lce_convert.flatbuffer import Tensor, lce
 
 ONE = (1 << 31) - 1
-_RANGES = {1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}  # of the fused activations that count
+ACTIVATION_RANGES = {lce.RELU: (0, math.inf), lce.RELU_N1_TO_1: (-1, 1), lce.RELU6: (0, 6)}
 
 
 class Multiplier(NamedTuple):
@@ -53,7 +53,7 @@ def is_int8(*tensors: Tensor) -> bool:
 def code_range(y: Tensor, activation: int) -> tuple[int, int]:
     low, high = (
         nearest(float(np.clip(np.float32(end) / scale_of(y), -512, 512))) + zero_of(y)
-        for end in _RANGES.get(activation, (-math.inf, math.inf))
+        for end in ACTIVATION_RANGES.get(activation, (-math.inf, math.inf))
     )
     return max(low, -128), min(high, 127)
 

@@ -62,8 +62,8 @@ class Insides:
         self.subject, model = subject, subject.model.copy()
         self.stairs: dict[str, dict[str, Stair]] = {}
         self.scores: dict[str, dict[str, tuple[str, Tensor]]] = {}
-        for subgraph in (each.subgraph for each in model.entry_points().values()):
-            round_before_moves(subgraph)
+        for signature in model.entry_points().values() if stairs else ():
+            round_before_moves(signature.subgraph)
         if subject.written.kernel == "builtin":
             expand_binary_ops(model)
         model.signatures = model.entry_points()

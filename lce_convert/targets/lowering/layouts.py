@@ -33,14 +33,12 @@ class MergesLayouts(Pass):
         """If the reshape only joins axes, or adds some of one element, and all end up in order."""
         if not all(map(is_layout, (inner, y, root))):
             return None
-        left = [
-            (a, size) for a, size in zip(_order(graph, inner), inner.dims, strict=True) if size != 1
-        ]
+        axes = zip(_order(graph, inner), inner.dims, strict=True)
+        left = [(axis, size) for axis, size in axes if size != 1]
         origins: list[list[int]] = []  # the axes of x that each axis of y is made of
         for size in y.dims:
-            if (
-                count := next((n for n in range(len(left) + 1) if _joined(left[:n]) == size), None)
-            ) is None:
+            count = next((n for n in range(len(left) + 1) if _joined(left[:n]) == size), None)
+            if count is None:
                 return None
             origins.append([axis for axis, _ in left[:count]])
             left = left[count:]
