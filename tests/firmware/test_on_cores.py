@@ -163,3 +163,14 @@ def test_a_budget_holds_for_the_firmware(rng, tmp_path):
         vars(converter).update({"max_ram": None, "max_size": None, **limits})
         with pytest.raises(lce_convert.ConversionError, match=f"No C fits .*{message}"):
             converter.convert()
+
+
+def test_the_command_takes_a_limit_of_ram_for_c_alone(cli, tmp_path):
+    chain((8, 8, 3), K.Conv2D(8, 3), K.Conv2D(8, 3)).save(source := tmp_path / "m.h5")
+    status, _, errors = cli(source, "--max-ram", "8KB")
+    assert (status, "Give --format c" in errors) == (2, True)
+    flags = "--format", "c", "-o", tmp_path / "network", "--max-ram"
+    status, _, errors = cli(source, *flags, "1KB")
+    assert (status, "No C fits in 1,000 bytes of RAM" in errors) == (1, True)
+    status, printed, _ = cli(source, *flags, "8KB")
+    assert (status, "fits in 8,000 bytes of RAM" in printed) == (0, True)

@@ -10,6 +10,7 @@ from pathlib import Path
 import ai_edge_litert
 import numpy as np
 import pytest
+from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.interpreter import Interpreter, load_delegate
 from binary_ops import call
 from networks import BINARY, K, Q, chain, error, lce, noise, residual_cnn, small_cnn, trained
@@ -127,6 +128,18 @@ def test_the_example_runs_a_compiled_model_on_a_static_library(tmp_path, files):
     output_of(need("javac"), "-d", tmp_path, *sources)
     printed = output_of("java", "-Djava.library.path=kernels", "Main", cwd=tmp_path)
     assert re.fullmatch(r"true\n.*Cannot start 0 threads.*\n", printed)
+
+
+def test_the_converter_offers_the_same_environment(files):
+    compiled = CompiledModel.from_file(
+        str(files[0] / "widths.tflite"), environment=lce_convert.environment(2)
+    )
+    (x,), (y,) = compiled.create_input_buffers(0), compiled.create_output_buffers(0)
+    x.write(np.load(files[0] / "widths.npy")[:1])
+    compiled.run_by_index(0, [x], [y])
+    assert error(y.read(4, np.float32), files[1]["widths"][0]) < 1e-4
+    with pytest.raises(lce_convert.UsageError, match="from 1 to 1024"):
+        lce_convert.environment(0)
 
 
 def test_the_library_exports_its_header_and_suits_pages_of_16_kb():

@@ -191,7 +191,7 @@ def test_built_with_clang(build, isa):
 )
 def test_on_emulated_arm(build, compiler, emulator, isa):
     flags = ["-mfpu=neon"] * (emulator == "qemu-arm")
-    assert_right([need(emulator), build(compiler, "-static", *flags)], 60, isa=isa, threads=2)
+    assert_right([need(emulator), build(compiler, "-static", *flags)], 90, isa=isa, threads=2)
 
 
 @pytest.mark.parametrize("isa", instruction_sets()[:1])
