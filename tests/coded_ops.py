@@ -126,12 +126,9 @@ class Coded(Builder):
         tensor.encoding, self.values[tensor] = encoding, tensor.array
         return tensor
 
-    def dense(self, x):
-        units, activation, keeps = (
-            self.pick(16, 63, 80, 250),
-            self.pick(0, 0, 1, 2, 3),
-            self.pick(True, False),
-        )
+    def dense(self, x, units=None):
+        units = units or self.pick(16, 63, 80, 250)
+        activation, keeps = self.pick(0, 0, 1, 2, 3), self.pick(True, False)
         w = self.weight(self.encoding((units, x.shape[-1]), is_for_dense=True))
         bias = self.pick(None, np.float32(self.rng.integers(-9, 9, units)))
         y = self.values[x] @ self.values[w].T + (0 if bias is None else bias)

@@ -6,6 +6,7 @@
 #ifndef TARGET  // a test on an older processor emulates the intrinsics
 #define TARGET \
   __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq,avx512vpopcntdq,avx512vnni")))
+#define KEEP(vector) __asm__("" : "+v"(vector))  // in a register, and as it is
 #endif
 #define INLINED TARGET __attribute__((always_inline)) static inline
 #define UNROLLED _Pragma("GCC unroll 4")

@@ -35,7 +35,7 @@ typedef struct {
 static bool read_parts(tflite_context *holder, const lce_hint *hint, part *parts) {
   tflite_ints *plan;
   if (holder->get_execution_plan(holder, &plan) != TFLITE_OK) return false;
-  const int32_t layout[] = {hint->bits, hint->axis, hint->palettes, hint->in_strips};
+  const int32_t layout[] = {hint->bits, hint->axis, hint->palettes, hint->strip_groups};
   uint32_t check = mixed(hint->variable, layout, sizeof layout);
   for (int i = 0; i < LCE_PARTS; i++) {
     if (hint->parts[i] == TFLITE_ABSENT) continue;
@@ -84,17 +84,17 @@ static bool sizes_fit(const lce_palette *p, const part *parts, int rank) {
       return false;
   }
   if (p->bits == 32) {
-    return p->gaps && p->are_floats && !p->scale && !p->zero && !p->in_strips &&
+    return p->gaps && p->are_floats && !p->scale && !p->zero && !p->strip_height &&
            parts[LCE_CODES].bytes == p->entries * sizeof(float);
   }
   if (!p->bits || 8 % p->bits || !p->colors || (uintptr_t)p->values % (p->are_floats ? 4 : 1) ||
       (p->palettes != 1 && p->palettes != p->channels)) {
     return false;
   }
-  if (!p->in_strips) return parts[LCE_CODES].bytes == (p->entries * p->bits + 7) / 8;
+  if (!p->strip_height) return parts[LCE_CODES].bytes == (p->entries * p->bits + 7) / 8;
   return rank == 2 && p->outer == 1 && p->bits <= 4 && p->palettes == 1 && p->are_floats &&
-         !p->gaps &&
-         parts[LCE_CODES].bytes == lce_round_up(p->channels, LCE_STRIP) * lce_row_bytes(p);
+         !p->gaps && (p->strip_height == LCE_GROUP || p->strip_height == LCE_TALL_STRIP) &&
+         parts[LCE_CODES].bytes == lce_round_up(p->channels, p->strip_height) * lce_row_bytes(p);
 }
 
 bool lce_follow_hint(tflite_context *context, const lce_hint *hint, const tflite_tensor *tensor,
@@ -102,7 +102,7 @@ bool lce_follow_hint(tflite_context *context, const lce_hint *hint, const tflite
   part parts[LCE_PARTS] = {{0}};
   if (hint->palettes < 1 || !find_parts(context, hint, parts)) return false;
   *palette = (lce_palette){.bits = (size_t)hint->bits,
-                           .in_strips = hint->in_strips,
+                           .strip_height = (size_t)hint->strip_groups * LCE_GROUP,
                            .codes = parts[LCE_CODES].data,
                            .gaps = parts[LCE_GAPS].data,
                            .values = parts[LCE_VALUES].data,

@@ -9,7 +9,7 @@
 enum { LCE_CODES, LCE_VALUES, LCE_SCALE, LCE_ZERO, LCE_GAPS, LCE_PARTS };
 
 typedef struct {
-  int32_t subgraph, tensor, bits, axis, palettes, in_strips;
+  int32_t subgraph, tensor, bits, axis, palettes, strip_groups;
   int32_t holder, holder_ops, parts[LCE_PARTS];
   uint32_t variable, check;
 } lce_hint;

@@ -44,12 +44,15 @@ void lce_look_up_row(const lce_dense *dense, const float *x, lce_range units, fl
                      float *scratch) {
   const lce_palette *palette = dense->palette;
   const size_t row_bytes = lce_row_bytes(palette), per_byte = 8 / palette->bits;
-  const size_t strips = lce_round_up(units.count, LCE_STRIP) / LCE_STRIP;
+  const size_t height = palette->strip_height, rows = lce_round_up(units.count, height);
+  lce_block block = {.groups_apart = height == LCE_GROUP ? height * row_bytes : LCE_GROUP,
+                     .bytes_apart = height,
+                     .to_next = LCE_TALL_STRIP * row_bytes};
   float *tables = scratch, *padded = tables + LCE_BLOCK_BYTES * 2 * LCE_TABLE;
   float *sums = scratch + LCE_LOOKUP_SCRATCH_WORDS;
-  memset(sums, 0, strips * LCE_STRIP * sizeof *sums);
+  memset(sums, 0, rows * sizeof *sums);
   for (size_t start = 0; start < row_bytes; start += LCE_BLOCK_BYTES) {
-    const size_t bytes = lce_min(row_bytes - start, LCE_BLOCK_BYTES);
+    const size_t bytes = block.bytes = lce_min(row_bytes - start, LCE_BLOCK_BYTES);
     const size_t left = palette->inner - start * per_byte;
     const float *inputs = x + start * per_byte;
     if (left < bytes * per_byte) {
@@ -57,8 +60,11 @@ void lce_look_up_row(const lce_dense *dense, const float *x, lce_range units, fl
       inputs = memcpy(padded, inputs, left * sizeof *x);
     }
     dense->kernels->tabulate(&dense->nibbles, inputs, bytes, tables);
-    dense->kernels->add_sums(palette->codes + units.first * row_bytes + start * LCE_STRIP,
-                             (lce_matrix){strips, bytes, row_bytes * LCE_STRIP}, tables, sums);
+    for (size_t row = 0; row < rows; row += LCE_TALL_STRIP) {
+      block.codes = palette->codes + (units.first + row) * row_bytes + start * height;
+      block.groups = lce_min(rows - row, LCE_TALL_STRIP) / LCE_GROUP;
+      dense->kernels->add_sums(&block, tables, sums + row);
+    }
   }
   finish(dense, x, sums, units, y);
 }

@@ -31,7 +31,7 @@ static bool is_plain(const tflite_context *context, const tflite_node *node) {
 bool lce_pays_in_place(const tflite_context *context, const tflite_node *node,
                        const lce_palette *palette, const lce_delegate *delegate) {
   const size_t weights = palette->channels * palette->inner;
-  if (!palette->in_strips || !is_plain(context, node)) return false;
+  if (!palette->strip_height || !is_plain(context, node)) return false;
   if (delegate->prefers_in_place || weights < FEWEST_WEIGHTS) return delegate->prefers_in_place;
   const tflite_tensor *x = &context->tensors[node->inputs->data[INPUT]];
   const tflite_ints *dims =
@@ -92,7 +92,7 @@ static const char *prepare(lce_step *step, tflite_ints *shape) {
   state->unit_parts =
       row_parts < step->delegate->threads && wanted > 1 ? step->delegate->threads : 1;
   step->tasks = row_parts * state->unit_parts;
-  step->scratch_words = LCE_LOOKUP_SCRATCH_WORDS + lce_round_up(palette->channels, LCE_STRIP);
+  step->scratch_words = LCE_LOOKUP_SCRATCH_WORDS + lce_round_up(palette->channels, LCE_TALL_STRIP);
   return NULL;
 }
 
@@ -107,7 +107,7 @@ static void run(const void *job, size_t task, size_t thread) {
   const lce_palette *palette = state->dense.palette;
   const size_t parts = state->unit_parts;
   const lce_range rows = lce_part(state->rows, 1, task / parts, step->tasks / parts);
-  const lce_range units = lce_part(palette->channels, LCE_STRIP, task % parts, parts);
+  const lce_range units = lce_part(palette->channels, palette->strip_height, task % parts, parts);
   const float *x = step->inputs[INPUT]->data;
   float *y = step->outputs[LCE_RESULT]->data;
   for (size_t row = rows.first; row < rows.first + rows.count; row++) {

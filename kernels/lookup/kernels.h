@@ -17,6 +17,13 @@ typedef struct {
   float values[4][LCE_TABLE];  // of each field, by the nibble
 } lce_nibbles;
 
+// The codes of up to a tall strip's rows. Those of a group are adjacent for each byte.
+typedef struct {
+  const uint8_t *codes;
+  size_t groups, groups_apart, bytes, bytes_apart;
+  size_t to_next;  // block, for prefetching
+} lce_block;
+
 // All instruction sets add in the same order, and so give the same bits: the even bytes and the
 // odd ones each have a sum, which takes a byte's low nibble first.
 typedef struct {
@@ -25,8 +32,7 @@ typedef struct {
   float cost_to_stream, cost_to_multiply;
   // Tables for so many bytes of a row, in an arrangement of its own.
   void (*tabulate)(const lce_nibbles *nibbles, const float *x, size_t bytes, float *tables);
-  // `codes` has a row for each strip, and a column for each of those bytes.
-  void (*add_sums)(const uint8_t *codes, lce_matrix shape, const float *tables, float *sums);
+  void (*add_sums)(const lce_block *block, const float *tables, float *sums);
 } lce_lookup_kernels;
 
 LCE_FAMILY(lookup)

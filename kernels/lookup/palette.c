@@ -36,13 +36,13 @@ void lce_decode(const lce_palette *palette, void *weights) {
     scatter(palette, weights);
     return;
   }
+  const size_t height = palette->strip_height;
   for (size_t row = 0, place = 0; row < palette->outer * palette->channels; row++) {
-    const size_t channel = row % palette->channels, lane = row % LCE_STRIP;
+    const size_t channel = row % palette->channels, lane = height ? row % height : 0;
     const size_t start = (row - lane) * lce_row_bytes(palette) + lane;
     for (size_t i = 0; i < palette->inner; i++, place++) {
-      const size_t code = palette->in_strips
-                              ? field(palette->codes + start, i, palette->bits, LCE_STRIP)
-                              : field(palette->codes, place, palette->bits, 1);
+      const size_t code = height ? field(palette->codes + start, i, palette->bits, height)
+                                 : field(palette->codes, place, palette->bits, 1);
       store(palette, channel, code, weights, place);
     }
   }

@@ -7,14 +7,16 @@
 
 #include "../common/ranges.h"
 
-// In strips, the codes of a matrix lie as [strip][byte of a row][row of the strip].
-#define LCE_STRIP 16
+// In strips, the codes of a matrix lie as [strip][byte of a row][row of the strip]. A strip has
+// one group of rows, or is tall.
+#define LCE_GROUP 16
+#define LCE_TALL_STRIP 64
 
 typedef struct {
   size_t outer, channels, inner;  // the sizes before, of and after the axis of the channels
   size_t bits;                    // of a code. With 32 the codes are the floats themselves.
-  bool in_strips;
-  const uint8_t *codes;  // the first of a byte is in its lowest bits
+  size_t strip_height;            // or 0
+  const uint8_t *codes;           // the first of a byte is in its lowest bits
   size_t entries;
   const uint8_t *gaps;  // from each entry's place to the next one's, if zeros are left out
   const void *values;

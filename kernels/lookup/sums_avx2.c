@@ -8,7 +8,7 @@
 #define TARGET __attribute__((target("avx2")))
 #define INLINED TARGET __attribute__((always_inline)) static inline
 #define UNROLLED _Pragma("GCC unroll 4")
-#define TILE_STRIPS 2
+#define TILE_GROUPS 2
 
 // The tables of x[0] and of x[2 * fields], as four planes of bytes.
 INLINED void tabulate_two(const lce_nibbles *nibbles, const float *x, __m256i *planes) {
@@ -61,21 +61,24 @@ INLINED void add_found(const __m256i *planes, __m256i nibbles, __m256 *sums) {
   sums[3] = plus(sums[3], _mm256_unpackhi_epi16(c, d));
 }
 
-INLINED void tile(size_t strips, const uint8_t *codes, lce_matrix shape, const __m256i *planes,
+INLINED void tile(size_t groups, const uint8_t *codes, lce_block block, const __m256i *planes,
                   float *sums) {
   const __m256i mask = _mm256_set1_epi8(15);
-  __m256 halves[TILE_STRIPS][4] = {0};
-  for (size_t byte = 0; byte < shape.columns; byte += 2, planes += 8, codes += 2 * LCE_STRIP) {
-    UNROLLED for (size_t s = 0; s < strips; s++) {
-      const __m256i both = _mm256_loadu_si256((const void *)(codes + s * shape.stride));
-      add_found(planes, _mm256_and_si256(both, mask), halves[s]);
-      add_found(planes + 4, _mm256_and_si256(_mm256_srli_epi16(both, 4), mask), halves[s]);
+  __m256 halves[TILE_GROUPS][4] = {0};
+  for (size_t byte = 0; byte < block.bytes;
+       byte += 2, planes += 8, codes += 2 * block.bytes_apart) {
+    UNROLLED for (size_t g = 0; g < groups; g++) {
+      const uint8_t *even = codes + g * block.groups_apart;
+      const __m256i both =
+          _mm256_loadu2_m128i((const void *)(even + block.bytes_apart), (const void *)even);
+      add_found(planes, _mm256_and_si256(both, mask), halves[g]);
+      add_found(planes + 4, _mm256_and_si256(_mm256_srli_epi16(both, 4), mask), halves[g]);
     }
   }
-  UNROLLED for (size_t s = 0; s < strips; s++) {
+  UNROLLED for (size_t g = 0; g < groups; g++) {
     UNROLLED for (size_t i = 0; i < 4; i++, sums += 4) {
       const __m128 sum =
-          _mm_add_ps(_mm256_castps256_ps128(halves[s][i]), _mm256_extractf128_ps(halves[s][i], 1));
+          _mm_add_ps(_mm256_castps256_ps128(halves[g][i]), _mm256_extractf128_ps(halves[g][i], 1));
       _mm_storeu_ps(sums, _mm_add_ps(_mm_loadu_ps(sums), sum));
     }
   }

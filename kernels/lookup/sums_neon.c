@@ -7,7 +7,7 @@
 #define TARGET
 #define INLINED __attribute__((always_inline)) static inline
 #define UNROLLED _Pragma("GCC unroll 4")
-#define TILE_STRIPS 2
+#define TILE_GROUPS 2
 
 // Each table becomes four planes of bytes.
 static void tabulate(const lce_nibbles *nibbles, const float *x, size_t bytes, float *tables) {
@@ -33,21 +33,22 @@ INLINED void add_found(const uint8_t *planes, uint8x16_t nibbles, float32x4_t *s
   add_joined(vzip2q_u8(found[0], found[1]), vzip2q_u8(found[2], found[3]), sums + 2);
 }
 
-INLINED void tile(size_t strips, const uint8_t *codes, lce_matrix shape, const uint8_t *planes,
+INLINED void tile(size_t groups, const uint8_t *codes, lce_block block, const uint8_t *planes,
                   float *sums) {
-  float32x4_t halves[TILE_STRIPS][2][4] = {0};
-  for (size_t byte = 0; byte < shape.columns; byte += 2) {
-    UNROLLED for (size_t odd = 0; odd < 2; odd++, planes += 8 * LCE_TABLE, codes += LCE_STRIP) {
-      UNROLLED for (size_t s = 0; s < strips; s++) {
-        const uint8x16_t both = vld1q_u8(codes + s * shape.stride);
-        add_found(planes, vandq_u8(both, vdupq_n_u8(15)), halves[s][odd]);
-        add_found(planes + 4 * LCE_TABLE, vshrq_n_u8(both, 4), halves[s][odd]);
+  float32x4_t halves[TILE_GROUPS][2][4] = {0};
+  for (size_t byte = 0; byte < block.bytes; byte += 2) {
+    UNROLLED for (size_t odd = 0; odd < 2;
+                  odd++, planes += 8 * LCE_TABLE, codes += block.bytes_apart) {
+      UNROLLED for (size_t g = 0; g < groups; g++) {
+        const uint8x16_t both = vld1q_u8(codes + g * block.groups_apart);
+        add_found(planes, vandq_u8(both, vdupq_n_u8(15)), halves[g][odd]);
+        add_found(planes + 4 * LCE_TABLE, vshrq_n_u8(both, 4), halves[g][odd]);
       }
     }
   }
-  UNROLLED for (size_t s = 0; s < strips; s++) {
+  UNROLLED for (size_t g = 0; g < groups; g++) {
     UNROLLED for (size_t i = 0; i < 4; i++, sums += 4) {
-      vst1q_f32(sums, vaddq_f32(vld1q_f32(sums), vaddq_f32(halves[s][0][i], halves[s][1][i])));
+      vst1q_f32(sums, vaddq_f32(vld1q_f32(sums), vaddq_f32(halves[g][0][i], halves[g][1][i])));
     }
   }
 }

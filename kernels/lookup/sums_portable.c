@@ -1,17 +1,18 @@
 // The reference, for any processor.
 #include "kernels.h"
 
-static void add_sums(const uint8_t *codes, lce_matrix shape, const float *tables, float *sums) {
-  for (size_t strip = 0; strip < shape.rows; strip++, sums += LCE_STRIP) {
-    float halves[2][LCE_STRIP] = {{0}};
-    for (size_t byte = 0; byte < shape.columns; byte++) {
+static void add_sums(const lce_block *block, const float *tables, float *sums) {
+  for (size_t group = 0; group < block->groups; group++, sums += LCE_GROUP) {
+    float halves[2][LCE_GROUP] = {{0}};
+    for (size_t byte = 0; byte < block->bytes; byte++) {
       const float *low = tables + byte * 2 * LCE_TABLE, *high = low + LCE_TABLE;
-      for (size_t unit = 0; unit < LCE_STRIP; unit++) {
-        const uint8_t code = codes[strip * shape.stride + byte * LCE_STRIP + unit];
+      for (size_t unit = 0; unit < LCE_GROUP; unit++) {
+        const uint8_t code =
+            block->codes[group * block->groups_apart + byte * block->bytes_apart + unit];
         halves[byte % 2][unit] = halves[byte % 2][unit] + low[code & 15] + high[code >> 4];
       }
     }
-    for (size_t unit = 0; unit < LCE_STRIP; unit++) sums[unit] += halves[0][unit] + halves[1][unit];
+    for (size_t unit = 0; unit < LCE_GROUP; unit++) sums[unit] += halves[0][unit] + halves[1][unit];
   }
 }
 

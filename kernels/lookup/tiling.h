@@ -1,14 +1,15 @@
-// A tuned `add_sums`: whole tiles of strips, then single ones.
+// A tuned `add_sums`: whole tiles of groups, then single ones.
 //
-// The file that includes this first defines TARGET, TILE_STRIPS and tile.
+// The file that includes this first defines TARGET, TILE_GROUPS and tile.
 
-TARGET static void add_sums(const uint8_t *codes, lce_matrix shape, const float *tables,
-                            float *sums) {
-  size_t s = 0;
-  for (; s + TILE_STRIPS <= shape.rows; s += TILE_STRIPS) {
-    tile(TILE_STRIPS, codes + s * shape.stride, shape, (const void *)tables, sums + s * LCE_STRIP);
+TARGET static void add_sums(const lce_block *block, const float *tables, float *sums) {
+  size_t g = 0;
+  for (; g + TILE_GROUPS <= block->groups; g += TILE_GROUPS) {
+    tile(TILE_GROUPS, block->codes + g * block->groups_apart, *block, (const void *)tables,
+         sums + g * LCE_GROUP);
   }
-  for (; s < shape.rows; s++) {
-    tile(1, codes + s * shape.stride, shape, (const void *)tables, sums + s * LCE_STRIP);
+  for (; g < block->groups; g++) {
+    tile(1, block->codes + g * block->groups_apart, *block, (const void *)tables,
+         sums + g * LCE_GROUP);
   }
 }

@@ -11,7 +11,7 @@ import numpy as np
 from lce_convert.common.arrays import Array, pack_rows
 from lce_convert.flatbuffer.editing import Editor, apply, edit
 from lce_convert.flatbuffer.emitter import Emitter
-from lce_convert.flatbuffer.encoding import Encoding
+from lce_convert.flatbuffer.encoding import STRIP_HEIGHTS, Encoding
 from lce_convert.flatbuffer.model import Model, Operator, Quantization, Subgraph, Tensor
 from lce_convert.flatbuffer.schema import table
 from lce_convert.flatbuffer.weights import Weight
@@ -66,9 +66,8 @@ def spell_encodings(model: Model) -> None:
 
     def read_variable(at: Editor, w: Tensor, encoding: Encoding) -> None:
         if encoding not in variables:
-            name, stored = f"palette{len(model.subgraphs)}_{len(variables)}", encoding
-            if _suits_strips(weights[encoding], encoding):
-                stored = encoding.with_strips()
+            name = f"palette{len(model.subgraphs)}_{len(variables)}"
+            stored = _as_stored(weights[encoding], encoding)
             once.layer, variables[encoding] = at.layer, (name, stored)
             inputs = _handle(once, name), _decode(once, w, stored)
             once.operators.append(Operator("ASSIGN_VARIABLE", [*inputs], [], layer=at.layer))
@@ -97,13 +96,17 @@ def _is_decoded_by_row(weight: Weight, encoding: Encoding) -> bool:
     return weight.is_table and len(encoding.shape) == 2 and encoding.gaps is None
 
 
-def _suits_strips(weight: Weight, encoding: Encoding) -> bool:
+def _as_stored(weight: Weight, encoding: Encoding) -> Encoding:
+    """In strips, if our kernels could then read it in place."""
     is_dense = all(op.code == "FULLY_CONNECTED" and op.input(1) is w for op, w in weight.uses)
     values = encoding.values
-    if not is_dense or values is None or values.dtype != np.float32 or len(values) > 1:
-        return False
-    is_tight = math.prod(encoding.strips_shape) <= (1 + _MOST_PADDING) * encoding.data.size
-    return encoding.bits <= 4 and encoding.gaps is None and is_tight
+    has_one_palette = values is not None and values.dtype == np.float32 and len(values) == 1
+    if is_dense and has_one_palette and encoding.bits <= 4 and encoding.gaps is None:
+        for height in STRIP_HEIGHTS:
+            padded = math.prod(replace(encoding, strip_height=height).strips_shape)
+            if padded <= (1 + _MOST_PADDING) * encoding.data.size:
+                return encoding.with_strips(height)
+    return encoding
 
 
 def _widen(out: Emitter, w: Tensor, encoding: Encoding) -> None:
@@ -149,7 +152,7 @@ def _unpacked(out: Emitter, encoding: Encoding, shape: tuple[int, ...]) -> Tenso
     packed = Tensor.of(encoding.data[:, None])
     wanted: tuple[int, ...] = (math.prod(shape),)
     padded: tuple[int, ...] = (packed.size * len(places),)
-    if encoding.in_strips:
+    if encoding.strip_height:
         strips, row_bytes, rows = encoding.strips_shape
         inputs = [
             encoding.data.reshape(strips, row_bytes, rows, 1),

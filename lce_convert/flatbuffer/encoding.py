@@ -15,7 +15,7 @@ from lce_convert.common.arrays import (
 )
 from lce_convert.common.grids import field_bits
 
-STRIP = 16  # rows, whose bytes are interleaved for the kernels that read them in place
+STRIP_HEIGHTS = 64, 16  # the rows whose bytes are interleaved, fastest to read in place first
 _WIDEST_GAP = 255
 
 
@@ -31,7 +31,7 @@ class Encoding:
     axis: int = 0  # of the channels
     zero: Array | None = None
     gaps: Array | None = None  # from each code's place to the next one's, if zeros are left out
-    in_strips: bool = False  # whether the bytes of a matrix lie as [strip, byte, row of the strip]
+    strip_height: int = 0  # if the bytes of a matrix lie as [strip, byte, row of the strip]
 
     @classmethod
     def of_indices(
@@ -68,7 +68,7 @@ class Encoding:
     @property
     def is_whole(self) -> bool:
         """Whether there are as many codes as its shape needs."""
-        if self.in_strips:
+        if self.strip_height:
             return self.data.size == math.prod(self.strips_shape)
         count = self.size if self.gaps is None else self.gaps.size
         is_inside = self.gaps is None or self.gaps.sum(dtype=np.int64) < self.size
@@ -76,9 +76,10 @@ class Encoding:
 
     @cached_property
     def codes(self) -> Array:
-        if self.in_strips:
+        if self.strip_height:
             rows = self.data.reshape(self.strips_shape).swapaxes(1, 2).copy()
-            fields = unpack_fields(rows, self.bits, 8 * rows.size).reshape(len(rows) * STRIP, -1)
+            fields = unpack_fields(rows, self.bits, 8 * rows.size)
+            fields = fields.reshape(len(rows) * self.strip_height, -1)
             return fields[: self.shape[0], : self.shape[1]]
         count = self.size if self.gaps is None else self.gaps.size
         entries = self.data if self.values is None else unpack_fields(self.data, self.bits, count)
@@ -100,14 +101,15 @@ class Encoding:
     @property
     def strips_shape(self) -> tuple[int, int, int]:
         """A row has an even number of bytes."""
-        return -(-self.shape[0] // STRIP), -(-self.shape[1] * self.bits // 16) * 2, STRIP
+        row_bytes = -(-self.shape[1] * self.bits // 16) * 2
+        return -(-self.shape[0] // self.strip_height), row_bytes, self.strip_height
 
-    def with_strips(self) -> "Encoding":
-        strips, row_bytes, _ = self.strips_shape
+    def with_strips(self, height: int) -> "Encoding":
+        strips, row_bytes, _ = replace(self, strip_height=height).strips_shape
         rows = pack_rows(self.codes, self.bits)
-        rows = np.pad(rows, ((0, strips * STRIP - len(rows)), (0, row_bytes - rows.shape[1])))
-        data = rows.reshape(strips, STRIP, row_bytes).swapaxes(1, 2).ravel()
-        return replace(self, data=data, in_strips=True)
+        rows = np.pad(rows, ((0, strips * height - len(rows)), (0, row_bytes - rows.shape[1])))
+        data = rows.reshape(strips, height, row_bytes).swapaxes(1, 2).ravel()
+        return replace(self, data=data, strip_height=height)
 
     def with_three_axes(self) -> "Encoding":
         """Those before the channels are one, and so are those after."""

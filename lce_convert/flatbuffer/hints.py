@@ -19,6 +19,7 @@ from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
 
 NAME = "lce-convert weights"
 _ABSENT, _FIRST_HASH, _SAMPLES = -1, 2166136261, 64
+_GROUP = 16
 
 
 class _Row(NamedTuple):
@@ -27,7 +28,7 @@ class _Row(NamedTuple):
     bits: int
     axis: int = 0
     palettes: int = 0
-    in_strips: int = 0
+    strip_groups: int = 0  # the height of its strips, in groups of rows
     holder: int = _ABSENT  # the subgraph that decodes it, and how many ops that has
     holder_ops: int = 0
     codes: int = _ABSENT  # these five are tensors of the holder
@@ -113,7 +114,7 @@ class Decoders:
         palettes = 1 if given.values is None else len(given.values)
         places = (indices[holder][part] if part else _ABSENT for part in parts)
         name = _mixed(_FIRST_HASH, self.variable(self.writers.get(tensor)))
-        layout = given.bits, given.axis, palettes, given.in_strips
+        layout = given.bits, given.axis, palettes, given.strip_height // _GROUP
         where = self.model.subgraphs.index(holder), len(holder.operators)
         return [_checked(_Row._make((*row[:2], *layout, *where, *places, name, 0)), parts)]
 
@@ -131,7 +132,7 @@ def _mixed(check: int, data: bytes | memoryview) -> int:
 
 
 def _checked(row: _Row, parts: Sequence[Tensor | None]) -> _Row:
-    layout = np.array([row.bits, row.axis, row.palettes, row.in_strips], "<i4")
+    layout = np.array([row.bits, row.axis, row.palettes, row.strip_groups], "<i4")
     check = _mixed(row.variable % (1 << 32), layout.tobytes())
     for part in filter(None, parts):
         check = _mixed(check, np.asarray(part.data).data)
@@ -143,7 +144,9 @@ def _encoding(row: _Row, tensor: Tensor, parts: Sequence[Tensor | None]) -> Enco
     palettes = None if values is None else values.reshape(row.palettes, -1)
     found = Encoding(tensor.shape, np.asarray(codes), None, palettes, row.bits, row.axis)
     scale, zero = (None if x is None else found.along_channels(x) for x in (scale, zero))
-    found = replace(found, scale=scale, zero=zero, gaps=gaps, in_strips=bool(row.in_strips))
+    found = replace(
+        found, scale=scale, zero=zero, gaps=gaps, strip_height=_GROUP * row.strip_groups
+    )
     if not found.is_whole:
         raise ValueError("its codes do not fit its shape")
     return found

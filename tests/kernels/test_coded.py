@@ -111,3 +111,15 @@ def test_a_layer_that_is_read_in_place_takes_the_memory_of_its_file(tmp_path):
         model, _, _ = b.case(b.dense(b.given(np.ones((1, depth), "f"))))
         size = (tmp_path / name).write_bytes(flatbuffer.write(model))
     assert 0.9 * size < int(python(MEMORY, tmp_path / "small", tmp_path / "large")) < 1.5 * size
+
+
+@pytest.mark.parametrize(("units", "height"), [(64, 64), (250, 64), (80, 16), (40, 0)])
+def test_strips_are_as_tall_as_they_can_be_without_wasting_bytes(units, height):
+    b = Coded(0)
+    model, inputs, wanted = b.case(b.dense(b.given(np.ones((1, 2048), "f")), units))
+    (w,) = (
+        t for t in flatbuffer.read(flatbuffer.write(model)).subgraphs[0].tensors() if t.encoding
+    )
+    assert w.encoding.strip_height == height
+    assert_same(call(interpreter := load(model, in_place()), inputs), wanted)
+    assert is_read_in_place(interpreter) == bool(height)

@@ -42,12 +42,25 @@ EMULATED = """
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 #define TARGET
+#define KEEP(vector)
 static inline __m512i high_halves(__m512i a, __m512i b) {  // which SIMDe lacks
   union { __m512i whole; uint16_t parts[32]; } x = {a}, y = {b};
   for (int i = 0; i < 32; i++) x.parts[i] = (uint32_t)x.parts[i] * y.parts[i] >> 16;
   return x.whole;
 }
 #define _mm512_mulhi_epu16 high_halves
+static inline __m512i some_bytes(uint64_t wanted, const uint8_t *from) {
+  union { __m512i whole; uint8_t parts[64]; } x;
+  for (int i = 0; i < 64; i++) x.parts[i] = wanted >> i & 1 ? from[i] : 0;
+  return x.whole;
+}
+#define _mm512_maskz_loadu_epi8 some_bytes
+static inline __m512i widened(__m128i a) {
+  union { __m512i whole; uint32_t parts[16]; } x;
+  for (int i = 0; i < 16; i++) x.parts[i] = ((uint8_t *)&a)[i];
+  return x.whole;
+}
+#define _mm512_cvtepu8_epi32 widened
 """
 EXTREMES = (0, 1, 2, 3, -1, 31, 33, 64, 1000, 1 << 16, 1 << 29, (1 << 31) - 1, 1 << 40)
 
@@ -309,7 +322,7 @@ def damage_a_palette(model, rng):
     elif kind == 1:
         w.encoding = replace(
             w.encoding,
-            **dict([[*changes.items(), ("in_strips", not w.encoding.in_strips)][rng.integers(3)]]),
+            **dict([[*changes.items(), ("strip_height", 16 * rng.integers(6))][rng.integers(3)]]),
         )
     else:
         spoilt = parts[rng.integers(len(parts))]
