@@ -101,15 +101,24 @@ def add(op, a, b):
     return np.clip(np.clip(y, low, high), -128, 127).astype(np.int8)
 
 
-def stem(op, x, filters, bias):
+def sliding_of(op):
     given = op.options
-    options = {
-        "stride_height": given.strideH,
-        "stride_width": given.strideW,
-        "padding": given.padding,
-    }
-    y = sum(seen @ filters[:, i, j].T for (i, j), seen in taps(x, filters.shape[1:3], options, 0))
-    return np.clip(y + bias, *CLAMPS[given.fusedActivationFunction]).astype(np.float32)
+    return {"stride_height": given.strideH, "stride_width": given.strideW, "padding": given.padding}
+
+
+def stem(op, x, filters, bias):
+    each_tap = taps(x, filters.shape[1:3], sliding_of(op), 0)
+    return activated(op, sum(seen @ filters[:, i, j].T for (i, j), seen in each_tap) + bias)
+
+
+def activated(op, y):
+    return np.clip(y, *CLAMPS[op.options.fusedActivationFunction]).astype(np.float32)
+
+
+def max_pool(op, x):
+    given = op.options
+    window = given.filterHeight, given.filterWidth
+    return activated(op, np.max([seen for _, seen in taps(x, window, sliding_of(op), -np.inf)], 0))
 
 
 OPS = {
@@ -118,6 +127,9 @@ OPS = {
     lce.DEQUANTIZE: dequantize,
     lce.POOL: pool,
     "ADD": add,
+    "MUL": lambda op, a, b: activated(op, a * b),
+    "PRELU": lambda op, x, slopes: np.where(x < 0, x * slopes, x),
+    "MAX_POOL_2D": max_pool,
     "CONV_2D": stem,
     "CONCATENATION": lambda op, *parts: np.concatenate(parts, -1),
 }
@@ -241,6 +253,38 @@ class Builder:
         self.graph.operators.append(Operator("ADD", self.pick([a, b], [b, a]), [output], options))
         return output
 
+    def builtin(self, code, inputs, shape, options=None):
+        self.graph.operators.append(
+            Operator(code, inputs, [self.tensor("float32", shape)], options)
+        )
+        return self.graph.operators[-1].output
+
+    def sliding_builtin(self, code, inputs, window, units, name, **options):
+        shape = self.sliding(inputs[0], window, given := {})
+        options |= {"strideH": given["stride_height"], "strideW": given["stride_width"]}
+        options |= {
+            "padding": given["padding"],
+            "fusedActivationFunction": self.pick(0, 0, 1, 2, 3),
+        }
+        return self.builtin(code, inputs, (*shape, units), table(name, **options))
+
+    def stage(self, code, x):
+        """One op of a map. Its numbers are powers of two, so that XNNPACK may fuse it too."""
+        channels, activation = x.shape[-1], self.pick(0, 0, 0, 0, 1, 2, 3)
+        if code == "MAX_POOL_2D":
+            window = self.pick(1, 2, 3, 7), self.pick(1, 2, 3)
+            sizes = {"filterHeight": window[0], "filterWidth": window[1]}
+            return self.sliding_builtin(code, [x], window, channels, "Pool2DOptions", **sizes)
+        shape = (*self.pick((), (), (1, 1), (1, 1, 1)), channels)
+        numbers = self.rng.choice(np.float32([-2, -0.5, 0, 0.25, 1, 4]), shape)
+        if code == "PRELU":
+            return self.builtin(code, [x, Tensor.of(numbers)], x.shape)
+        numbers = self.pick(Tensor.of, Tensor.of, self.fed)(numbers)
+        if code == "ADD":
+            return self.add(x, numbers, activation)
+        options = table("MulOptions", fusedActivationFunction=activation)
+        return self.builtin(code, self.pick([x, numbers], [numbers, x]), x.shape, options)
+
 
 def lone_ops(seed):
     """Each of the four ops, with every tensor an output."""
@@ -321,39 +365,51 @@ def dense_blocks(seed):
     return b.model(*b.graph.outputs, x if b.pick(0, 1) else b.quantize(x)), b.inputs
 
 
+def maps(seed):
+    """Float ops in any order, between layers that read and write in place."""
+    b = Builder(seed)
+    channels = b.pick(32, 32, 64, 96, 7, 48)
+    shape = b.pick(1, 2), b.pick(1, 9, 30), b.pick(1, 4, 25), channels
+    seen = [x := b.fed(np.float32(b.rng.normal(size=shape)))]
+    for _ in range(b.pick(1, 2, 3)):
+        seen.append(x := b.conv(b.quantize(x), x.shape[-1], channels, "float32", **SAME_SIZE))
+        codes = ["MUL", "ADD", "PRELU", "MAX_POOL_2D", "residual", "CONCATENATION"]
+        for code in b.pick(codes, codes, b.rng.permutation(codes * 2)):
+            if b.pick(0, 1):
+                continue
+            if code == "residual":
+                x = b.add(x, b.pick(*(t for t in seen if t.shape == x.shape)), b.pick(0, 0, 1))
+            elif code == "CONCATENATION":
+                y = b.conv(b.quantize(x), x.shape[-1], 32, "float32", **SAME_SIZE)
+                options = table("ConcatenationOptions", axis=3)
+                x = b.builtin(code, [x, y], (*x.shape[:3], x.shape[-1] + 32), options)
+            else:
+                x = b.stage(code, x)
+            seen.append(x)
+    outputs = [t for t in seen[1:] if b.rng.random() < 0.08]
+    return b.model(*outputs, b.pick(x, x, b.quantize(x))), b.inputs
+
+
 def stems(seed):
     """In whole numbers, so that the order of a sum does not matter."""
     b = Builder(seed)
-    channels, units, window = (
-        b.pick(1, 3, 4),
-        b.pick(8, 16, 20, 32, 48, 50, 64, 100),
-        (b.pick(1, 3, 7), b.pick(1, 3, 11)),
-    )
-    x = b.fed(
-        np.float32(
-            b.rng.integers(-4, 5, (b.pick(1, 2), b.pick(1, 8, 30), b.pick(16, 17, 45), channels))
-        )
-    )
+    channels, units = b.pick(1, 3, 4), b.pick(8, 16, 20, 32, 48, 50, 64, 100)
+    window = b.pick(1, 3, 4, 7, 11), b.pick(1, 3, 11, 11)
+    shape = b.pick(1, 2), b.pick(1, 8, 30), b.pick(16, 17, 45), channels
+    x = b.fed(np.float32(b.rng.integers(-4, 5, shape)))
+    choices = np.float32([-3, -1, 1, 2, b.pick(0, 3, 3)])  # without zeros, lines share products
     weights = (
-        Tensor.of(np.float32(b.rng.integers(-3, 4, shape)))
-        for shape in ((units, *window, channels), units)
+        Tensor.of(b.rng.choice(choices, size)) for size in ((units, *window, channels), units)
     )
-    shape = b.sliding(x, window, given := {})
-    options = table(
-        "Conv2DOptions",
-        padding=given["padding"],
-        strideH=given["stride_height"],
-        strideW=given["stride_width"],
-        fusedActivationFunction=b.pick(0, 0, 1, 2, 3),
-    )
-    b.graph.operators.append(
-        Operator("CONV_2D", [x, *weights], [y := b.tensor("float32", (*shape, units))], options)
-    )
-    shifted = b.add(y, Tensor.of(np.float32(b.rng.normal(size=units)))) if b.pick(0, 1) else y
-    return b.model(b.quantize(shifted), *[y] * b.pick(0, 1)), b.inputs
+    y = z = b.sliding_builtin("CONV_2D", [x, *weights], window, units, "Conv2DOptions")
+    for code in ("PRELU", "MAX_POOL_2D", "ADD"):
+        z = b.stage(code, z) if b.pick(0, 0, 1) else z
+    return b.model(b.quantize(z), *b.pick([], [y], [z])), b.inputs
 
 
 def examples(count):
     kinds = (lone_ops, lone_ops, residual_blocks)
-    others = (kind(seed) for kind in (int8_blocks, dense_blocks) for seed in range(count // 4))
+    others = (
+        kind(seed) for kind in (int8_blocks, dense_blocks, maps) for seed in range(count // 4)
+    )
     return [*(kinds[seed % 3](seed) for seed in range(count)), *others, *map(deep_filter, range(6))]

@@ -13,23 +13,29 @@
 // As __m512i, whose elements have 64 bits, GCC would keep two copies of each sum, and spill.
 typedef uint32_t counts __attribute__((vector_size(64)));
 
+typedef float floats __attribute__((vector_size(64), aligned(4), may_alias));
+typedef long long ints __attribute__((vector_size(64), aligned(4), may_alias));
+#define VECTOR(intrinsic) _mm512_##intrinsic
+
 INLINED uint32_t joined(__mmask16 low, __mmask16 high) { return _mm512_kunpackw(high, low); }
 
-INLINED __mmask16 negative_half(const float *x) {
-  const __m512i less_one = _mm512_sub_epi32(_mm512_loadu_si512(x), _mm512_set1_epi32(1));
+INLINED __mmask16 negative_half(floats x) {
+  const __m512i less_one = _mm512_sub_epi32((ints)x, _mm512_set1_epi32(1));
   return _mm512_cmplt_epi32_mask(less_one, _mm512_set1_epi32(LCE_NEGATIVE_INFINITY));
 }
 
-INLINED uint32_t negative_word(const float *x) {
-  return joined(negative_half(x), negative_half(x + 16));
+INLINED uint32_t negative_vectors(const floats *x) {
+  return joined(negative_half(x[0]), negative_half(x[1]));
 }
+INLINED uint32_t negative_word(const float *x) { return negative_vectors((const floats *)x); }
 
-INLINED __mmask16 greater_half(const int32_t *x, const int32_t *limits) {
-  return _mm512_cmpgt_epi32_mask(_mm512_loadu_si512(x), _mm512_loadu_si512(limits));
+INLINED uint32_t greater_vectors(const ints *x, const int32_t *limits) {
+  return joined(_mm512_cmpgt_epi32_mask(x[0], _mm512_loadu_si512(limits)),
+                _mm512_cmpgt_epi32_mask(x[1], _mm512_loadu_si512(limits + 16)));
 }
 
 INLINED uint32_t greater_word(const int32_t *x, const int32_t *limits) {
-  return joined(greater_half(x, limits), greater_half(x + 16, limits + 16));
+  return greater_vectors((const ints *)x, limits);
 }
 
 INLINED uint32_t below_word(const int8_t *x, int8_t flip, int8_t zero) {
@@ -38,44 +44,76 @@ INLINED uint32_t below_word(const int8_t *x, int8_t flip, int8_t zero) {
                                 _mm256_set1_epi8(zero));
 }
 
-#define TUNED_BYTES
-
-INLINED void widen_bytes(const int8_t *x, size_t count, int32_t *out) {
-  for (size_t i = 0; i < count; i += 16) {
-    _mm512_storeu_si512(out + i,
-                        _mm512_cvtepi8_epi32(_mm_maskz_loadu_epi8(first_lanes(count - i), x + i)));
-  }
+INLINED floats below_zero(floats x, floats instead) {
+  return _mm512_mask_mov_ps(x, _mm512_cmp_ps_mask(x, _mm512_setzero_ps(), _CMP_LT_OQ), instead);
 }
 
-INLINED void narrow_bytes(const int32_t *x, size_t count, int8_t *out) {
-  for (size_t i = 0; i < count; i += 16) {
-    _mm_mask_storeu_epi8(out + i, first_lanes(count - i),
-                         _mm512_cvtepi32_epi8(_mm512_loadu_si512(x + i)));
-  }
+INLINED ints widened(const int8_t *x) {
+  return _mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)x));
 }
 
+INLINED __m256i as_bytes(const ints *x, int16_t offset) {
+  const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 0, 0, 0, 0, 0, 0, 0, 0);
+  const __m512i halves =
+      _mm512_adds_epi16(_mm512_packs_epi32(x[0], x[1]), _mm512_set1_epi16(offset));
+  return _mm512_castsi512_si256(
+      _mm512_permutexvar_epi32(order, _mm512_packs_epi16(halves, halves)));
+}
+
+#include "words_x86.h"
+// which comes first
 #include "outputs.h"
 
-// Turns each (x1, x2) into (x1, ~X), and returns twice the sum of X.
-INLINED int32_t pair_up(uint32_t *patch, size_t words) {
+// Turns each (x1, x2) into (x1, ~X), and counts the bits of X in the odd lanes.
+INLINED __m512i pair_up(uint32_t *patch, size_t words) {
   const __mmask16 seconds = 0xaaaa;
   __m512i sums = _mm512_setzero_si512();
   for (size_t word = 0; word < words; word += 16) {
     const __m512i x = _mm512_loadu_si512(patch + word), firsts = _mm512_slli_epi64(x, 32);
-    const __m512i ones = _mm512_popcnt_epi32(_mm512_xor_si512(x, firsts));
-    sums = _mm512_mask_add_epi32(sums, seconds, sums, ones);
+    const __mmask16 counted = seconds & first_lanes(words + 1 - word);
+    sums = _mm512_add_epi32(sums, _mm512_maskz_popcnt_epi32(counted, _mm512_xor_si512(x, firsts)));
     _mm512_storeu_si512(patch + word,
                         _mm512_mask_ternarylogic_epi32(x, seconds, firsts, x, NOT_XOR));
   }
-  return 2 * _mm512_reduce_add_epi32(sums);
+  return sums;
+}
+
+typedef struct {
+  const uint32_t *patches, *strips;
+  lce_matrix shape;
+  int32_t patch_sums[LCE_MOST_PIXELS];  // twice the sum of X
+  const int32_t *accums;
+  uint32_t has_accums;
+  size_t channels;
+} operands;
+
+// Four patches at a time, which share the work of adding up the lanes.
+INLINED void pair_up_all(uint32_t *patches, lce_matrix shape, const uint32_t *strips,
+                         operands *paired) {
+  paired->patches = patches, paired->strips = strips, paired->shape = shape;
+  for (size_t first = 0; first < shape.rows; first += 4) {
+    __m512i of[4] = {0};
+    UNROLLED for (size_t p = 0; p < 4; p++) {
+      if (first + p < shape.rows)
+        of[p] = pair_up(patches + (first + p) * shape.stride, shape.columns);
+    }
+    const __m512i a = _mm512_or_si512(_mm512_srli_epi64(of[0], 32), of[1]),
+                  b = _mm512_or_si512(_mm512_srli_epi64(of[2], 32), of[3]);
+    const __m512i four = _mm512_add_epi32(_mm512_unpacklo_epi64(a, b), _mm512_unpackhi_epi64(a, b));
+    const __m256i two =
+        _mm256_add_epi32(_mm512_castsi512_si256(four), _mm512_extracti64x4_epi64(four, 1));
+    const __m128i one =
+        _mm_add_epi32(_mm256_castsi256_si128(two), _mm256_extracti128_si256(two, 1));
+    _mm_storeu_si128((void *)(paired->patch_sums + first), _mm_add_epi32(one, one));
+  }
 }
 
 // The sizes of the tile are constants in each call, so the sums stay in registers.
-INLINED void tile(const size_t pixels, const size_t strip_count, const uint32_t *patches,
-                  lce_matrix shape, const int32_t *patch_sums, const uint32_t *strips,
-                  int32_t *accums, size_t accum_stride) {
-  const size_t strip_words = PAIR_LANES * paired_words(shape.columns);
-  counts sums[TILE_PIXELS][TILE_STRIPS];
+INLINED void tile(const size_t pixels, const size_t strip_count, const operands *of, size_t pixel,
+                  size_t channel, counts sums[][TILE_STRIPS]) {
+  const size_t words = of->shape.columns, stride = of->shape.stride,
+               strip_words = PAIR_LANES * paired_words(words);
+  const uint32_t *strips = of->strips + channel * paired_words(words);
   UNROLLED for (size_t p = 0; p < pixels; p++) {
     UNROLLED for (size_t s = 0; s < strip_count; s++) sums[p][s] = (counts){0};
   }
@@ -88,46 +126,108 @@ INLINED void tile(const size_t pixels, const size_t strip_count, const uint32_t 
       w[s] = _mm512_loadu_si512(pair + PAIR_LANES);
     }
     UNROLLED for (size_t p = 0; p < pixels; p++) {
-      const int32_t *x = (const int32_t *)patches + p * shape.stride + word;
+      const int32_t *x = (const int32_t *)of->patches + (pixel + p) * stride + word;
       UNROLLED for (size_t s = 0; s < strip_count; s++) {
         const __m512i selector = _mm512_xor_si512(_mm512_set1_epi32(x[0]), w2[s]);
         const __m512i chosen =
             _mm512_ternarylogic_epi32(selector, _mm512_set1_epi32(x[1]), w[s], FIRST_SELECTS);
         sums[p][s] += (counts)_mm512_popcnt_epi32(chosen);
+        KEEP(sums[p][s]);
       }
     }
-  } while ((word += 2) < shape.columns);
+  } while ((word += 2) < words);
   UNROLLED for (size_t s = 0; s < strip_count; s++) {
-    const __m512i filter_sums = _mm512_loadu_si512(strips + s * strip_words);
-    UNROLLED for (size_t p = 0; p < pixels; p++) {
-      const __m512i rest = _mm512_sub_epi32(_mm512_set1_epi32(patch_sums[p]), filter_sums);
-      _mm512_storeu_si512(accums + p * accum_stride + s * PAIR_LANES,
-                          _mm512_add_epi32(_mm512_slli_epi32((__m512i)sums[p][s], 2), rest));
+    const counts filter_sums = (counts)_mm512_loadu_si512(strips + s * strip_words);
+    UNROLLED for (size_t p = 0; p < pixels; p++) sums[p][s] =
+        4 * sums[p][s] + ((uint32_t)of->patch_sums[pixel + p] - filter_sums);
+  }
+}
+
+INLINED void tile_to_accums(const size_t pixels, const size_t strip_count, const operands *of,
+                            size_t pixel, size_t channel, int32_t *accums, size_t stride) {
+  counts sums[TILE_PIXELS][TILE_STRIPS];
+  tile(pixels, strip_count, of, pixel, channel, sums);
+  UNROLLED for (size_t p = 0; p < pixels; p++) {
+    UNROLLED for (size_t s = 0; s < strip_count; s++) {
+      _mm512_storeu_si512(accums + (pixel + p) * stride + channel + s * PAIR_LANES,
+                          (__m512i)sums[p][s]);
     }
   }
 }
 
-INLINED void bgemm_rows(const size_t pixels, uint32_t *patches, lce_matrix shape,
-                        const uint32_t *strips, size_t channels, int32_t *accums,
-                        size_t accum_stride) {
-  int32_t sums[TILE_PIXELS];
-  UNROLLED for (size_t p = 0; p < pixels; p++) sums[p] =
-      pair_up(patches + p * shape.stride, shape.columns);
-  const size_t words = paired_words(shape.columns);
+// All the pixels, while the strips are in the cache.
+INLINED void tiles_to_accums(const size_t strip_count, const operands *of, size_t c,
+                             int32_t *accums, size_t stride) {
+  size_t row = 0;
+  for (; row + TILE_PIXELS <= of->shape.rows; row += TILE_PIXELS)
+    tile_to_accums(TILE_PIXELS, strip_count, of, row, c, accums, stride);
+  for (; row < of->shape.rows; row++) tile_to_accums(1, strip_count, of, row, c, accums, stride);
+}
+
+TARGET static void bgemm(uint32_t *patches, lce_matrix shape, const uint32_t *strips,
+                         size_t channels, int32_t *accums, size_t accum_stride) {
+  operands of;
+  pair_up_all(patches, shape, strips, &of);
   size_t c = 0;
-  for (; c + (TILE_STRIPS - 1) * PAIR_LANES < channels; c += TILE_STRIPS * PAIR_LANES) {
-    tile(pixels, TILE_STRIPS, patches, shape, sums, strips + c * words, accums + c, accum_stride);
+  for (; c + PAIR_LANES < channels; c += LCE_WORD)
+    tiles_to_accums(TILE_STRIPS, &of, c, accums, accum_stride);
+  if (c < channels) tiles_to_accums(1, &of, c, accums, accum_stride);
+}
+
+INLINED void tile_to_results(const size_t rows, const operands *of, size_t row, size_t c,
+                             const lce_results *to) {
+  counts sums[TILE_PIXELS][TILE_STRIPS];
+  ints word[TILE_PIXELS * VECTORS];
+  if (to->type == LCE_FLOATS && to->values) {
+    EACH_VECTOR __builtin_prefetch(
+        (const floats *)((float *)to->values + (row + r) * to->stride + c) + v);
   }
-  for (; c < channels; c += PAIR_LANES) {
-    tile(pixels, 1, patches, shape, sums, strips + c * words, accums + c, accum_stride);
+  tile(rows, TILE_STRIPS, of, row, c, sums);
+  EACH_VECTOR word[i] = (ints)sums[r][v];
+  if (of->has_accums >> row & ((1u << rows) - 1)) {
+    EACH_VECTOR {
+      const __mmask16 has_some = (__mmask16) - (of->has_accums >> (row + r) & 1);
+      const int32_t *earlier = of->accums + (row + r) * of->channels + c + v * PAIR_LANES;
+      word[i] = _mm512_add_epi32(word[i], _mm512_maskz_loadu_epi32(has_some, earlier));
+    }
+  }
+  if (to->type == LCE_FLOATS) {
+    scale_floats_words(rows, word, row, c, to);
+  } else if (to->type == LCE_INT8) {
+    scale_int8_words(rows, word, row, c, to);
+  } else {
+    EACH_ROW to->signs[(row + r) * to->sign_stride + c / LCE_WORD] =
+        greater_vectors(word + r * VECTORS, to->thresholds + c);
   }
 }
 
-#include "tiling.h"
+#define AS_A_CALL(rows)                                                                          \
+  TARGET __attribute__((noinline)) static void tile_of_##rows(const operands *of, size_t row,    \
+                                                              size_t c, const lce_results *to) { \
+    tile_to_results(rows, of, row, c, to);                                                       \
+  }
+
+// Inlined, the compiler would prepare every address of every case for each few tiles.
+AS_A_CALL(4)
+AS_A_CALL(1)
+
+TARGET static void bgemm_to_results(uint32_t *patches, lce_matrix shape, const uint32_t *strips,
+                                    size_t channels, const int32_t *accums, uint32_t has_accums,
+                                    const lce_results *to) {
+  operands of;
+  pair_up_all(patches, shape, strips, &of);
+  of.accums = accums, of.has_accums = has_accums, of.channels = channels;
+  for (size_t c = 0; c < channels; c += LCE_WORD) {
+    size_t row = 0;
+    for (; row + 4 <= shape.rows; row += 4) tile_of_4(&of, row, c, to);
+    for (; row < shape.rows; row++) tile_of_1(&of, row, c, to);
+  }
+}
 
 const lce_binary_kernels lce_binary_avx512 = {.lanes = PAIR_LANES,
                                               .filter_words = paired_words,
                                               .arrange = arrange_pairs,
                                               .bgemm = bgemm,
+                                              .bgemm_to_results = bgemm_to_results,
                                               OUTPUT_LOOPS};
 #endif

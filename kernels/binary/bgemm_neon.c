@@ -137,7 +137,18 @@ INLINED void bgemm_rows(const size_t pixels, uint32_t *patches, lce_matrix shape
   }
 }
 
-#include "tiling.h"
+static void bgemm(uint32_t *patches, lce_matrix shape, const uint32_t *strips, size_t channels,
+                  int32_t *accums, size_t accum_stride) {
+  size_t pixel = 0;
+  for (; pixel + TILE_PIXELS <= shape.rows; pixel += TILE_PIXELS) {
+    bgemm_rows(TILE_PIXELS, patches + pixel * shape.stride, shape, strips, channels,
+               accums + pixel * accum_stride, accum_stride);
+  }
+  for (; pixel < shape.rows; pixel++) {
+    bgemm_rows(1, patches + pixel * shape.stride, shape, strips, channels,
+               accums + pixel * accum_stride, accum_stride);
+  }
+}
 
 const lce_binary_kernels lce_binary_neon = {.lanes = PAIR_LANES,
                                             .filter_words = paired_words,

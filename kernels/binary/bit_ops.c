@@ -56,16 +56,16 @@ static void quantize(const void *job, size_t task, size_t thread) {
   }
 }
 
-// The signs move up to the convolution, so their shift must be known from the start.
+// The signs move up to the step that writes them, so their shift must be known from the start.
 static void fuse_signs(lce_step *first, lce_step *step, lce_step *end) {
   (void)end;
   lce_value *x = step->inputs[0], *shift = step->inputs[LCE_SIGN_SHIFT];
-  lce_step *conv = lce_writer_of(x, first, step);
-  if (!conv || (conv->kind != &lce_conv_op && conv->kind != &lce_stem_op)) return;
-  if (conv->outputs[LCE_SIGNS] || (shift && !shift->is_constant)) return;
-  conv->outputs[LCE_SIGNS] = step->outputs[LCE_RESULT];
-  conv->inputs[LCE_SIGN_SHIFT] = shift;
-  conv->wants_only_signs = lce_is_passing(x);
+  lce_step *writer = lce_writer_of(x, first, step);
+  if (!writer || !writer->kind->packs_signs) return;
+  if (writer->outputs[LCE_SIGNS] || (shift && !shift->is_constant)) return;
+  writer->outputs[LCE_SIGNS] = step->outputs[LCE_RESULT];
+  writer->inputs[LCE_SIGN_SHIFT] = shift;
+  writer->wants_only_signs = lce_is_passing(x);
   step->kind = NULL;
 }
 
@@ -140,6 +140,7 @@ const lce_operator lce_quantize_op = {.name = "LceQuantize",
                                       .required_inputs = 1,
                                       .state_size = sizeof(packing_state),
                                       .fuse = fuse_signs,
+                                      .reads_apart = true,
                                       .prepare = prepare_quantize,
                                       .run = quantize};
 const lce_operator lce_dequantize_op = {.name = "LceDequantize",

@@ -1,30 +1,43 @@
 #include "bits.h"
 
-// The part of a window that lies on the input.
-static lce_range covered(lce_axis axis, int32_t output) {
-  const int32_t start = output * axis.stride - axis.before, end = start + axis.window;
-  const int32_t first = start < 0 ? 0 : start, last = end < axis.input ? end : axis.input;
-  return (lce_range){(size_t)first, (size_t)(last - first)};
+#include <string.h>
+
+#define MOST_LANES 4
+
+// The maximum is -1 only where every sign is. `lanes` is a constant that divides the words.
+static inline void pool_by(const size_t lanes, const uint32_t *input, lce_axis rows,
+                           lce_axis columns, size_t words, uint32_t *out) {
+  const size_t row_words = (size_t)columns.input * words;
+  for (int32_t row = 0; row < rows.output; row++) {
+    const lce_range ys = lce_covered(&rows, row);
+    for (int32_t column = 0; column < columns.output; column++) {
+      const lce_range xs = lce_covered(&columns, column);
+      for (size_t word = 0; word < words; word += lanes, out += lanes) {
+        size_t line = ys.first * row_words + xs.first * words + word;
+        uint64_t all[MOST_LANES / 2] = {UINT64_MAX, UINT64_MAX};
+        for (size_t y = ys.count; y--; line += row_words) {
+          for (size_t at = 0; at != xs.count * words; at += words) {
+            uint64_t each[MOST_LANES / 2] = {0};
+            memcpy(each, input + line + at, lanes * sizeof *input);
+            all[0] &= each[0], all[1] &= each[1];
+          }
+        }
+        memcpy(out, all, lanes * sizeof *out);
+      }
+    }
+  }
 }
 
-// The maximum is -1 only where every sign is.
 void lce_pool(const uint32_t *input, size_t images, lce_axis rows, lce_axis columns, size_t words,
               uint32_t *out) {
-  const size_t row_words = (size_t)columns.input * words;
-  for (size_t image = 0; image < images; image++, input += (size_t)rows.input * row_words) {
-    for (int32_t row = 0; row < rows.output; row++) {
-      const lce_range ys = covered(rows, row);
-      for (int32_t column = 0; column < columns.output; column++) {
-        const lce_range xs = covered(columns, column);
-        const uint32_t *corner = input + ys.first * row_words + xs.first * words;
-        for (size_t word = 0; word < words; word++) {
-          uint32_t all = UINT32_MAX;
-          for (size_t y = 0; y < ys.count; y++) {
-            for (size_t x = 0; x < xs.count; x++) all &= corner[y * row_words + x * words + word];
-          }
-          *out++ = all;
-        }
-      }
+  for (; images--; input += (size_t)rows.input * (size_t)columns.input * words,
+                   out += (size_t)rows.output * (size_t)columns.output * words) {
+    if (words % MOST_LANES == 0) {
+      pool_by(MOST_LANES, input, rows, columns, words, out);
+    } else if (words % 2 == 0) {
+      pool_by(2, input, rows, columns, words, out);
+    } else {
+      pool_by(1, input, rows, columns, words, out);
     }
   }
 }

@@ -4,11 +4,12 @@
 #include "../delegate/memory.h"
 #include "../delegate/step.h"
 #include "filters.h"
+#include "results.h"
 
 #define DEEPEST (1 << 23)  // words in a filter, so that no accumulator overflows
 #define CHANNEL_BLOCK 64
-#define PIXEL_BLOCK 4
-#define PIXELS_AT_ONCE 16
+#define PIXEL_BLOCK 8
+#define CACHED_WORDS 128  // of a pixel, if the most pixels are to stay in the cache
 
 enum { INPUT, FILTER, MULTIPLIER, BIAS, THRESHOLDS };
 
@@ -52,7 +53,7 @@ static const char *read_filter(const lce_step *step, conv_state *state) {
   }
   // A bound on the words of arranged filters and of scratch memory, which a size_t must count.
   const double most_words = ((double)conv->channels_out + (double)conv->groups * CHANNEL_BLOCK) *
-                            (double)(lce_conv_depth(conv) + 2 * PIXELS_AT_ONCE);
+                            (double)(lce_conv_depth(conv) + 2 * LCE_MOST_PIXELS);
   const bool fits = most_words < (double)(SIZE_MAX / 8);
   return lce_conv_depth(conv) <= DEEPEST && fits ? NULL : "its filter is too large";
 }
@@ -101,7 +102,9 @@ static const char *prepare(lce_step *step, tflite_ints *shape) {
   state->pixels = (size_t)shape->data[0] * (size_t)shape->data[1] * (size_t)shape->data[2];
   state->product = *step->outputs[LCE_RESULT];
   state->is_loaded = false;
-  conv->pixels_at_once = lce_min(state->pixels, PIXELS_AT_ONCE);
+  conv->pixels_at_once =
+      lce_min(state->pixels, lce_conv_depth(conv) + channels <= CACHED_WORDS ? LCE_MOST_PIXELS
+                                                                             : LCE_MOST_PIXELS / 2);
   step->scratch_words = lce_conv_scratch_words(conv);
   plan_tasks(step, state);
   return NULL;
@@ -134,7 +137,7 @@ static void fold_scaling(const lce_step *step, conv_state *state) {
   }
   const lce_residual range = lce_activation_range(state->activation);
   conv->scaling = (lce_scaling){(int32_t)(weights - fmin(range.high, weights)),
-                                (int32_t)(weights - fmax(range.low, -weights)), slopes, offsets};
+                                (int32_t)fmin(weights - range.low, INT32_MAX), slopes, offsets};
 }
 
 static bool touches_padding(lce_axis axis) {
@@ -164,22 +167,11 @@ static const char *load_weights(const lce_step *step, conv_state *state) {
 static const char *before_run(lce_step *step) {
   conv_state *state = step->state;
   const char *refusal = state->is_loaded ? NULL : load_weights(step, state);
-  const lce_value *output = step->outputs[LCE_RESULT];
-  const lce_residual range = output->type == TFLITE_INT8 ? (lce_residual){NULL, INT8_MIN, INT8_MAX}
-                                                         : lce_activation_range(step->activation);
-  const lce_results results = {.scaling = state->conv.scaling,
-                               .values = step->wants_only_signs ? NULL : output->data,
-                               .residual = lce_data_of(step->inputs[LCE_RESIDUAL]),
-                               .signs = lce_data_of(step->outputs[LCE_SIGNS]),
-                               .stride = lce_stride_of(output),
-                               .residual_stride = state->conv.channels_out,
-                               .sign_stride = lce_words(state->conv.channels_out),
-                               .low = range.low,
-                               .high = range.high,
-                               .sign_shift = lce_data_of(step->inputs[LCE_SIGN_SHIFT]),
-                               .sum = step->sum};
+  lce_results results = lce_results_of(step, state->conv.channels_out);
+  results.type = state->conv.output_type;
+  results.thresholds = state->conv.thresholds;
+  results.scaling = state->conv.scaling;
   state->data = (lce_conv_data){step->inputs[INPUT]->data, step->inputs[INPUT]->elements, results};
-  state->data.results.sum.zero = output->zero_point;
   return refusal;
 }
 
@@ -207,5 +199,8 @@ const lce_operator lce_conv_op = {.name = "LceBconv2d",
                                   .state_size = sizeof(conv_state),
                                   .prepare = prepare,
                                   .before_run = before_run,
+                                  .share_memory = lce_overwrite_residual,
+                                  .packs_signs = true,
+                                  .writes_apart = true,
                                   .run = run,
                                   .release = release};

@@ -12,6 +12,8 @@
 
 #define LCE_WORD 32
 #define LCE_PATCH_ALIGNMENT 16  // words
+#define LCE_PATCH_ZEROS 8       // words that follow each patch
+#define LCE_MOST_PIXELS 32      // in one call of a microkernel
 
 static inline size_t lce_words(size_t channels) { return (channels + LCE_WORD - 1) / LCE_WORD; }
 
@@ -28,17 +30,48 @@ typedef struct {
   const float *multiplier, *bias;
 } lce_scaling;
 
-// Where scaled accumulators go. They can take a residual, and have their signs packed, on the way.
+typedef enum { LCE_FLOATS, LCE_INT8, LCE_BITS } lce_output_type;
+
+// Where scaled accumulators or floats go. On the way they can meet a PReLU, a residual and a clamp,
+// in that order, and have their signs packed.
 typedef struct {
-  lce_scaling scaling;
-  void *values;          // or NULL, if only the signs are wanted
-  const void *residual;  // or NULL
-  uint32_t *signs;       // or NULL
+  lce_output_type type;
+  const int32_t *thresholds;  // of accumulators, for LCE_BITS, which are only signs
+  lce_scaling scaling;        // floats need neither the multiplier nor the bias
+  const float *slopes;        // of negative floats, or NULL
+  void *values;               // or NULL, if only the signs are wanted
+  const void *residual;       // or NULL
+  uint32_t *signs;            // or NULL
   size_t stride, residual_stride, sign_stride;
+  bool clamps;              // floats at all
   float low, high;          // of the float sum, or the ends of int8
   const float *sign_shift;  // of floats, or NULL
   lce_int8_sum sum;         // of int8, whose `zero` is that of the signs too
 } lce_results;
+
+static inline lce_results lce_results_from(lce_results to, size_t pixel, size_t channel) {
+  if (to.signs) to.signs += pixel * to.sign_stride + channel / LCE_WORD;
+  if (to.type == LCE_BITS) {
+    to.thresholds += channel;
+    return to;
+  }
+  const size_t bytes = to.type == LCE_INT8 ? 1 : sizeof(float);
+  if (to.slopes) to.slopes += channel;
+  if (to.scaling.multiplier) to.scaling.multiplier += channel;
+  if (to.scaling.bias) to.scaling.bias += channel;
+  if (to.values) to.values = (char *)to.values + (pixel * to.stride + channel) * bytes;
+  if (to.residual)
+    to.residual = (const char *)to.residual + (pixel * to.residual_stride + channel) * bytes;
+  if (to.sign_shift) to.sign_shift += channel;
+  return to;
+}
+
+typedef struct {
+  size_t rows, rows_apart, columns, columns_apart;
+} lce_taps;
+
+typedef struct lce_conv lce_conv;
+typedef struct lce_conv_data lce_conv_data;
 
 // The microkernels that an instruction set has its own version of. All give the same bits.
 typedef struct {
@@ -47,12 +80,24 @@ typedef struct {
   size_t (*filter_words)(size_t words);
   void (*arrange)(const uint32_t *filters, size_t channels, size_t words, uint32_t *strips);
 
-  // Writes accums[patch][channel] for whole strips. The patches are padded with zeros up to their
-  // alignment, and may be overwritten.
+  // The patches of a group, for the pixels from `at` on.
+  void (*gather)(const lce_conv *conv, const lce_conv_data *data, size_t group, lce_position at,
+                 lce_matrix shape, uint32_t *patches);
+  // Writes accums[patch][channel] for whole strips. The patches may be overwritten.
   void (*bgemm)(uint32_t *patches, lce_matrix shape, const uint32_t *strips, size_t channels,
                 int32_t *accums, size_t accum_stride);
 
+  // Optional. The same for whole words of channels, but straight to the results. A patch whose bit
+  // is set in `has_accums` starts from those.
+  void (*bgemm_to_results)(uint32_t *patches, lce_matrix shape, const uint32_t *strips,
+                           size_t channels, const int32_t *accums, uint32_t has_accums,
+                           const lce_results *results);
+
+  void (*add_accums)(const int32_t *terms, size_t count, int32_t *accums);
+
   void (*scale_to_floats)(const int32_t *accums, lce_matrix shape, const lce_results *results);
+  // Each row of `x` is the first tap of a window, whose maximum is taken after the PReLU.
+  void (*map_floats)(const float *x, lce_matrix shape, lce_taps taps, const lce_results *results);
   void (*scale_to_int8)(const int32_t *accums, lce_matrix shape, const lce_results *results);
 
   // Each takes a matrix, and writes rows that lie `out_stride` elements apart.
@@ -68,9 +113,7 @@ typedef struct {
 
 LCE_FAMILY(binary)
 
-typedef enum { LCE_FLOATS, LCE_INT8, LCE_BITS } lce_output_type;
-
-typedef struct {
+struct lce_conv {
   const lce_binary_kernels *kernels;
   lce_axis rows, columns;
   size_t groups, group_channels, channels_out;
@@ -80,13 +123,13 @@ typedef struct {
   lce_output_type output_type;
   lce_scaling scaling;
   const int32_t *thresholds;  // of accumulators, for LCE_BITS
-} lce_conv;
+};
 
-typedef struct {
+struct lce_conv_data {
   const uint32_t *input;
   size_t input_words;
-  lce_results results;  // for the first pixel and channel; LCE_BITS go to `values`
-} lce_conv_data;
+  lce_results results;  // for the first pixel and channel
+};
 
 static inline size_t lce_conv_taps(const lce_conv *conv) {
   return (size_t)conv->rows.window * (size_t)conv->columns.window;

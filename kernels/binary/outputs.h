@@ -2,22 +2,21 @@
 // them.
 //
 // That file first defines TARGET and INLINED, the attributes of its functions, and the tuned forms
-// of signs.h for a whole word: negative_word, greater_word and below_word.
+// of signs.h for a whole word: negative_word, greater_word and below_word. It may include
+// words_x86.h, which then serves for whole words of results.
 #include <math.h>
 
-#define OUTPUT_LOOPS                                                                              \
-  .scale_to_floats = scale_to_floats, .scale_to_int8 = scale_to_int8, .pack_accums = pack_accums, \
+#include "patches.h"
+
+#define OUTPUT_LOOPS                                                                    \
+  .gather = gather, .add_accums = add_accums, .scale_to_floats = scale_to_floats,       \
+  .map_floats = map_floats, .scale_to_int8 = scale_to_int8, .pack_accums = pack_accums, \
   .pack_floats = pack_floats, .pack_bytes = pack_bytes
+#define EACH_CHANNEL for (size_t i = 0; i < count; i++)
 
-#ifndef TUNED_BYTES
-INLINED void widen_bytes(const int8_t *x, size_t count, int32_t *out) {
-  for (size_t i = 0; i < count; i++) out[i] = x[i];
+TARGET static void add_accums(const int32_t *terms, size_t count, int32_t *restrict accums) {
+  EACH_CHANNEL accums[i] += terms[i];
 }
-
-INLINED void narrow_bytes(const int32_t *x, size_t count, int8_t *out) {
-  for (size_t i = 0; i < count; i++) out[i] = (int8_t)x[i];
-}
-#endif
 
 INLINED float scaled(int32_t accum, const lce_scaling *scaling, size_t channel) {
   accum = accum < scaling->low ? scaling->low : accum;
@@ -27,67 +26,107 @@ INLINED float scaled(int32_t accum, const lce_scaling *scaling, size_t channel) 
   return product + scaling->bias[channel];
 }
 
-// Up to a word of channels from `c` on. For a whole word, they can stay in registers.
-INLINED void write_floats(const int32_t *accums, size_t row, size_t c, const size_t count,
+// Each of these takes up to a word of a row's channels, from `c` on.
+
+INLINED void write_floats(float *y, size_t row, size_t c, const size_t count,
                           const lce_results *to) {
-  float y[LCE_WORD];
-  for (size_t i = 0; i < count; i++) y[i] = scaled(accums[c + i], &to->scaling, c + i);
   if (to->residual) {
     const float *residual = (const float *)to->residual + row * to->residual_stride + c;
-    for (size_t i = 0; i < count; i++) {
-      float sum = y[i] + residual[i];
-      sum = to->low > sum ? to->low : sum;
-      y[i] = to->high < sum ? to->high : sum;
-    }
+    EACH_CHANNEL y[i] += residual[i];
   }
-  if (to->values) {
-    float *out = (float *)to->values + row * to->stride + c;
-    for (size_t i = 0; i < count; i++) out[i] = y[i];
+  if (to->clamps) {
+    EACH_CHANNEL y[i] = to->low > y[i] ? to->low : to->high < y[i] ? to->high : y[i];
   }
+  if (to->values) memcpy((float *)to->values + row * to->stride + c, y, count * sizeof *y);
   if (!to->signs) return;
-  if (to->sign_shift) {
-    for (size_t i = 0; i < count; i++) y[i] += to->sign_shift[c + i];
-  }
+  if (to->sign_shift) EACH_CHANNEL y[i] += to->sign_shift[c + i];
   to->signs[row * to->sign_stride + c / LCE_WORD] =
       count == LCE_WORD ? negative_word(y) : lce_negative_bits(y, count);
 }
 
+INLINED void scale_floats(const int32_t *accums, size_t row, size_t c, const size_t count,
+                          const lce_results *to) {
+  float y[LCE_WORD];
+  EACH_CHANNEL y[i] = scaled(accums[c + i], &to->scaling, c + i);
+  write_floats(y, row, c, count, to);
+}
+
+INLINED void map(const float *x, lce_taps taps, size_t row, size_t c, const size_t count,
+                 const lce_results *to) {
+  float y[LCE_WORD], largest[LCE_WORD] = {0};
+  for (size_t tap = 0; tap < taps.rows * taps.columns; tap++) {
+    EACH_CHANNEL y[i] =
+        x[tap / taps.columns * taps.rows_apart + tap % taps.columns * taps.columns_apart + c + i];
+    if (to->scaling.multiplier) EACH_CHANNEL y[i] *= to->scaling.multiplier[c + i];
+    if (to->scaling.bias) EACH_CHANNEL y[i] += to->scaling.bias[c + i];
+    if (to->slopes) EACH_CHANNEL y[i] = y[i] < 0 ? y[i] * to->slopes[c + i] : y[i];
+    EACH_CHANNEL largest[i] = !tap || y[i] > largest[i] ? y[i] : largest[i];
+  }
+  write_floats(largest, row, c, count, to);
+}
+
 // Ties round away from zero, and NaN gives -128.
-INLINED void write_int8(const int32_t *accums, size_t row, size_t c, const size_t count,
+INLINED void scale_int8(const int32_t *accums, size_t row, size_t c, const size_t count,
                         const lce_results *to) {
   const float nearly_half = 0.49999997f;  // a whole half would round 0.49999997 up
-  int32_t y[LCE_WORD], other[LCE_WORD];
+  int32_t y[LCE_WORD], zeros[LCE_WORD];
   float limited[LCE_WORD];
-  for (size_t i = 0; i < count; i++) {
+  EACH_CHANNEL {
     float x = scaled(accums[c + i], &to->scaling, c + i);
     x += copysignf(nearly_half, x);
     x = x > to->low ? x : to->low;
     limited[i] = x < to->high ? x : to->high;
   }
-  for (size_t i = 0; i < count; i++) y[i] = (int32_t)limited[i];
+  EACH_CHANNEL y[i] = (int32_t)limited[i];
   if (to->residual) {
-    widen_bytes((const int8_t *)to->residual + row * to->residual_stride + c, count, other);
-    for (size_t i = 0; i < count; i++) y[i] = lce_add_int8(y[i], other[i], &to->sum);
+    const int8_t *residual = (const int8_t *)to->residual + row * to->residual_stride + c;
+    EACH_CHANNEL y[i] = lce_add_int8(y[i], residual[i], &to->sum);
   }
-  if (to->values) narrow_bytes(y, count, (int8_t *)to->values + row * to->stride + c);
+  if (to->values) EACH_CHANNEL((int8_t *)to->values)[row * to->stride + c + i] = (int8_t)y[i];
   if (!to->signs) return;
-  for (size_t i = 0; i < count; i++) other[i] = to->sum.zero;
+  EACH_CHANNEL zeros[i] = to->sum.zero;
   to->signs[row * to->sign_stride + c / LCE_WORD] =
-      count == LCE_WORD ? greater_word(other, y) : lce_greater_bits(other, y, count);
+      count == LCE_WORD ? greater_word(zeros, y) : lce_greater_bits(zeros, y, count);
 }
 
-#define WORD_BY_WORD(name, write)                                                                \
-  TARGET static void name(const int32_t *accums, lce_matrix shape, const lce_results *results) { \
-    const lce_results to = *results; /* which no store can then change */                        \
-    const size_t rest = shape.columns % LCE_WORD, whole = shape.columns - rest;                  \
-    for (size_t row = 0; row < shape.rows; row++, accums += shape.stride) {                      \
-      for (size_t c = 0; c < whole; c += LCE_WORD) write(accums, row, c, LCE_WORD, &to);         \
-      if (rest) write(accums, row, whole, rest, &to);                                            \
-    }                                                                                            \
-  }
+#ifndef TUNED_WORDS
+INLINED void scale_floats_word(const int32_t *accums, size_t row, size_t c, const lce_results *to) {
+  scale_floats(accums, row, c, LCE_WORD, to);
+}
 
-WORD_BY_WORD(scale_to_floats, write_floats)
-WORD_BY_WORD(scale_to_int8, write_int8)
+INLINED void scale_int8_word(const int32_t *accums, size_t row, size_t c, const lce_results *to) {
+  scale_int8(accums, row, c, LCE_WORD, to);
+}
+
+INLINED void map_word(const float *x, lce_taps taps, size_t row, size_t c, const lce_results *to) {
+  map(x, taps, row, c, LCE_WORD, to);
+}
+#endif
+
+// Whole words have a loop of their own, so that it has the registers to itself. The arguments may
+// name the `row`.
+#define WORD_BY_WORD(write, ...)                                                         \
+  const lce_results to = *results; /* which no store can then change */                  \
+  const size_t rest = shape.columns % LCE_WORD, whole = shape.columns - rest;            \
+  for (size_t row = 0; row < shape.rows; row++) {                                        \
+    for (size_t c = 0; c < whole; c += LCE_WORD) write##_word(__VA_ARGS__, row, c, &to); \
+  }                                                                                      \
+  for (size_t row = 0; rest && row < shape.rows; row++) write(__VA_ARGS__, row, whole, rest, &to)
+
+TARGET static void scale_to_floats(const int32_t *accums, lce_matrix shape,
+                                   const lce_results *results) {
+  WORD_BY_WORD(scale_floats, accums + row * shape.stride);
+}
+
+TARGET static void scale_to_int8(const int32_t *accums, lce_matrix shape,
+                                 const lce_results *results) {
+  WORD_BY_WORD(scale_int8, accums + row * shape.stride);
+}
+
+TARGET static void map_floats(const float *x, lce_matrix shape, lce_taps taps,
+                              const lce_results *results) {
+  WORD_BY_WORD(map, x + row * shape.stride, taps);
+}
 
 TARGET static void pack_accums(const int32_t *accums, lce_matrix shape, const int32_t *thresholds,
                                uint32_t *out, size_t out_stride) {

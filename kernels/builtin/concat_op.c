@@ -67,14 +67,13 @@ static bool can_lie_apart(const lce_value *part, lce_step *first, lce_step *conc
   if (!part->is_private || part->host || !writer) return false;
   for (const lce_step *step = first; step < end; step++) {
     for (int i = 0; step->kind && step != concat && i < LCE_INPUTS; i++) {
-      if (step->inputs[i] == part && (i || step->kind != &lce_quantize_op)) return false;
+      if (step->inputs[i] == part && (i || !step->kind->reads_apart)) return false;
     }
   }
-  return (writer->kind == &lce_conv_op && !writer->inputs[LCE_RESIDUAL]) ||
-         writer->kind == &lce_concat_op;
+  return writer->kind->writes_apart && !writer->inputs[LCE_RESIDUAL];
 }
 
-static void fuse(lce_step *first, lce_step *concat, lce_step *end) {
+static void hold_parts(lce_step *first, lce_step *concat, lce_step *end) {
   for (int i = 0; i < 2; i++) {
     lce_value *part = concat->inputs[i];
     if (!can_lie_apart(part, first, concat, end)) continue;
@@ -87,7 +86,8 @@ const lce_operator lce_concat_op = {.name = "CONCATENATION",
                                     .code = TFLITE_CONCATENATION,
                                     .claims = is_worth_claiming,
                                     .read_options = read_options,
-                                    .fuse = fuse,
+                                    .share_memory = hold_parts,
+                                    .writes_apart = true,
                                     .inputs = 2,
                                     .required_inputs = 2,
                                     .state_size = sizeof(concat_state),

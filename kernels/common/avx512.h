@@ -9,6 +9,6 @@
 #define KEEP(vector) __asm__("" : "+v"(vector))  // in a register, and as it is
 #endif
 #define INLINED TARGET __attribute__((always_inline)) static inline
-#define UNROLLED _Pragma("GCC unroll 4")
+#define UNROLLED _Pragma("GCC unroll 8")
 
 INLINED __mmask16 first_lanes(size_t count) { return (__mmask16)((1u << lce_min(count, 16)) - 1); }

@@ -29,9 +29,9 @@
 enum { LCE_ISAS(LCE_PLACE, any) };
 
 #ifdef LCE_X86
-#define LCE_IS_AVX512(isa) ((isa) == LCE_ISA_avx512)
+#define LCE_IS_TUNED_X86(isa) ((isa) != LCE_ISA_portable)
 #else
-#define LCE_IS_AVX512(isa) ((void)(isa), 0)
+#define LCE_IS_TUNED_X86(isa) ((void)(isa), 0)
 #endif
 
 // Declares a family's kernels for each of them, and finds those for a place in that list.

@@ -2,12 +2,18 @@
 
 #include <string.h>
 
+#include "../common/isa.h"
 #include "memory.h"
 
 const lce_operator *lce_operator_for(const tflite_registration *registration) {
   static const lce_operator *const all[] = {
-      &lce_conv_op,  &lce_quantize_op, &lce_dequantize_op,   &lce_pool_op,   &lce_add_op,
-      &lce_dense_op, &lce_encode_op,   &lce_integer_conv_op, &lce_concat_op, &lce_stem_op};
+      &lce_conv_op,   &lce_quantize_op, &lce_dequantize_op, &lce_pool_op,
+      &lce_add_op,    &lce_dense_op,    &lce_encode_op,     &lce_integer_conv_op,
+      &lce_concat_op, &lce_mul_op,      &lce_prelu_op,      &lce_max_pool_op,
+#ifdef LCE_X86
+      &lce_stem_op,
+#endif
+  };
   const char *name = registration->custom_name;
   for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
     if (all[i]->code != registration->builtin_code) continue;
@@ -30,9 +36,6 @@ tflite_ints *lce_claim_nodes(tflite_context *context, const lce_delegate *delega
   tflite_node *node;
   for (int n = 0; claimed && n < plan->size; n++) {
     const lce_operator *kind = look_up(context, plan->data[n], &node);
-    for (int i = 0; i < node->outputs->size; i++) {
-      if (node->outputs->data[i] >= 0) uses[node->outputs->data[i]].writer = kind;
-    }
     for (int i = 0; i < node->inputs->size; i++) {
       if (node->inputs->data[i] < 0) continue;
       uses[node->inputs->data[i]].readers++;
@@ -42,8 +45,10 @@ tflite_ints *lce_claim_nodes(tflite_context *context, const lce_delegate *delega
   if (claimed) claimed->size = 0;
   for (int n = 0; claimed && n < plan->size; n++) {
     const lce_operator *kind = look_up(context, plan->data[n], &node);
-    if (kind && (!kind->claims || kind->claims(delegate, context, node, uses))) {
-      claimed->data[claimed->size++] = plan->data[n];
+    if (!kind || (kind->claims && !kind->claims(delegate, context, node, uses))) continue;
+    claimed->data[claimed->size++] = plan->data[n];
+    for (int i = 0; i < node->outputs->size; i++) {
+      if (node->outputs->data[i] >= 0) uses[node->outputs->data[i]].writer = kind;
     }
   }
   free(uses);
@@ -53,5 +58,9 @@ tflite_ints *lce_claim_nodes(tflite_context *context, const lce_delegate *delega
 void lce_fuse(lce_step *steps, size_t count) {
   for (lce_step *step = steps; step < steps + count; step++) {
     if (step->kind && step->kind->fuse) step->kind->fuse(steps, step, steps + count);
+  }
+  for (lce_step *step = steps; step < steps + count; step++) {
+    if (step->kind && step->kind->share_memory)
+      step->kind->share_memory(steps, step, steps + count);
   }
 }

@@ -79,3 +79,17 @@ lce_step *lce_writer_of(const lce_value *value, lce_step *first, lce_step *reade
   }
   return NULL;
 }
+
+void lce_overwrite_residual(lce_step *first, lce_step *step, lce_step *end) {
+  (void)first;
+  lce_value *residual = step->inputs[LCE_RESIDUAL];
+  if (!residual || !residual->is_private || residual->host) return;
+  for (const lce_step *reader = step; reader < end; reader++) {
+    for (int i = 0; reader->kind && i < LCE_INPUTS; i++) {
+      const bool is_this_use = reader == step && i == LCE_RESIDUAL;
+      if (!is_this_use && lce_root_of(reader->inputs[i]) == residual) return;
+    }
+  }
+  residual->host = step->outputs[LCE_RESULT];
+  residual->offset = 0;
+}

@@ -72,7 +72,8 @@ typedef struct {
   uint32_t *scratch;  // that many words for each thread
 } lce_step;
 
-// Of a tensor, while nodes are claimed. NULL stands for an op that is not ours.
+// Of a tensor, while nodes are claimed. NULL stands for an op that is not ours, or for a writer
+// that has been left to the runtime.
 typedef struct {
   const lce_operator *writer, *last_reader;
   size_t readers;
@@ -91,6 +92,11 @@ struct lce_operator {
   void (*read_options)(lce_step *step, const tflite_node *node);  // optional, for a builtin op
   // Optional. Merges the prepared step with others from `first` up to `end`.
   void (*fuse)(lce_step *first, lce_step *step, lce_step *end);
+  // Optional. After all fusion, lets values lie in each other's memory.
+  void (*share_memory)(lce_step *first, lce_step *step, lce_step *end);
+  bool packs_signs;  // of its result, if fusion asks for them
+  bool reads_apart,
+      writes_apart;  // whether the rows of its first input, or of its result, may have a stride
   // Fills in `shape`, which has as many axes as the input that has most.
   const char *(*prepare)(lce_step *step, tflite_ints *shape);
   const char *(*before_run)(lce_step *step);  // optional
@@ -99,7 +105,8 @@ struct lce_operator {
 };
 
 extern const lce_operator lce_quantize_op, lce_dequantize_op, lce_conv_op, lce_pool_op, lce_add_op,
-    lce_concat_op, lce_stem_op, lce_dense_op, lce_encode_op, lce_integer_conv_op;
+    lce_mul_op, lce_prelu_op, lce_max_pool_op, lce_concat_op, lce_stem_op, lce_dense_op,
+    lce_encode_op, lce_integer_conv_op;
 
 static inline void *lce_data_of(const lce_value *value) { return value ? value->data : NULL; }
 
@@ -152,6 +159,9 @@ bool lce_has_ends(const tflite_context *context, const tflite_node *node, int in
 
 // Whether it is the constant +0.0. Files add that for LCE, which takes -0.0 for negative on ARM.
 bool lce_is_zero(const tflite_tensor *tensor);
+
+// So that a chain of residual layers stays in the cache.
+void lce_overwrite_residual(lce_step *first, lce_step *step, lce_step *end);
 
 // The step before `reader` that writes the value, or NULL.
 lce_step *lce_writer_of(const lce_value *value, lce_step *first, lce_step *reader);

@@ -17,7 +17,10 @@ enum {
   TFLITE_CONCATENATION = 2,
   TFLITE_CONV_2D,
   TFLITE_FULLY_CONNECTED = 9,
-  TFLITE_CUSTOM = 32
+  TFLITE_MAX_POOL_2D = 17,
+  TFLITE_MUL,
+  TFLITE_CUSTOM = 32,
+  TFLITE_PRELU = 54
 };
 enum { TFLITE_CALL_ONCE = 129, TFLITE_VAR_HANDLE = 142, TFLITE_READ_VARIABLE };
 enum { TFLITE_NO_ACTIVATION, TFLITE_RELU, TFLITE_RELU_N1_TO_1, TFLITE_RELU6 };
@@ -64,7 +67,11 @@ typedef struct {
 
 typedef struct {
   int activation;
-} tflite_add_options;
+} tflite_add_options;  // and those of MUL
+
+typedef struct {
+  int padding, stride_width, stride_height, window_width, window_height, activation;
+} tflite_pool_options;
 
 typedef struct {
   int axis, activation;

@@ -104,8 +104,10 @@ static tflite_status replace(tflite_context *context, tflite_registration regist
     const int node = graph->plan->data[i];
     int is_claimed = 0;
     for (int j = 0; j < claimed->size; j++) is_claimed |= claimed->data[j] == node;
-    if (computes && !is_claimed && graph->registrations[node].builtin_code != TFLITE_ADD)
-      return TFLITE_ERROR;
+    const int code = graph->registrations[node].builtin_code;
+    const int is_optional = code == TFLITE_ADD || code == TFLITE_MUL || code == TFLITE_PRELU ||
+                            code == TFLITE_MAX_POOL_2D;
+    if (computes && !is_claimed && !is_optional) return TFLITE_ERROR;
     if (computes || !is_claimed) graph->plan->data[left++] = node;
     for (int j = 0; !computes && is_claimed && j < graph->nodes[node].outputs->size; j++)
       graph->tensors[graph->nodes[node].outputs->data[j]].delegate = delegate;

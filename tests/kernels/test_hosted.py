@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from binary_ops import assert_same, examples, reference, stems
+from binary_ops import assert_same, examples, maps, reference, stems
 from coded_ops import coded_examples
 from tools import ROOT, instruction_sets, need, output_of
 
@@ -27,6 +27,9 @@ CODES = {
     "CONCATENATION": 2,
     "CONV_2D": 3,
     "FULLY_CONNECTED": 9,
+    "MAX_POOL_2D": 17,
+    "MUL": 18,
+    "PRELU": 54,
     "CALL_ONCE": 129,
     "VAR_HANDLE": 142,
     "READ_VARIABLE": 143,
@@ -93,21 +96,18 @@ def options_of(op):
         return struct.pack("<iii", given.fusedActivationFunction, 0, given.keepNumDims)
     if op.code == "CONCATENATION":
         return struct.pack("<ii", given.axis, 0)
-    if op.code == "CONV_2D":
-        return struct.pack(
-            "<6i",
-            given.padding + 1,
-            given.strideW,
-            given.strideH,
+    if op.code in ("CONV_2D", "MAX_POOL_2D"):
+        sliding, activation = (
+            (given.padding + 1, given.strideW, given.strideH),
             given.fusedActivationFunction,
-            1,
-            1,
         )
-    if op.code in ("ADD", "CALL_ONCE"):
-        return struct.pack(
-            "<i",
-            given.initSubgraphIndex if op.code == "CALL_ONCE" else given.fusedActivationFunction,
-        )
+        if op.code == "CONV_2D":
+            return struct.pack("<6i", *sliding, activation, 1, 1)
+        return struct.pack("<6i", *sliding, given.filterWidth, given.filterHeight, activation)
+    if op.code == "CALL_ONCE":
+        return struct.pack("<i", given.initSubgraphIndex)
+    if op.code in ("ADD", "MUL"):
+        return struct.pack("<i", given.fusedActivationFunction)
     return op.custom_options or b""
 
 
@@ -210,6 +210,12 @@ def test_on_emulated_arm(build, compiler, emulator, isa):
 @pytest.mark.parametrize("isa", instruction_sets()[:1])
 def test_a_stem_under_the_sanitizers(build, isa):
     cases = [(*case, reference(*case)) for case in map(stems, range(100))]
+    assert_right([build(*SANITIZED)], 0, cases, isa=isa, threads=2)
+
+
+@pytest.mark.parametrize("isa", instruction_sets())
+def test_maps_under_the_sanitizers(build, isa):
+    cases = [(*case, reference(*case)) for case in map(maps, range(100, 400))]
     assert_right([build(*SANITIZED)], 0, cases, isa=isa, threads=2)
 
 

@@ -1,20 +1,20 @@
-// An ADD of floats or of int8, claimed in order to be fused. Together these become one pass over
-// memory:
+// ADD, MUL and PRELU, claimed in order to be fused. Each may become a stage of a map, and these too
+// become one pass over memory:
 //
 //     LceBconv2d, ADD of a residual, ADD of a number for each channel, LceQuantize
 //
-// It runs by itself where that turns out to be impossible, as when an input has been resized.
+// One runs by itself where that turns out to be impossible, as when an input has been resized.
 #include <math.h>
 
-#include "../delegate/step.h"
+#include "map.h"
 
 #define MOST_AXES 8
 
-// The sum as rows. Operand i moves by strides[i][axis] along an axis, which is 0 to broadcast.
+// The result as rows. Operand i moves by strides[i][axis] along an axis, which is 0 to broadcast.
 typedef struct {
   int axes;
   size_t rows, sizes[MOST_AXES], strides[2][MOST_AXES];
-} add_state;
+} broadcast;
 
 static int size_at(const tflite_ints *dims, int axis, int axes) {
   return axis < axes - dims->size ? 1 : dims->data[axis - (axes - dims->size)];
@@ -47,12 +47,14 @@ static lce_int8_sum int8_sum(const lce_step *step) {
 }
 
 static const char *prepare(lce_step *step, tflite_ints *shape) {
-  add_state *state = step->state;
+  broadcast *state = step->state;
   if (shape->size > MOST_AXES) return "it has too many axes";
-  *state = (add_state){.axes = shape->size ? shape->size : 1, .rows = 1, .sizes = {1}};
+  *state = (broadcast){.axes = shape->size ? shape->size : 1, .rows = 1, .sizes = {1}};
   const lce_value *a = step->inputs[0], *b = step->inputs[1], *out = step->outputs[LCE_RESULT];
   if (a->type != out->type || b->type != out->type) return "its types differ";
-  if (out->type == TFLITE_INT8) {
+  const bool adds_int8 = out->type == TFLITE_INT8 && step->kind == &lce_add_op;
+  if (out->type != TFLITE_FLOAT32 && !adds_int8) return "it does not take this type";
+  if (adds_int8) {
     if (lce_check_int8(a) || lce_check_int8(b) || lce_check_int8(out) ||
         !are_comparable(a->scale, out->scale) || !are_comparable(b->scale, out->scale)) {
       return "its scales or zero points are out of range";
@@ -77,12 +79,14 @@ static const char *prepare(lce_step *step, tflite_ints *shape) {
   return NULL;
 }
 
-static inline void add_row(const float *a, size_t a_stride, const float *b, size_t b_stride,
-                           size_t length, lce_residual range, float *restrict out) {
+static inline void combine_row(int code, const float *a, size_t a_stride, const float *b,
+                               size_t b_stride, size_t length, lce_residual range,
+                               float *restrict out) {
   for (size_t i = 0; i < length; i++) {
-    float sum = a[i * a_stride] + b[i * b_stride];
-    sum = range.low > sum ? range.low : sum;
-    out[i] = range.high < sum ? range.high : sum;
+    const float x = a[i * a_stride], other = b[i * b_stride];
+    float y = code == TFLITE_ADD ? x + other : code == TFLITE_MUL || x < 0 ? x * other : x;
+    y = range.low > y ? range.low : y;
+    out[i] = range.high < y ? range.high : y;
   }
 }
 
@@ -95,7 +99,7 @@ static void add_int8_row(const int8_t *a, size_t a_stride, const int8_t *b, size
 static void run(const void *job, size_t task, size_t thread) {
   (void)thread;
   const lce_step *step = job;
-  const add_state *state = step->state;
+  const broadcast *state = step->state;
   const lce_residual range = lce_activation_range(step->activation);
   const lce_range rows = lce_part(state->rows, 1, task, step->tasks);
   const int last = state->axes - 1;
@@ -117,9 +121,10 @@ static void run(const void *job, size_t task, size_t thread) {
                 *b = (const float *)step->inputs[1]->data + in_b;
     float *out = (float *)step->outputs[LCE_RESULT]->data + row * length;
     if (a_stride && b_stride) {
-      add_row(a, 1, b, 1, length, range, out);  // which the compiler vectorises
+      combine_row(step->kind->code, a, 1, b, 1, length, range,
+                  out);  // which the compiler vectorises
     } else {
-      add_row(a, a_stride, b, b_stride, length, range, out);
+      combine_row(step->kind->code, a, a_stride, b, b_stride, length, range, out);
     }
   }
 }
@@ -133,16 +138,47 @@ static bool same_shape(const tflite_ints *a, const tflite_ints *b) {
   return true;
 }
 
-static bool is_per_channel(const tflite_ints *shift, const tflite_ints *x) {
-  return shift->size == 1 && x->size >= 1 && shift->data[0] == lce_last_size(x);
+// Of a shape that adds no axes to `x`.
+static bool is_per_channel(const tflite_ints *numbers, const tflite_ints *x) {
+  for (int axis = 0; axis < numbers->size - 1; axis++) {
+    if (numbers->data[axis] != 1) return false;
+  }
+  return numbers->size >= 1 && numbers->size <= x->size &&
+         lce_last_size(numbers) == lce_last_size(x);
 }
 
-static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context *context,
-                              const tflite_node *add, const lce_usage *uses) {
-  (void)delegate;
+static int activation_of(const tflite_node *node) {
+  return ((const tflite_add_options *)node->builtin_data)->activation;
+}
+
+// With the operand `place` as its input.
+static bool is_a_stage(int place, const lce_delegate *delegate, const tflite_context *context,
+                       const tflite_node *node, const lce_usage *uses) {
+  if (!lce_has_ends(context, node, 2, TFLITE_FLOAT32)) return false;
+  const int x = node->inputs->data[place], other = node->inputs->data[1 - place];
+  return lce_pays_to_map(delegate, &context->tensors[x], &uses[x]) &&
+         is_per_channel(context->tensors[other].dims, context->tensors[x].dims);
+}
+
+static bool claims_prelu(const lce_delegate *delegate, const tflite_context *context,
+                         const tflite_node *node, const lce_usage *uses) {
+  return is_a_stage(0, delegate, context, node, uses);
+}
+
+static bool claims_mul(const lce_delegate *delegate, const tflite_context *context,
+                       const tflite_node *node, const lce_usage *uses) {
+  return node->builtin_data && (unsigned)activation_of(node) <= TFLITE_RELU6 &&
+         (is_a_stage(0, delegate, context, node, uses) ||
+          is_a_stage(1, delegate, context, node, uses));
+}
+
+static bool claims_add(const lce_delegate *delegate, const tflite_context *context,
+                       const tflite_node *add, const lce_usage *uses) {
   const tflite_add_options *options = add->builtin_data;
   const bool is_float = lce_has_ends(context, add, 2, TFLITE_FLOAT32);
-  if (!options || !(is_float || lce_has_ends(context, add, 2, TFLITE_INT8))) return false;
+  if (!options || (unsigned)options->activation > TFLITE_RELU6 ||
+      !(is_float || lce_has_ends(context, add, 2, TFLITE_INT8)))
+    return false;
   const int ends[] = {add->inputs->data[0], add->inputs->data[1], add->outputs->data[0]};
   for (int i = 0; !is_float && i < 2; i++) {
     if (!are_comparable(context->tensors[ends[i]].scale, context->tensors[ends[2]].scale))
@@ -154,8 +190,11 @@ static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context
   for (int i = 0; i < 2; i++) {
     const tflite_ints *x = context->tensors[ends[i]].dims,
                       *other = context->tensors[ends[1 - i]].dims;
-    const bool is_from_conv = uses[ends[i]].writer == &lce_conv_op && uses[ends[i]].readers == 1;
-    if (is_from_conv && same_shape(x, other) && options->activation <= TFLITE_RELU6) return true;
+    const lce_usage *use = &uses[ends[i]];
+    const bool can_join =
+        use->writer == &lce_conv_op || lce_pays_to_map(delegate, &context->tensors[ends[i]], use);
+    if (can_join && use->readers == 1 && same_shape(x, other)) return true;
+    if (is_a_stage(i, delegate, context, add, uses)) return true;
     const bool is_idle = lce_is_zero(&context->tensors[ends[1 - i]]);
     if (only_binarized && (is_idle || is_per_channel(other, x))) return true;
   }
@@ -163,21 +202,11 @@ static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context
 }
 
 static void read_options(lce_step *step, const tflite_node *node) {
-  step->activation = ((const tflite_add_options *)node->builtin_data)->activation;
+  step->activation = activation_of(node);
 }
 
-static bool is_read_later(const lce_value *value, const lce_step *step, const lce_step *end) {
-  bool found = false;
-  while (++step < end) {
-    for (int i = 0; step->kind && i < LCE_INPUTS; i++)
-      found |= lce_root_of(step->inputs[i]) == value;
-  }
-  return found;
-}
-
-// The convolution moves down to the addition, where the residual is known. It overwrites that if
-// it can, so that a chain of such layers stays in the cache.
-static bool fuse_residual(lce_step *first, lce_step *add, const lce_step *end) {
+// The convolution moves down to the addition, where the residual is known.
+static bool fuse_residual(lce_step *first, lce_step *add) {
   for (int i = 0; i < 2; i++) {
     lce_value *product = add->inputs[i], *residual = add->inputs[1 - i];
     lce_step *conv = lce_writer_of(product, first, add);
@@ -191,10 +220,6 @@ static bool fuse_residual(lce_step *first, lce_step *add, const lce_step *end) {
     conv->sum.factors[1] = add->sum.factors[1 - i];
     *add = *conv;
     conv->kind = NULL;
-    if (residual->is_private && !residual->host && !is_read_later(residual, add, end)) {
-      residual->host = add->outputs[LCE_RESULT];
-      residual->offset = 0;
-    }
     return true;
   }
   return false;
@@ -210,22 +235,42 @@ static void fuse_shift(lce_step *add, lce_step *quantize) {
   }
 }
 
-static void fuse(lce_step *first, lce_step *add, lce_step *end) {
-  const lce_value *sum = add->outputs[LCE_RESULT];
-  if (fuse_residual(first, add, end) || add->activation || !lce_is_passing(sum)) return;
-  if (sum->type != TFLITE_FLOAT32) return;
-  for (lce_step *later = add + 1; later < end; later++) {
-    if (later->kind == &lce_quantize_op && later->inputs[0] == sum) fuse_shift(add, later);
+static bool fuse_per_channel(lce_step *first, lce_step *step, lce_stage stage) {
+  for (int i = 0; i < (stage == LCE_SLOPE ? 1 : 2); i++) {
+    lce_value *x = step->inputs[i], *numbers = step->inputs[1 - i];
+    if (!is_per_channel(numbers->dims, x->dims)) continue;
+    lce_become_map(first, step, stage, x, numbers);
+    return true;
   }
+  return false;
 }
 
-const lce_operator lce_add_op = {.name = "ADD",
-                                 .code = TFLITE_ADD,
-                                 .claims = is_worth_claiming,
-                                 .read_options = read_options,
-                                 .fuse = fuse,
-                                 .inputs = 2,
-                                 .required_inputs = 2,
-                                 .state_size = sizeof(add_state),
-                                 .prepare = prepare,
-                                 .run = run};
+static void fuse_add(lce_step *first, lce_step *add, lce_step *end) {
+  const lce_value *sum = add->outputs[LCE_RESULT];
+  if (fuse_residual(first, add) || sum->type != TFLITE_FLOAT32) return;
+  for (lce_step *later = add + 1; later < end && !add->activation && lce_is_passing(sum); later++) {
+    if (later->kind == &lce_quantize_op && later->inputs[0] == sum) fuse_shift(add, later);
+  }
+  if (!add->kind || fuse_per_channel(first, add, LCE_TERM)) return;
+  lce_value *a = add->inputs[0], *b = add->inputs[1];
+  if (!a->channels || !b->channels || !same_shape(a->dims, b->dims)) return;
+  const lce_step *writer = lce_writer_of(b, first, add);
+  const bool follows_b = writer && lce_is_map(writer) && lce_is_passing(b);
+  lce_become_map(first, add, LCE_SUM, follows_b ? b : a, follows_b ? a : b);
+}
+
+static void fuse_product(lce_step *first, lce_step *step, lce_step *end) {
+  (void)end;
+  fuse_per_channel(first, step, step->kind == &lce_mul_op ? LCE_FACTOR : LCE_SLOPE);
+}
+
+#define ELEMENTWISE(op)                                                \
+  .name = #op, .code = TFLITE_##op, .inputs = 2, .required_inputs = 2, \
+  .state_size = sizeof(broadcast), .prepare = prepare, .run = run
+
+const lce_operator lce_add_op = {ELEMENTWISE(ADD), .claims = claims_add,
+                                 .read_options = read_options, .fuse = fuse_add};
+const lce_operator lce_mul_op = {ELEMENTWISE(MUL), .claims = claims_mul,
+                                 .read_options = read_options, .fuse = fuse_product};
+const lce_operator lce_prelu_op = {ELEMENTWISE(PRELU), .claims = claims_prelu,
+                                   .fuse = fuse_product};
