@@ -13,7 +13,8 @@ endif()
 include(GNUInstallDirs)
 
 file(STRINGS compile_flags.txt flags)  # which editors read too
-file(GLOB sources CONFIGURE_DEPENDS delegate/*.c binary/*.c builtin/*.c integer/*.c lookup/*.c)
+file(GLOB sources CONFIGURE_DEPENDS delegate/*.c binary/*.c builtin/*.c integer/*.c lookup/*.c
+  stem/*.c)
 if(MSVC)
   set(flags /std:c11 /experimental:c11atomics /fp:precise)
 elseif(MINGW AND CMAKE_C_COMPILER_ID STREQUAL GNU)

@@ -83,9 +83,8 @@ def pool(op, x):
 
 
 def add(op, a, b):
-    low, high = CLAMPS[op.options.fusedActivationFunction]
     if a.dtype != "int8":
-        return np.clip(a + b, low, high).astype(np.float32)
+        return activated(op, a + b)
     *given, (scale, zero) = map(scale_and_zero, (*op.inputs, op.output))
     ratios = [np.float32(own) / np.float32(scale) for own, _ in given]
     shift = 21 - int(np.frexp(max(ratios))[1])
@@ -93,12 +92,7 @@ def add(op, a, b):
         int(np.rint(r * 2.0**shift)) * (np.int64(x) - z)
         for r, x, (_, z) in zip(ratios, (a, b), given, strict=True)
     )
-    low, high = (
-        np.sign(x) * np.floor(abs(np.float32(x) / np.float32(scale)) + 0.5) + zero
-        for x in (low, high)
-    )
-    y = (sum(terms) + (1 << shift - 1) >> shift) + zero
-    return np.clip(np.clip(y, low, high), -128, 127).astype(np.int8)
+    return activated(op, (sum(terms) + (1 << shift - 1) >> shift) + zero)
 
 
 def sliding_of(op):
@@ -107,12 +101,31 @@ def sliding_of(op):
 
 
 def stem(op, x, filters, bias):
+    scale, zero = scale_and_zero(op.input(0))
+    each_tap = taps(np.float64(x) - zero, filters.shape[1:3], sliding_of(op), 0)
+    y = sum(seen @ filters[:, i, j].T for (i, j), seen in each_tap) + bias
+    if x.dtype != "int8":
+        return activated(op, y)
+    result_scale, zero = scale_and_zero(op.output)
+    scales = (
+        np.float32(scale) * np.float32(op.input(1).quantization.scale) / np.float32(result_scale)
+    )
+    return activated(op, np.rint(np.float32(y) * scales) + zero)
+
+
+def depthwise(op, x, filters, bias):
     each_tap = taps(x, filters.shape[1:3], sliding_of(op), 0)
-    return activated(op, sum(seen @ filters[:, i, j].T for (i, j), seen in each_tap) + bias)
+    return activated(op, sum((seen * filters[0, i, j] for (i, j), seen in each_tap), bias))
 
 
 def activated(op, y):
-    return np.clip(y, *CLAMPS[op.options.fusedActivationFunction]).astype(np.float32)
+    ends = np.float32(CLAMPS[op.options.fusedActivationFunction])
+    if op.output.dtype == "int8":
+        scale, zero = scale_and_zero(op.output)
+        ends = np.clip(
+            np.sign(ends) * np.floor(abs(ends / np.float32(scale)) + 0.5) + zero, -128, 127
+        )
+    return np.clip(y, *ends).astype(op.output.dtype)
 
 
 def max_pool(op, x):
@@ -131,6 +144,8 @@ OPS = {
     "PRELU": lambda op, x, slopes: np.where(x < 0, x * slopes, x),
     "MAX_POOL_2D": max_pool,
     "CONV_2D": stem,
+    "DEPTHWISE_CONV_2D": depthwise,
+    "RESHAPE": lambda op, x, sizes: x.reshape(sizes),
     "CONCATENATION": lambda op, *parts: np.concatenate(parts, -1),
 }
 
@@ -255,18 +270,42 @@ class Builder:
 
     def builtin(self, code, inputs, shape, options=None):
         self.graph.operators.append(
-            Operator(code, inputs, [self.tensor("float32", shape)], options)
+            Operator(code, inputs, [self.tensor(inputs[0].dtype, shape)], options)
         )
         return self.graph.operators[-1].output
 
-    def sliding_builtin(self, code, inputs, window, units, name, **options):
-        shape = self.sliding(inputs[0], window, given := {})
+    def sliding_builtin(self, code, inputs, window, units, name, given=(), **options):
+        shape = self.sliding(inputs[0], window, given := dict(given))
         options |= {"strideH": given["stride_height"], "strideW": given["stride_width"]}
         options |= {
             "padding": given["padding"],
             "fusedActivationFunction": self.pick(0, 0, 1, 2, 3),
         }
         return self.builtin(code, inputs, (*shape, units), table(name, **options))
+
+    def concatenate(self, *parts):
+        shape = *parts[0].shape[:3], sum(part.shape[-1] for part in parts)
+        options = table("ConcatenationOptions", axis=self.pick(3, -1))
+        return self.builtin("CONCATENATION", list(parts), shape, options)
+
+    def whole(self, *shape):
+        """So that the order of a sum does not matter. Without zeros, a stem shares products."""
+        return Tensor.of(self.rng.choice(np.float32([-3, -1, 1, 2, self.pick(0, 3, 3)]), shape))
+
+    def stem(self, x, units, window, **options):
+        weights = [self.whole(units, *window, x.shape[-1]), self.whole(units)]
+        if x.dtype == "int8":
+            scales = self.rng.uniform(0.0002, 0.002, self.pick(1, units, units)).astype("f")
+            per_unit, zeros = scales * np.float32(x.quantization.scale[0]), (0,) * len(scales)
+            filters = np.maximum(self.noise("int8", weights[0].shape), -127)
+            bias = np.int32(self.rng.integers(-9999, 9999, units))
+            weights = [
+                Tensor.of(array, Quantization(tuple(own.tolist()), zeros))
+                for array, own in ((filters, scales), (bias, per_unit))
+            ]
+        return self.sliding_builtin(
+            "CONV_2D", [x, *weights], window, units, "Conv2DOptions", options
+        )
 
     def stage(self, code, x):
         """One op of a map. Its numbers are powers of two, so that XNNPACK may fuse it too."""
@@ -275,6 +314,11 @@ class Builder:
             window = self.pick(1, 2, 3, 7), self.pick(1, 2, 3)
             sizes = {"filterHeight": window[0], "filterWidth": window[1]}
             return self.sliding_builtin(code, [x], window, channels, "Pool2DOptions", **sizes)
+        if code == "DEPTHWISE_CONV_2D":
+            window = self.pick(1, 3, 3, 5), self.pick(2, 3)
+            inputs = [x, self.whole(1, *window, channels), self.whole(channels)]
+            options = "DepthwiseConv2DOptions"
+            return self.sliding_builtin(code, inputs, window, channels, options, depthMultiplier=1)
         shape = (*self.pick((), (), (1, 1), (1, 1, 1)), channels)
         numbers = self.rng.choice(np.float32([-2, -0.5, 0, 0.25, 1, 4]), shape)
         if code == "PRELU":
@@ -344,7 +388,9 @@ def dense_blocks(seed):
     b = Builder(seed)
     x = b.fed(
         np.float32(
-            b.rng.normal(size=(b.pick(1, 2), b.pick(1, 9), b.pick(1, 20), b.pick(*CHANNELS)))
+            b.rng.normal(
+                size=(b.pick(1, 2), b.pick(1, 9), b.pick(1, 20), b.pick(*CHANNELS, *[32, 64] * 9))
+            )
         )
     )
     for _ in range(b.pick(1, 3, 5)):
@@ -354,12 +400,8 @@ def dense_blocks(seed):
         if not b.pick(0, 1, 1, 1, 1):
             x = b.add(b.conv(bits, channels, channels, "float32", **SAME_SIZE), x)
             bits = b.quantize(x)
-        y = b.conv(bits, channels, b.pick(*CHANNELS), "float32", **SAME_SIZE)
-        parts = b.pick([x, y], [x, y], [y, x], [y, y])
-        x = b.tensor("float32", (*x.shape[:3], sum(part.shape[-1] for part in parts)))
-        b.graph.operators.append(
-            Operator("CONCATENATION", parts, [x], table("ConcatenationOptions", axis=b.pick(3, -1)))
-        )
+        y = b.conv(bits, channels, b.pick(*CHANNELS, *[32, 64] * 9), "float32", **SAME_SIZE)
+        x = b.concatenate(*b.pick([x, y], [x, y], [x, y], [y, x], [y, y]))
         b.graph.outputs += [t for t in (x, y) if b.rng.random() < 0.1]
         b.graph.outputs += [b.quantize(y)] if b.rng.random() < 0.2 else []
     return b.model(*b.graph.outputs, x if b.pick(0, 1) else b.quantize(x)), b.inputs
@@ -380,9 +422,7 @@ def maps(seed):
             if code == "residual":
                 x = b.add(x, b.pick(*(t for t in seen if t.shape == x.shape)), b.pick(0, 0, 1))
             elif code == "CONCATENATION":
-                y = b.conv(b.quantize(x), x.shape[-1], 32, "float32", **SAME_SIZE)
-                options = table("ConcatenationOptions", axis=3)
-                x = b.builtin(code, [x, y], (*x.shape[:3], x.shape[-1] + 32), options)
+                x = b.concatenate(x, b.conv(b.quantize(x), x.shape[-1], 32, "float32", **SAME_SIZE))
             else:
                 x = b.stage(code, x)
             seen.append(x)
@@ -391,25 +431,55 @@ def maps(seed):
 
 
 def stems(seed):
-    """In whole numbers, so that the order of a sum does not matter."""
     b = Builder(seed)
-    channels, units = b.pick(1, 3, 4), b.pick(8, 16, 20, 32, 48, 50, 64, 100)
+    b.scales, dtype = (0.25, 0.4, 0.13), b.pick("float32", "float32", "int8")
+    channels, units = b.pick(1, 3, 4), b.pick(8, 8, 16, 20, 32, 48, 50, 64, 100)
     window = b.pick(1, 3, 4, 7, 11), b.pick(1, 3, 11, 11)
     shape = b.pick(1, 2), b.pick(1, 8, 30), b.pick(16, 17, 45), channels
-    x = b.fed(np.float32(b.rng.integers(-4, 5, shape)))
-    choices = np.float32([-3, -1, 1, 2, b.pick(0, 3, 3)])  # without zeros, lines share products
-    weights = (
-        Tensor.of(b.rng.choice(choices, size)) for size in ((units, *window, channels), units)
+    x = b.fed(
+        b.noise(dtype, shape) if dtype == "int8" else np.float32(b.rng.integers(-4, 5, shape))
     )
-    y = z = b.sliding_builtin("CONV_2D", [x, *weights], window, units, "Conv2DOptions")
-    for code in ("PRELU", "MAX_POOL_2D", "ADD"):
+    y = z = b.stem(x, units, window)
+    for code in ("PRELU", "MAX_POOL_2D", "ADD") if dtype == "float32" else ():
         z = b.stage(code, z) if b.pick(0, 0, 1) else z
     return b.model(b.quantize(z), *b.pick([], [y], [z])), b.inputs
 
 
+def transitions(seed):
+    """The float layers between two blocks, in whole numbers."""
+    b = Builder(seed)
+    shape = b.pick(1, 2), b.pick(1, 7, 20), b.pick(16, 19), 2
+    y = b.stem(b.fed(np.float32(b.rng.integers(-2, 3, shape))), b.pick(32, 96), (1, 2))
+    for code in ("MAX_POOL_2D", "DEPTHWISE_CONV_2D"):
+        y = b.stage(code, y) if b.pick(0, 1, 1) else y
+    y = b.stem(y, b.pick(32, 40, 64, 160), (1, 1), **SAME_SIZE)
+    if b.pick(0, 1):
+        more = b.conv(b.quantize(y), y.shape[-1], 32, "float32", **SAME_SIZE)
+        y = b.concatenate(y, more)
+    return b.model(b.pick(y, b.quantize(y))), b.inputs
+
+
+def stem_examples(count):
+    return [*map(stems, range(count)), *map(transitions, range(count // 3))]
+
+
+def reshapes(seed):
+    b = Builder(seed)
+    x = b.fed(b.noise("float32", (b.pick(1, 3), 4, 6, 64)))
+    sizes = Tensor.of(np.int32(b.pick((-1, 24, 1, 2), (x.shape[0], 1, 1, 48), (2, -1, 3, 4))))
+    bits = b.builtin(
+        "RESHAPE", [b.quantize(x), sizes], np.zeros(x.size // 32).reshape(sizes.array).shape
+    )
+    y = b.conv(bits, 32 * bits.shape[-1], 10, "float32")
+    sizes = Tensor.of(np.int32(b.pick((-1,), (-1, 10), (1, 1, -1, 2, 5))))
+    return b.model(
+        b.builtin("RESHAPE", [y, sizes], np.zeros(y.size).reshape(sizes.array).shape)
+    ), b.inputs
+
+
 def examples(count):
     kinds = (lone_ops, lone_ops, residual_blocks)
-    others = (
-        kind(seed) for kind in (int8_blocks, dense_blocks, maps) for seed in range(count // 4)
-    )
+    blocks = (int8_blocks, dense_blocks, maps)
+    others = [kind(seed) for kind in blocks for seed in range(count // 4)]
+    others += map(reshapes, range(count // 12))
     return [*(kinds[seed % 3](seed) for seed in range(count)), *others, *map(deep_filter, range(6))]

@@ -178,10 +178,8 @@ INLINED void tile_to_results(const size_t rows, const operands *of, size_t row, 
                              const lce_results *to) {
   counts sums[TILE_PIXELS][TILE_STRIPS];
   ints word[TILE_PIXELS * VECTORS];
-  if (to->type == LCE_FLOATS && to->values) {
-    EACH_VECTOR __builtin_prefetch(
-        (const floats *)((float *)to->values + (row + r) * to->stride + c) + v);
-  }
+  if (to->type == LCE_FLOATS && to->values)
+    EACH_VECTOR prefetch(to->values, (row + r) * to->stride + c, v);
   tile(rows, TILE_STRIPS, of, row, c, sums);
   EACH_VECTOR word[i] = (ints)sums[r][v];
   if (of->has_accums >> row & ((1u << rows) - 1)) {
@@ -192,9 +190,9 @@ INLINED void tile_to_results(const size_t rows, const operands *of, size_t row, 
     }
   }
   if (to->type == LCE_FLOATS) {
-    scale_floats_words(rows, word, row, c, to);
+    scale_floats_words(rows, (const int32_t *)word, LCE_WORD, row, c, to);
   } else if (to->type == LCE_INT8) {
-    scale_int8_words(rows, word, row, c, to);
+    scale_int8_words(rows, (const int32_t *)word, LCE_WORD, row, c, to);
   } else {
     EACH_ROW to->signs[(row + r) * to->sign_stride + c / LCE_WORD] =
         greater_vectors(word + r * VECTORS, to->thresholds + c);

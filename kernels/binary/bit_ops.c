@@ -5,6 +5,8 @@
 #include "../delegate/step.h"
 #include "bits.h"
 
+#define CACHED_ROWS 8
+
 typedef struct {
   size_t rows, channels;
 } packing_state;
@@ -34,19 +36,43 @@ static const char *prepare_quantize(lce_step *step, tflite_ints *shape) {
   return fits ? NULL : "its zero point is beyond int8";
 }
 
+// A few rows at a time, which then are in the cache for the later steps.
+static void quantize_floats(const lce_step *step, const lce_binary_kernels *kernels,
+                            lce_range rows) {
+  const lce_value *x = step->inputs[0];
+  const size_t skipped = step->packed_channels, at_once = step->later ? CACHED_ROWS : rows.count;
+  lce_matrix shape = {0, x->channels - skipped, lce_stride_of(x)};
+  for (size_t row = rows.first, end = row + rows.count; row < end; row += shape.rows) {
+    shape.rows = lce_min(at_once, end - row);
+#ifdef __GNUC__
+    for (size_t next = row + at_once; next < lce_min(row + 2 * at_once, end); next++) {
+      for (size_t c = skipped; c < x->channels; c += 16)
+        __builtin_prefetch((const float *)x->data + next * shape.stride + c);
+    }
+#endif
+    for (const lce_step *each = step; each; each = each->later) {
+      const float *shift = lce_data_of(each->inputs[LCE_SIGN_SHIFT]);
+      const lce_value *packed = each->outputs[LCE_RESULT];
+      kernels->pack_floats((const float *)x->data + row * shape.stride + skipped, shape,
+                           shift ? shift + skipped : NULL,
+                           (uint32_t *)packed->data + row * packed->channels + skipped / LCE_WORD,
+                           packed->channels);
+    }
+  }
+}
+
 static void quantize(const void *job, size_t task, size_t thread) {
   (void)thread;
   const lce_step *step = job;
   const packing_state *state = step->state;
   const lce_binary_kernels *kernels = lce_binary_kernels_for(step->delegate->isa);
-  const lce_value *signs = step->inputs[0], *shift = step->inputs[LCE_SIGN_SHIFT];
+  const lce_value *signs = step->inputs[0];
   const lce_range rows = lce_part(state->rows, 1, task, step->tasks);
   const lce_matrix shape = {rows.count, state->channels, lce_stride_of(signs)};
   const size_t first = rows.first * shape.stride, words = lce_words(state->channels);
   uint32_t *out = (uint32_t *)step->outputs[LCE_RESULT]->data + rows.first * words;
   if (signs->type == TFLITE_FLOAT32) {
-    kernels->pack_floats((const float *)signs->data + first, shape, shift ? shift->data : NULL, out,
-                         words);
+    quantize_floats(step, kernels, rows);
   } else if (signs->type == TFLITE_INT8) {
     kernels->pack_bytes((const int8_t *)signs->data + first, shape, 0, (int8_t)signs->zero_point,
                         out, words);
@@ -61,12 +87,30 @@ static void fuse_signs(lce_step *first, lce_step *step, lce_step *end) {
   (void)end;
   lce_value *x = step->inputs[0], *shift = step->inputs[LCE_SIGN_SHIFT];
   lce_step *writer = lce_writer_of(x, first, step);
-  if (!writer || !writer->kind->packs_signs) return;
+  if (!writer || !writer->kind->packs_signs ||
+      (x->type == TFLITE_INT8 && writer->kind != &lce_conv_op))
+    return;
   if (writer->outputs[LCE_SIGNS] || (shift && !shift->is_constant)) return;
   writer->outputs[LCE_SIGNS] = step->outputs[LCE_RESULT];
   writer->inputs[LCE_SIGN_SHIFT] = shift;
   writer->wants_only_signs = lce_is_passing(x);
   step->kind = NULL;
+}
+
+// In a block of a DenseNet, each part is then read from memory once.
+static void follow_earlier_signs(lce_step *first, lce_step *step, lce_step *end) {
+  (void)end;
+  const lce_value *x = step->inputs[0], *shift = step->inputs[LCE_SIGN_SHIFT];
+  for (lce_step *earlier = first; earlier < step && (!shift || shift->is_constant); earlier++) {
+    const lce_value *part =
+        earlier->kind == step->kind && !earlier->later ? earlier->inputs[0] : NULL;
+    if (!part || part->host != x || part->offset || part->channels >= x->channels ||
+        part->channels % LCE_WORD)
+      continue;
+    earlier->later = step;
+    step->packed_channels = part->channels;
+    return;
+  }
 }
 
 // Only the output's own shape tells how many bits of the last word are in use.
@@ -141,6 +185,7 @@ const lce_operator lce_quantize_op = {.name = "LceQuantize",
                                       .state_size = sizeof(packing_state),
                                       .fuse = fuse_signs,
                                       .reads_apart = true,
+                                      .share_memory = follow_earlier_signs,
                                       .prepare = prepare_quantize,
                                       .run = quantize};
 const lce_operator lce_dequantize_op = {.name = "LceDequantize",

@@ -68,6 +68,7 @@ static inline lce_results lce_results_from(lce_results to, size_t pixel, size_t 
 
 typedef struct {
   size_t rows, rows_apart, columns, columns_apart;
+  size_t weight_rows_apart, weight_columns_apart;  // for a weighted sum
 } lce_taps;
 
 typedef struct lce_conv lce_conv;
@@ -98,6 +99,8 @@ typedef struct {
   void (*scale_to_floats)(const int32_t *accums, lce_matrix shape, const lce_results *results);
   // Each row of `x` is the first tap of a window, whose maximum is taken after the PReLU.
   void (*map_floats)(const float *x, lce_matrix shape, lce_taps taps, const lce_results *results);
+  // The same with the sum of the bias and each tap times its own multiplier.
+  void (*sum_floats)(const float *x, lce_matrix shape, lce_taps taps, const lce_results *results);
   void (*scale_to_int8)(const int32_t *accums, lce_matrix shape, const lce_results *results);
 
   // Each takes a matrix, and writes rows that lie `out_stride` elements apart.

@@ -8,10 +8,10 @@
 
 #include "patches.h"
 
-#define OUTPUT_LOOPS                                                                    \
-  .gather = gather, .add_accums = add_accums, .scale_to_floats = scale_to_floats,       \
-  .map_floats = map_floats, .scale_to_int8 = scale_to_int8, .pack_accums = pack_accums, \
-  .pack_floats = pack_floats, .pack_bytes = pack_bytes
+#define OUTPUT_LOOPS                                                                  \
+  .gather = gather, .add_accums = add_accums, .scale_to_floats = scale_to_floats,     \
+  .map_floats = map_floats, .sum_floats = sum_floats, .scale_to_int8 = scale_to_int8, \
+  .pack_accums = pack_accums, .pack_floats = pack_floats, .pack_bytes = pack_bytes
 #define EACH_CHANNEL for (size_t i = 0; i < count; i++)
 
 TARGET static void add_accums(const int32_t *terms, size_t count, int32_t *restrict accums) {
@@ -51,18 +51,33 @@ INLINED void scale_floats(const int32_t *accums, size_t row, size_t c, const siz
   write_floats(y, row, c, count, to);
 }
 
-INLINED void map(const float *x, lce_taps taps, size_t row, size_t c, const size_t count,
+INLINED void map(const float *x, const lce_taps *taps, size_t row, size_t c, const size_t count,
                  const lce_results *to) {
   float y[LCE_WORD], largest[LCE_WORD] = {0};
-  for (size_t tap = 0; tap < taps.rows * taps.columns; tap++) {
-    EACH_CHANNEL y[i] =
-        x[tap / taps.columns * taps.rows_apart + tap % taps.columns * taps.columns_apart + c + i];
+  for (size_t tap = 0; tap < taps->rows * taps->columns; tap++) {
+    EACH_CHANNEL y[i] = x[tap / taps->columns * taps->rows_apart +
+                          tap % taps->columns * taps->columns_apart + c + i];
     if (to->scaling.multiplier) EACH_CHANNEL y[i] *= to->scaling.multiplier[c + i];
     if (to->scaling.bias) EACH_CHANNEL y[i] += to->scaling.bias[c + i];
     if (to->slopes) EACH_CHANNEL y[i] = y[i] < 0 ? y[i] * to->slopes[c + i] : y[i];
     EACH_CHANNEL largest[i] = !tap || y[i] > largest[i] ? y[i] : largest[i];
   }
   write_floats(largest, row, c, count, to);
+}
+
+INLINED void sum(const float *x, const lce_taps *taps, size_t row, size_t c, const size_t count,
+                 const lce_results *to) {
+  float y[LCE_WORD];
+  EACH_CHANNEL y[i] = to->scaling.bias[c + i];
+  for (size_t line = 0; line < taps->rows; line++) {
+    for (size_t column = 0; column < taps->columns; column++) {
+      const float *tap = x + line * taps->rows_apart + column * taps->columns_apart + c;
+      const float *w = to->scaling.multiplier + line * taps->weight_rows_apart +
+                       column * taps->weight_columns_apart + c;
+      EACH_CHANNEL y[i] += tap[i] * w[i];
+    }
+  }
+  write_floats(y, row, c, count, to);
 }
 
 // Ties round away from zero, and NaN gives -128.
@@ -89,43 +104,59 @@ INLINED void scale_int8(const int32_t *accums, size_t row, size_t c, const size_
       count == LCE_WORD ? greater_word(zeros, y) : lce_greater_bits(zeros, y, count);
 }
 
-#ifndef TUNED_WORDS
-INLINED void scale_floats_word(const int32_t *accums, size_t row, size_t c, const lce_results *to) {
-  scale_floats(accums, row, c, LCE_WORD, to);
+INLINED void pack(const float *x, size_t row, size_t c, const size_t count, const lce_results *to) {
+  float y[LCE_WORD];
+  EACH_CHANNEL y[i] = x[c + i];
+  write_floats(y, row, c, count, to);
 }
 
-INLINED void scale_int8_word(const int32_t *accums, size_t row, size_t c, const lce_results *to) {
-  scale_int8(accums, row, c, LCE_WORD, to);
-}
-
-INLINED void map_word(const float *x, lce_taps taps, size_t row, size_t c, const lce_results *to) {
-  map(x, taps, row, c, LCE_WORD, to);
-}
+#ifdef TUNED_WORDS
+#define WHOLE_WORDS(rows, write, ...) \
+  write##_words(rows, x + row * shape.stride + c, shape.stride, __VA_ARGS__, &to)
+#else
+#define MOST_ROWS 1
+#define WHOLE_WORDS(rows, write, ...) write(x + row * shape.stride, __VA_ARGS__, LCE_WORD, &to)
 #endif
 
-// Whole words have a loop of their own, so that it has the registers to itself. The arguments may
-// name the `row`.
-#define WORD_BY_WORD(write, ...)                                                         \
-  const lce_results to = *results; /* which no store can then change */                  \
-  const size_t rest = shape.columns % LCE_WORD, whole = shape.columns - rest;            \
-  for (size_t row = 0; row < shape.rows; row++) {                                        \
-    for (size_t c = 0; c < whole; c += LCE_WORD) write##_word(__VA_ARGS__, row, c, &to); \
-  }                                                                                      \
-  for (size_t row = 0; rest && row < shape.rows; row++) write(__VA_ARGS__, row, whole, rest, &to)
+// Of the matrix `x`. Whole words have loops of their own, which then have the registers to
+// themselves. The arguments end with the `row` and the channel `c`.
+#define WORD_BY_WORD(write, ...)                                                             \
+  const lce_results to = *results; /* which no store can then change */                      \
+  const size_t rest = shape.columns % LCE_WORD, whole = shape.columns - rest;                \
+  size_t row = 0;                                                                            \
+  for (; row + MOST_ROWS <= shape.rows; row += MOST_ROWS) {                                  \
+    for (size_t c = 0; c < whole; c += LCE_WORD) WHOLE_WORDS(MOST_ROWS, write, __VA_ARGS__); \
+  }                                                                                          \
+  for (; MOST_ROWS > 1 && row < shape.rows; row++) {                                         \
+    for (size_t c = 0; c < whole; c += LCE_WORD) WHOLE_WORDS(1, write, __VA_ARGS__);         \
+  }                                                                                          \
+  const size_t c = whole;                                                                    \
+  for (row = 0; rest && row < shape.rows; row++)                                             \
+  write(x + row * shape.stride, __VA_ARGS__, rest, &to)
 
-TARGET static void scale_to_floats(const int32_t *accums, lce_matrix shape,
-                                   const lce_results *results) {
-  WORD_BY_WORD(scale_floats, accums + row * shape.stride);
+TARGET static void scale_to_floats(const int32_t *x, lce_matrix shape, const lce_results *results) {
+  WORD_BY_WORD(scale_floats, row, c);
 }
 
-TARGET static void scale_to_int8(const int32_t *accums, lce_matrix shape,
-                                 const lce_results *results) {
-  WORD_BY_WORD(scale_int8, accums + row * shape.stride);
+TARGET static void scale_to_int8(const int32_t *x, lce_matrix shape, const lce_results *results) {
+  WORD_BY_WORD(scale_int8, row, c);
 }
 
 TARGET static void map_floats(const float *x, lce_matrix shape, lce_taps taps,
                               const lce_results *results) {
-  WORD_BY_WORD(map, x + row * shape.stride, taps);
+  WORD_BY_WORD(map, &taps, row, c);
+}
+
+TARGET static void sum_floats(const float *x, lce_matrix shape, lce_taps taps,
+                              const lce_results *results) {
+  WORD_BY_WORD(sum, &taps, row, c);
+}
+
+TARGET static void pack_floats(const float *x, lce_matrix shape, const float *shift, uint32_t *out,
+                               size_t out_stride) {
+  const lce_results *results =
+      &(lce_results){.signs = out, .sign_stride = out_stride, .sign_shift = shift};
+  WORD_BY_WORD(pack, row, c);
 }
 
 TARGET static void pack_accums(const int32_t *accums, lce_matrix shape, const int32_t *thresholds,
@@ -136,27 +167,6 @@ TARGET static void pack_accums(const int32_t *accums, lce_matrix shape, const in
     uint32_t *to = out + row * out_stride;
     for (size_t c = 0; c < whole; c += LCE_WORD) *to++ = greater_word(from + c, thresholds + c);
     if (rest) *to = lce_greater_bits(from + whole, thresholds + whole, rest);
-  }
-}
-
-TARGET static inline const float *shifted(const float *x, const float *shift, size_t first,
-                                          size_t count, float *restrict sums) {
-  if (!shift) return x + first;
-  for (size_t i = 0; i < count; i++) sums[i] = x[first + i] + shift[first + i];
-  return sums;
-}
-
-TARGET static void pack_floats(const float *x, lce_matrix shape, const float *shift, uint32_t *out,
-                               size_t out_stride) {
-  const size_t rest = shape.columns % LCE_WORD, whole = shape.columns - rest;
-  float sums[LCE_WORD];
-  for (size_t row = 0; row < shape.rows; row++) {
-    const float *from = x + row * shape.stride;
-    uint32_t *to = out + row * out_stride;
-    for (size_t c = 0; c < whole; c += LCE_WORD) {
-      *to++ = negative_word(shifted(from, shift, c, LCE_WORD, sums));
-    }
-    if (rest) *to = lce_negative_bits(shifted(from, shift, whole, rest, sums), rest);
   }
 }
 

@@ -8,21 +8,14 @@
 
 #include "map.h"
 
-#define MOST_AXES 8
-
 // The result as rows. Operand i moves by strides[i][axis] along an axis, which is 0 to broadcast.
 typedef struct {
   int axes;
-  size_t rows, sizes[MOST_AXES], strides[2][MOST_AXES];
+  size_t rows, sizes[LCE_MOST_AXES], strides[2][LCE_MOST_AXES];
 } broadcast;
 
 static int size_at(const tflite_ints *dims, int axis, int axes) {
   return axis < axes - dims->size ? 1 : dims->data[axis - (axes - dims->size)];
-}
-
-static int32_t code_of(float x, const lce_value *tensor) {
-  return (int32_t)fmaxf(INT8_MIN,
-                        fminf(INT8_MAX, roundf(x / tensor->scale) + (float)tensor->zero_point));
 }
 
 // So that no sum overflows.
@@ -42,13 +35,13 @@ static lce_int8_sum int8_sum(const lce_step *step) {
                         bias,
                         shift,
                         out->zero_point,
-                        code_of(range.low, out),
-                        code_of(range.high, out)};
+                        lce_code_of(range.low, out),
+                        lce_code_of(range.high, out)};
 }
 
 static const char *prepare(lce_step *step, tflite_ints *shape) {
   broadcast *state = step->state;
-  if (shape->size > MOST_AXES) return "it has too many axes";
+  if (shape->size > LCE_MOST_AXES) return "it has too many axes";
   *state = (broadcast){.axes = shape->size ? shape->size : 1, .rows = 1, .sizes = {1}};
   const lce_value *a = step->inputs[0], *b = step->inputs[1], *out = step->outputs[LCE_RESULT];
   if (a->type != out->type || b->type != out->type) return "its types differ";

@@ -1,4 +1,5 @@
-// Maps, and a float MAX_POOL_2D, which is one from the start.
+// Maps, and the ops with a window, which are maps from the start: MAX_POOL_2D, and a
+// DEPTHWISE_CONV_2D, whose filter and bias stand in for the stages before it.
 #include "../binary/results.h"
 #include "map.h"
 
@@ -7,13 +8,15 @@
 typedef struct {
   lce_axis rows, columns;
   bool is_same;
-} pool_state;
+} window_state;
 
 static const lce_operator per_channel_op;
 
-bool lce_is_map(const lce_step *step) {
-  return step->kind == &per_channel_op || step->kind == &lce_max_pool_op;
+static bool has_window(const lce_step *step) {
+  return step->kind == &lce_max_pool_op || step->kind == &lce_depthwise_op;
 }
+
+bool lce_is_map(const lce_step *step) { return step->kind == &per_channel_op || has_window(step); }
 
 // Elsewhere XNNPACK's loops are faster than ours.
 bool lce_pays_to_map(const lce_delegate *delegate, const tflite_tensor *x, const lce_usage *use) {
@@ -21,12 +24,12 @@ bool lce_pays_to_map(const lce_delegate *delegate, const tflite_tensor *x, const
   return LCE_IS_TUNED_X86(delegate->isa) && x->type == TFLITE_FLOAT32 && x->dims->size == 4 &&
          x->dims->data[3] % LCE_WORD == 0 && writer &&
          (writer->packs_signs || writer->writes_apart || writer == &lce_add_op ||
-          writer == &lce_mul_op || writer == &lce_prelu_op);
+          writer == &lce_mul_op || writer == &lce_prelu_op || writer == &lce_reshape_op);
 }
 
 static bool can_precede(const lce_step *map, lce_stage stage, const lce_step *step) {
   for (lce_stage later = stage; later <= LCE_SUM; later++) {
-    if (later == LCE_MAXIMUM ? map->kind == &lce_max_pool_op : !!map->inputs[later]) return false;
+    if (later == LCE_MAXIMUM ? has_window(map) : !!map->inputs[later]) return false;
   }
   return !map->activation ||
          (stage == LCE_MAXIMUM && !step->activation);  // with which a clamp commutes
@@ -40,7 +43,7 @@ static void merge(lce_step *first, lce_step *step, lce_stage stage) {
     return;
   for (lce_stage i = 0; i < stage; i++) step->inputs[i] = earlier->inputs[i];
   if (earlier->activation) step->activation = earlier->activation;
-  if (earlier->kind == &lce_max_pool_op) {
+  if (has_window(earlier)) {
     step->kind = earlier->kind, step->state = earlier->state, step->tasks = earlier->tasks;
   }
   earlier->kind = NULL;
@@ -84,8 +87,8 @@ static const lce_operator per_channel_op = {.name = "Elementwise",
 
 static bool is_small(int size) { return size >= 1 && size <= WIDEST; }
 
-static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context *context,
-                              const tflite_node *node, const lce_usage *uses) {
+static bool claims_pool(const lce_delegate *delegate, const tflite_context *context,
+                        const tflite_node *node, const lce_usage *uses) {
   const tflite_pool_options *options = node->builtin_data;
   if (!options || !lce_has_ends(context, node, 1, TFLITE_FLOAT32)) return false;
   const int x = node->inputs->data[0];
@@ -95,9 +98,9 @@ static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context
          (unsigned)options->activation <= TFLITE_RELU6;
 }
 
-static void read_options(lce_step *step, const tflite_node *node) {
+static void read_pool(lce_step *step, const tflite_node *node) {
   const tflite_pool_options *options = node->builtin_data;
-  pool_state *state = step->state;
+  window_state *state = step->state;
   state->rows =
       (lce_axis){.window = options->window_height, .stride = options->stride_height, .dilation = 1};
   state->columns =
@@ -106,8 +109,33 @@ static void read_options(lce_step *step, const tflite_node *node) {
   step->activation = options->activation;
 }
 
+static bool claims_depthwise(const lce_delegate *delegate, const tflite_context *context,
+                             const tflite_node *node, const lce_usage *uses) {
+  const tflite_depthwise_options *options = node->builtin_data;
+  if (!options || !lce_has_ends(context, node, 3, TFLITE_FLOAT32)) return false;
+  const int x = node->inputs->data[0];
+  const tflite_tensor *filter = &context->tensors[node->inputs->data[LCE_FACTOR]];
+  const tflite_ints *w = filter->dims;
+  return lce_pays_to_map(delegate, &context->tensors[x], &uses[x]) &&
+         lce_is_plain_constant(filter) &&
+         lce_is_plain_constant(&context->tensors[node->inputs->data[LCE_TERM]]) && w->size == 4 &&
+         w->data[0] == 1 && w->data[3] == lce_last_size(context->tensors[x].dims) &&
+         is_small(w->data[1]) && is_small(w->data[2]) && is_small(options->stride_height) &&
+         is_small(options->stride_width) && options->dilation_height == 1 &&
+         options->dilation_width == 1 && (unsigned)options->activation <= TFLITE_RELU6;
+}
+
+static void read_depthwise(lce_step *step, const tflite_node *node) {
+  const tflite_depthwise_options *options = node->builtin_data;
+  window_state *state = step->state;
+  state->rows = (lce_axis){.stride = options->stride_height, .dilation = 1};
+  state->columns = (lce_axis){.stride = options->stride_width, .dilation = 1};
+  state->is_same = options->padding == TFLITE_SAME;
+  step->activation = options->activation;
+}
+
 static const char *prepare(lce_step *step, tflite_ints *shape) {
-  pool_state *state = step->state;
+  window_state *state = step->state;
   const lce_value *x = step->inputs[0];
   if (x->type != TFLITE_FLOAT32 || step->outputs[LCE_RESULT]->type != x->type || shape->size != 4)
     return "its input is not a float image of four axes";
@@ -121,52 +149,73 @@ static const char *prepare(lce_step *step, tflite_ints *shape) {
   return NULL;
 }
 
+static const char *prepare_depthwise(lce_step *step, tflite_ints *shape) {
+  window_state *state = step->state;
+  const lce_value *filter = step->inputs[LCE_FACTOR];
+  if (filter->type != TFLITE_FLOAT32 || !filter->elements || filter->dims->size != 4 ||
+      step->inputs[0]->dims->size != 4 || filter->channels != step->inputs[0]->channels ||
+      !lce_is_vector(step->inputs[LCE_TERM], TFLITE_FLOAT32, filter->channels)) {
+    return "its input, its filter and its bias do not fit each other";
+  }
+  state->rows.window = filter->dims->data[1], state->columns.window = filter->dims->data[2];
+  return prepare(step, shape);
+}
+
 static void fuse(lce_step *first, lce_step *step, lce_step *end) {
   (void)end;
   merge(first, step, LCE_MAXIMUM);
 }
 
-// Line by line, and in each the pixels whose windows are whole all at once.
-static void pool(const void *job, size_t task, size_t thread) {
-  (void)thread;
-  const lce_step *step = job;
-  const pool_state *state = step->state;
+// Some pixels of a line, whose windows have the same taps on the input.
+static void slide_over(const lce_step *step, lce_results results, lce_position at, size_t count) {
+  const window_state *state = step->state;
   const lce_axis *rows = &state->rows, *columns = &state->columns;
   const lce_value *x = step->inputs[0];
-  const size_t width = (size_t)columns->output, height = (size_t)rows->output,
-               apart = lce_stride_of(x), row_floats = (size_t)columns->input * apart;
-  const lce_range lines =
-      lce_part(step->outputs[LCE_RESULT]->elements / x->channels / width, 1, task, step->tasks);
+  const lce_binary_kernels *kernels = lce_binary_kernels_for(step->delegate->isa);
+  const lce_range ys = lce_covered(rows, at.row), xs = lce_covered(columns, at.column);
+  const size_t apart = lce_stride_of(x), row_floats = (size_t)columns->input * apart;
+  const lce_taps taps = {
+      ys.count, row_floats, xs.count, apart, (size_t)columns->window * x->channels, x->channels};
+  const lce_matrix shape = {count, x->channels, (size_t)columns->stride * apart};
+  const float *corner = (const float *)x->data +
+                        (at.image * (size_t)rows->input + ys.first) * row_floats + xs.first * apart;
+  if (step->kind == &lce_max_pool_op) {
+    kernels->map_floats(corner, shape, taps, &results);
+    return;
+  }
+  results.scaling.multiplier +=
+      (ys.first - (size_t)lce_source_of(rows, at.row, 0)) * taps.weight_rows_apart +
+      (xs.first - (size_t)lce_source_of(columns, at.column, 0)) * x->channels;
+  kernels->sum_floats(corner, shape, taps, &results);
+}
+
+static void slide(const void *job, size_t task, size_t thread) {
+  (void)thread;
+  const lce_step *step = job;
+  const window_state *state = step->state;
+  const lce_axis *columns = &state->columns;
+  const lce_value *result = step->outputs[LCE_RESULT];
+  const lce_range own =
+      lce_part(result->elements / result->channels, (size_t)columns->output, task, step->tasks);
   const lce_results results = results_of(step);
-  for (size_t line = lines.first; line < lines.first + lines.count; line++) {
-    const lce_range ys = lce_covered(rows, (int32_t)(line % height));
-    const float *top =
-        (const float *)x->data + (line / height * (size_t)rows->input + ys.first) * row_floats;
-    for (size_t column = 0, count; column < width; column += count) {
-      const lce_range xs = lce_covered(columns, (int32_t)column);
-      const size_t whole =
-          ((size_t)columns->input - xs.first - xs.count) / (size_t)columns->stride + 1;
-      count = xs.count == (size_t)columns->window ? lce_min(whole, width - column) : 1;
-      const lce_results to = lce_results_from(results, line * width + column, 0);
-      lce_binary_kernels_for(step->delegate->isa)
-          ->map_floats(top + xs.first * apart,
-                       (lce_matrix){count, x->channels, (size_t)columns->stride * apart},
-                       (lce_taps){ys.count, row_floats, xs.count, apart}, &to);
-    }
+  lce_position at = lce_position_of(&state->rows, columns, own.first);
+  for (size_t done = 0, count; done < own.count; done += count) {
+    const lce_range xs = lce_covered(columns, at.column);
+    const size_t whole =
+        ((size_t)columns->input - xs.first - xs.count) / (size_t)columns->stride + 1;
+    count = xs.count == (size_t)columns->window ? lce_rest_of_row(columns, at, whole) : 1;
+    slide_over(step, lce_results_from(results, own.first + done, 0), at, count);
+    lce_advance(&state->rows, columns, &at, count);
   }
 }
 
-const lce_operator lce_max_pool_op = {.name = "MAX_POOL_2D",
-                                      .code = TFLITE_MAX_POOL_2D,
-                                      .inputs = 1,
-                                      .required_inputs = 1,
-                                      .state_size = sizeof(pool_state),
-                                      .claims = is_worth_claiming,
-                                      .read_options = read_options,
-                                      .fuse = fuse,
-                                      .share_memory = lce_overwrite_residual,
-                                      .packs_signs = true,
-                                      .reads_apart = true,
-                                      .writes_apart = true,
-                                      .prepare = prepare,
-                                      .run = pool};
+#define WINDOWED(op, operands)                                                                     \
+  .name = #op, .code = TFLITE_##op, .inputs = operands, .required_inputs = operands,               \
+  .state_size = sizeof(window_state), .share_memory = lce_overwrite_residual, .packs_signs = true, \
+  .reads_apart = true, .writes_apart = true, .run = slide
+
+const lce_operator lce_max_pool_op = {WINDOWED(MAX_POOL_2D, 1), .claims = claims_pool,
+                                      .read_options = read_pool, .fuse = fuse, .prepare = prepare};
+const lce_operator lce_depthwise_op = {WINDOWED(DEPTHWISE_CONV_2D, 3), .claims = claims_depthwise,
+                                       .read_options = read_depthwise,
+                                       .prepare = prepare_depthwise};

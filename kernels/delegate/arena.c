@@ -36,17 +36,24 @@ static bool has_a_buffer(const lce_buffer *arena, const lce_value *value) {
   return arena;
 }
 
+static bool place_outputs(lce_buffer **arena, const lce_step *step, const lce_step *last) {
+  for (int i = 0; i < LCE_OUTPUTS; i++) {
+    lce_value *value = (lce_value *)lce_root_of(step->outputs[i]);
+    if (!value || !value->is_private || has_a_buffer(*arena, value)) continue;
+    lce_buffer *buffer = vacant_buffer(arena, value->bytes);
+    if (!buffer) return false;
+    buffer->tenant = value;
+    for (buffer->until = last; !uses(buffer->until, value);) buffer->until--;
+    value->data = buffer->data;
+  }
+  return true;
+}
+
 bool lce_place_values(lce_buffer **arena, const lce_step *steps, size_t count) {
   lce_free_arena(arena);
   for (const lce_step *step = steps; step < steps + count; step++) {
-    for (int i = 0; step->kind && i < LCE_OUTPUTS; i++) {
-      lce_value *value = (lce_value *)lce_root_of(step->outputs[i]);
-      if (!value || !value->is_private || has_a_buffer(*arena, value)) continue;
-      lce_buffer *buffer = vacant_buffer(arena, value->bytes);
-      if (!buffer) return false;
-      buffer->tenant = value;
-      for (buffer->until = steps + count - 1; !uses(buffer->until, value);) buffer->until--;
-      value->data = buffer->data;
+    for (const lce_step *each = step; each && each->kind; each = each->later) {
+      if (!place_outputs(arena, each, steps + count - 1)) return false;
     }
     for (lce_buffer *buffer = *arena; buffer; buffer = buffer->next) {
       if (buffer->until == step) buffer->tenant = NULL;

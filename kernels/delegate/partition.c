@@ -131,6 +131,8 @@ static const char *describe(const tflite_context *context, lce_value *value) {
   value->scale = tensor->scale;
   value->zero_point = tensor->zero_point;
   value->is_constant = tensor->allocation_type == TFLITE_READ_ONLY;
+  value->scales = value->is_constant ? lce_symmetric_scales(tensor) : NULL;
+  if (value->is_constant) value->data = tensor->data;
   value->is_zero = lce_is_zero(tensor);
   value->palette = lce_palette_in(tensor);
   return NULL;
@@ -146,7 +148,8 @@ static const char *prepare_step(tflite_context *context, lce_step *step) {
   }
   if (refusal) return refusal;
   if (output->is_constant) return "its output is a constant";
-  tflite_ints *shape = lce_new_ints(rank);
+  tflite_ints *shape = lce_new_ints(rank > LCE_MOST_AXES ? rank : LCE_MOST_AXES);
+  if (shape) shape->size = rank;
   if ((refusal = shape ? step->kind->prepare(step, shape) : LCE_OUT_OF_MEMORY)) {
     free(shape);
     return refusal;

@@ -46,6 +46,22 @@ const char *lce_check_int8(const lce_value *value) {
                                                  : "an int8 tensor has no scale and zero point";
 }
 
+int32_t lce_code_of(float x, const lce_value *tensor) {
+  return (int32_t)fmaxf(INT8_MIN,
+                        fminf(INT8_MAX, roundf(x / tensor->scale) + (float)tensor->zero_point));
+}
+
+const tflite_floats *lce_symmetric_scales(const tflite_tensor *tensor) {
+  const tflite_affine *given =
+      tensor->quantization.type == TFLITE_AFFINE ? tensor->quantization.parameters : NULL;
+  if (!given || !given->scales || !given->zero_points || !tensor->dims->size) return NULL;
+  for (int i = 0; i < given->zero_points->size; i++) {
+    if (given->zero_points->data[i]) return NULL;
+  }
+  const bool is_for_each = given->axis == 0 && given->scales->size == tensor->dims->data[0];
+  return given->scales->size == 1 || is_for_each ? given->scales : NULL;
+}
+
 lce_residual lce_activation_range(int activation) {
   switch (activation) {
     case TFLITE_RELU:

@@ -14,6 +14,7 @@
 
 #define LCE_OUT_OF_MEMORY "there is not enough memory"
 #define LCE_TASKS_PER_THREAD 16
+#define LCE_MOST_AXES 8
 
 typedef struct {
   tflite_delegate base;
@@ -36,6 +37,7 @@ typedef struct lce_value {
   size_t elements, bytes, channels;
   float scale;
   int32_t zero_point;
+  const tflite_floats *scales;  // of a constant, or NULL
   bool is_constant, is_zero;
   const lce_palette *palette;  // of a weight that is read in place
   bool is_private;             // to one partition, which allocates it
@@ -57,7 +59,7 @@ enum { LCE_RESULT, LCE_SIGNS, LCE_OUTPUTS };
 
 typedef struct lce_operator lce_operator;
 
-typedef struct {
+typedef struct lce_step {
   const lce_operator *kind;
   lce_delegate *delegate;
   lce_value *inputs[LCE_INPUTS], *outputs[LCE_OUTPUTS];  // NULL where absent
@@ -65,6 +67,9 @@ typedef struct {
   int activation;         // of a builtin op, fused or not
   lce_int8_sum sum;       // of an int8 ADD, likewise
   bool wants_only_signs;  // so that the result need not be written
+  // Of an LceQuantize whose channels lead those of a later one: this one packs them for both.
+  const struct lce_step *later;
+  size_t packed_channels;  // that earlier ones have packed for this one
   void *state;
 
   // Set by `prepare`.
@@ -97,7 +102,8 @@ struct lce_operator {
   bool packs_signs;  // of its result, if fusion asks for them
   bool reads_apart,
       writes_apart;  // whether the rows of its first input, or of its result, may have a stride
-  // Fills in `shape`, which has as many axes as the input that has most.
+  // Fills in `shape`, which has as many axes as the input that has most, unless it is changed to
+  // at most LCE_MOST_AXES.
   const char *(*prepare)(lce_step *step, tflite_ints *shape);
   const char *(*before_run)(lce_step *step);  // optional
   lce_task *run;
@@ -105,8 +111,8 @@ struct lce_operator {
 };
 
 extern const lce_operator lce_quantize_op, lce_dequantize_op, lce_conv_op, lce_pool_op, lce_add_op,
-    lce_mul_op, lce_prelu_op, lce_max_pool_op, lce_concat_op, lce_stem_op, lce_dense_op,
-    lce_encode_op, lce_integer_conv_op;
+    lce_mul_op, lce_prelu_op, lce_max_pool_op, lce_depthwise_op, lce_reshape_op, lce_concat_op,
+    lce_stem_op, lce_dense_op, lce_encode_op, lce_integer_conv_op;
 
 static inline void *lce_data_of(const lce_value *value) { return value ? value->data : NULL; }
 
@@ -125,6 +131,10 @@ static inline size_t lce_stride_of(const lce_value *value) { return lce_root_of(
 // Whether only the next step needs it.
 static inline bool lce_is_passing(const lce_value *value) {
   return value->is_private && value->readers == 1;
+}
+
+static inline bool lce_is_plain_constant(const tflite_tensor *tensor) {
+  return tensor->allocation_type == TFLITE_READ_ONLY && !tensor->sparsity;
 }
 
 static inline int lce_last_size(const tflite_ints *dims) {
@@ -152,6 +162,9 @@ bool lce_slide_axis(lce_axis *axis, bool is_same);
 // window and dilation.
 const char *lce_slide(const lce_step *step, lce_axis *rows, lce_axis *columns, tflite_ints *shape);
 const char *lce_check_int8(const lce_value *value);
+int32_t lce_code_of(float x, const lce_value *tensor);  // the nearest int8
+// One for all, or one for each place on the first axis. NULL unless all zero points are 0.
+const tflite_floats *lce_symmetric_scales(const tflite_tensor *tensor);
 lce_residual lce_activation_range(int activation);
 
 // Whether the node has so many inputs and one output, all of this type.

@@ -16,15 +16,18 @@ enum {
   TFLITE_ADD = 0,
   TFLITE_CONCATENATION = 2,
   TFLITE_CONV_2D,
+  TFLITE_DEPTHWISE_CONV_2D,
   TFLITE_FULLY_CONNECTED = 9,
   TFLITE_MAX_POOL_2D = 17,
   TFLITE_MUL,
+  TFLITE_RESHAPE = 22,
   TFLITE_CUSTOM = 32,
   TFLITE_PRELU = 54
 };
 enum { TFLITE_CALL_ONCE = 129, TFLITE_VAR_HANDLE = 142, TFLITE_READ_VARIABLE };
 enum { TFLITE_NO_ACTIVATION, TFLITE_RELU, TFLITE_RELU_N1_TO_1, TFLITE_RELU6 };
 enum { TFLITE_SAME = 1 };                        // a padding
+enum { TFLITE_AFFINE = 1 };                      // a kind of quantization
 enum { TFLITE_ABSENT = -1 };                     // a tensor index
 enum { TFLITE_READ_ONLY = 1, TFLITE_IN_ARENA };  // allocation types
 enum { TFLITE_ALLOW_DYNAMIC_TENSORS = 1 };       // a delegate's flag
@@ -36,6 +39,17 @@ typedef struct {
   int size;
   int data[];
 } tflite_ints;
+
+typedef struct {
+  int size;
+  float data[];
+} tflite_floats;
+
+typedef struct {
+  tflite_floats *scales;
+  tflite_ints *zero_points;
+  int32_t axis;
+} tflite_affine;
 
 typedef struct {
   int type;
@@ -80,6 +94,10 @@ typedef struct {
 typedef struct {
   int padding, stride_width, stride_height, activation, dilation_width, dilation_height;
 } tflite_conv_options;
+
+typedef struct {
+  int padding, stride_width, stride_height, multiplier, activation, dilation_width, dilation_height;
+} tflite_depthwise_options;
 
 typedef struct {
   int activation, weights_format;

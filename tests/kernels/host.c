@@ -106,7 +106,7 @@ static tflite_status replace(tflite_context *context, tflite_registration regist
     for (int j = 0; j < claimed->size; j++) is_claimed |= claimed->data[j] == node;
     const int code = graph->registrations[node].builtin_code;
     const int is_optional = code == TFLITE_ADD || code == TFLITE_MUL || code == TFLITE_PRELU ||
-                            code == TFLITE_MAX_POOL_2D;
+                            code == TFLITE_MAX_POOL_2D || code == TFLITE_DEPTHWISE_CONV_2D;
     if (computes && !is_claimed && !is_optional) return TFLITE_ERROR;
     if (computes || !is_claimed) graph->plan->data[left++] = node;
     for (int j = 0; !computes && is_claimed && j < graph->nodes[node].outputs->size; j++)
@@ -136,9 +136,10 @@ static int read_graph(struct graph *graph, size_t count) {
   for (tflite_tensor *tensor = graph->tensors; tensor < graph->tensors + count; tensor++) {
     *tensor = (tflite_tensor){.type = read_int()};
     tensor->allocation_type = read_int();
-    const int scale = read_int();
-    memcpy(&tensor->scale, &scale, sizeof scale);
-    tensor->zero_point = read_int();
+    tflite_affine *affine = tensor->quantization.parameters = calloc(1, sizeof *affine);
+    tensor->quantization.type = TFLITE_AFFINE;
+    tensor->scale = (affine->scales = (tflite_floats *)read_ints())->data[0];
+    tensor->zero_point = (affine->zero_points = read_ints())->data[0];
     tensor->dims = read_ints();
     tensor->bytes = (size_t)read_int();
     tensor->data = tensor->bytes ? read_bytes(tensor->bytes) : NULL;
@@ -161,8 +162,12 @@ static int read_graph(struct graph *graph, size_t count) {
 }
 
 static void free_graph(struct graph *graph, int nodes) {
-  for (size_t i = 0; i < graph->context.tensor_count; i++)
-    free(graph->tensors[i].dims), free(graph->tensors[i].data);
+  for (tflite_tensor *tensor = graph->tensors;
+       tensor < graph->tensors + graph->context.tensor_count; tensor++) {
+    tflite_affine *affine = tensor->quantization.parameters;
+    free(affine->scales), free(affine->zero_points), free(affine);
+    free(tensor->dims), free(tensor->data);
+  }
   for (int i = 0; i < nodes; i++) {
     free((void *)graph->registrations[i].custom_name), free((void *)graph->nodes[i].custom_options);
     free(graph->nodes[i].inputs), free(graph->nodes[i].outputs);

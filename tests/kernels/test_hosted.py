@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from binary_ops import assert_same, examples, maps, reference, stems
+from binary_ops import assert_same, examples, maps, reference, stem_examples
 from coded_ops import coded_examples
 from tools import ROOT, instruction_sets, need, output_of
 
 import lce_convert
-from lce_convert import flatbuffer
+from lce_convert import _kernels, flatbuffer
 from lce_convert.flatbuffer import Subgraph, hints, lce
 
 pytestmark = pytest.mark.xdist_group("hosted")
@@ -26,6 +26,8 @@ CODES = {
     "ADD": 0,
     "CONCATENATION": 2,
     "CONV_2D": 3,
+    "DEPTHWISE_CONV_2D": 4,
+    "RESHAPE": 22,
     "FULLY_CONNECTED": 9,
     "MAX_POOL_2D": 17,
     "MUL": 18,
@@ -96,11 +98,13 @@ def options_of(op):
         return struct.pack("<iii", given.fusedActivationFunction, 0, given.keepNumDims)
     if op.code == "CONCATENATION":
         return struct.pack("<ii", given.axis, 0)
-    if op.code in ("CONV_2D", "MAX_POOL_2D"):
+    if op.code.endswith("_2D"):
         sliding, activation = (
             (given.padding + 1, given.strideW, given.strideH),
             given.fusedActivationFunction,
         )
+        if op.code == "DEPTHWISE_CONV_2D":
+            return struct.pack("<7i", *sliding, 1, activation, 1, 1)
         if op.code == "CONV_2D":
             return struct.pack("<6i", *sliding, activation, 1, 1)
         return struct.pack("<6i", *sliding, given.filterWidth, given.filterHeight, activation)
@@ -123,15 +127,13 @@ def encoded_graph(graph, inputs):
     fed = dict(zip(graph.inputs, inputs, strict=False))
     parts = [struct.pack("<i", len(index) - 1)]
     for t in graph.tensors():
-        (scale, *_), (zero, *_) = (
-            (t.quantization.scale, t.quantization.zero_point or [0])
-            if t.quantization
-            else ([0], [0])
-        )
+        given = t.quantization or flatbuffer.Quantization((0,), (0,))
         kind = TYPES.get(t.dtype, 4), 1 if t.is_constant else 2
         data = t.data if t.is_constant else fed.get(t, np.zeros(0))
         parts += [
-            struct.pack("<iifI", *kind, scale, zero % 2**32),
+            struct.pack("<ii", *kind),
+            ints(np.float32(given.scale).view("<i4")),
+            ints(np.int64(given.zero_point or [0]).astype("<i4")),
             ints(t.shape),
             sized(data.tobytes()),
         ]
@@ -207,10 +209,10 @@ def test_on_emulated_arm(build, compiler, emulator, isa):
     assert_right([need(emulator), build(compiler, "-static", *flags)], 90, isa=isa, threads=2)
 
 
-@pytest.mark.parametrize("isa", instruction_sets()[:1])
-def test_a_stem_under_the_sanitizers(build, isa):
-    cases = [(*case, reference(*case)) for case in map(stems, range(100))]
-    assert_right([build(*SANITIZED)], 0, cases, isa=isa, threads=2)
+@pytest.mark.skipif("avx512" not in _kernels.instruction_sets(), reason="only AVX-512 has stems")
+def test_a_stem_under_the_sanitizers(build):
+    cases = [(*case, reference(*case)) for case in stem_examples(150)]
+    assert_right([build(*SANITIZED)], 0, cases, threads=2)
 
 
 @pytest.mark.parametrize("isa", instruction_sets())

@@ -15,7 +15,7 @@ from binary_ops import (
     lone_ops,
     reference,
     residual_blocks,
-    stems,
+    stem_examples,
 )
 from hypothesis import settings
 from tools import instruction_sets
@@ -61,8 +61,44 @@ def test_resizing_and_weights_that_change(seed, rng):
 
 
 def test_a_stem_is_right_on_our_kernel_or_on_xnnpacks():
-    for model, inputs in map(stems, range(40)):
+    for model, inputs in stem_examples(60):
         assert_same(call(load(model, lce_convert.delegate(2)), inputs), reference(model, inputs))
+
+
+def test_the_reference_rounds_an_int8_stem_as_xnnpack_does():
+    for b in map(Builder, range(40)):
+        b.scales = b.rng.uniform(0.05, 0.3, 5).tolist()
+        model = b.model(b.stem(b.fed(b.noise("int8", (2, 30, 30, 3))), 16, (3, 3)))
+        alone = Interpreter(model_content=flatbuffer.write(model))
+        assert_same(call(alone, b.inputs), reference(model, b.inputs))
+
+
+def stem_of_noise(rng, x, window, stride):
+    b = Builder(5)
+    strides = {"stride_height": stride, "stride_width": stride}
+    model = b.model(b.stem(b.fed(x), 64, (window, window), padding=0, **strides))
+    (op,) = model.operators()
+    op.options.fusedActivationFunction = 0
+    op.input(1).set_array(np.float32(rng.normal(size=op.input(1).shape)))
+    op.input(2).set_array(np.zeros(64, "f"))
+    return model
+
+
+@pytest.mark.parametrize(("window", "stride"), [(7, 2), (11, 4), (7, 1)])
+def test_shared_products_round_about_as_well_as_plain_ones(rng, window, stride):
+    x = np.float32(rng.uniform(0, 255, (1, 64, 64, 3)))
+    model = stem_of_noise(rng, x, window, stride)
+    (want,), (got,) = reference(model, [x]), call(load(model, lce_convert.delegate()), [x])
+    (plain,) = call(Interpreter(model_content=flatbuffer.write(model)), [x])
+    assert np.std(got - want) < 2 * np.std(plain - want)
+
+
+def test_an_output_of_a_stem_depends_on_its_own_window_alone(rng):
+    x = np.zeros((1, 40, 40, 3), "f")
+    x[0, ::13, ::11] = 1e30
+    model = stem_of_noise(rng, x, 7, 2)
+    (want,), (got,) = reference(model, [x]), call(load(model, lce_convert.delegate()), [x])
+    assert np.mean(want == 0) > 0.2 and not got[want == 0].any()
 
 
 def test_the_reference_adds_int8_as_xnnpack_does():
@@ -98,6 +134,32 @@ def test_a_residual_block_is_one_pass(tmp_path):
     call(load(model, _kernels.Delegate("portable", profile=tmp_path / "log")), b.inputs)
     ops = [line.split("\t")[2] for line in (tmp_path / "log").read_text().splitlines()]
     assert ops == ["LceQuantize", "LceBconv2d + ADD + LceQuantize"]
+
+
+@pytest.mark.skipif("avx2" not in _kernels.instruction_sets(), reason="XNNPACK keeps these ops")
+def test_the_float_ops_after_a_layer_are_one_pass(tmp_path):
+    b = Builder(1)
+    y = b.conv(b.quantize(b.fed(np.ones((1, 8, 8, 64), "f"))), 64, 64, "float32", **SAME)
+    for code in ("MUL", "ADD", "PRELU", "MAX_POOL_2D"):
+        y = b.stage(code, y)
+    for op in b.graph.operators[2:4]:
+        op.options.fusedActivationFunction = 0
+    call(
+        load(b.model(b.quantize(y)), _kernels.Delegate("avx2", profile=tmp_path / "log")), b.inputs
+    )
+    ops = [line.split("\t")[2] for line in (tmp_path / "log").read_text().splitlines()]
+    assert ops == ["LceQuantize", "LceBconv2d", "MAX_POOL_2D + LceQuantize"]
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 64), (3, 1, 1, 64), (3, 5, 1, 1), (1,)])
+def test_a_claimed_product_still_broadcasts_after_resizing(shape):
+    b = Builder(1)
+    x, gate = b.fed(np.ones((1, 5, 5, 64), "f")), b.fed(np.ones(64, "f"))
+    y = b.conv(b.quantize(x), 64, 64, "float32", **SAME)
+    y = b.builtin("MUL", [y, gate], y.shape, flatbuffer.table("MulOptions"))
+    model = b.model(b.stage("PRELU", y))
+    b.inputs[:2] = (np.float32(b.rng.normal(size=size)) for size in ((3, 5, 5, 64), shape))
+    assert_same(call(load(model, lce_convert.delegate()), b.inputs), reference(model, b.inputs))
 
 
 def large_block():

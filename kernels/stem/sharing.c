@@ -1,4 +1,4 @@
-#include "shared_rows.h"
+#include "sharing.h"
 
 static lce_term *add_term(lce_terms *sum, int32_t input, int32_t tap) {
   lce_term *term = &sum->terms[sum->count++];
@@ -6,7 +6,7 @@ static lce_term *add_term(lce_terms *sum, int32_t input, int32_t tap) {
   return term;
 }
 
-// For the `count` rows of the filter that lie a stride apart from `first` on.
+// For the `count` taps that lie a stride apart from `first` on.
 static void add_terms(int32_t first, int32_t count, int32_t stride, int32_t i, int32_t j,
                       lce_terms *sum) {
   if (j < count) {
@@ -15,17 +15,25 @@ static void add_terms(int32_t first, int32_t count, int32_t stride, int32_t i, i
     for (int32_t other = 0; i == j && other < count; other++) {
       if (other != i) term->inputs[term->input_count++] = first + (i + other) * stride;
     }
-  } else if (i == j) {  // a line that has no partner among so few rows
+  } else if (i == j) {  // an output that has no partner among so few taps
     for (int32_t tap = first; count--; tap += stride) add_term(sum, tap + i * stride, tap);
   }
 }
 
-lce_terms lce_shared_terms(const lce_axis *rows, int32_t lines, int32_t i, int32_t j) {
+lce_terms lce_shared_terms(const lce_axis *axis, int32_t sharers, int32_t i, int32_t j) {
   lce_terms sum = {0};
-  for (int32_t first = 0; first < rows->window; first++) {
-    if (first / rows->stride % lines) continue;
-    const int32_t left = (rows->window - first + rows->stride - 1) / rows->stride;
-    add_terms(first, left < lines ? left : lines, rows->stride, i, j, &sum);
+  for (int32_t first = 0; first < axis->window; first++) {
+    if (first / axis->stride % sharers) continue;
+    const int32_t left = (axis->window - first + axis->stride - 1) / axis->stride;
+    add_terms(first, left < sharers ? left : sharers, axis->stride, i, j, &sum);
   }
   return sum;
+}
+
+size_t lce_saved_terms(const lce_axis *axis, int32_t sharers) {
+  size_t saved = (size_t)(sharers * axis->window);
+  for (int32_t i = 0; i < sharers; i++) {
+    for (int32_t j = i; j < sharers; j++) saved -= lce_shared_terms(axis, sharers, i, j).count;
+  }
+  return saved;
 }

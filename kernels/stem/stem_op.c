@@ -1,0 +1,126 @@
+// A CONV_2D, claimed where it is a stem. A pointwise one of floats is as fast here as on XNNPACK,
+// and is claimed after one of our ops, since it costs time to change between two pools of threads.
+#include "stem.h"
+
+#ifdef LCE_X86
+#define MOST_CHANNELS 4
+#define FEWEST_COLUMNS 16
+#define SPARE_PIXELS 3  // that a kernel may read after a row
+
+static bool is_small(int size) { return size >= 1 && size <= LCE_WIDEST_STEM; }
+
+static bool has_types(const tflite_context *context, const tflite_node *node) {
+  if (lce_has_ends(context, node, 3, TFLITE_FLOAT32)) return true;
+  if (node->inputs->size != 3 || node->outputs->size != 1) return false;
+  const int *inputs = node->inputs->data,
+            ends[] = {inputs[INPUT], inputs[FILTER], inputs[BIAS], node->outputs->data[0]};
+  for (int i = 0; i < 4; i++) {
+    if (ends[i] < 0 || !context->tensors[ends[i]].dims ||
+        context->tensors[ends[i]].type != (i == BIAS ? TFLITE_INT32 : TFLITE_INT8))
+      return false;
+  }
+  return lce_symmetric_scales(&context->tensors[inputs[FILTER]]);
+}
+
+static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context *context,
+                              const tflite_node *node, const lce_usage *uses) {
+  const tflite_conv_options *options = node->builtin_data;
+  if (delegate->isa != LCE_ISA_avx512 || !has_types(context, node) || !options) return false;
+  const int *inputs = node->inputs->data;
+  const tflite_tensor *filter = &context->tensors[inputs[FILTER]];
+  const tflite_ints *x = context->tensors[inputs[INPUT]].dims, *w = filter->dims;
+  if (!lce_is_plain_constant(filter) || !lce_is_plain_constant(&context->tensors[inputs[BIAS]]) ||
+      x->size != 4 || w->size != 4)
+    return false;
+  const bool is_stem = x->data[2] >= FEWEST_COLUMNS && x->data[3] <= MOST_CHANNELS &&
+                       w->data[0] >= LCE_STEM_LANES / 2;
+  const bool is_pointwise = w->data[1] == 1 && w->data[2] == 1 && options->stride_height == 1 &&
+                            options->stride_width == 1;
+  const bool follows_ours = filter->type == TFLITE_FLOAT32 && uses[inputs[INPUT]].writer &&
+                            uses[inputs[INPUT]].writer->packs_signs;
+  return (is_stem || (is_pointwise && follows_ours && w->data[0] >= 2 * LCE_STEM_LANES)) &&
+         x->data[3] == w->data[3] && is_small(w->data[1]) && is_small(w->data[2]) &&
+         is_small(options->stride_height) && is_small(options->stride_width) &&
+         options->dilation_height == 1 && options->dilation_width == 1 &&
+         (unsigned)options->activation <= TFLITE_RELU6;
+}
+
+static void read_options(lce_step *step, const tflite_node *node) {
+  const tflite_conv_options *options = node->builtin_data;
+  lce_stem *stem = step->state;
+  stem->rows = (lce_axis){.stride = options->stride_height, .dilation = 1};
+  stem->columns = (lce_axis){.stride = options->stride_width, .dilation = 1};
+  stem->is_same = options->padding == TFLITE_SAME;
+  step->activation = options->activation;
+}
+
+static const lce_stem_form *form_of(const lce_step *step) {
+  return step->inputs[INPUT]->type == TFLITE_INT8 ? &lce_int8_stem : &lce_float_stem;
+}
+
+static void release(lce_step *step) {
+  lce_stem *stem = step->state;
+  lce_deallocate(stem->plan);
+  stem->plan = NULL;
+}
+
+static const char *prepare(lce_step *step, tflite_ints *shape) {
+  lce_stem *stem = step->state;
+  const lce_value *input = step->inputs[INPUT], *filter = step->inputs[FILTER];
+  const tflite_ints *x = input->dims, *w = filter->dims;
+  stem->channels = filter->channels, stem->units = (size_t)w->data[0];
+  if (x->size != 4 || !stem->channels || input->channels != stem->channels ||
+      !lce_is_vector(step->inputs[BIAS], step->inputs[BIAS]->type, stem->units)) {
+    return "its input, its filter and its bias do not fit each other";
+  }
+  const char *refusal = lce_check_int8(input);
+  if (refusal || (refusal = lce_check_int8(step->outputs[LCE_RESULT]))) return refusal;
+  for (int i = 1; i <= 2; i++) {
+    lce_axis *axis = i == 1 ? &stem->rows : &stem->columns;
+    axis->input = x->data[i], axis->window = w->data[i];
+    if (!lce_slide_axis(axis, stem->is_same)) return "its input is too large";
+    shape->data[i] = axis->output;
+  }
+  shape->data[0] = x->data[0], shape->data[3] = w->data[0];
+  const size_t pixels = (size_t)stem->columns.output;
+  const size_t width = (pixels + SPARE_PIXELS) * (size_t)stem->columns.stride + (size_t)w->data[2];
+  stem->is_one_line = input->type == TFLITE_FLOAT32 &&
+                      w->data[1] * w->data[2] * stem->rows.stride * stem->columns.stride == 1;
+  const size_t row_length = stem->is_one_line ? 0 : width * stem->channels;
+  if (row_length > UINT32_MAX / (2 * LCE_WIDEST_STEM)) return "its input is too wide";
+  if (row_length != stem->row_length) release(step);
+  stem->row_length = row_length;
+  stem->images = (size_t)x->data[0];
+  step->scratch_words = form_of(step)->scratch_words(stem);
+  const double products =
+      (double)stem->images * stem->rows.output * (double)pixels * (double)filter->elements;
+  step->tasks = lce_tasks_for(step, products / LCE_STEM_LANES);
+  return NULL;
+}
+
+static const char *make_plan(lce_step *step) {
+  lce_stem *stem = step->state;
+  if (!stem->plan) stem->plan = form_of(step)->make_plan(step);
+  return stem->plan ? NULL : LCE_OUT_OF_MEMORY;
+}
+
+static void run(const void *job, size_t task, size_t thread) {
+  const lce_step *step = job;
+  form_of(step)->run(step, task, step->scratch + thread * step->scratch_words);
+}
+
+const lce_operator lce_stem_op = {.name = "CONV_2D",
+                                  .code = TFLITE_CONV_2D,
+                                  .named_by = FILTER,
+                                  .claims = is_worth_claiming,
+                                  .read_options = read_options,
+                                  .inputs = 3,
+                                  .required_inputs = 3,
+                                  .state_size = sizeof(lce_stem),
+                                  .prepare = prepare,
+                                  .packs_signs = true,
+                                  .writes_apart = true,
+                                  .before_run = make_plan,
+                                  .run = run,
+                                  .release = release};
+#endif
