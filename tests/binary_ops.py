@@ -82,6 +82,11 @@ def pool(op, x):
     return np.bitwise_and.reduce([seen for _, seen in taps(x, window, options, -1)])
 
 
+def product(op, *operands):
+    a, b = (signs_of(x, lce.options(op)["channels_in"]) for x in operands)
+    return np.float32(a @ b.swapaxes(-1, -2))
+
+
 def add(op, a, b):
     if a.dtype != "int8":
         return activated(op, a + b)
@@ -139,6 +144,7 @@ OPS = {
     lce.QUANTIZE: quantize,
     lce.DEQUANTIZE: dequantize,
     lce.POOL: pool,
+    lce.PRODUCT: product,
     "ADD": add,
     "MUL": lambda op, a, b: activated(op, a * b),
     "PRELU": lambda op, x, slopes: np.where(x < 0, x * slopes, x),
@@ -442,7 +448,8 @@ def stems(seed):
     y = z = b.stem(x, units, window)
     for code in ("PRELU", "MAX_POOL_2D", "ADD") if dtype == "float32" else ():
         z = b.stage(code, z) if b.pick(0, 0, 1) else z
-    return b.model(b.quantize(z), *b.pick([], [y], [z])), b.inputs
+    bits = b.pool(b.quantize(z)) if b.pick(0, 1) else b.quantize(z)
+    return b.model(bits, *b.pick([], [], [y], [z])), b.inputs
 
 
 def transitions(seed):
@@ -456,11 +463,41 @@ def transitions(seed):
     if b.pick(0, 1):
         more = b.conv(b.quantize(y), y.shape[-1], 32, "float32", **SAME_SIZE)
         y = b.concatenate(y, more)
-    return b.model(b.pick(y, b.quantize(y))), b.inputs
+    return b.model(y if b.pick(0, 1) else b.pool(b.quantize(y))), b.inputs
 
 
 def stem_examples(count):
     return [*map(stems, range(count)), *map(transitions, range(count // 3))]
+
+
+def pooled_layers(seed):
+    """Pools that may leave out rows, which the layers before them then need not compute."""
+    b = Builder(seed)
+    bits = b.quantize(b.fed(b.noise("float32", (b.pick(1, 2), b.pick(9, 23), b.pick(8, 31), 64))))
+    for _ in range(b.pick(1, 2, 3)):
+        y = b.conv(
+            bits,
+            64,
+            64,
+            b.pick("float32", "int8", "int32"),
+            stride_height=1,
+            stride_width=b.pick(1, 2),
+        )
+        b.graph.outputs += [y] * (b.rng.random() < 0.1)
+        bits = b.pool(y if y.dtype == "int32" else b.quantize(y))
+    return b.model(*b.graph.outputs, bits), b.inputs
+
+
+def sign_products(seed):
+    b = Builder(seed)
+    channels, batches = (
+        b.pick(*CHANNELS),
+        b.pick(((), ()), ((3,), (3,)), ((2, 1), (1, 5)), ((1, 2), (2, 2))),
+    )
+    shapes = [(*batch, b.pick(1, 5, 32, 64, 101), channels) for batch in batches]
+    bits = [b.quantize(b.fed(b.noise("float32", shape))) for shape in shapes]
+    y = b.tensor("float32", (*np.broadcast_shapes(*batches), *(shape[-2] for shape in shapes)))
+    return b.model(b.op(lce.PRODUCT, bits, y, channels_in=channels)), b.inputs
 
 
 def reshapes(seed):
@@ -479,7 +516,7 @@ def reshapes(seed):
 
 def examples(count):
     kinds = (lone_ops, lone_ops, residual_blocks)
-    blocks = (int8_blocks, dense_blocks, maps)
+    blocks = (int8_blocks, dense_blocks, maps, pooled_layers)
     others = [kind(seed) for kind in blocks for seed in range(count // 4)]
-    others += map(reshapes, range(count // 12))
+    others += [kind(seed) for kind in (reshapes, sign_products) for seed in range(count // 8)]
     return [*(kinds[seed % 3](seed) for seed in range(count)), *others, *map(deep_filter, range(6))]

@@ -170,6 +170,19 @@ static const char *prepare_pool(lce_step *step, tflite_ints *shape) {
   return step->outputs[LCE_RESULT]->type == TFLITE_INT32 ? NULL : "its output is not packed";
 }
 
+static bool crop_pool(lce_step *first, lce_step *step, int32_t rows, int32_t columns) {
+  pool_state *state = step->state;
+  state->rows.output = rows, state->columns.output = columns;
+  lce_crop_input(first, step, &state->rows, &state->columns);
+  return true;
+}
+
+static void crop_before_pool(lce_step *first, lce_step *step, lce_step *end) {
+  (void)end;
+  pool_state *state = step->state;
+  lce_crop_input(first, step, &state->rows, &state->columns);
+}
+
 static void pool(const void *job, size_t task, size_t thread) {
   (void)task, (void)thread;
   const lce_step *step = job;
@@ -200,5 +213,7 @@ const lce_operator lce_pool_op = {.name = "LceBMaxPool2d",
                                   .inputs = 1,
                                   .required_inputs = 1,
                                   .state_size = sizeof(pool_state),
+                                  .fuse = crop_before_pool,
+                                  .crop = crop_pool,
                                   .prepare = prepare_pool,
                                   .run = pool};

@@ -9,9 +9,9 @@ static inline void pool_by(const size_t lanes, const uint32_t *input, lce_axis r
                            lce_axis columns, size_t words, uint32_t *out) {
   const size_t row_words = (size_t)columns.input * words;
   for (int32_t row = 0; row < rows.output; row++) {
-    const lce_range ys = lce_covered(&rows, row);
+    const lce_range ys = lce_window_of(&rows, row);
     for (int32_t column = 0; column < columns.output; column++) {
-      const lce_range xs = lce_covered(&columns, column);
+      const lce_range xs = lce_window_of(&columns, column);
       for (size_t word = 0; word < words; word += lanes, out += lanes) {
         size_t line = ys.first * row_words + xs.first * words + word;
         uint64_t all[MOST_LANES / 2] = {UINT64_MAX, UINT64_MAX};

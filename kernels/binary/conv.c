@@ -82,7 +82,7 @@ static uint32_t discount_padding(const lce_conv *conv, lce_position at, size_t f
         }
       }
     }
-    lce_advance(&rows, &columns, &at, count);
+    lce_move_on(&rows, &columns, &at, count);
   }
   return has_accums;
 }

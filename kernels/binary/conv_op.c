@@ -110,6 +110,15 @@ static const char *prepare(lce_step *step, tflite_ints *shape) {
   return NULL;
 }
 
+static bool crop(lce_step *first, lce_step *step, int32_t rows, int32_t columns) {
+  conv_state *state = step->state;
+  lce_conv *conv = &state->conv;
+  conv->rows.output = rows, conv->columns.output = columns;
+  state->pixels = (size_t)step->inputs[INPUT]->dims->data[0] * (size_t)rows * (size_t)columns;
+  lce_crop_input(first, step, &conv->rows, &conv->columns);
+  return true;
+}
+
 // A bit is set where more bits differ than its threshold.
 static void fold_thresholds(const lce_step *step, conv_state *state) {
   const int32_t *given = step->inputs[THRESHOLDS]->data, most = 2 * LCE_WORD * DEEPEST;
@@ -199,6 +208,7 @@ const lce_operator lce_conv_op = {.name = "LceBconv2d",
                                   .state_size = sizeof(conv_state),
                                   .prepare = prepare,
                                   .before_run = before_run,
+                                  .crop = crop,
                                   .share_memory = lce_overwrite_residual,
                                   .packs_signs = true,
                                   .writes_apart = true,

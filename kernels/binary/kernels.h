@@ -5,10 +5,9 @@
 #ifndef LCE_BINARY_KERNELS_H
 #define LCE_BINARY_KERNELS_H
 
-#include "../common/axis.h"
 #include "../common/int8_sum.h"
 #include "../common/isa.h"
-#include "../common/ranges.h"
+#include "../common/sliding.h"
 
 #define LCE_WORD 32
 #define LCE_PATCH_ALIGNMENT 16  // words

@@ -96,6 +96,6 @@ TARGET static void gather(const lce_conv *conv, const lce_conv_data *data, size_
       }
     }
     for (size_t p = 0; p < shape.rows; p++) clear_blocks(to + p * shape.stride, LCE_PATCH_ZEROS);
-    lce_advance(&rows, &columns, &at, shape.rows);
+    lce_move_on(&rows, &columns, &at, shape.rows);
   }
 }

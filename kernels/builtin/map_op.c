@@ -172,7 +172,7 @@ static void slide_over(const lce_step *step, lce_results results, lce_position a
   const lce_axis *rows = &state->rows, *columns = &state->columns;
   const lce_value *x = step->inputs[0];
   const lce_binary_kernels *kernels = lce_binary_kernels_for(step->delegate->isa);
-  const lce_range ys = lce_covered(rows, at.row), xs = lce_covered(columns, at.column);
+  const lce_range ys = lce_window_of(rows, at.row), xs = lce_window_of(columns, at.column);
   const size_t apart = lce_stride_of(x), row_floats = (size_t)columns->input * apart;
   const lce_taps taps = {
       ys.count, row_floats, xs.count, apart, (size_t)columns->window * x->channels, x->channels};
@@ -200,12 +200,12 @@ static void slide(const void *job, size_t task, size_t thread) {
   const lce_results results = results_of(step);
   lce_position at = lce_position_of(&state->rows, columns, own.first);
   for (size_t done = 0, count; done < own.count; done += count) {
-    const lce_range xs = lce_covered(columns, at.column);
+    const lce_range xs = lce_window_of(columns, at.column);
     const size_t whole =
         ((size_t)columns->input - xs.first - xs.count) / (size_t)columns->stride + 1;
     count = xs.count == (size_t)columns->window ? lce_rest_of_row(columns, at, whole) : 1;
     slide_over(step, lce_results_from(results, own.first + done, 0), at, count);
-    lce_advance(&state->rows, columns, &at, count);
+    lce_move_on(&state->rows, columns, &at, count);
   }
 }
 

@@ -9,7 +9,7 @@ const lce_operator *lce_operator_for(const tflite_registration *registration) {
   static const lce_operator *const all[] = {
       &lce_conv_op,  &lce_quantize_op, &lce_dequantize_op,   &lce_pool_op,    &lce_add_op,
       &lce_dense_op, &lce_encode_op,   &lce_integer_conv_op, &lce_concat_op,  &lce_mul_op,
-      &lce_prelu_op, &lce_max_pool_op, &lce_depthwise_op,    &lce_reshape_op,
+      &lce_prelu_op, &lce_max_pool_op, &lce_depthwise_op,    &lce_reshape_op, &lce_product_op,
 #ifdef LCE_X86
       &lce_stem_op,
 #endif

@@ -109,3 +109,18 @@ void lce_overwrite_residual(lce_step *first, lce_step *step, lce_step *end) {
   residual->host = step->outputs[LCE_RESULT];
   residual->offset = 0;
 }
+
+static int32_t reach(const lce_axis *axis) {
+  const int32_t end = lce_source_of(axis, axis->output - 1, axis->window - 1) + 1;
+  return axis->output && end > 0 && end < axis->input ? end : axis->input;
+}
+
+void lce_crop_input(lce_step *first, lce_step *step, lce_axis *rows, lce_axis *columns) {
+  const lce_value *bits = step->inputs[0];
+  for (lce_step *writer = first; writer < step && lce_is_passing(bits); writer++) {
+    if (!writer->kind || !writer->kind->crop || writer->inputs[LCE_RESIDUAL]) continue;
+    if (writer->outputs[writer->wants_only_signs ? LCE_SIGNS : LCE_RESULT] != bits) continue;
+    if (!writer->kind->crop(first, writer, reach(rows), reach(columns))) continue;
+    rows->input = reach(rows), columns->input = reach(columns);
+  }
+}

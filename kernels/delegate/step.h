@@ -99,6 +99,9 @@ struct lce_operator {
   void (*fuse)(lce_step *first, lce_step *step, lce_step *end);
   // Optional. After all fusion, lets values lie in each other's memory.
   void (*share_memory)(lce_step *first, lce_step *step, lce_step *end);
+  // Optional. The step is to write only the first so many rows and columns, with no gaps. False if
+  // it cannot.
+  bool (*crop)(lce_step *first, lce_step *step, int32_t rows, int32_t columns);
   bool packs_signs;  // of its result, if fusion asks for them
   bool reads_apart,
       writes_apart;  // whether the rows of its first input, or of its result, may have a stride
@@ -111,8 +114,8 @@ struct lce_operator {
 };
 
 extern const lce_operator lce_quantize_op, lce_dequantize_op, lce_conv_op, lce_pool_op, lce_add_op,
-    lce_mul_op, lce_prelu_op, lce_max_pool_op, lce_depthwise_op, lce_reshape_op, lce_concat_op,
-    lce_stem_op, lce_dense_op, lce_encode_op, lce_integer_conv_op;
+    lce_mul_op, lce_prelu_op, lce_max_pool_op, lce_depthwise_op, lce_reshape_op, lce_product_op,
+    lce_concat_op, lce_stem_op, lce_dense_op, lce_encode_op, lce_integer_conv_op;
 
 static inline void *lce_data_of(const lce_value *value) { return value ? value->data : NULL; }
 
@@ -172,6 +175,9 @@ bool lce_has_ends(const tflite_context *context, const tflite_node *node, int in
 
 // Whether it is the constant +0.0. Files add that for LCE, which takes -0.0 for negative on ARM.
 bool lce_is_zero(const tflite_tensor *tensor);
+
+// If the windows leave out the last rows or columns of the step's bits, nothing need compute those.
+void lce_crop_input(lce_step *first, lce_step *step, lce_axis *rows, lce_axis *columns);
 
 // So that a chain of residual layers stays in the cache.
 void lce_overwrite_residual(lce_step *first, lce_step *step, lce_step *end);

@@ -10,7 +10,7 @@
 #ifndef LCE_SHARING_H
 #define LCE_SHARING_H
 
-#include "../common/axis.h"
+#include "../common/sliding.h"
 
 #define LCE_MOST_SHARERS 4
 #define LCE_WIDEST_STEM 32  // window or stride

@@ -98,6 +98,13 @@ static const char *prepare(lce_step *step, tflite_ints *shape) {
   return NULL;
 }
 
+static bool crop(lce_step *first, lce_step *step, int32_t rows, int32_t columns) {
+  (void)first;
+  lce_stem *stem = step->state;
+  if (!stem->is_one_line) stem->rows.output = rows, stem->columns.output = columns;
+  return !stem->is_one_line;
+}
+
 static const char *make_plan(lce_step *step) {
   lce_stem *stem = step->state;
   if (!stem->plan) stem->plan = form_of(step)->make_plan(step);
@@ -120,6 +127,7 @@ const lce_operator lce_stem_op = {.name = "CONV_2D",
                                   .prepare = prepare,
                                   .packs_signs = true,
                                   .writes_apart = true,
+                                  .crop = crop,
                                   .before_run = make_plan,
                                   .run = run,
                                   .release = release};

@@ -10,7 +10,7 @@ from lce_convert.errors import ConversionError
 from lce_convert.firmware import binary, integer_layers, layers, moves, reductions, resampling
 from lce_convert.firmware.elementwise import EXPRESSIONS, elementwise, encode
 from lce_convert.firmware.normalizations import NORMALIZATIONS, normalization
-from lce_convert.firmware.products import batch_matmul
+from lce_convert.firmware.products import batch_matmul, sign_product
 from lce_convert.firmware.program import Program, RefusedError
 from lce_convert.firmware.recurrent import LSTM, lstm
 from lce_convert.firmware.simplifying import simplify
@@ -40,6 +40,7 @@ _WRITERS: dict[str, Callable[[Program, Operator], None]] = {
     lce.QUANTIZE: binary.pack,
     lce.DEQUANTIZE: binary.unpack,
     lce.CONV: binary.convolution,
+    lce.PRODUCT: sign_product,
     lce.ENCODE: encode,
     lce.INTEGER_CONV: integer_layers.on_codes,
 }

@@ -1,4 +1,4 @@
-"""BATCH_MATMUL, whose operands may both be computed."""
+"""BATCH_MATMUL and LceBmatmul, whose operands may both be computed."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from lce_convert.firmware.integer_layers import multipliers
 from lce_convert.firmware.program import Program, RefusedError
 from lce_convert.firmware.spelling import block, each_row
 from lce_convert.firmware.weights import element, encoding_of
-from lce_convert.flatbuffer import Operator
+from lce_convert.flatbuffer import Operator, lce
 from lce_convert.flatbuffer.quantization import Kind, kind_of
 
 
@@ -42,5 +42,24 @@ def batch_matmul(program: Program, op: Operator) -> None:
             f"{kind} sum = 0;",
             f"for (size_t k = 0; k < {depth}; k++) sum = {total};",
             f"out[i] = {result};",
+        ),
+    )
+
+
+def sign_product(program: Program, op: Operator) -> None:
+    (a, b), y = op.operands, op.output
+    (height, width), words = y.shape[-2:], a.shape[-1]
+    step = program.step_by_lines(op, "binary_layer.h", width=width)
+    first, second = (broadcast_place(t.shape[:-2], y.shape[:-2], f"row / {height}") for t in (a, b))
+    left = element(program, a, f"(({first}) * {height} + row % {height}) * {words} + k")
+    right = element(program, b, f"(({second}) * {width} + i) * {words} + k")
+    step.body += each_row(
+        width,
+        *block(
+            f"for (size_t i = 0; i < {width}; i++)",
+            "uint32_t differing = 0;",
+            f"for (size_t k = 0; k < {words}; k++)",
+            f"  differing = lce_add_bits(differing, (uint32_t)({left} ^ {right}));",
+            f"out[i] = (float)({lce.options(op)['channels_in']} - 2 * (int32_t)differing);",
         ),
     )

@@ -4,6 +4,8 @@ LceEncode(floats, a `Rounding`) gives codes of uint8.
 LceIntegerConv2d(codes, filter, scale, bias, zero) gives floats. The filter has a row of signed
 fields for each unit. A result is `sum((codes - input_zero) * (filter - zero)) * scale + bias`, or
 with `bias_first` has the bias added before the scale. Only an input of four axes is an image.
+LceBmatmul(bits, bits) gives floats: the dot product of each row of the first with each row of the
+second, over `channels_in` signs. The axes before the rows broadcast.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,7 +25,8 @@ QUANTIZE, DEQUANTIZE, CONV, POOL = BINARY_OPS = (
     "LceBMaxPool2d",
 )
 ENCODE, INTEGER_CONV = INTEGER_OPS = "LceEncode", "LceIntegerConv2d"
-OPS = (*BINARY_OPS, *INTEGER_OPS)
+PRODUCT = "LceBmatmul"
+OPS = (*BINARY_OPS, *INTEGER_OPS, PRODUCT)
 # The options of an LceIntegerConv2d are named by these pairs, as in stride_height.
 WINDOW, SIDES = ("filter", "stride", "dilation", "before", "after"), ("height", "width")
 SAME, VALID = 0, 1

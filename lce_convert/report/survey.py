@@ -25,7 +25,12 @@ from lce_convert.targets import obstacles
 from lce_convert.targets.delegate import is_barred_from_lce
 
 UNNAMED = "(unnamed)"
-_COMPUTES = ({lce.CONV, lce.INTEGER_CONV}, traits.WEIGHTED, traits.RECURRENT, traits.LOOKUPS)
+_COMPUTES = (
+    {lce.CONV, lce.INTEGER_CONV, lce.PRODUCT},
+    traits.WEIGHTED,
+    traits.RECURRENT,
+    traits.LOOKUPS,
+)
 _ALSO_SAID = (Code.EXPANDED, Code.FLOAT_PRODUCT, Code.SIGN_WITH_ZERO)
 
 
@@ -157,7 +162,7 @@ class _Surveyor:
     def _computed(self, row: _Row) -> str:
         op = ([op for group in _COMPUTES for op in row.ops if op.code in group] or row.ops)[0]
         result = op.output.dtype if op.outputs else ""
-        if op.code in (lce.CONV, lce.INTEGER_CONV):
+        if op.code in (lce.CONV, lce.INTEGER_CONV, lce.PRODUCT):
             kind = "binary" if lce.widths(op) == (1, 1) else "{} x {} bits".format(*lce.widths(op))
             return f"{kind} -> {'bits' if result == 'int32' else result}"
         if is_hybrid(op):

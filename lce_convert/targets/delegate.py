@@ -21,6 +21,7 @@ TARGET = Target(
     (*common_faults.FAULTS, LoadsOnLce()),
     has_integer_kernels=True,
     multiplies_codes=True,
+    multiplies_signs=True,
     description=NOT_FOR_LCE,
 )
 

@@ -45,6 +45,7 @@ class Expander(Editor):
             lce.DEQUANTIZE: self.dequantize,
             lce.CONV: self.convolution,
             lce.POOL: self.pool,
+            lce.PRODUCT: self.multiply_signs,
         }
         if operator.code in expansions:
             expansions[operator.code](operator)
@@ -54,10 +55,10 @@ class Expander(Editor):
         for packed in self.signs.keys() & operator.outputs:
             self.forward(packed, self.signs[packed])
 
-    def unpacked(self, operator: Operator) -> Tensor:
-        if operator.input(0) not in self.signs:
+    def unpacked(self, operator: Operator, index: int = 0) -> Tensor:
+        if operator.input(index) not in self.signs:
             raise InterpreterError(_NO_BITS)
-        return self.signs[operator.input(0)]
+        return self.signs[operator.input(index)]
 
     def quantize(self, operator: Operator) -> None:
         self.bsign(operator.input(0))
@@ -77,6 +78,10 @@ class Expander(Editor):
             "Pool2DOptions", given, filterHeight="filter_height", filterWidth="filter_width"
         )
         self.op("MAX_POOL_2D", [self.unpacked(operator)], operator.output, options)
+
+    def multiply_signs(self, operator: Operator) -> None:
+        inputs = [self.unpacked(operator, 0), self.unpacked(operator, 1)]
+        self.op("BATCH_MATMUL", inputs, operator.output, table("BatchMatMulOptions", adjY=True))
 
     def convolution(self, operator: Operator) -> None:
         if operator.output.dtype == "int32":

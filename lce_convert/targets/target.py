@@ -33,6 +33,7 @@ class Target:
     signs_need_int8: bool = False
     has_integer_kernels: bool = False  # for layers that read floats, and at 2 or 4 bits
     multiplies_codes: bool = False  # exactly, with the ops for that of our kernels
+    multiplies_signs: bool = False  # of two activations, with our op for that
     free_bits: int = 1  # the fewest in which a weight costs it neither speed nor memory
     description: bytes = b"lce-convert"  # which its files carry
 

@@ -57,6 +57,10 @@ CASES = {
         lambda x: x.Bsign().Einsum(signs(8, 32), equation="bi,oi->bo"),
         (1, 32),
     ),
+    "pack_sign_products": (
+        lambda x: x.Bsign().Einsum(x.Bsign() * 3, equation="ik,jk->ji"),
+        (4, 32),
+    ),
     "split_phases": (transposed, IMAGE),
     "find_low_bit_layers": (conv, IMAGE),
     "spell_layers": (conv, IMAGE),
@@ -81,9 +85,8 @@ TEXTS = {
 
 
 def before_and_after(name):
-    listed = lowering(
-        TARGETS[{"no_zero_padding": "xcore", "scale_afterwards": "delegate"}.get(name, "lce")]
-    )
+    ours = dict.fromkeys(("scale_afterwards", "pack_sign_products"), "delegate")
+    listed = lowering(TARGETS[{"no_zero_padding": "xcore", **ours}.get(name, "lce")])
     position, graph = [each.name for each in listed].index(name), graph_of(*CASES[name])
     return [run(graph, *cut)[0] for cut in (listed[:position], *[[listed[position]]] * 2)]
 

@@ -14,6 +14,7 @@ from lce_convert.targets.lowering.low_bit_layers import FindLowBitLayers
 from lce_convert.targets.lowering.outputs import FuseOutputs
 from lce_convert.targets.lowering.packing import KeepPacked, MaterializeFlips
 from lce_convert.targets.lowering.products import CanonicalizeProducts, ScaleAfterwards
+from lce_convert.targets.lowering.sign_products import PackSignProducts
 from lce_convert.targets.lowering.spelling import SpellLayers
 from lce_convert.targets.lowering.thresholds import PushThresholds
 from lce_convert.targets.lowering.ties import KeepTies
@@ -30,6 +31,7 @@ def lowering(target: Target, *, packed_outputs: bool = False) -> list[Pass]:
         Canonicalize(target.most_steps),
         CanonicalizeProducts(target.most_steps),
         *([ScaleAfterwards()] if target.multiplies_codes else []),
+        *([PackSignProducts()] if target.multiplies_signs else []),
         SplitPhases(target.most_steps),
         FindLowBitLayers(target),
         SpellLayers(target),

@@ -16,6 +16,7 @@ from lce_convert.flatbuffer import lce
 from lce_convert.graph import Capture, Graph, Skip, Value, evaluate, monotone, op, ops, rule
 from lce_convert.graph.levels import Levels, ladder, pad_value
 from lce_convert.targets.lowering import planes
+from lce_convert.targets.lowering.contraction import transposes
 from lce_convert.targets.lowering.integers import takes_integers
 from lce_convert.targets.lowering.kernel import Kernel
 from lce_convert.targets.lowering.layouts import MergesLayouts, is_sized
@@ -35,12 +36,10 @@ class FindLowBitLayers(MergesLayouts):
 
     @rule(op(*traits.PRODUCTS)(Capture("x"), Capture("w")))
     def pack_dense(self, graph: Graph, root: Value, x: Value, w: Value) -> Value | None:
-        attrs, known = root.node.attrs, self._input_levels(graph, x)
-        if known is None or attrs.get("transpose_a") or attrs.get("adj_x") or len(w.dims) != 2:
+        (flips_x, flips_w), known = transposes(root), self._input_levels(graph, x)
+        if known is None or flips_x or len(w.dims) != 2:
             return None
-        kernel = self._kernel(
-            graph, root, w, transposed=bool(attrs.get("transpose_b") or attrs.get("adj_y"))
-        )
+        kernel = self._kernel(graph, root, w, transposed=flips_w)
         depth, units = kernel.codes.shape
         by_row = LowBit(known, replace(kernel, codes=kernel.codes[None, None]), Conv(depth))
         if takes_integers(self.target, by_row) and x.dims[-1:] == (depth,):

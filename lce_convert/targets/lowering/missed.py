@@ -56,7 +56,7 @@ def why_not_a_kernel(graph: Graph, layer: Value) -> Skip:
     _, w = ops.operand_and_kernel(layer)
     if not w.is_constant and ladder(graph, w):
         cause = "a product of two binarized activations is computed in float"
-        return Skip(cause, code=Code.FLOAT_PRODUCT)
+        return Skip(cause, "make both of them signs, and use --target delegate", Code.FLOAT_PRODUCT)
     if has_few_weights(graph, layer):
         return Skip("its kernel's few values are unevenly spaced", code=Code.TOO_MANY_LEVELS)
     return Skip("its input has few values, but its kernel has not")
