@@ -378,6 +378,26 @@ def deep_filter(seed):
     return b.model(y), b.inputs
 
 
+def largest_counts(seed):
+    """The most that a filter can count, on each side of where kernels do that in 16 bits."""
+    b, words = Builder(seed), (1022, 1023, 2100)[seed % 3]
+    x = np.ones((1, 1, 5, words, 32), "f")
+    x[:, :, ::2, ::2] = -1
+    y = b.conv(
+        b.quantize(b.fed(x.reshape(1, 1, 5, -1))),
+        32 * words,
+        32,
+        "float32",
+        window=(1, 1),
+        fused_activation_function=0,
+    )
+    filters = b.graph.operators[-1].input(1)
+    (filters.array if filters.is_constant else b.inputs[1])[:4, 0, 0] = np.int32(
+        [[0, -1], [-1, 0], [-1, -1], [0, 0]]
+    )[:, np.arange(words) % 2]
+    return b.model(y), b.inputs
+
+
 def int8_blocks(seed):
     b = Builder(seed)
     b.scales, channels = (0.25, 0.4, 2.0, 0.03), b.pick(*CHANNELS)
@@ -519,4 +539,5 @@ def examples(count):
     blocks = (int8_blocks, dense_blocks, maps, pooled_layers)
     others = [kind(seed) for kind in blocks for seed in range(count // 4)]
     others += [kind(seed) for kind in (reshapes, sign_products) for seed in range(count // 8)]
+    others += map(largest_counts, range(3))
     return [*(kinds[seed % 3](seed) for seed in range(count)), *others, *map(deep_filter, range(6))]

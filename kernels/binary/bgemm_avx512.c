@@ -108,15 +108,11 @@ INLINED void pair_up_all(uint32_t *patches, lce_matrix shape, const uint32_t *st
   }
 }
 
-// The sizes of the tile are constants in each call, so the sums stay in registers.
+// Adds to the sums. The sizes of the tile are constants in each call, so those stay in registers.
 INLINED void tile(const size_t pixels, const size_t strip_count, const operands *of, size_t pixel,
-                  size_t channel, counts sums[][TILE_STRIPS]) {
+                  const uint32_t *strips, counts sums[][TILE_STRIPS]) {
   const size_t words = of->shape.columns, stride = of->shape.stride,
                strip_words = PAIR_LANES * paired_words(words);
-  const uint32_t *strips = of->strips + channel * paired_words(words);
-  UNROLLED for (size_t p = 0; p < pixels; p++) {
-    UNROLLED for (size_t s = 0; s < strip_count; s++) sums[p][s] = (counts){0};
-  }
   size_t word = 0;
   do {
     __m512i w2[TILE_STRIPS], w[TILE_STRIPS];
@@ -136,21 +132,24 @@ INLINED void tile(const size_t pixels, const size_t strip_count, const operands 
       }
     }
   } while ((word += 2) < words);
-  UNROLLED for (size_t s = 0; s < strip_count; s++) {
-    const counts filter_sums = (counts)_mm512_loadu_si512(strips + s * strip_words);
-    UNROLLED for (size_t p = 0; p < pixels; p++) sums[p][s] =
-        4 * sums[p][s] + ((uint32_t)of->patch_sums[pixel + p] - filter_sums);
-  }
+}
+
+INLINED const uint32_t *strips_from(const operands *of, size_t channel) {
+  return of->strips + channel * paired_words(of->shape.columns);
+}
+
+INLINED counts filter_sums(const operands *of, size_t channel) {
+  return (counts)_mm512_loadu_si512(strips_from(of, channel));
 }
 
 INLINED void tile_to_accums(const size_t pixels, const size_t strip_count, const operands *of,
                             size_t pixel, size_t channel, int32_t *accums, size_t stride) {
-  counts sums[TILE_PIXELS][TILE_STRIPS];
-  tile(pixels, strip_count, of, pixel, channel, sums);
+  counts sums[TILE_PIXELS][TILE_STRIPS] = {0};
+  tile(pixels, strip_count, of, pixel, strips_from(of, channel), sums);
   UNROLLED for (size_t p = 0; p < pixels; p++) {
-    UNROLLED for (size_t s = 0; s < strip_count; s++) {
-      _mm512_storeu_si512(accums + (pixel + p) * stride + channel + s * PAIR_LANES,
-                          (__m512i)sums[p][s]);
+    UNROLLED for (size_t s = 0, c = channel; s < strip_count; s++, c += PAIR_LANES) {
+      const counts rest = (uint32_t)of->patch_sums[pixel + p] - filter_sums(of, c);
+      _mm512_storeu_si512(accums + (pixel + p) * stride + c, (__m512i)(4 * sums[p][s] + rest));
     }
   }
 }
@@ -180,8 +179,12 @@ INLINED void tile_to_results(const size_t rows, const operands *of, size_t row, 
   ints word[TILE_PIXELS * VECTORS];
   if (to->type == LCE_FLOATS && to->values)
     EACH_VECTOR prefetch(to->values, (row + r) * to->stride + c, v);
-  tile(rows, TILE_STRIPS, of, row, c, sums);
-  EACH_VECTOR word[i] = (ints)sums[r][v];
+  // The filter's sum waits in the upper half of the count, so that one instruction combines them.
+  EACH_VECTOR sums[r][v] = filter_sums(of, c + v * PAIR_LANES) << 16;
+  tile(rows, TILE_STRIPS, of, row, strips_from(of, c), sums);
+  const __m512i four_and_minus_one = _mm512_set1_epi32(4 - (1 << 16));
+  EACH_VECTOR word[i] = _mm512_dpwssd_epi32(_mm512_set1_epi32(of->patch_sums[row + r]),
+                                            (__m512i)sums[r][v], four_and_minus_one);
   if (of->has_accums >> row & ((1u << rows) - 1)) {
     EACH_VECTOR {
       const __mmask16 has_some = (__mmask16) - (of->has_accums >> (row + r) & 1);

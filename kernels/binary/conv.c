@@ -104,11 +104,13 @@ void lce_convolve(const lce_conv *conv, const lce_conv_data *data, lce_range pix
   lce_matrix patch_shape = {0, lce_conv_depth(conv), patch_stride(conv)};
   lce_matrix accum_shape = {0, channels.count, accum_stride(conv, channels.count)};
   int32_t *accums = (int32_t *)scratch + conv->pixels_at_once * patch_shape.stride;
+  const bool is_direct = kernels->bgemm_to_results && conv->groups == 1 &&
+                         channels.count % LCE_WORD == 0 && patch_shape.columns <= LCE_SHALLOW;
   for (size_t done = 0; done < pixels.count; done += conv->pixels_at_once) {
     const lce_position at = lce_position_of(&conv->rows, &conv->columns, pixels.first + done);
     patch_shape.rows = accum_shape.rows = lce_min(conv->pixels_at_once, pixels.count - done);
     const lce_results to = lce_results_from(data->results, pixels.first + done, channels.first);
-    if (kernels->bgemm_to_results && conv->groups == 1 && channels.count % LCE_WORD == 0) {
+    if (is_direct) {
       kernels->gather(conv, data, 0, at, patch_shape, scratch);
       const uint32_t has_accums =
           conv->tap_sums ? discount_padding(conv, at, channels.first, accum_shape, accums, 0) : 0;

@@ -12,6 +12,7 @@
 #define LCE_WORD 32
 #define LCE_PATCH_ALIGNMENT 16  // words
 #define LCE_PATCH_ZEROS 8       // words that follow each patch
+#define LCE_SHALLOW 1022        // words of a filter, whose counts fit into 15 bits
 #define LCE_MOST_PIXELS 32      // in one call of a microkernel
 
 static inline size_t lce_words(size_t channels) { return (channels + LCE_WORD - 1) / LCE_WORD; }
@@ -87,8 +88,8 @@ typedef struct {
   void (*bgemm)(uint32_t *patches, lce_matrix shape, const uint32_t *strips, size_t channels,
                 int32_t *accums, size_t accum_stride);
 
-  // Optional. The same for whole words of channels, but straight to the results. A patch whose bit
-  // is set in `has_accums` starts from those.
+  // Optional. The same for whole words of channels and a shallow filter, but straight to the
+  // results. A patch whose bit is set in `has_accums` starts from those.
   void (*bgemm_to_results)(uint32_t *patches, lce_matrix shape, const uint32_t *strips,
                            size_t channels, const int32_t *accums, uint32_t has_accums,
                            const lce_results *results);

@@ -75,15 +75,16 @@ def test_other_levels_stay_float(network):
     assert not count_ops(content)["LceBmatmul"]
 
 
-@pytest.mark.parametrize("shape", [(None, 5, 40), (1, None, 40)])
-def test_a_size_may_vary(shape, rng):
+def test_the_batch_may_vary(rng):
     network = SPELLINGS["heads"][0]
-    function = trace(network, tf.TensorSpec(shape), tf.TensorSpec((shape[0], 7, 40)))
-    batch_size = shape[0] or "dynamic"
-    content = convert([function], target="delegate", batch_size=batch_size, verify=True)
+    function = trace(network, (None, 5, 40), (None, 7, 40))
+    content = convert([function], target="delegate", batch_size="dynamic", verify=True)
     assert count_ops(content)["LceBmatmul"] == 1
-    for size in (1, 6):
-        a, b = (np.float32(rng.normal(size=[n or size for n in x.shape])) for x in function.inputs)
+    for batches in ((1, 1), (6, 6), (1, 3)):
+        a, b = (
+            np.float32(rng.normal(size=(n, rows, 40)))
+            for n, rows in zip(batches, (5, 7), strict=True)
+        )
         np.testing.assert_array_equal(outputs_of(content, [a, b]), network(a, b))
 
 
