@@ -508,6 +508,19 @@ def pooled_layers(seed):
     return b.model(*b.graph.outputs, bits), b.inputs
 
 
+def cropped_padding(seed):
+    """Once its last rows are left out, the layer meets its zeros at the top and the left alone."""
+    b = Builder(seed)
+    bits = b.quantize(b.fed(b.noise("float32", (1, 11, 11, 64))))
+    plain = {"dilation_height_factor": 1, "dilation_width_factor": 1, **SAME_SIZE}
+    y = b.conv(bits, 64, 64, ("int32", "float32")[seed % 2], window=(3, 3), pad_values=0, **plain)
+    thirds = {f"{part}_{side}": 3 for part in ("filter", "stride") for side in ("height", "width")}
+    pooled = b.tensor("int32", (1, 3, 3, 2))
+    return b.model(
+        b.op(lce.POOL, [b.quantize(y) if seed % 2 else y], pooled, padding=1, **thirds)
+    ), b.inputs
+
+
 def sign_products(seed):
     b = Builder(seed)
     channels, batches = (
@@ -539,5 +552,5 @@ def examples(count):
     blocks = (int8_blocks, dense_blocks, maps, pooled_layers)
     others = [kind(seed) for kind in blocks for seed in range(count // 4)]
     others += [kind(seed) for kind in (reshapes, sign_products) for seed in range(count // 8)]
-    others += map(largest_counts, range(3))
+    others += [kind(seed) for kind in (largest_counts, cropped_padding) for seed in range(3)]
     return [*(kinds[seed % 3](seed) for seed in range(count)), *others, *map(deep_filter, range(6))]

@@ -150,7 +150,7 @@ static void fold_scaling(const lce_step *step, conv_state *state) {
 }
 
 static bool touches_padding(lce_axis axis) {
-  return (axis.output - 1) * axis.stride + (axis.window - 1) * axis.dilation >= axis.input;
+  return axis.before || lce_source_of(&axis, axis.output - 1, axis.window - 1) >= axis.input;
 }
 
 static const char *load_weights(const lce_step *step, conv_state *state) {

@@ -118,7 +118,7 @@ static bool claims_depthwise(const lce_delegate *delegate, const tflite_context 
   const tflite_ints *w = filter->dims;
   return lce_pays_to_map(delegate, &context->tensors[x], &uses[x]) &&
          lce_is_plain_constant(filter) &&
-         lce_is_plain_constant(&context->tensors[node->inputs->data[LCE_TERM]]) && w->size == 4 &&
+         lce_is_plain_bias(&context->tensors[node->inputs->data[LCE_TERM]]) && w->size == 4 &&
          w->data[0] == 1 && w->data[3] == lce_last_size(context->tensors[x].dims) &&
          is_small(w->data[1]) && is_small(w->data[2]) && is_small(options->stride_height) &&
          is_small(options->stride_width) && options->dilation_height == 1 &&

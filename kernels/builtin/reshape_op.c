@@ -1,9 +1,26 @@
 // A RESHAPE after one of our ops, claimed so that the ops on both sides stay together.
+#include <stdlib.h>
 #include <string.h>
 
 #include "../delegate/step.h"
 
 enum { INPUT, SIZES };
+
+// Positive ones, of which one may be -1.
+static bool are_plain_sizes(const tflite_tensor *sizes) {
+  const size_t count = sizes->bytes / sizeof(int32_t);
+  if (!lce_is_plain_constant(sizes) || sizes->type != TFLITE_INT32 || !sizes->data ||
+      sizes->dims->size != 1 || (size_t)sizes->dims->data[0] != count || !count ||
+      count > LCE_MOST_AXES) {
+    return false;
+  }
+  int32_t given[LCE_MOST_AXES], unknown = 0;
+  memcpy(given, sizes->data, count * sizeof *given);
+  for (size_t axis = 0; axis < count; axis++) {
+    if (given[axis] < 1 && (given[axis] != -1 || unknown++)) return false;
+  }
+  return true;
+}
 
 static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context *context,
                               const tflite_node *node, const lce_usage *uses) {
@@ -11,13 +28,9 @@ static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context
   const int *inputs = node->inputs->data;
   if (node->inputs->size != 2 || node->outputs->size != 1 || inputs[INPUT] < 0 || inputs[SIZES] < 0)
     return false;
-  const tflite_tensor *sizes = &context->tensors[inputs[SIZES]];
   const int type = context->tensors[inputs[INPUT]].type;
   return uses[inputs[INPUT]].writer && (type == TFLITE_FLOAT32 || type == TFLITE_INT32) &&
-         lce_is_plain_constant(sizes) && sizes->type == TFLITE_INT32 && sizes->data &&
-         sizes->dims->size == 1 && sizes->dims->data[0] >= 1 &&
-         sizes->dims->data[0] <= LCE_MOST_AXES &&
-         sizes->bytes == (size_t)sizes->dims->data[0] * sizeof(int32_t);
+         are_plain_sizes(&context->tensors[inputs[SIZES]]);
 }
 
 static const char *prepare(lce_step *step, tflite_ints *shape) {
@@ -25,18 +38,11 @@ static const char *prepare(lce_step *step, tflite_ints *shape) {
   if (step->outputs[LCE_RESULT]->type != x->type) return "its types differ";
   shape->size = (int)sizes->elements;
   memcpy(shape->data, sizes->data, sizes->bytes);
-  int *unknown = NULL;
   double elements = 1;
-  for (int *size = shape->data; size < shape->data + shape->size; size++) {
-    if (*size < -1 || (*size == -1 && unknown)) return "its shape is impossible";
-    if (*size == -1)
-      unknown = size;
-    else
-      elements *= *size;
-  }
-  if (unknown) {
-    const double rest = elements > 0 ? (double)x->elements / elements : 0;
-    elements *= *unknown = rest <= INT32_MAX ? (int)rest : 0;
+  for (int axis = 0; axis < shape->size; axis++) elements *= abs(shape->data[axis]);
+  const double rest = (double)x->elements / elements;
+  for (int axis = 0; axis < shape->size && rest <= INT32_MAX; axis++) {
+    if (shape->data[axis] == -1) elements *= shape->data[axis] = (int)rest;
   }
   step->tasks = 1;
   return elements == (double)x->elements

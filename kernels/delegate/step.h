@@ -140,6 +140,10 @@ static inline bool lce_is_plain_constant(const tflite_tensor *tensor) {
   return tensor->allocation_type == TFLITE_READ_ONLY && !tensor->sparsity;
 }
 
+static inline bool lce_is_plain_bias(const tflite_tensor *tensor) {
+  return lce_is_plain_constant(tensor) && tensor->dims->size == 1;
+}
+
 static inline int lce_last_size(const tflite_ints *dims) {
   return dims->size ? dims->data[dims->size - 1] : 0;
 }

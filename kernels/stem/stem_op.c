@@ -29,7 +29,7 @@ static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context
   const int *inputs = node->inputs->data;
   const tflite_tensor *filter = &context->tensors[inputs[FILTER]];
   const tflite_ints *x = context->tensors[inputs[INPUT]].dims, *w = filter->dims;
-  if (!lce_is_plain_constant(filter) || !lce_is_plain_constant(&context->tensors[inputs[BIAS]]) ||
+  if (!lce_is_plain_constant(filter) || !lce_is_plain_bias(&context->tensors[inputs[BIAS]]) ||
       x->size != 4 || w->size != 4)
     return false;
   const bool is_stem = x->data[2] >= FEWEST_COLUMNS && x->data[3] <= MOST_CHANNELS &&

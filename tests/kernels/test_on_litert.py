@@ -101,6 +101,13 @@ def test_an_output_of_a_stem_depends_on_its_own_window_alone(rng):
     assert np.mean(want == 0) > 0.2 and not got[want == 0].any()
 
 
+def test_a_convolution_whose_bias_has_more_axes_is_left_to_litert():
+    b = Builder(0)
+    model = b.model(b.stem(b.fed(np.ones((1, 20, 20, 3), "f")), 16, (3, 3)))
+    next(model.operators()).input(2).shape = 1, 16
+    assert_same(call(load(model, lce_convert.delegate()), b.inputs), reference(model, b.inputs))
+
+
 def test_the_reference_adds_int8_as_xnnpack_does():
     for b in map(Builder, range(40)):
         b.scales = b.rng.uniform(0.01, 0.2, 5).tolist()
