@@ -84,8 +84,7 @@ INLINED ints widened(const int8_t *x) {
   return _mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)x));
 }
 
-#include "words_x86.h"
-// which comes first
+#define TUNED_WORDS
 #include "outputs.h"
 
 static size_t padded_bytes(size_t words) { return lce_round_up(4 * words, SHORT_BYTES); }

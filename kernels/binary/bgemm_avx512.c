@@ -60,8 +60,7 @@ INLINED __m256i as_bytes(const ints *x, int16_t offset) {
       _mm512_permutexvar_epi32(order, _mm512_packs_epi16(halves, halves)));
 }
 
-#include "words_x86.h"
-// which comes first
+#define TUNED_WORDS
 #include "outputs.h"
 
 // Turns each (x1, x2) into (x1, ~X), and counts the bits of X in the odd lanes.
@@ -82,6 +81,7 @@ typedef struct {
   const uint32_t *patches, *strips;
   lce_matrix shape;
   int32_t patch_sums[LCE_MOST_PIXELS];  // twice the sum of X
+  // Only for bgemm_to_results.
   const int32_t *accums;
   uint32_t has_accums;
   size_t channels;
@@ -187,7 +187,7 @@ INLINED void tile_to_results(const size_t rows, const operands *of, size_t row, 
                                             (__m512i)sums[r][v], four_and_minus_one);
   if (of->has_accums >> row & ((1u << rows) - 1)) {
     EACH_VECTOR {
-      const __mmask16 has_some = (__mmask16) - (of->has_accums >> (row + r) & 1);
+      const __mmask16 has_some = of->has_accums >> (row + r) & 1 ? UINT16_MAX : 0;
       const int32_t *earlier = of->accums + (row + r) * of->channels + c + v * PAIR_LANES;
       word[i] = _mm512_add_epi32(word[i], _mm512_maskz_loadu_epi32(has_some, earlier));
     }

@@ -1,4 +1,5 @@
-// The arithmetic of LCE's four ops. Nothing here allocates, starts a thread or checks a size.
+// The arithmetic of LCE's four ops, and of the float ops that merge with them. Nothing here
+// allocates, starts a thread or checks a size.
 //
 // Signs are packed along the last axis into 32-bit words, with channel 0 in bit 0. A set bit is -1,
 // and spare bits are clear.
@@ -32,18 +33,18 @@ typedef struct {
 
 typedef enum { LCE_FLOATS, LCE_INT8, LCE_BITS } lce_output_type;
 
-// Where scaled accumulators or floats go. On the way they can meet a PReLU, a residual and a clamp,
-// in that order, and have their signs packed.
+// Where scaled accumulators or floats go. On the way they can meet a residual and a clamp, and have
+// their signs packed.
 typedef struct {
   lce_output_type type;
   const int32_t *thresholds;  // of accumulators, for LCE_BITS, which are only signs
   lce_scaling scaling;        // floats need neither the multiplier nor the bias
-  const float *slopes;        // of negative floats, or NULL
+  const float *slopes;        // of a PReLU after the scaling of floats, or NULL
   void *values;               // or NULL, if only the signs are wanted
   const void *residual;       // or NULL
   uint32_t *signs;            // or NULL
   size_t stride, residual_stride, sign_stride;
-  bool clamps;              // floats at all
+  bool clamps;              // whether floats are limited
   float low, high;          // of the float sum, or the ends of int8
   const float *sign_shift;  // of floats, or NULL
   lce_int8_sum sum;         // of int8, whose `zero` is that of the signs too
@@ -66,6 +67,7 @@ static inline lce_results lce_results_from(lce_results to, size_t pixel, size_t 
   return to;
 }
 
+// A window of floats, from its first tap.
 typedef struct {
   size_t rows, rows_apart, columns, columns_apart;
   size_t weight_rows_apart, weight_columns_apart;  // for a weighted sum

@@ -2,8 +2,8 @@
 // them.
 //
 // That file first defines TARGET and INLINED, the attributes of its functions, and the tuned forms
-// of signs.h for a whole word: negative_word, greater_word and below_word. It may include
-// words_x86.h, which then serves for whole words of results.
+// of signs.h for a whole word: negative_word, greater_word and below_word. With TUNED_WORDS,
+// words_x86.h serves for whole words of results.
 #include <math.h>
 
 #include "patches.h"
@@ -97,7 +97,8 @@ INLINED void scale_int8(const int32_t *accums, size_t row, size_t c, const size_
     const int8_t *residual = (const int8_t *)to->residual + row * to->residual_stride + c;
     EACH_CHANNEL y[i] = lce_add_int8(y[i], residual[i], &to->sum);
   }
-  if (to->values) EACH_CHANNEL((int8_t *)to->values)[row * to->stride + c + i] = (int8_t)y[i];
+  int8_t *out = to->values;
+  if (out) EACH_CHANNEL out[row * to->stride + c + i] = (int8_t)y[i];
   if (!to->signs) return;
   EACH_CHANNEL zeros[i] = to->sum.zero;
   to->signs[row * to->sign_stride + c / LCE_WORD] =
@@ -111,6 +112,7 @@ INLINED void pack(const float *x, size_t row, size_t c, const size_t count, cons
 }
 
 #ifdef TUNED_WORDS
+#include "words_x86.h"
 #define WHOLE_WORDS(rows, write, ...) \
   write##_words(rows, x + row * shape.stride + c, shape.stride, __VA_ARGS__, &to)
 #else

@@ -1,13 +1,12 @@
 // What outputs.h does to a whole word of results, in registers. By itself the compiler goes through
 // memory at each step that is optional.
 //
-// The file that includes this first defines the vectors `floats` and `ints`, VECTOR(intrinsic) for
+// The instruction set's file first defines the vectors `floats` and `ints`, VECTOR(intrinsic) for
 // their width, and negative_vectors, below_zero, widened and as_bytes.
 
 #define MOST_ROWS (8 / VECTORS)
 #define ROWS_AHEAD 8  // of which results are prefetched
 #define VECTORS (LCE_WORD * sizeof(float) / sizeof(floats))
-#define TUNED_WORDS
 
 // A call takes the same word of a constant number of rows, from `row` and the channel `c` on.
 #define EACH_ROW UNROLLED for (size_t r = 0; r < rows; r++)

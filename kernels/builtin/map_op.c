@@ -31,8 +31,8 @@ static bool can_precede(const lce_step *map, lce_stage stage, const lce_step *st
   for (lce_stage later = stage; later <= LCE_SUM; later++) {
     if (later == LCE_MAXIMUM ? has_window(map) : !!map->inputs[later]) return false;
   }
-  return !map->activation ||
-         (stage == LCE_MAXIMUM && !step->activation);  // with which a clamp commutes
+  // A clamp commutes with a maximum.
+  return !map->activation || (stage == LCE_MAXIMUM && !step->activation);
 }
 
 // The earlier map moves down, to where all operands are known.

@@ -102,9 +102,9 @@ struct lce_operator {
   // Optional. The step is to write only the first so many rows and columns, with no gaps. False if
   // it cannot.
   bool (*crop)(lce_step *first, lce_step *step, int32_t rows, int32_t columns);
-  bool packs_signs;  // of its result, if fusion asks for them
-  bool reads_apart,
-      writes_apart;  // whether the rows of its first input, or of its result, may have a stride
+  bool packs_signs;   // of its result, if fusion asks for them
+  bool reads_apart;   // whether the rows of its first input may have a stride
+  bool writes_apart;  // and those of its result
   // Fills in `shape`, which has as many axes as the input that has most, unless it is changed to
   // at most LCE_MOST_AXES.
   const char *(*prepare)(lce_step *step, tflite_ints *shape);

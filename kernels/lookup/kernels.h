@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
   const uint8_t *codes;
   size_t groups, groups_apart, bytes, bytes_apart;
-  size_t to_next;  // block, for prefetching
+  size_t to_next;  // the bytes to the next block, which can be prefetched
 } lce_block;
 
 // All instruction sets add in the same order, and so give the same bits: the even bytes and the

@@ -5,7 +5,8 @@
 #ifdef LCE_X86
 #define MOST_CHANNELS 4
 #define FEWEST_COLUMNS 16
-#define SPARE_PIXELS 3  // that a kernel may read after a row
+#define CACHED_WEIGHTS (1 << 18)  // since each task of a pointwise layer reads them all
+#define SPARE_PIXELS 3            // that a kernel may read after a row
 
 static bool is_small(int size) { return size >= 1 && size <= LCE_WIDEST_STEM; }
 
@@ -22,27 +23,37 @@ static bool has_types(const tflite_context *context, const tflite_node *node) {
   return lce_symmetric_scales(&context->tensors[inputs[FILTER]]);
 }
 
+static bool has_plain_options(const tflite_conv_options *options) {
+  return options && is_small(options->stride_height) && is_small(options->stride_width) &&
+         options->dilation_height == 1 && options->dilation_width == 1 &&
+         (unsigned)options->activation <= TFLITE_RELU6;
+}
+
+static bool is_stem(const int *x, const int *w) {
+  return x[2] >= FEWEST_COLUMNS && x[3] <= MOST_CHANNELS && w[0] >= LCE_STEM_LANES / 2 &&
+         is_small(w[1]) && is_small(w[2]);
+}
+
+static bool is_pointwise(const int *w, const tflite_conv_options *options) {
+  return w[1] == 1 && w[2] == 1 && options->stride_height * options->stride_width == 1 &&
+         w[0] >= 2 * LCE_STEM_LANES && w[3] < CACHED_WEIGHTS / w[0];
+}
+
 static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context *context,
                               const tflite_node *node, const lce_usage *uses) {
-  const tflite_conv_options *options = node->builtin_data;
-  if (delegate->isa != LCE_ISA_avx512 || !has_types(context, node) || !options) return false;
+  if (delegate->isa != LCE_ISA_avx512 || !has_types(context, node) ||
+      !has_plain_options(node->builtin_data))
+    return false;
   const int *inputs = node->inputs->data;
   const tflite_tensor *filter = &context->tensors[inputs[FILTER]];
   const tflite_ints *x = context->tensors[inputs[INPUT]].dims, *w = filter->dims;
   if (!lce_is_plain_constant(filter) || !lce_is_plain_bias(&context->tensors[inputs[BIAS]]) ||
-      x->size != 4 || w->size != 4)
+      x->size != 4 || w->size != 4 || x->data[3] != w->data[3]) {
     return false;
-  const bool is_stem = x->data[2] >= FEWEST_COLUMNS && x->data[3] <= MOST_CHANNELS &&
-                       w->data[0] >= LCE_STEM_LANES / 2;
-  const bool is_pointwise = w->data[1] == 1 && w->data[2] == 1 && options->stride_height == 1 &&
-                            options->stride_width == 1;
-  const bool follows_ours = filter->type == TFLITE_FLOAT32 && uses[inputs[INPUT]].writer &&
-                            uses[inputs[INPUT]].writer->packs_signs;
-  return (is_stem || (is_pointwise && follows_ours && w->data[0] >= 2 * LCE_STEM_LANES)) &&
-         x->data[3] == w->data[3] && is_small(w->data[1]) && is_small(w->data[2]) &&
-         is_small(options->stride_height) && is_small(options->stride_width) &&
-         options->dilation_height == 1 && options->dilation_width == 1 &&
-         (unsigned)options->activation <= TFLITE_RELU6;
+  }
+  const lce_operator *writer = uses[inputs[INPUT]].writer;
+  const bool follows_ours = filter->type == TFLITE_FLOAT32 && writer && writer->packs_signs;
+  return is_stem(x->data, w->data) || (follows_ours && is_pointwise(w->data, node->builtin_data));
 }
 
 static void read_options(lce_step *step, const tflite_node *node) {
