@@ -136,7 +136,9 @@ def activated(op, y):
 def max_pool(op, x):
     given = op.options
     window = given.filterHeight, given.filterWidth
-    return activated(op, np.max([seen for _, seen in taps(x, window, sliding_of(op), -np.inf)], 0))
+    return activated(
+        op, np.max([seen for _, seen in taps(np.float32(x), window, sliding_of(op), -np.inf)], 0)
+    )
 
 
 OPS = {
@@ -400,12 +402,14 @@ def largest_counts(seed):
 
 def int8_blocks(seed):
     b = Builder(seed)
-    b.scales, channels = (0.25, 0.4, 2.0, 0.03), b.pick(*CHANNELS)
+    b.scales, channels = (0.25, 0.4, 2.0, 0.03), b.pick(*CHANNELS, 32, 64, 96)
     seen = [x := b.fed(b.noise("int8", (b.pick(1, 2), b.pick(1, 6), b.pick(2, 7, 15), channels)))]
     for _ in range(b.pick(1, 2, 4)):
         y = b.conv(b.quantize(x), channels, channels, "int8", **SAME_SIZE)
         seen.append(x := b.add(y, b.pick(x, x, *seen), b.pick(0, 0, 1, 2, 3)))
         b.graph.outputs += [t for t in (y, x) if b.rng.random() < 0.15]
+    if b.pick(0, 1):
+        x, x.quantization = b.stage("MAX_POOL_2D", x), x.quantization
     return b.model(*b.graph.outputs, b.pick(x, b.quantize(x))), b.inputs
 
 
@@ -459,7 +463,10 @@ def maps(seed):
 def stems(seed):
     b = Builder(seed)
     b.scales, dtype = (0.25, 0.4, 0.13), b.pick("float32", "float32", "int8")
-    channels, units = b.pick(1, 3, 4), b.pick(8, 8, 16, 20, 32, 48, 50, 64, 100)
+    channels, units = (
+        b.pick(1, 3, 8 if dtype == "int8" else 4),
+        b.pick(8, 8, 16, 20, 32, 48, 50, 64, 100),
+    )
     window = b.pick(1, 3, 4, 7, 11), b.pick(1, 3, 11, 11)
     shape = b.pick(1, 2), b.pick(1, 8, 30), b.pick(16, 17, 45), channels
     x = b.fed(

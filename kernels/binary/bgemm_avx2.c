@@ -182,6 +182,7 @@ INLINED void tile(const size_t pixels, const size_t strip_count, const slice *pa
     UNROLLED for (size_t s = 0; s < strip_count; s++) both[p][s] = (counts){0},
                                                       seconds[p][s] = (counts){0};
   }
+  counts alone[TILE_STRIPS] = {0};
   for (size_t byte = 0; byte < part->bytes; byte += SHORT_BYTES) {
     counts sums[TILE_PAIRS][TILE_STRIPS];
     _Pragma("GCC unroll 6") for (size_t nibble = 0; nibble < 2 * SHORT_BYTES; nibble++) {
@@ -202,15 +203,20 @@ INLINED void tile(const size_t pixels, const size_t strip_count, const slice *pa
     }
     UNROLLED for (size_t p = 0; p < pairs; p++) {
       UNROLLED for (size_t s = 0; s < strip_count; s++) {
+        if (pixels == 1) {
+          alone[s] += sums[p][s];
+          continue;
+        }
         both[p][s] += sums[p][s];
-        if (pixels > 1) seconds[p][s] += (counts)high_nibbles((__m256i)sums[p][s]);
+        seconds[p][s] += (counts)high_nibbles((__m256i)sums[p][s]);
       }
     }
   }
   UNROLLED for (size_t p = 0; p < pairs; p++) {
     UNROLLED for (size_t s = 0; s < strip_count; s++) {
       int32_t *to = accums + 2 * p * accum_stride + s * LANES;
-      widen(both[p][s] - (seconds[p][s] << 4), part, 2 * p, strips + s * strip_words, to);
+      widen(pixels == 1 ? alone[s] : both[p][s] - (seconds[p][s] << 4), part, 2 * p,
+            strips + s * strip_words, to);
       if (pixels > 1)
         widen(seconds[p][s], part, 2 * p + 1, strips + s * strip_words, to + accum_stride);
     }

@@ -67,7 +67,7 @@ static inline lce_results lce_results_from(lce_results to, size_t pixel, size_t 
   return to;
 }
 
-// A window of floats, from its first tap.
+// A window, from its first tap.
 typedef struct {
   size_t rows, rows_apart, columns, columns_apart;
   size_t weight_rows_apart, weight_columns_apart;  // for a weighted sum
@@ -103,6 +103,8 @@ typedef struct {
   void (*map_floats)(const float *x, lce_matrix shape, lce_taps taps, const lce_results *results);
   // The same with the sum of the bias and each tap times its own multiplier.
   void (*sum_floats)(const float *x, lce_matrix shape, lce_taps taps, const lce_results *results);
+  // The maximum of each window, within the ends of the results.
+  void (*pool_bytes)(const int8_t *x, lce_matrix shape, lce_taps taps, const lce_results *results);
   void (*scale_to_int8)(const int32_t *accums, lce_matrix shape, const lce_results *results);
 
   // Each takes a matrix, and writes rows that lie `out_stride` elements apart.

@@ -8,10 +8,11 @@
 
 #include "patches.h"
 
-#define OUTPUT_LOOPS                                                                  \
-  .gather = gather, .add_accums = add_accums, .scale_to_floats = scale_to_floats,     \
-  .map_floats = map_floats, .sum_floats = sum_floats, .scale_to_int8 = scale_to_int8, \
-  .pack_accums = pack_accums, .pack_floats = pack_floats, .pack_bytes = pack_bytes
+#define OUTPUT_LOOPS                                                                      \
+  .gather = gather, .add_accums = add_accums, .scale_to_floats = scale_to_floats,         \
+  .map_floats = map_floats, .sum_floats = sum_floats, .pool_bytes = pool_bytes,           \
+  .scale_to_int8 = scale_to_int8, .pack_accums = pack_accums, .pack_floats = pack_floats, \
+  .pack_bytes = pack_bytes
 #define EACH_CHANNEL for (size_t i = 0; i < count; i++)
 
 TARGET static void add_accums(const int32_t *terms, size_t count, int32_t *restrict accums) {
@@ -105,6 +106,18 @@ INLINED void scale_int8(const int32_t *accums, size_t row, size_t c, const size_
       count == LCE_WORD ? greater_word(zeros, y) : lce_greater_bits(zeros, y, count);
 }
 
+INLINED void pool(const int8_t *x, const lce_taps *taps, size_t row, size_t c, const size_t count,
+                  const lce_results *to) {
+  int8_t *y = memset((int8_t *)to->values + row * to->stride + c, (int8_t)to->low, count);
+  for (size_t line = 0; line < taps->rows; line++) {
+    for (size_t column = 0; column < taps->columns; column++) {
+      const int8_t *tap = x + line * taps->rows_apart + column * taps->columns_apart + c;
+      EACH_CHANNEL y[i] = tap[i] > y[i] ? tap[i] : y[i];
+    }
+  }
+  EACH_CHANNEL y[i] = y[i] < (int8_t)to->high ? y[i] : (int8_t)to->high;
+}
+
 INLINED void pack(const float *x, size_t row, size_t c, const size_t count, const lce_results *to) {
   float y[LCE_WORD];
   EACH_CHANNEL y[i] = x[c + i];
@@ -159,6 +172,11 @@ TARGET static void pack_floats(const float *x, lce_matrix shape, const float *sh
   const lce_results *results =
       &(lce_results){.signs = out, .sign_stride = out_stride, .sign_shift = shift};
   WORD_BY_WORD(pack, row, c);
+}
+
+TARGET static void pool_bytes(const int8_t *x, lce_matrix shape, lce_taps taps,
+                              const lce_results *results) {
+  WORD_BY_WORD(pool, &taps, row, c);
 }
 
 TARGET static void pack_accums(const int32_t *accums, lce_matrix shape, const int32_t *thresholds,

@@ -147,3 +147,18 @@ INLINED void scale_int8_words(const size_t rows, const int32_t *accums, size_t s
   EACH_ROW to->signs[(row + r) * to->sign_stride + c / LCE_WORD] =
       (uint32_t)_mm256_movemask_epi8(_mm256_cmpgt_epi8(zero, bytes[r]));
 }
+
+INLINED void pool_words(const size_t rows, const int8_t *x, size_t stride, const lce_taps *taps,
+                        size_t row, size_t c, const lce_results *to) {
+  __m256i y[MOST_ROWS];
+  EACH_ROW y[r] = _mm256_set1_epi8((char)to->low);
+  for (size_t line = 0; line < taps->rows; line++) {
+    for (size_t column = 0; column < taps->columns; column++) {
+      const int8_t *tap = x + line * taps->rows_apart + column * taps->columns_apart;
+      EACH_ROW y[r] = _mm256_max_epi8(y[r], _mm256_loadu_si256((const void *)(tap + r * stride)));
+    }
+  }
+  int8_t *out = (int8_t *)to->values + row * to->stride + c;
+  EACH_ROW _mm256_storeu_si256((void *)(out + r * to->stride),
+                               _mm256_min_epi8(y[r], _mm256_set1_epi8((char)to->high)));
+}

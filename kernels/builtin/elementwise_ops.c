@@ -184,8 +184,8 @@ static bool claims_add(const lce_delegate *delegate, const tflite_context *conte
     const tflite_ints *x = context->tensors[ends[i]].dims,
                       *other = context->tensors[ends[1 - i]].dims;
     const lce_usage *use = &uses[ends[i]];
-    const bool can_join =
-        use->writer == &lce_conv_op || lce_pays_to_map(delegate, &context->tensors[ends[i]], use);
+    const bool can_join = use->writer == &lce_conv_op ||
+                          (is_float && lce_pays_to_map(delegate, &context->tensors[ends[i]], use));
     if (can_join && use->readers == 1 && same_shape(x, other)) return true;
     if (is_a_stage(i, delegate, context, add, uses)) return true;
     const bool is_idle = lce_is_zero(&context->tensors[ends[1 - i]]);

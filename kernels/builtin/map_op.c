@@ -21,7 +21,7 @@ bool lce_is_map(const lce_step *step) { return step->kind == &per_channel_op || 
 // Elsewhere XNNPACK's loops are faster than ours.
 bool lce_pays_to_map(const lce_delegate *delegate, const tflite_tensor *x, const lce_usage *use) {
   const lce_operator *writer = use->writer;
-  return LCE_IS_TUNED_X86(delegate->isa) && x->type == TFLITE_FLOAT32 && x->dims->size == 4 &&
+  return LCE_IS_TUNED_X86(delegate->isa) && x->dims->size == 4 &&
          x->dims->data[3] % LCE_WORD == 0 && writer &&
          (writer->packs_signs || writer->writes_apart || writer == &lce_add_op ||
           writer == &lce_mul_op || writer == &lce_prelu_op || writer == &lce_reshape_op);
@@ -63,6 +63,12 @@ static lce_results results_of(const lce_step *step) {
   results.scaling.multiplier = lce_data_of(step->inputs[LCE_FACTOR]);
   results.scaling.bias = lce_data_of(step->inputs[LCE_TERM]);
   results.slopes = lce_data_of(step->inputs[LCE_SLOPE]);
+  if (step->inputs[0]->type == TFLITE_INT8) {
+    const lce_residual range = lce_activation_range(step->activation);
+    results.type = LCE_INT8;
+    results.low = (float)lce_code_of(range.low, step->inputs[0]);
+    results.high = (float)lce_code_of(range.high, step->inputs[0]);
+  }
   return results;
 }
 
@@ -90,8 +96,11 @@ static bool is_small(int size) { return size >= 1 && size <= WIDEST; }
 static bool claims_pool(const lce_delegate *delegate, const tflite_context *context,
                         const tflite_node *node, const lce_usage *uses) {
   const tflite_pool_options *options = node->builtin_data;
-  if (!options || !lce_has_ends(context, node, 1, TFLITE_FLOAT32)) return false;
+  const bool is_int8 = lce_has_ends(context, node, 1, TFLITE_INT8);
+  if (!options || !(is_int8 || lce_has_ends(context, node, 1, TFLITE_FLOAT32))) return false;
   const int x = node->inputs->data[0];
+  const tflite_tensor *from = &context->tensors[x], *to = &context->tensors[node->outputs->data[0]];
+  if (is_int8 && (from->scale != to->scale || from->zero_point != to->zero_point)) return false;
   return lce_pays_to_map(delegate, &context->tensors[x], &uses[x]) &&
          is_small(options->window_height) && is_small(options->window_width) &&
          is_small(options->stride_height) && is_small(options->stride_width) &&
@@ -137,8 +146,12 @@ static void read_depthwise(lce_step *step, const tflite_node *node) {
 static const char *prepare(lce_step *step, tflite_ints *shape) {
   window_state *state = step->state;
   const lce_value *x = step->inputs[0];
-  if (x->type != TFLITE_FLOAT32 || step->outputs[LCE_RESULT]->type != x->type || shape->size != 4)
-    return "its input is not a float image of four axes";
+  const bool pools_int8 =
+      x->type == TFLITE_INT8 && step->kind == &lce_max_pool_op && !lce_check_int8(x);
+  if ((x->type != TFLITE_FLOAT32 && !pools_int8) || step->outputs[LCE_RESULT]->type != x->type ||
+      shape->size != 4) {
+    return "its input is not an image of four axes, or has another type";
+  }
   state->rows.input = x->dims->data[1], state->columns.input = x->dims->data[2];
   if (!lce_slide_axis(&state->rows, state->is_same) ||
       !lce_slide_axis(&state->columns, state->is_same))
@@ -173,12 +186,16 @@ static void slide_over(const lce_step *step, lce_results results, lce_position a
   const lce_value *x = step->inputs[0];
   const lce_binary_kernels *kernels = lce_binary_kernels_for(step->delegate->isa);
   const lce_range ys = lce_window_of(rows, at.row), xs = lce_window_of(columns, at.column);
-  const size_t apart = lce_stride_of(x), row_floats = (size_t)columns->input * apart;
+  const size_t apart = lce_stride_of(x), row_length = (size_t)columns->input * apart;
   const lce_taps taps = {
-      ys.count, row_floats, xs.count, apart, (size_t)columns->window * x->channels, x->channels};
+      ys.count, row_length, xs.count, apart, (size_t)columns->window * x->channels, x->channels};
   const lce_matrix shape = {count, x->channels, (size_t)columns->stride * apart};
-  const float *corner = (const float *)x->data +
-                        (at.image * (size_t)rows->input + ys.first) * row_floats + xs.first * apart;
+  const size_t start = (at.image * (size_t)rows->input + ys.first) * row_length + xs.first * apart;
+  if (x->type == TFLITE_INT8) {
+    kernels->pool_bytes((const int8_t *)x->data + start, shape, taps, &results);
+    return;
+  }
+  const float *corner = (const float *)x->data + start;
   if (step->kind == &lce_max_pool_op) {
     kernels->map_floats(corner, shape, taps, &results);
     return;

@@ -1,5 +1,4 @@
-// AVX2: VPSHUFB looks up each byte of the floats by itself. The low half of a vector serves an even
-// byte of the codes, and the high half the odd one after it.
+// AVX2: VPSHUFB looks up each byte of the floats by itself, for a group in each half of a vector.
 #include "kernels.h"
 
 #ifdef LCE_X86
@@ -48,9 +47,11 @@ INLINED __m256 plus(__m256 sums, __m256i floats) {
   return _mm256_add_ps(sums, _mm256_castsi256_ps(floats));
 }
 
-INLINED void add_found(const __m256i *planes, __m256i nibbles, __m256 *sums) {
+// Those of an even byte are the low halves of the planes, and those of an odd one the high halves.
+INLINED void add_found(const __m128i *planes, __m256i nibbles, __m256 *sums) {
   __m256i found[4];
-  UNROLLED for (size_t i = 0; i < 4; i++) found[i] = _mm256_shuffle_epi8(planes[i], nibbles);
+  UNROLLED for (size_t i = 0; i < 4; i++) found[i] =
+      _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(planes[2 * i]), nibbles);
   const __m256i a = _mm256_unpacklo_epi8(found[0], found[1]);
   const __m256i b = _mm256_unpacklo_epi8(found[2], found[3]);
   sums[0] = plus(sums[0], _mm256_unpacklo_epi16(a, b));
@@ -61,26 +62,36 @@ INLINED void add_found(const __m256i *planes, __m256i nibbles, __m256 *sums) {
   sums[3] = plus(sums[3], _mm256_unpackhi_epi16(c, d));
 }
 
-INLINED void tile(size_t groups, const uint8_t *codes, lce_block block, const __m256i *planes,
-                  float *sums) {
+INLINED void sum_groups(const size_t apart, const uint8_t *codes, lce_block block,
+                        const __m128i *planes, __m256 *totals) {
   const __m256i mask = _mm256_set1_epi8(15);
-  __m256 halves[TILE_GROUPS][4] = {0};
-  for (size_t byte = 0; byte < block.bytes;
-       byte += 2, planes += 8, codes += 2 * block.bytes_apart) {
-    UNROLLED for (size_t g = 0; g < groups; g++) {
-      const uint8_t *even = codes + g * block.groups_apart;
-      const __m256i both =
-          _mm256_loadu2_m128i((const void *)(even + block.bytes_apart), (const void *)even);
-      add_found(planes, _mm256_and_si256(both, mask), halves[g]);
-      add_found(planes + 4, _mm256_and_si256(_mm256_srli_epi16(both, 4), mask), halves[g]);
+  __m256 halves[2][4] = {0};
+  for (size_t byte = 0; byte < block.bytes; byte += 2, planes += 16) {
+    UNROLLED for (size_t odd = 0; odd < 2; odd++, codes += block.bytes_apart) {
+      const __m256i both = apart == LCE_GROUP ? _mm256_loadu_si256((const void *)codes)
+                                              : _mm256_loadu2_m128i((const void *)(codes + apart),
+                                                                    (const void *)codes);
+      __builtin_prefetch((const void *)((uintptr_t)codes + block.to_next), 0, 2);
+      add_found(planes + odd, _mm256_and_si256(both, mask), halves[odd]);
+      add_found(planes + 8 + odd, _mm256_and_si256(_mm256_srli_epi16(both, 4), mask), halves[odd]);
     }
   }
-  UNROLLED for (size_t g = 0; g < groups; g++) {
-    UNROLLED for (size_t i = 0; i < 4; i++, sums += 4) {
-      const __m128 sum =
-          _mm_add_ps(_mm256_castps256_ps128(halves[g][i]), _mm256_extractf128_ps(halves[g][i], 1));
-      _mm_storeu_ps(sums, _mm_add_ps(_mm_loadu_ps(sums), sum));
-    }
+  UNROLLED for (size_t i = 0; i < 4; i++) totals[i] = _mm256_add_ps(halves[0][i], halves[1][i]);
+}
+
+INLINED void tile(size_t groups, const uint8_t *codes, lce_block block, const __m128i *planes,
+                  float *sums) {
+  __m256 totals[4];
+  if (groups > 1 && block.groups_apart == LCE_GROUP) {
+    sum_groups(LCE_GROUP, codes, block, planes, totals);
+  } else {
+    sum_groups((groups - 1) * block.groups_apart, codes, block, planes, totals);
+  }
+  UNROLLED for (size_t i = 0; i < 4; i++, sums += 4) {
+    _mm_storeu_ps(sums, _mm_add_ps(_mm_loadu_ps(sums), _mm256_castps256_ps128(totals[i])));
+    if (groups > 1)
+      _mm_storeu_ps(sums + LCE_GROUP, _mm_add_ps(_mm_loadu_ps(sums + LCE_GROUP),
+                                                 _mm256_extractf128_ps(totals[i], 1)));
   }
 }
 

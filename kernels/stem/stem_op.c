@@ -3,7 +3,7 @@
 #include "stem.h"
 
 #ifdef LCE_X86
-#define MOST_CHANNELS 4
+#define MOST_CHANNELS 4  // of floats, and twice as many of int8
 #define FEWEST_COLUMNS 16
 #define CACHED_WEIGHTS (1 << 18)  // since each task of a pointwise layer reads them all
 #define SPARE_PIXELS 3            // that a kernel may read after a row
@@ -29,9 +29,9 @@ static bool has_plain_options(const tflite_conv_options *options) {
          (unsigned)options->activation <= TFLITE_RELU6;
 }
 
-static bool is_stem(const int *x, const int *w) {
-  return x[2] >= FEWEST_COLUMNS && x[3] <= MOST_CHANNELS && w[0] >= LCE_STEM_LANES / 2 &&
-         is_small(w[1]) && is_small(w[2]);
+static bool is_stem(const int *x, const int *w, bool is_float) {
+  return x[2] >= FEWEST_COLUMNS && x[3] <= (is_float ? 1 : 2) * MOST_CHANNELS &&
+         w[0] >= LCE_STEM_LANES / 2 && is_small(w[1]) && is_small(w[2]);
 }
 
 static bool is_pointwise(const int *w, const tflite_conv_options *options) {
@@ -52,8 +52,10 @@ static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context
     return false;
   }
   const lce_operator *writer = uses[inputs[INPUT]].writer;
-  const bool follows_ours = filter->type == TFLITE_FLOAT32 && writer && writer->packs_signs;
-  return is_stem(x->data, w->data) || (follows_ours && is_pointwise(w->data, node->builtin_data));
+  const bool is_float = filter->type == TFLITE_FLOAT32,
+             follows_ours = is_float && writer && writer->packs_signs;
+  return is_stem(x->data, w->data, is_float) ||
+         (follows_ours && is_pointwise(w->data, node->builtin_data));
 }
 
 static void read_options(lce_step *step, const tflite_node *node) {
