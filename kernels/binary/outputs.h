@@ -115,7 +115,8 @@ INLINED void pool(const int8_t *x, const lce_taps *taps, size_t row, size_t c, c
       EACH_CHANNEL y[i] = tap[i] > y[i] ? tap[i] : y[i];
     }
   }
-  EACH_CHANNEL y[i] = y[i] < (int8_t)to->high ? y[i] : (int8_t)to->high;
+  const int8_t high = (int8_t)to->high;
+  EACH_CHANNEL y[i] = y[i] < high ? y[i] : high;
 }
 
 INLINED void pack(const float *x, size_t row, size_t c, const size_t count, const lce_results *to) {
