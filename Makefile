@@ -2,7 +2,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
 COMPILE := uv pip compile --quiet --universal --no-annotate --no-header
-C_SOURCES := $(wildcard kernels/*/*.[ch] kernels/java/*/*.c tests/*/*.c examples/*/*.c)
+C_SOURCES := $(wildcard kernels/*/*.[ch] kernels/java/*/*.c tests/*/*.[ch] examples/*/*.c)
 BUILD_FILES := pyproject.toml kernels/setup.py kernels/CMakeLists.txt kernels/compile_flags.txt $(filter kernels/%,$(C_SOURCES))
 # For the tests and the demo. QKeras lists packages that it does not use, and Larq runs on the
 # NumPy 2 that it forbids.

@@ -43,43 +43,28 @@ SANITIZED = (
     "-fsanitize=address,undefined,float-cast-overflow",
     "-fno-sanitize-recover=all",
 )
-EMULATED = """
-#define SIMDE_ENABLE_NATIVE_ALIASES
-#include <simde/x86/avx512.h>
-#define TARGET
-#define KEEP(vector)
-static inline __m512i high_halves(__m512i a, __m512i b) {  // which SIMDe lacks
-  union { __m512i whole; uint16_t parts[32]; } x = {a}, y = {b};
-  for (int i = 0; i < 32; i++) x.parts[i] = (uint32_t)x.parts[i] * y.parts[i] >> 16;
-  return x.whole;
-}
-#define _mm512_mulhi_epu16 high_halves
-static inline __m512i some_bytes(uint64_t wanted, const uint8_t *from) {
-  union { __m512i whole; uint8_t parts[64]; } x;
-  for (int i = 0; i < 64; i++) x.parts[i] = wanted >> i & 1 ? from[i] : 0;
-  return x.whole;
-}
-#define _mm512_maskz_loadu_epi8 some_bytes
-static inline __m512i widened(__m128i a) {
-  union { __m512i whole; uint32_t parts[16]; } x;
-  for (int i = 0; i < 16; i++) x.parts[i] = ((uint8_t *)&a)[i];
-  return x.whole;
-}
-#define _mm512_cvtepu8_epi32 widened
-"""
+# The lanes of a vector wrap around, where SIMDe computes with plain integers.
+EMULATING = ("-w", "-mavx2", "-fwrapv", "-include", ROOT / "tests/kernels/emulated_avx512.h")
 EXTREMES = (0, 1, 2, 3, -1, 31, 33, 64, 1000, 1 << 16, 1 << 29, (1 << 31) - 1, 1 << 40)
 
 
 @pytest.fixture(scope="module")
 def build(tmp_path_factory):
     @cache
-    def compiled(compiler, *flags):
-        program = tmp_path_factory.mktemp("host") / "host"
+    def compiled(source, compiler, *flags):
+        path = tmp_path_factory.mktemp("object") / "object.o"
         options = [*FLAGS, "-Werror", "-Wno-unused-parameter", *flags, "-I", KERNELS]
-        output_of(need(compiler), *options, *SOURCES, "-o", program, "-lm", "-lpthread")
+        output_of(need(compiler), *options, "-c", source, "-o", path)
+        return path
+
+    @cache
+    def linked(*command, emulated=()):
+        program = tmp_path_factory.mktemp("host") / "host"
+        objects = [compiled(path, *command, *EMULATING * (path in emulated)) for path in SOURCES]
+        output_of(*command, *objects, "-o", program, "-lm", "-lpthread")
         return program
 
-    return compiled
+    return linked
 
 
 def ints(numbers):
@@ -231,28 +216,14 @@ def test_neon_without_the_dot_product(build):
     assert_right(command, 0, coded_examples(60), isa="neon")
 
 
-def test_the_coded_kernels_on_emulated_avx512(tmp_path):
-    """SIMDe computes each intrinsic with older ones. The kernels stand in for those of AVX2."""
+@pytest.mark.skipif("avx2" not in _kernels.instruction_sets(), reason="the emulation needs AVX2")
+def test_emulated_avx512_under_the_sanitizers(build):
     if not Path("/usr/include/simde").exists():
         need("libsimde-dev")
-    (tmp_path / "emulated.h").write_text(EMULATED)
-    flags = [*FLAGS, "-w", "-O1", "-mavx2", "-I", KERNELS]
-    coded = [
-        path for family in ("integer", "lookup") for path in (KERNELS / family).glob("*_avx*.c")
-    ]
-    objects = []
-    for path in coded:
-        objects.append(tmp_path / f"{path.stem}.o")
-        family, own, other = (
-            path.parent.name,
-            *("avx512", "avx2")[:: 1 if "512" in path.name else -1],
-        )
-        renamed = f"-Dlce_{family}_{own}=lce_{family}_{other}"
-        included = ["-include", tmp_path / "emulated.h"] * (own == "avx512")
-        output_of(need("gcc"), *flags, renamed, *included, "-c", path, "-o", objects[-1])
-    rest = SOURCES - {*coded}
-    output_of("gcc", *flags, *rest, *objects, "-o", tmp_path / "host", "-lm", "-lpthread")
-    assert_right([tmp_path / "host"], 0, coded_examples(100), isa="avx2", threads=2)
+    emulated = (*KERNELS.glob("*/*_avx512.c"), KERNELS / "delegate/plugin.c")
+    others = *stem_examples(100), *map(maps, range(100, 200))
+    cases = cases_of(150) + [(*case, reference(*case)) for case in others]
+    assert_right([build(*SANITIZED, emulated=emulated)], 0, cases, isa="avx512", threads=2)
 
 
 @pytest.mark.parametrize(("processor", "lacks"), [("Nehalem", "avx2"), ("Haswell", "avx512")])
