@@ -127,9 +127,7 @@ def activated(op, y):
     ends = np.float32(CLAMPS[op.options.fusedActivationFunction])
     if op.output.dtype == "int8":
         scale, zero = scale_and_zero(op.output)
-        ends = np.clip(
-            np.sign(ends) * np.floor(abs(ends / np.float32(scale)) + 0.5) + zero, -128, 127
-        )
+        ends = np.clip(np.rint(ends / np.float32(scale) + zero), -128, 127)
     return np.clip(y, *ends).astype(op.output.dtype)
 
 
@@ -410,6 +408,7 @@ def int8_blocks(seed):
         b.graph.outputs += [t for t in (y, x) if b.rng.random() < 0.15]
     if b.pick(0, 1):
         x, x.quantization = b.stage("MAX_POOL_2D", x), x.quantization
+        b.graph.operators[-1].options.fusedActivationFunction = 0
     return b.model(*b.graph.outputs, b.pick(x, b.quantize(x))), b.inputs
 
 

@@ -103,7 +103,7 @@ typedef struct {
   void (*map_floats)(const float *x, lce_matrix shape, lce_taps taps, const lce_results *results);
   // The same with the sum of the bias and each tap times its own multiplier.
   void (*sum_floats)(const float *x, lce_matrix shape, lce_taps taps, const lce_results *results);
-  // The maximum of each window, within the ends of the results.
+  // The maximum of each window.
   void (*pool_bytes)(const int8_t *x, lce_matrix shape, lce_taps taps, const lce_results *results);
   void (*scale_to_int8)(const int32_t *accums, lce_matrix shape, const lce_results *results);
 

@@ -108,15 +108,13 @@ INLINED void scale_int8(const int32_t *accums, size_t row, size_t c, const size_
 
 INLINED void pool(const int8_t *x, const lce_taps *taps, size_t row, size_t c, const size_t count,
                   const lce_results *to) {
-  int8_t *y = memset((int8_t *)to->values + row * to->stride + c, (int8_t)to->low, count);
+  int8_t *y = memset((int8_t *)to->values + row * to->stride + c, INT8_MIN, count);
   for (size_t line = 0; line < taps->rows; line++) {
     for (size_t column = 0; column < taps->columns; column++) {
       const int8_t *tap = x + line * taps->rows_apart + column * taps->columns_apart + c;
       EACH_CHANNEL y[i] = tap[i] > y[i] ? tap[i] : y[i];
     }
   }
-  const int8_t high = (int8_t)to->high;
-  EACH_CHANNEL y[i] = y[i] < high ? y[i] : high;
 }
 
 INLINED void pack(const float *x, size_t row, size_t c, const size_t count, const lce_results *to) {

@@ -151,7 +151,7 @@ INLINED void scale_int8_words(const size_t rows, const int32_t *accums, size_t s
 INLINED void pool_words(const size_t rows, const int8_t *x, size_t stride, const lce_taps *taps,
                         size_t row, size_t c, const lce_results *to) {
   __m256i y[MOST_ROWS];
-  EACH_ROW y[r] = _mm256_set1_epi8((char)to->low);
+  EACH_ROW y[r] = _mm256_set1_epi8(INT8_MIN);
   for (size_t line = 0; line < taps->rows; line++) {
     for (size_t column = 0; column < taps->columns; column++) {
       const int8_t *tap = x + line * taps->rows_apart + column * taps->columns_apart;
@@ -159,6 +159,5 @@ INLINED void pool_words(const size_t rows, const int8_t *x, size_t stride, const
     }
   }
   int8_t *out = (int8_t *)to->values + row * to->stride + c;
-  EACH_ROW _mm256_storeu_si256((void *)(out + r * to->stride),
-                               _mm256_min_epi8(y[r], _mm256_set1_epi8((char)to->high)));
+  EACH_ROW _mm256_storeu_si256((void *)(out + r * to->stride), y[r]);
 }

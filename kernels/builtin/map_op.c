@@ -63,12 +63,7 @@ static lce_results results_of(const lce_step *step) {
   results.scaling.multiplier = lce_data_of(step->inputs[LCE_FACTOR]);
   results.scaling.bias = lce_data_of(step->inputs[LCE_TERM]);
   results.slopes = lce_data_of(step->inputs[LCE_SLOPE]);
-  if (step->inputs[0]->type == TFLITE_INT8) {
-    const lce_residual range = lce_activation_range(step->activation);
-    results.type = LCE_INT8;
-    results.low = (float)lce_code_of(range.low, step->inputs[0]);
-    results.high = (float)lce_code_of(range.high, step->inputs[0]);
-  }
+  if (step->inputs[0]->type == TFLITE_INT8) results.type = LCE_INT8;
   return results;
 }
 
@@ -100,7 +95,9 @@ static bool claims_pool(const lce_delegate *delegate, const tflite_context *cont
   if (!options || !(is_int8 || lce_has_ends(context, node, 1, TFLITE_FLOAT32))) return false;
   const int x = node->inputs->data[0];
   const tflite_tensor *from = &context->tensors[x], *to = &context->tensors[node->outputs->data[0]];
-  if (is_int8 && (from->scale != to->scale || from->zero_point != to->zero_point)) return false;
+  if (is_int8 &&
+      (options->activation || from->scale != to->scale || from->zero_point != to->zero_point))
+    return false;
   return lce_pays_to_map(delegate, &context->tensors[x], &uses[x]) &&
          is_small(options->window_height) && is_small(options->window_width) &&
          is_small(options->stride_height) && is_small(options->stride_width) &&

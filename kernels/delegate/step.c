@@ -47,8 +47,8 @@ const char *lce_check_int8(const lce_value *value) {
 }
 
 int32_t lce_code_of(float x, const lce_value *tensor) {
-  return (int32_t)fmaxf(INT8_MIN,
-                        fminf(INT8_MAX, roundf(x / tensor->scale) + (float)tensor->zero_point));
+  const float code = x / tensor->scale + (float)tensor->zero_point;
+  return (int32_t)rintf(fmaxf(INT8_MIN, fminf(INT8_MAX, code)));
 }
 
 const tflite_floats *lce_symmetric_scales(const tflite_tensor *tensor) {

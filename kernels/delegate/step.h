@@ -169,7 +169,8 @@ bool lce_slide_axis(lce_axis *axis, bool is_same);
 // window and dilation.
 const char *lce_slide(const lce_step *step, lce_axis *rows, lce_axis *columns, tflite_ints *shape);
 const char *lce_check_int8(const lce_value *value);
-int32_t lce_code_of(float x, const lce_value *tensor);  // the nearest int8
+// The nearest int8, with ties to even as in XNNPACK, which runs the ops that we do not claim.
+int32_t lce_code_of(float x, const lce_value *tensor);
 // One for all, or one for each place on the first axis. NULL unless all zero points are 0.
 const tflite_floats *lce_symmetric_scales(const tflite_tensor *tensor);
 lce_residual lce_activation_range(int activation);

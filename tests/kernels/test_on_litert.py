@@ -22,10 +22,11 @@ from tools import instruction_sets
 
 import lce_convert
 from lce_convert import _kernels, flatbuffer
-from lce_convert.flatbuffer import Tensor, lce
+from lce_convert.flatbuffer import Model, Subgraph, Tensor, lce
 
 pytestmark = pytest.mark.oldest
 SAME = {"padding": 0, "stride_height": 1, "stride_width": 1}
+TIES = 0.4, 0.8, 2.0  # scales at which an activation ends halfway between two codes
 
 
 def load(model, delegate, runtime=Interpreter):
@@ -67,7 +68,7 @@ def test_a_stem_is_right_on_our_kernel_or_on_xnnpacks():
 
 def test_the_reference_rounds_an_int8_stem_as_xnnpack_does():
     for b in map(Builder, range(40)):
-        b.scales = b.rng.uniform(0.05, 0.3, 5).tolist()
+        b.scales = [*b.rng.uniform(0.05, 0.3, 5).tolist(), *TIES]
         model = b.model(b.stem(b.fed(b.noise("int8", (2, 30, 30, 3))), 16, (3, 3)))
         alone = Interpreter(model_content=flatbuffer.write(model))
         assert_same(call(alone, b.inputs), reference(model, b.inputs))
@@ -110,10 +111,29 @@ def test_a_convolution_whose_bias_has_more_axes_is_left_to_litert():
 
 def test_the_reference_adds_int8_as_xnnpack_does():
     for b in map(Builder, range(40)):
-        b.scales = b.rng.uniform(0.01, 0.2, 5).tolist()
+        b.scales = [*b.rng.uniform(0.01, 0.2, 5).tolist(), *TIES]
         model = b.model(b.add(*(b.fed(b.noise("int8", (9, 99))) for _ in "ab"), b.pick(0, 1, 2, 3)))
         alone = Interpreter(model_content=flatbuffer.write(model))
         assert_same(call(alone, b.inputs), reference(model, b.inputs))
+
+
+@pytest.mark.parametrize("scale", TIES)
+@pytest.mark.parametrize("activation", [2, 3])
+@pytest.mark.parametrize("code", ["ADD", "MAX_POOL_2D"])
+def test_an_int8_activation_ends_where_it_does_on_litert(code, activation, scale):
+    for b in map(Builder, range(8)):
+        b.scales = [scale]
+        x = b.fed(b.noise("int8", (1, 8, 8, 64)))
+        y = b.conv(b.quantize(x), 64, 64, "int8", **SAME)
+        z = b.add(y, x, activation) if code == "ADD" else b.stage(code, y)
+        z.quantization = y.quantization
+        b.graph.operators[-1].options.fusedActivationFunction = activation
+        ours = call(load(model := b.model(z), lce_convert.delegate()), b.inputs)
+        (between,) = reference(b.model(y), b.inputs)
+        *_, last = model.operators()
+        rest = Subgraph("main", [y, x], [z], [last])
+        alone = Interpreter(model_content=flatbuffer.write(Model([rest], {})))
+        assert_same(ours, call(alone, [between, *b.inputs[:1]]))
 
 
 def test_a_claimed_addition_still_broadcasts_after_resizing():
