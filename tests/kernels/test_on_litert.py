@@ -23,6 +23,8 @@ from tools import instruction_sets
 import lce_convert
 from lce_convert import _kernels, flatbuffer
 from lce_convert.flatbuffer import Model, Subgraph, Tensor, lce
+from lce_convert.graph import Log
+from lce_convert.targets.lce_builtins import StridePastKernel
 
 pytestmark = pytest.mark.oldest
 SAME = {"padding": 0, "stride_height": 1, "stride_width": 1}
@@ -61,17 +63,25 @@ def test_resizing_and_weights_that_change(seed, rng):
         assert_same(call(interpreter, fed), reference(model, fed))
 
 
+def as_converted(model):
+    """The XNNPACK of LiteRT 1.4 is wrong for a stride that passes the kernel, as LCE's is."""
+    StridePastKernel().finish(model, Log(""))
+    return model
+
+
 def test_a_stem_is_right_on_our_kernel_or_on_xnnpacks():
     for model, inputs in stem_examples(60):
-        assert_same(call(load(model, lce_convert.delegate(2)), inputs), reference(model, inputs))
+        want = reference(model, inputs)
+        assert_same(call(load(as_converted(model), lce_convert.delegate(2)), inputs), want)
 
 
 def test_the_reference_rounds_an_int8_stem_as_xnnpack_does():
     for b in map(Builder, range(40)):
         b.scales = [*b.rng.uniform(0.05, 0.3, 5).tolist(), *TIES]
         model = b.model(b.stem(b.fed(b.noise("int8", (2, 30, 30, 3))), 16, (3, 3)))
-        alone = Interpreter(model_content=flatbuffer.write(model))
-        assert_same(call(alone, b.inputs), reference(model, b.inputs))
+        want = reference(model, b.inputs)
+        alone = Interpreter(model_content=flatbuffer.write(as_converted(model)))
+        assert_same(call(alone, b.inputs), want)
 
 
 def stem_of_noise(rng, x, window, stride):
