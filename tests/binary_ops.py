@@ -464,7 +464,7 @@ def stems(seed):
     b.scales, dtype = (0.25, 0.4, 0.13), b.pick("float32", "float32", "int8")
     channels, units = (
         b.pick(1, 3, 8 if dtype == "int8" else 4),
-        b.pick(8, 8, 16, 20, 32, 48, 50, 64, 100),
+        b.pick(8, 8, 13, 16, 20, 32, 48, 50, 64, 100),
     )
     window = b.pick(1, 3, 4, 7, 11), b.pick(1, 3, 11, 11)
     shape = b.pick(1, 2), b.pick(1, 8, 30), b.pick(16, 17, 45), channels

@@ -94,7 +94,7 @@ static void arrange_unit(const lce_stem *stem, const plan *made, const shared_su
     for (size_t y = 0; y < sum->rows.count; y++) {
       for (size_t x = 0; x < side->count; x++) {
         for (size_t c = 0; c < stem->channels; c++)
-          *(to += LCE_STEM_BLOCK) =
+          *(to += stem->kernels->block) =
               weight_of(stem, filter + c, &sum->rows.terms[y], &side->terms[x]);
       }
     }
@@ -104,8 +104,8 @@ static void arrange_unit(const lce_stem *stem, const plan *made, const shared_su
 static void *make_plan(const lce_step *step) {
   const lce_stem *stem = step->state;
   const float *filter = step->inputs[FILTER]->data, *bias = step->inputs[BIAS]->data;
-  const size_t depth = step->inputs[FILTER]->elements / stem->units,
-               units = lce_round_up(stem->units, LCE_STEM_BLOCK);
+  const size_t depth = step->inputs[FILTER]->elements / stem->units, block = stem->kernels->block,
+               units = lce_round_up(stem->units, block);
   plan chosen;
   choose_sums(stem, step->inputs[FILTER], &chosen);
   size_t columns = 0, floats = 0;
@@ -120,7 +120,7 @@ static void *make_plan(const lce_step *step) {
   for (shared_sum *sum = made->sums; sum < made->sums + made->sum_count; sum++) {
     const size_t rows = 1 + sum->rows.count * columns;
     for (size_t unit = 0; unit < stem->units; unit++) {
-      float *column = weights + (unit - unit % LCE_STEM_BLOCK) * rows + unit % LCE_STEM_BLOCK;
+      float *column = weights + (unit - unit % block) * rows + unit % block;
       if (sum->i == sum->j) *column = bias[unit];
       arrange_unit(stem, made, sum, filter + unit * depth, column);
     }
@@ -145,7 +145,7 @@ static void pad_row(const lce_stem *stem, const float *image, int32_t line, cons
     if (!lce_is_inside(&stem->rows, y)) {
       if (!i) memset(padded, 0, length * sizeof(float));
     } else if (i) {
-      lce_subtract(padded, image + (size_t)y * length, length, padded);
+      stem->kernels->subtract(padded, image + (size_t)y * length, length, padded);
     } else {
       memcpy(padded, image + (size_t)y * length, length * sizeof(float));
     }
@@ -167,6 +167,8 @@ static void set_results(const lce_step *step, size_t pixel, lce_float_line *line
   line->stride = lce_stride_of(result);
   line->values = step->wants_only_signs ? NULL : (float *)result->data + pixel * line->stride;
   line->signs = signs ? (uint32_t *)signs->data + pixel * lce_words(line->units) : NULL;
+  if (signs && line->units % LCE_WORD)
+    memset(line->signs, 0, line->pixels * lce_words(line->units) * sizeof *line->signs);
 }
 
 static void run_group(const lce_step *step, size_t image, int32_t first, lce_float_line *line,
@@ -197,9 +199,10 @@ static void run_group(const lce_step *step, size_t image, int32_t first, lce_flo
       float *row = padded + 2 * i * length;
       pad_row(stem, (const float *)step->inputs[INPUT]->data + image * image_floats, first,
               &sum->rows.terms[i], row);
-      if (line->in_pairs) lce_subtract(row, row + line->step, length - line->step, row + length);
+      if (line->in_pairs)
+        stem->kernels->subtract(row, row + line->step, length - line->step, row + length);
     }
-    lce_convolve_float_line(line);
+    stem->kernels->convolve(line);
   }
 }
 
@@ -224,7 +227,7 @@ static void run(const lce_step *step, size_t task, void *scratch) {
     line.pixels = own.count;
     set_products(stem, made->sums, &line);
     set_results(step, own.first, &line);
-    lce_convolve_float_line(&line);
+    stem->kernels->convolve(&line);
     return;
   }
   const lce_range own = lce_part(stem->images * groups, 1, task, step->tasks);

@@ -1,6 +1,6 @@
 // Convolutions of few input channels, such as a network's first. XNNPACK multiplies them tap by
-// tap, where a whole row of the window is one run of the input. Only AVX-512 has them, and XNNPACK
-// serves elsewhere.
+// tap, where a whole row of the window is one run of the input. AVX-512 has them, as does AVX2 for
+// floats, and XNNPACK serves elsewhere.
 #ifndef LCE_STEM_KERNELS_H
 #define LCE_STEM_KERNELS_H
 
@@ -9,7 +9,6 @@
 
 #define LCE_STEM_LANES 16
 #define LCE_STEM_PIXELS 6  // of the usual tile
-#define LCE_STEM_BLOCK 64  // units whose weights lie together
 
 // Where the inputs of some products lie, from the first of a pixel's window.
 typedef struct {
@@ -39,10 +38,14 @@ typedef struct {
   const float *sign_shift;
 } lce_float_line;
 
-void lce_convolve_float_line(const lce_float_line *line);
+typedef struct {
+  size_t block;  // units whose weights lie together
+  // It writes only those bytes of the signs that its vectors reach.
+  void (*convolve)(const lce_float_line *line);
+  void (*subtract)(const float *a, const float *b, size_t count, float *out);  // `out` may be `a`
+} lce_float_kernels;
 
-// `out` may be `a`.
-void lce_subtract(const float *a, const float *b, size_t count, float *out);
+extern const lce_float_kernels lce_floats_avx512, lce_floats_avx2;
 
 // The constants of LCE_STEM_LANES units. A word of four weights for each unit follows for each
 // product.

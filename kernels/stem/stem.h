@@ -9,6 +9,7 @@
 enum { INPUT, FILTER, BIAS };
 
 typedef struct {
+  const lce_float_kernels *kernels;
   lce_axis rows, columns;
   bool is_same;
   bool is_one_line;  // of floats, as it is pointwise

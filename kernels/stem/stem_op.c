@@ -10,9 +10,9 @@
 
 static bool is_small(int size) { return size >= 1 && size <= LCE_WIDEST_STEM; }
 
-static bool has_types(const tflite_context *context, const tflite_node *node) {
-  if (lce_has_ends(context, node, 3, TFLITE_FLOAT32)) return true;
-  if (node->inputs->size != 3 || node->outputs->size != 1) return false;
+static bool has_kernels(size_t isa, const tflite_context *context, const tflite_node *node) {
+  if (lce_has_ends(context, node, 3, TFLITE_FLOAT32)) return LCE_IS_TUNED_X86(isa);
+  if (isa != LCE_ISA_avx512 || node->inputs->size != 3 || node->outputs->size != 1) return false;
   const int *inputs = node->inputs->data,
             ends[] = {inputs[INPUT], inputs[FILTER], inputs[BIAS], node->outputs->data[0]};
   for (int i = 0; i < 4; i++) {
@@ -41,8 +41,7 @@ static bool is_pointwise(const int *w, const tflite_conv_options *options) {
 
 static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context *context,
                               const tflite_node *node, const lce_usage *uses) {
-  if (delegate->isa != LCE_ISA_avx512 || !has_types(context, node) ||
-      !has_plain_options(node->builtin_data))
+  if (!has_kernels(delegate->isa, context, node) || !has_plain_options(node->builtin_data))
     return false;
   const int *inputs = node->inputs->data;
   const tflite_tensor *filter = &context->tensors[inputs[FILTER]];
@@ -81,6 +80,7 @@ static const char *prepare(lce_step *step, tflite_ints *shape) {
   lce_stem *stem = step->state;
   const lce_value *input = step->inputs[INPUT], *filter = step->inputs[FILTER];
   const tflite_ints *x = input->dims, *w = filter->dims;
+  stem->kernels = step->delegate->isa == LCE_ISA_avx512 ? &lce_floats_avx512 : &lce_floats_avx2;
   stem->channels = filter->channels, stem->units = (size_t)w->data[0];
   if (x->size != 4 || !stem->channels || input->channels != stem->channels ||
       !lce_is_vector(step->inputs[BIAS], step->inputs[BIAS]->type, stem->units)) {

@@ -194,10 +194,14 @@ def test_on_emulated_arm(build, compiler, emulator, isa):
     assert_right([need(emulator), build(compiler, "-static", *flags)], 90, isa=isa, threads=2)
 
 
-@pytest.mark.skipif("avx512" not in _kernels.instruction_sets(), reason="only AVX-512 has stems")
-def test_a_stem_under_the_sanitizers(build):
-    cases = [(*case, reference(*case)) for case in stem_examples(150)]
-    assert_right([build(*SANITIZED)], 0, cases, threads=2)
+@pytest.mark.parametrize("isa", [isa for isa in instruction_sets() if "avx" in isa.values[0]])
+def test_a_stem_under_the_sanitizers(build, isa):
+    claimed = [
+        (model, inputs, reference(model, inputs))
+        for model, inputs in stem_examples(150)
+        if isa == "avx512" or inputs[0].dtype == "float32"
+    ]
+    assert_right([build(*SANITIZED)], 0, claimed, isa=isa, threads=2)
 
 
 @pytest.mark.parametrize("isa", instruction_sets())

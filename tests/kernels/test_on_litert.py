@@ -69,10 +69,11 @@ def as_converted(model):
     return model
 
 
-def test_a_stem_is_right_on_our_kernel_or_on_xnnpacks():
+@pytest.mark.parametrize("isa", instruction_sets())
+def test_a_stem_is_right_on_our_kernel_or_on_xnnpacks(isa):
     for model, inputs in stem_examples(60):
         want = reference(model, inputs)
-        assert_same(call(load(as_converted(model), lce_convert.delegate(2)), inputs), want)
+        assert_same(call(load(as_converted(model), lce_convert.delegate(2, isa)), inputs), want)
 
 
 def test_the_reference_rounds_an_int8_stem_as_xnnpack_does():
