@@ -6,6 +6,7 @@
 
 #ifdef LCE_X86
 #define MOST_SUMS (LCE_MOST_SHARERS * (LCE_MOST_SHARERS + 1) / 2)
+#define CACHED_FLOATS (1 << 15)
 #define LEAST_SAVING 16  // vector instructions, for which it pays to share
 
 typedef struct {
@@ -206,6 +207,22 @@ static void run_group(const lce_step *step, size_t image, int32_t first, lce_flo
   }
 }
 
+// It needs no padding. Each block of units reads the same pixels, so they come a few at a time.
+static void run_pointwise(const lce_step *step, size_t task, lce_float_line *line) {
+  const lce_stem *stem = step->state;
+  const lce_value *x = step->inputs[INPUT];
+  const lce_range own = lce_part(x->elements / stem->channels, LCE_STEM_PIXELS, task, step->tasks);
+  const size_t most =
+      lce_round_up(CACHED_FLOATS / (stem->channels + stem->units) + 1, 8 * LCE_STEM_PIXELS);
+  set_products(stem, ((const plan *)stem->plan)->sums, line);
+  for (size_t done = 0; done < own.count; done += most) {
+    line->input = (const float *)x->data + (own.first + done) * stem->channels;
+    line->pixels = lce_min(own.count - done, most);
+    set_results(step, own.first + done, line);
+    stem->kernels->convolve(line);
+  }
+}
+
 static void run(const lce_step *step, size_t task, void *scratch) {
   const lce_stem *stem = step->state;
   const plan *made = stem->plan;
@@ -220,14 +237,8 @@ static void run(const lce_step *step, size_t task, void *scratch) {
                          .low = range.low,
                          .high = range.high,
                          .sign_shift = lce_data_of(step->inputs[LCE_SIGN_SHIFT])};
-  if (stem->is_one_line) {  // which needs no padding
-    const lce_range own = lce_part(step->inputs[INPUT]->elements / stem->channels, LCE_STEM_PIXELS,
-                                   task, step->tasks);
-    line.input = (const float *)step->inputs[INPUT]->data + own.first * stem->channels;
-    line.pixels = own.count;
-    set_products(stem, made->sums, &line);
-    set_results(step, own.first, &line);
-    stem->kernels->convolve(&line);
+  if (stem->is_one_line) {
+    run_pointwise(step, task, &line);
     return;
   }
   const lce_range own = lce_part(stem->images * groups, 1, task, step->tasks);

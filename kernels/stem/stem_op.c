@@ -5,7 +5,7 @@
 #ifdef LCE_X86
 #define MOST_CHANNELS 4  // of floats, and twice as many of int8
 #define FEWEST_COLUMNS 16
-#define CACHED_WEIGHTS (1 << 18)  // since each task of a pointwise layer reads them all
+#define CACHED_WEIGHTS (1 << 18)  // since each line reads them all
 #define SPARE_PIXELS 3            // that a kernel may read after a row
 
 static bool is_small(int size) { return size >= 1 && size <= LCE_WIDEST_STEM; }
@@ -36,7 +36,7 @@ static bool is_stem(const int *x, const int *w, bool is_float) {
 
 static bool is_pointwise(const int *w, const tflite_conv_options *options) {
   return w[1] == 1 && w[2] == 1 && options->stride_height * options->stride_width == 1 &&
-         w[0] >= 2 * LCE_STEM_LANES && w[3] < CACHED_WEIGHTS / w[0];
+         w[0] >= 2 * LCE_STEM_LANES;
 }
 
 static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context *context,
@@ -47,7 +47,8 @@ static bool is_worth_claiming(const lce_delegate *delegate, const tflite_context
   const tflite_tensor *filter = &context->tensors[inputs[FILTER]];
   const tflite_ints *x = context->tensors[inputs[INPUT]].dims, *w = filter->dims;
   if (!lce_is_plain_constant(filter) || !lce_is_plain_bias(&context->tensors[inputs[BIAS]]) ||
-      x->size != 4 || w->size != 4 || x->data[3] != w->data[3]) {
+      x->size != 4 || w->size != 4 || x->data[3] != w->data[3] ||
+      (double)w->data[0] * w->data[1] * w->data[2] * w->data[3] >= CACHED_WEIGHTS) {
     return false;
   }
   const lce_operator *writer = uses[inputs[INPUT]].writer;
