@@ -492,8 +492,16 @@ def transitions(seed):
     return b.model(y if b.pick(0, 1) else b.pool(b.quantize(y))), b.inputs
 
 
+def large_pointwise(seed):
+    """It has more pixels than stay in the cache, even for each of several tasks."""
+    b = Builder(seed)
+    x = b.fed(np.float32(b.rng.integers(-4, 5, (1, 151, 97, 3))))
+    y = b.stem(x, b.pick(40, 128), (1, 1), **SAME_SIZE)
+    return b.model(y, b.quantize(y)), b.inputs
+
+
 def stem_examples(count):
-    return [*map(stems, range(count)), *map(transitions, range(count // 3))]
+    return [*map(stems, range(count)), *map(transitions, range(count // 3)), large_pointwise(count)]
 
 
 def pooled_layers(seed):
