@@ -182,7 +182,7 @@ INLINED void tile(const size_t pixels, const size_t strip_count, const slice *pa
     UNROLLED for (size_t s = 0; s < strip_count; s++) both[p][s] = (counts){0},
                                                       seconds[p][s] = (counts){0};
   }
-  counts alone[TILE_STRIPS] = {0};
+  counts alone[TILE_STRIPS] = {0};  // a single pixel leaves registers for its sums
   for (size_t byte = 0; byte < part->bytes; byte += SHORT_BYTES) {
     counts sums[TILE_PAIRS][TILE_STRIPS];
     _Pragma("GCC unroll 6") for (size_t nibble = 0; nibble < 2 * SHORT_BYTES; nibble++) {

@@ -6,8 +6,9 @@
 
 #ifdef LCE_X86
 #define MOST_SUMS (LCE_MOST_SHARERS * (LCE_MOST_SHARERS + 1) / 2)
-#define CACHED_FLOATS (1 << 15)
-#define LEAST_SAVING 16  // vector instructions, for which it pays to share
+#define CACHED_FLOATS (1 << 15)  // of a pointwise layer's input and output together
+#define FEWEST_PIXELS 48         // at a time, which is whole tiles of every width
+#define LEAST_SAVING 16          // vector instructions, for which it pays to share
 
 typedef struct {
   int32_t i, j;
@@ -213,7 +214,7 @@ static void run_pointwise(const lce_step *step, size_t task, lce_float_line *lin
   const lce_value *x = step->inputs[INPUT];
   const lce_range own = lce_part(x->elements / stem->channels, LCE_STEM_PIXELS, task, step->tasks);
   const size_t most =
-      lce_round_up(CACHED_FLOATS / (stem->channels + stem->units) + 1, 8 * LCE_STEM_PIXELS);
+      lce_round_up(CACHED_FLOATS / (stem->channels + stem->units) + 1, FEWEST_PIXELS);
   set_products(stem, ((const plan *)stem->plan)->sums, line);
   for (size_t done = 0; done < own.count; done += most) {
     line->input = (const float *)x->data + (own.first + done) * stem->channels;

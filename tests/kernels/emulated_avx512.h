@@ -15,7 +15,7 @@
 #define lce_x86_has(...) 1
 
 #define EACH_LANE(count) for (int i = 0; i < (count); i++)
-#define LANES(type, vector) ((type __attribute__((vector_size(sizeof(vector)))))(vector))
+#define AS_LANES(type, vector) ((type __attribute__((vector_size(sizeof(vector)))))(vector))
 
 // A function that gives `value` in each lane `i`.
 #define BY_LANES(vector, type, name, value, ...)             \
@@ -27,9 +27,9 @@
 #define MASKED_LOAD(vector, type, name)                                                    \
   BY_LANES(vector, type, name, mask >> i & 1 ? ((const type *)from)[i] : 0, uint64_t mask, \
            const void *from)
-#define MASKED_STORE(vector, type, name)                        \
-  static inline void name(type *to, uint64_t mask, vector a) {  \
-    EACH_LANE(16) if (mask >> i & 1) to[i] = LANES(type, a)[i]; \
+#define MASKED_STORE(vector, type, name)                           \
+  static inline void name(type *to, uint64_t mask, vector a) {     \
+    EACH_LANE(16) if (mask >> i & 1) to[i] = AS_LANES(type, a)[i]; \
   }
 
 #define _mm256_cmplt_epi8_mask(a, b) ((uint32_t)_mm256_movemask_epi8(_mm256_cmpgt_epi8(b, a)))
@@ -49,15 +49,15 @@
 #define _mm512_mask_storeu_ps store_some_floats
 #define _mm_mask_storeu_epi8 store_some_bytes
 
-BY_LANES(__m128i, int8_t, low_bytes, LANES(int32_t, a)[i], __m512i a)
-BY_LANES(__m512, float, as_floats, LANES(int32_t, a)[i], __m512i a)
-BY_LANES(__m512i, int32_t, signed_words, LANES(int8_t, a)[i], __m128i a)
-BY_LANES(__m512i, int32_t, unsigned_words, LANES(uint8_t, a)[i], __m128i a)
+BY_LANES(__m128i, int8_t, low_bytes, AS_LANES(int32_t, a)[i], __m512i a)
+BY_LANES(__m512, float, as_floats, AS_LANES(int32_t, a)[i], __m512i a)
+BY_LANES(__m512i, int32_t, signed_words, AS_LANES(int8_t, a)[i], __m128i a)
+BY_LANES(__m512i, int32_t, unsigned_words, AS_LANES(uint8_t, a)[i], __m128i a)
 BY_LANES(__m512i, int32_t, nearest_words, lrintf(a[i]), __m512 a)
 BY_LANES(__m512i, uint16_t, high_halves,
-         (uint32_t)LANES(uint16_t, a)[i] * LANES(uint16_t, b)[i] >> 16, __m512i a, __m512i b)
-BY_LANES(__m512i, int32_t, shifted_words, LANES(int32_t, a)[i] >> LANES(int32_t, b)[i], __m512i a,
-         __m512i b)
+         (uint32_t)AS_LANES(uint16_t, a)[i] * AS_LANES(uint16_t, b)[i] >> 16, __m512i a, __m512i b)
+BY_LANES(__m512i, int32_t, shifted_words, AS_LANES(int32_t, a)[i] >> AS_LANES(int32_t, b)[i],
+         __m512i a, __m512i b)
 MASKED_LOAD(__m512i, int8_t, some_bytes)
 MASKED_LOAD(__m512i, int32_t, some_words)
 MASKED_LOAD(__m512, float, some_floats)

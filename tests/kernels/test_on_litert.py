@@ -136,12 +136,11 @@ def test_an_int8_activation_ends_where_it_does_on_litert(code, activation, scale
         b.scales = [scale]
         x = b.fed(b.noise("int8", (1, 8, 8, 64)))
         y = b.conv(b.quantize(x), 64, 64, "int8", **SAME)
-        z = b.add(y, x, activation) if code == "ADD" else b.stage(code, y)
-        z.quantization = y.quantization
-        b.graph.operators[-1].options.fusedActivationFunction = activation
-        ours = call(load(model := b.model(z), lce_convert.delegate()), b.inputs)
         (between,) = reference(b.model(y), b.inputs)
-        *_, last = model.operators()
+        z = b.add(y, x, activation) if code == "ADD" else b.stage(code, y)
+        z.quantization, last = y.quantization, b.graph.operators[-1]
+        last.options.fusedActivationFunction = activation
+        ours = call(load(b.model(z), lce_convert.delegate()), b.inputs)
         rest = Subgraph("main", [y, x], [z], [last])
         alone = Interpreter(model_content=flatbuffer.write(Model([rest], {})))
         assert_same(ours, call(alone, [between, *b.inputs[:1]]))
