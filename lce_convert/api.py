@@ -90,7 +90,7 @@ def verify(
     from lce_convert import flatbuffer
     from lce_convert.runtime.backend import Switches
     from lce_convert.runtime.trial import refuse_if_unsafe
-    from lce_convert.verification.verdict import Check
+    from lce_convert.verification.verdict import Verifier
 
     content = content_of(tflite)
     refuse_if_unsafe(flatbuffer.read(content), content, Switches())
@@ -99,9 +99,8 @@ def verify(
         batch_size, shapes, _as_list(signature), ("serve",), modules, allow_lambda
     )
     source = loading.load(model, options)
-    return Check(data, tolerance, labels, max_loss, expect=expect).of_file(
-        source, content, lossy=lossy
-    )
+    verifier = Verifier(data, tolerance, labels, max_loss, expect=expect)
+    return verifier.verify_file(source, content, lossy=lossy)
 
 
 def inspect(tflite: FileOrContent) -> Report:

@@ -3,7 +3,8 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import tensorflow as tf
@@ -13,25 +14,28 @@ from lce_convert.budget import search
 from lce_convert.budget.limits import Limits
 from lce_convert.common.child import child
 from lce_convert.common.data import replayable
-from lce_convert.common.diagnostics import WARNINGS
+from lce_convert.common.diagnostics import WARNINGS, Code, Diagnostic
 from lce_convert.common.text import byte_count
 from lce_convert.errors import ConversionError, ConversionWarning, UsageError, VerificationError
 from lce_convert.firmware.plan import Plan
 from lce_convert.firmware.sources import sources
 from lce_convert.loading import LoadOptions, load
+from lce_convert.loading.source import Source
 from lce_convert.pipeline import pass_list, plugins, stock_settings
 from lce_convert.pipeline.dumps import Dumps
 from lce_convert.pipeline.pass_list import PassSpec
 from lce_convert.pipeline.stage import Conversion, Phases, run
-from lce_convert.pipeline.stages import stages
+from lce_convert.pipeline.stages import stages, without
 from lce_convert.report import assembly
-from lce_convert.report.data import Verification
+from lce_convert.report.data import Budget, Verification
 from lce_convert.report.report import Report
 from lce_convert.runtime.runner import Runner
 from lce_convert.runtime.vectors import vector_for
 from lce_convert.verification.dependence import check_dependence
 from lce_convert.verification.loss import check_limit
-from lce_convert.verification.verdict import Check
+from lce_convert.verification.verdict import StageFaultError, Verifier
+
+_NO_FALLBACK = "LCE_CONVERT_NO_FALLBACK"  # set by our tests, where a wrong stage must not hide
 
 
 class Converter(tf.lite.TFLiteConverter):
@@ -41,7 +45,7 @@ class Converter(tf.lite.TFLiteConverter):
         """`model` is a path, the bytes of a .tflite, a model of Keras or ONNX, or functions."""
         super().__init__([], trackable_obj)
         self.passes: PassSpec | Iterable[PassSpec] | None = None
-        self.target = "lce"
+        self.target: str | None = None
         self.format = "tflite"
         self.max_size: int | str | None = None
         self.max_ram: int | str | None = None
@@ -61,8 +65,7 @@ class Converter(tf.lite.TFLiteConverter):
         self.on_step: Callable[[str], None] = lambda step: None
         self._model = model
         self._tags: Sequence[str] = ("serve",)
-        self._last: tuple[Phases, Conversion] | None = None
-        self._report: Callable[[], Report] | None = None
+        self._last: _Result | None = None
 
     @classmethod
     def from_keras_model(cls, model: Any) -> "Converter":
@@ -90,88 +93,113 @@ class Converter(tf.lite.TFLiteConverter):
         if not self.experimental_new_converter:
             message = "TensorFlow has dropped toco, so MLIR converts this model."
             warnings.warn(message, ConversionWarning, stacklevel=2)
-        self._last = self._report = None
-        self.representative_dataset = replayable(self.representative_dataset)
-        check_limit(self.max_loss)
+        self._last = None
         if verify:
             child(Runner.__module__)  # which starts while we convert
-        modules, in_c = plugins.import_all(self.imports), self._in_c()
-        limits = Limits(self._bytes("max_size"), self._bytes("max_ram"), in_c)
-        if limits.ram and not in_c:
-            raise UsageError("max_ram limits generated C. Set the format to 'c', or leave it out.")
-        options = stock_settings.options_of(self, pass_list.resolve(self.passes, modules))
-        shapes = self.batch_size, self.input_shapes, self.signature_keys
-        self.on_step("loading")
-        loading = LoadOptions(*shapes, self._tags, modules, self.allow_lambda, in_c)
-        source, budget = load(self._model, loading), None
-        source.wants_int8 = options.int8.is_asked_for
-        if limits.size or limits.ram:
-            self.on_step("searching for the passes that fit")
-            options, budget = search.fit(options, source, limits, self.representative_dataset)
-        listed = stages(options, source)
-        dumps = None if self.dump_dir is None else Dumps(self.dump_dir)
-        conversion = run(listed, source, self.on_step, dumps)
-        check_dependence(conversion)
-        plan = Plan.of(flatbuffer.read(conversion.content)) if in_c else None
-        logs = list(conversion.logs.values())
-        passes_run = [log for step, log in conversion.logs.items() if step.is_pass]
-        self._last = listed, conversion
-        self._report = cache(  # surveying a large file takes a while, so only when it is asked for
-            partial(assembly.assemble, conversion.content, logs, passes_run, budget, plan)
-        )
-        for diagnostic in assembly.diagnostics_in(logs, budget):
-            if diagnostic.code in WARNINGS:
-                warnings.warn(diagnostic.text, ConversionWarning, stacklevel=2)
-        for layer in self.report.layers if self.strict else ():
-            if layer.stayed_float:
-                raise ConversionError(
-                    f"The low-bit layer {layer.name!r} stayed float: {layer.advice}. "
-                    "Fix that, or leave out --strict."
-                )
-        try:
-            if verify:
-                self.verify(self.representative_dataset)
-        except VerificationError:
-            self._last = self._report = None  # or `c_files` would still hand it out
-            raise
-        return conversion.content
+        result = self._run(*self._prepare())
+        if verify:
+            result = self._verified(result)
+        self._last = result  # only now, or `c_files` would hand out what was refused
+        _warn(result.warnings)
+        return result.conversion.content
 
     @property
     def report(self) -> Report:
-        """Of the last conversion."""
-        self._converted()
-        assert self._report
-        return self._report()
+        """The report of the last conversion."""
+        return self._converted().report
 
     def verify(
         self, data: Any = None, tolerance: float | None = None, labels: Any = None
     ) -> Verification | None:
         """Compare the last conversion with its source. None, and a warning, if it cannot run."""
-        listed, conversion = self._converted()
-        self.on_step("verifying")
-        labels, budget = self.labels if labels is None else labels, self.report.budget
-        if data is None and (labels is not None or self.expect is not None):
-            data = self.representative_dataset
-        stride = budget.stride if budget and data is self.representative_dataset else 0
-        tolerance, in_c = (
-            self.tolerance if tolerance is None else tolerance,
-            bool(self.report.firmware),
-        )
-        check = Check(
-            data, tolerance, labels, self.max_loss, in_c, stride, self.on_step, self.expect
-        )
-        report, own = self.report, check.log.pass_name
-        report.diagnostics = [each for each in report.diagnostics if each.pass_name != own]
-        report.verification = check.of_conversion(listed, conversion)
-        for diagnostic in check.log.diagnostics:
-            report.diagnostics.append(diagnostic)
-            warnings.warn(diagnostic.text, ConversionWarning, stacklevel=2)
-        return self.report.verification
+        result = self._converted()
+        _warn(self._verify(result, data, tolerance, labels))
+        return result.report.verification
 
     def c_files(self, name: str) -> dict[str, str]:
         """The last conversion as C: the text of each file, by its name."""
-        model = flatbuffer.read(self._converted()[1].content)
+        model = flatbuffer.read(self._converted().conversion.content)
         return sources(model, name, vector_for(model))
+
+    def _prepare(self) -> tuple[Phases, Source, Budget | None]:
+        """Load the model, and settle the stages that it goes through."""
+        self.representative_dataset = replayable(self.representative_dataset)
+        check_limit(self.max_loss)
+        modules, limits = plugins.import_all(self.imports), self._limits()
+        options = stock_settings.options_of(self, pass_list.resolve(self.passes, modules))
+        shapes = self.batch_size, self.input_shapes, self.signature_keys
+        self.on_step("loading")
+        loading = LoadOptions(*shapes, self._tags, modules, self.allow_lambda, limits.in_c)
+        source, budget = load(self._model, loading), None
+        source.wants_int8 = options.int8.is_asked_for
+        if limits.size or limits.ram:
+            self.on_step("searching for the passes that fit")
+            options, budget = search.fit(options, source, limits, self.representative_dataset)
+        return stages(options, source), source, budget
+
+    def _run(self, listed: Phases, source: Source, budget: Budget | None) -> "_Result":
+        dumps = None if self.dump_dir is None else Dumps(self.dump_dir)
+        conversion = run(listed, source, self.on_step, dumps)
+        check_dependence(conversion)
+        plan = Plan.of(flatbuffer.read(conversion.content)) if self._in_c() else None
+        result = _Result(listed, conversion, budget, plan)
+        if self.strict:
+            _refuse_float_layers(result.report)
+        return result
+
+    def _verified(self, result: "_Result") -> "_Result":
+        """The result, or the one without an optimization that made it wrong."""
+        try:
+            self._verify(result, self.representative_dataset)
+        except StageFaultError as fault:
+            if self.strict or os.environ.get(_NO_FALLBACK) or not fault.culprit.is_optimization:
+                raise
+            return self._without_the_culprit(result, fault)
+        return result
+
+    def _without_the_culprit(self, wrong: "_Result", fault: StageFaultError) -> "_Result":
+        listed = without(wrong.stages, [fault.culprit])
+        try:
+            result = self._run(listed, wrong.conversion.source, wrong.budget)
+            self._verify(result, self.representative_dataset)
+        except (ConversionError, VerificationError):
+            raise fault from None
+        if not result.report.verification or not self._limits().allow(result.conversion.content):
+            raise fault
+        cause = f"{fault.culprit.name!r} was left out, so the file may be larger or slower."
+        why = f"With it, verification failed. {fault}"
+        result.report.diagnostics.append(Diagnostic(Code.STAGE_LEFT_OUT, "convert", "", cause, why))
+        return result
+
+    def _verify(
+        self, result: "_Result", data: Any, tolerance: float | None = None, labels: Any = None
+    ) -> list[Diagnostic]:
+        """Put the verification into the result's report, and return its warnings."""
+        self.on_step("verifying")
+        labels, budget = self.labels if labels is None else labels, result.budget
+        if data is None and (labels is not None or self.expect is not None):
+            data = self.representative_dataset
+        verifier = Verifier(
+            samples=data,
+            tolerance=self.tolerance if tolerance is None else tolerance,
+            labels=labels,
+            max_loss=self.max_loss,
+            in_c=result.plan is not None,
+            stride=budget.stride if budget and data is self.representative_dataset else 0,
+            on_step=self.on_step,
+            expect=self.expect,
+        )
+        report, log = result.report, verifier.log
+        report.diagnostics = [x for x in report.diagnostics if x.pass_name != log.pass_name]
+        report.verification = verifier.verify_conversion(result.stages, result.conversion)
+        report.diagnostics += log.diagnostics
+        return log.diagnostics
+
+    def _limits(self) -> Limits:
+        limits = Limits(self._bytes("max_size"), self._bytes("max_ram"), self._in_c())
+        if limits.ram and not limits.in_c:
+            raise UsageError("max_ram limits generated C. Set the format to 'c', or leave it out.")
+        return limits
 
     def _bytes(self, attribute: str) -> int | None:
         given = getattr(self, attribute)
@@ -187,7 +215,46 @@ class Converter(tf.lite.TFLiteConverter):
             raise UsageError(f"The format is {self.format!r}. Choose from: tflite, c.")
         return self.format == "c"
 
-    def _converted(self) -> tuple[Phases, Conversion]:
+    def _converted(self) -> "_Result":
         if self._last is None:
             raise UsageError("Nothing has been converted yet. Call convert() first.")
         return self._last
+
+
+@dataclass
+class _Result:
+    """One conversion, with what its report is made of."""
+
+    stages: Phases
+    conversion: Conversion
+    budget: Budget | None
+    plan: Plan | None  # of the C
+
+    @cached_property
+    def report(self) -> Report:
+        """Surveying a large file takes a while, so it is done only when it is asked for."""
+        logs = self.conversion.logs
+        passes = [log for step, log in logs.items() if step.is_pass]
+        content = self.conversion.content
+        return assembly.assemble(content, list(logs.values()), passes, self.budget, self.plan)
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        if "report" in vars(self):
+            return self.report.diagnostics
+        return assembly.diagnostics_in(list(self.conversion.logs.values()), self.budget)
+
+
+def _refuse_float_layers(report: Report) -> None:
+    for layer in report.layers:
+        if layer.stayed_float:
+            raise ConversionError(
+                f"The low-bit layer {layer.name!r} stayed float: {layer.advice}. "
+                "Fix that, or leave out --strict."
+            )
+
+
+def _warn(diagnostics: Iterable[Diagnostic]) -> None:
+    for diagnostic in diagnostics:
+        if diagnostic.code in WARNINGS:
+            warnings.warn(diagnostic.text, ConversionWarning, stacklevel=3)

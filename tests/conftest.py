@@ -4,6 +4,7 @@ import sys
 
 # Before TensorFlow loads: Larq needs Keras 2.
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
+os.environ["LCE_CONVERT_NO_FALLBACK"] = "1"  # a stage that is wrong fails its test
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 if "PYTEST_XDIST_WORKER" in os.environ:  # the other workers have the other cores
     os.environ.update(TF_NUM_INTRAOP_THREADS="1", OPENBLAS_NUM_THREADS="1")

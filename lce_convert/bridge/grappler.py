@@ -8,7 +8,8 @@ from lce_convert.bridge.graphdef import to_graph, to_serialized
 from lce_convert.bridge.protos import all_nodes, extract, functions_called
 from lce_convert.bridge.tidying import HINT, tidy
 from lce_convert.bridge.traced import Serialized
-from lce_convert.graph.ir import Graph
+from lce_convert.common import traits
+from lce_convert.graph.ir import Graph, Node
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _FUSED_BY_MLIR = ("api_implements", "_implements")
@@ -37,9 +38,15 @@ def inline_calls(serialized: Serialized) -> Serialized:
 def optimize(graph: Graph) -> Graph:
     """Fold shape arithmetic and other small constants."""
     serialized, names = to_serialized(graph, whole=False)
-    hints = [name for node, name in names.items() if HINT in node.attrs]  # else they are deleted
-    folded = _run(serialized.graph_def, [*serialized.ends(), *hints], "constfold")
+    kept = [name for node, name in names.items() if HINT in node.attrs or _is_arithmetic(node)]
+    folded = _run(serialized.graph_def, [*serialized.ends(), *kept], "constfold")
     return tidy(to_graph(replace(serialized, graph_def=folded)))
+
+
+def _is_arithmetic(node: Node) -> bool:
+    """Whether Grappler would regroup it. `(a - b) + eps` as `a + (eps - b)` loses the epsilon."""
+    is_regrouped = node.op in (*traits.ARITHMETIC, "BiasAdd", "RealDiv") and not node.is_constant
+    return is_regrouped and node.output.dtype == "float32"
 
 
 def _run(graph_def: Any, keep: list[str], optimizer: str) -> Any:

@@ -58,11 +58,12 @@ def run_grappler(graph_def: Any, keep: Iterable[str], optimizers: Iterable[str])
 
 
 @contextlib.contextmanager
-def without_remapping() -> Iterator[None]:
-    """For this thread's functions. Grappler fuses a batch norm into a Conv2D whatever its axis."""
+def without_rewriting_arithmetic() -> Iterator[None]:
+    """Keep Grappler from regrouping sums and fusing batch norms in this thread's functions."""
     current = context.context()
     options, config = current.function_call_options, current.config
-    config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
+    rewrites = config.graph_options.rewrite_options
+    rewrites.remapping = rewrites.constant_folding = rewrites.arithmetic_optimization = rewrites.OFF
     current.function_call_options = context.FunctionCallOptions(config_proto=config)
     try:
         yield

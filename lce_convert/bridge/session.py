@@ -24,7 +24,7 @@ def open_session(graph_def: Any) -> tf.compat.v1.Session:
     options = config.graph_options.rewrite_options
     options.cpu_layout_conversion = options.NCHW_TO_NHWC  # most CPU kernels are channels-last only
     options.min_graph_nodes = -1
-    options.remapping = options.arithmetic_optimization = options.OFF  # they round differently
+    options.optimizers.extend(["function", "layout"])  # the others regroup arithmetic
     return tf.compat.v1.Session(graph=graph, config=config)
 
 

@@ -12,9 +12,9 @@ from lce_convert.common import data
 from lce_convert.common.arrays import Array
 from lce_convert.errors import UsageError
 from lce_convert.loading.source import Source
-from lce_convert.reference import squashing
+from lce_convert.reference import final_activations
 from lce_convert.runtime.runner import Runner
-from lce_convert.verification.original import Original
+from lce_convert.verification.source_model import SourceModel
 
 MOST_CALLS, MOST_SEEDED_CALLS, FEWEST_CALLS = 1024, 64, 16
 _WORK = 400_000_000  # activations to compute for each candidate
@@ -25,19 +25,19 @@ class Judge:
 
     def __init__(self, source: Source, content: bytes, samples: Any) -> None:
         model = flatbuffer.read(content)
-        original, rng = Original(source, model), np.random.default_rng(0)
+        original, rng = SourceModel(source, model), np.random.default_rng(0)
         activations = sum(t.size for op in model.operators() for t in op.outputs)
         most = max(FEWEST_CALLS, min(MOST_CALLS, _WORK // (1 + activations)))
         self.calls: list[tuple[str, Arrays]] = []
         self.stride = 0  # from one call of the user's samples that it takes to the next
-        for key, specs in original.maker.specs.items():
+        for key, specs in original.inputs.specs.items():
             if samples is not None and data.suits(samples, specs, sure=len(model.signatures) < 2):
                 given = list(data.samples(samples, specs, original.encoder(key)))
                 self.stride = max(1 + (len(given) >= 2 * FEWEST_CALLS), -(-len(given) // most))
                 self.calls += zip(itertools.repeat(key), given[:: self.stride])
             else:
                 count = min(most, MOST_SEEDED_CALLS)
-                self.calls += [(key, original.maker.make(key, rng)) for _ in range(count)]
+                self.calls += [(key, original.inputs.draw(key, rng)) for _ in range(count)]
         if not self.calls:
             raise UsageError("There are no samples to choose by. Give at least one.")
         self.wanted = self._scores(content)
@@ -59,7 +59,8 @@ class Judge:
         model.signatures = model.entry_points()
         for key, signature in model.signatures.items():
             scores = [
-                squashing.in_file(signature.subgraph, y)[0] for y in signature.outputs.values()
+                final_activations.in_file(signature.subgraph, y)[0]
+                for y in signature.outputs.values()
             ]
             taps[key] = signature.expose(scores)
         runner = Runner(model, isolated=True)

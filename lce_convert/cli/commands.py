@@ -68,10 +68,7 @@ def convert(args: Namespace) -> None:
             "For C, give --format c and a folder with -o. Otherwise give --format tflite."
         )
     in_c = args.format == "c"
-    args.format, args.target = (
-        args.format or "tflite",
-        args.target or ("delegate" if in_c else "lce"),
-    )
+    args.format = args.format or "tflite"
     inputs = [
         model.path,
         *filter(None, [args.data, args.labels, args.expect]),

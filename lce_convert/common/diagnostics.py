@@ -37,6 +37,7 @@ class Code(str, Enum):
     TARGET_REFUSES = "target-refuses"
     FLIPS_SPREAD = "flips-spread"
     OTHER_OUTPUTS = "other-outputs"
+    STAGE_LEFT_OUT = "stage-left-out"
 
 
 _CODES = list(Code)

@@ -6,7 +6,6 @@ from lce_convert.common.arrays import Array
 
 # Activations are taken to lie within this. It leaves room to add them without overflow.
 LIMIT = np.float32(1e30)
-TINY = np.finfo(np.float32).tiny
 UNIT = 2.0**-24  # of a number: the most that one rounding moves it
 _SMALLEST_NORMAL = 0x00800000
 

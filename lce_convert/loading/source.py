@@ -59,8 +59,10 @@ class Source(Traced):
     def keeps_state(self, graph: Graph) -> bool:
         return freezing.keeps_state(graph)
 
-    def reference(self, graph: Graph, sites: list[Site], *, xnnpack: bool) -> Reference:
-        return OnTensorFlow(graph, sites)
+    def reference(
+        self, graph: Graph, sites: list[Site], *, xnnpack: bool, perturbed: bool
+    ) -> Reference:
+        return OnTensorFlow(graph, sites, perturbed=perturbed)
 
     def has_a_second_opinion(self) -> bool:
         """Whether `call` can be trusted, and tells more than the reference does."""

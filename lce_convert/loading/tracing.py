@@ -203,7 +203,7 @@ def _trace(entries: dict[str, _Entry], options: LoadOptions, layer_names: frozen
     refuse_file_access(serialized)
 
     def call(key: str, inputs: Arrays) -> Arrays:
-        with private.without_remapping():
+        with private.without_rewriting_arithmetic():
             results = functions[key](*(tf.constant(inputs[n]) for n in serialized.inputs[key]))
         return dict(
             zip(serialized.outputs[key], map(as_array, tf.nest.flatten(results)), strict=True)

@@ -36,6 +36,7 @@ class Step:
     is_pass: bool = False
     lossy: bool = False
     calibrates: bool = False
+    is_optimization: bool = False  # whether it is a pass that runs unasked
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class Stage:
     name: str
     work: Callable[[Conversion, Log], None]
     step: Step
-    is_optional: bool = False  # whether it can be left out while the rest of its step runs
+    is_separable: bool = False  # whether the rest of its step can run without it
+    is_optimization: bool = False  # whether the file is right without it, on every runtime
     without_loss: "Stage | None" = None  # what runs in its place if its step is left out
 
 

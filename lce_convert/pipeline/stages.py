@@ -53,7 +53,10 @@ def stages(options: Options, source: Source) -> Phases:
     exact = replace(options.converter, float16=False)
     ranged = replace(options.int8, signs_need_int8=target.signs_need_int8)
     return {
-        Phase.READ: [Stage("freeze", _freeze, Step("freeze")), *_unseen(source.tidying)],
+        Phase.READ: [
+            Stage("freeze", _freeze, Step("freeze")),
+            *_unseen(source.tidying, is_optimization=True),
+        ],
         Phase.REWRITE: [Stage(step.name, partial(_rewrite, each), step) for each, step in passes],
         Phase.LOWER: [
             *_lowering(options, for_target),
@@ -85,18 +88,26 @@ def without(phases: Phases, left_out: Collection[Stage | Step]) -> Phases:
 
 
 def _step_of(each: Pass) -> Step:
-    return Step(name_of(each), is_pass=True, lossy=each.lossy, calibrates=each.calibrates)
+    return Step(
+        name_of(each),
+        is_pass=True,
+        lossy=each.lossy,
+        calibrates=each.calibrates,
+        is_optimization=each in DEFAULT,
+    )
 
 
 def _lowering(options: Options, step: Step) -> Iterator[Stage]:
     for each in lowering(options.target, packed_outputs=options.packed_outputs):
         if each.rewrites:
-            yield Stage(each.name, partial(_lower, each), step, isinstance(each, OPTIMIZATIONS))
+            is_optional = isinstance(each, OPTIMIZATIONS)
+            yield Stage(each.name, partial(_lower, each), step, is_optional, is_optional)
 
 
-def _unseen(passes: Sequence[Pass]) -> Iterator[Stage]:
+def _unseen(passes: Sequence[Pass], *, is_optimization: bool = False) -> Iterator[Stage]:
     """Rewrites that the report does not show."""
-    return (Stage(x.name, partial(_prepare, x), Step(x.name), is_optional=True) for x in passes)
+    for each in passes:
+        yield Stage(each.name, partial(_prepare, each), Step(each.name), True, is_optimization)
 
 
 def _finishing(passes: Iterable[tuple[Pass, Step]]) -> Iterator[Stage]:

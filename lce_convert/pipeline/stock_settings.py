@@ -58,7 +58,8 @@ def options_of(converter: Any, passes: Sequence[Pass]) -> Options:
     )
     flags, select_tf_ops = private.converter_flags(converter), _OPS.SELECT_TF_OPS in ops
     settings = mlir.Settings(flags, float16, select_tf_ops, converter.allow_custom_ops)
-    return Options(passes, target_named(converter.target), int8, settings, packs)
+    target = converter.target or ("delegate" if converter.format == "c" else "lce")
+    return Options(passes, target_named(target), int8, settings, packs)
 
 
 def _end_type(converter: tf.lite.TFLiteConverter, attribute: str) -> str:

@@ -1,1 +1,1 @@
-"""Run a source as it is, for verification, and say where its own rounding matters."""
+"""Run a source for verification: as it is, site by site, or with its last bits perturbed."""

@@ -1,6 +1,8 @@
-"""The source, run by TensorFlow one site at a time, so that each can be given the file's value."""
+"""A frozen graph, run by TensorFlow."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,38 +13,39 @@ from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.session import open_session
 from lce_convert.bridge.traced import Arrays
 from lce_convert.common import traits
-from lce_convert.graph import Graph, Value
+from lce_convert.common.arrays import Array
+from lce_convert.graph import Graph, Node, Value, evaluate
 from lce_convert.graph.ir import upstream
-from lce_convert.reference import squashing
-from lce_convert.reference.protocol import Decide, Reference
-from lce_convert.reference.rounding import given_behind
+from lce_convert.reference import final_activations
+from lce_convert.reference.perturbation import OpRounding
+from lce_convert.reference.protocol import Outputs, Reference, Stop, Trace
 from lce_convert.reference.sites import Site, fresh_layers
+
+Perturb = Callable[[Array, int], Array]  # takes a tensor, and the number of the perturbation
 
 
 class OnTensorFlow(Reference):
-    def __init__(self, graph: Graph, sites: list[Site]) -> None:
+    """Whatever reads a site reads a placeholder instead, which a partial run feeds."""
+
+    def __init__(self, graph: Graph, sites: list[Site], *, perturbed: bool = False) -> None:
         super().__init__()
         self.serialized, self.names = to_serialized(graph, whole=False)
-        self.forced = {site.value: self._placeholder(site.value) for site in sites}
-        self._read_forced_values()
-        self.scores: dict[str, dict[str, str]] = defaultdict(dict)
-        self.probes: dict[tuple[str, Site], dict[Value, str]] = {}
-        for key, signature in graph.signatures.items():
-            needed, known = set(upstream(signature.outputs.values())), set(self.forced)
-            self.sites[key] = [site for site in sites if site.value.node in needed]
-            for site in self.sites[key]:
-                watched = {
-                    v: self._probe(v) for v in (site.operand, *given_behind(site.operand, known))
-                }
-                self.probes[key, site] = watched | {site.value: self._probe(site.value, own=True)}
-            checked = set(upstream(site.value.node for site in self.sites[key]))
-            for name, output in signature.outputs.items():
-                self.last_layers[key, name] = fresh_layers(output.inputs[0], set(checked))
-                value, self.squashes[key][name] = squashing.in_source(output.inputs[0])
-                self.results[key, name] = output.inputs[0], value
-                if self.squashes[key][name] and not any(n.op == "Switch" for n in needed):
-                    self.scores[key][name] = self._probe(value)
+        self.definitions = {node.name: node for node in self.serialized.graph_def.node}
         self.weights = {f"{name}:0": array for name, array in self.serialized.weights.items()}
+        self.forced = {
+            site.value: self._add("Placeholder", dtype=site.value.dtype) for site in sites
+        }
+        self.successors = dict(self.forced)  # what is read in place of a value
+        self.perturbation = self._add("Placeholder", dtype="int32")
+        self.callbacks = _Callbacks()
+        self._rewire(graph, perturbed=perturbed)
+        self.sites: dict[str, list[Site]] = {}
+        self.scores: dict[str, dict[str, str]] = defaultdict(dict)
+        for key in graph.signatures:
+            self._prepare_signature(graph, key, sites)
+        self.probes = {
+            site: [self._probe(site.operand), self._probe(site.value, own=True)] for site in sites
+        }
         self.session = open_session(self.serialized.graph_def)
         self._initialize(self.serialized.initializers)
         self._quantize_kernels_once(graph)
@@ -52,60 +55,122 @@ class OnTensorFlow(Reference):
     def reset(self) -> None:
         self._initialize(self.variables)
 
-    def run_with_scores(self, key: str, inputs: Arrays, decide: Decide) -> tuple[Arrays, Arrays]:
-        feeds = self.weights | {
-            f"{node}:0": inputs[name] for name, node in self.serialized.inputs[key].items()
-        }
+    def trace(self, key: str, inputs: Arrays, perturbation: int = 0) -> Trace:
+        feeds = self.weights | {self.perturbation: np.asarray(perturbation, np.int32)}
+        feeds |= {f"{node}:0": inputs[name] for name, node in self.serialized.inputs[key].items()}
         outputs = {name: f"{node}:0" for name, node in self.serialized.outputs[key].items()}
-        wanted = outputs, self.scores[key]
-        run = self._run_by_sites if self.sites[key] else lambda *_: self.session.run(wanted, feeds)
-        first, second = (
-            {n: np.asarray(y) for n, y in part.items()} for part in run(key, wanted, feeds, decide)
-        )
-        return first, second
+        wanted, sites = (outputs, self.scores[key]), self.sites[key]
+        run = self.session.run
+        if sites:
+            fetches = [*outputs.values(), *self.scores[key].values()]
+            fetches += [probe for site in sites for probe in self.probes[site]]
+            fed = [*feeds, *(self.forced[site.value] for site in sites)]
+            with private.silence_deprecations():  # of partial runs, which have no successor
+                run = partial(self._resume, self.session.partial_run_setup(fetches, fed))
+        for site in sites:
+            yield (stop := Stop(site, *map(np.asarray, run(self.probes[site], feeds))))
+            feeds = {self.forced[site.value]: stop.value}
+        found = run(wanted, feeds)
+        yield Outputs(*({name: np.asarray(y) for name, y in part.items()} for part in found))
 
-    def _run_by_sites(self, key: str, wanted: Any, feeds: Arrays, decide: Decide) -> Any:
-        probes = [self.probes[key, site] for site in self.sites[key]]
-        fetches = [tensor for part in (*wanted, *probes) for tensor in part.values()]
-        forced = [self.forced[site.value] for site in self.sites[key]]
-        with private.silence_deprecations():  # of partial runs, which have no successor
-            handle = self.session.partial_run_setup(fetches, [*feeds, *forced])
-            for site, probe, placeholder in zip(self.sites[key], probes, forced, strict=True):
-                found = self.session.partial_run(handle, list(probe.values()), feeds)
-                fresh = dict(zip(probe, map(np.asarray, found), strict=True))
-                feeds = {placeholder: decide(site, fresh)}
-            return self.session.partial_run(handle, wanted, feeds)
+    def _resume(self, handle: str, fetches: Any, feeds: Arrays) -> Any:
+        with private.silence_deprecations():
+            return self.session.partial_run(handle, fetches, feeds)
+
+    def _prepare_signature(self, graph: Graph, key: str, sites: list[Site]) -> None:
+        outputs = graph.signatures[key].outputs
+        needed = set(upstream(outputs.values()))
+        self.sites[key] = [site for site in sites if site.value.node in needed]
+        checked = set(upstream(site.value.node for site in self.sites[key]))
+        has_branches = any(node.op == "Switch" for node in needed)  # which cannot be fetched from
+        for name, output in outputs.items():
+            self.last_layers[key, name] = fresh_layers(output.inputs[0], set(checked))
+            scores, activations = final_activations.in_source(output.inputs[0])
+            self.final_activations[key][name] = activations
+            if activations and not has_branches:
+                self.scores[key][name] = self._probe(scores)
+
+    def _rewire(self, graph: Graph, *, perturbed: bool) -> None:
+        nodes = graph.nodes()
+        roundings = dict(_roundings(graph, nodes)) if perturbed else {}
+        for node, rounding in roundings.items():
+            for y in filter(_is_activation, node.outputs):
+                perturb = partial(_result, rounding, y.index)
+                self.successors.setdefault(y, self._perturbed(self._tensor(y), perturb))
+        for node in nodes if self.successors else ():
+            for index, x in enumerate(node.inputs):
+                tensor = self.successors.get(x, self._tensor(x))
+                if node in roundings and _is_activation(x):
+                    tensor = self._perturbed(tensor, partial(_operand, roundings[node], index))
+                self.definitions[self.names[node]].input[index] = tensor
+
+    def _perturbed(self, tensor: str, perturb: Perturb) -> str:
+        node = self.callbacks.node_for(perturb)
+        node.name = f"lce_convert/perturb_{len(self.serialized.graph_def.node)}"
+        node.input[:] = tensor, self.perturbation
+        self.serialized.graph_def.node.append(node)
+        return f"{node.name}:0"
 
     def _initialize(self, nodes: list[str]) -> None:
         if nodes:
             self.session.run(nodes, self.weights)
 
     def _quantize_kernels_once(self, graph: Graph) -> None:
-        """That can take longer than the rest of a call."""
+        """Feed the kernels that are computed, which can take longer than the rest of a call."""
         layers = (node for node in graph.nodes() if node.op in traits.WEIGHTED)
         operands = (x for node in layers for x in node.inputs[1:2])
         kernels = dict.fromkeys(x for x in operands if x.is_constant and x.node.inputs)
         names = [f"{self.names[x.node]}:{x.index}" for x in kernels if x.node in self.names]
-        self.weights |= zip(names, self.session.run(names, self.weights), strict=True)
+        if names:
+            self.weights |= zip(names, self.session.run(names, self.weights), strict=True)
 
     def _tensor(self, value: Value) -> str:
-        return self.names[value.node] + f":{value.index}" * bool(value.index)
+        return f"{self.names[value.node]}:{value.index}"
 
-    def _add(self, op: str, type_attribute: str, like: Value, *inputs: str) -> str:
+    def _add(self, op: str, *inputs: str, **types: str) -> str:
         nodes = self.serialized.graph_def.node
         node = nodes.add(name=f"lce_convert/{op}_{len(nodes)}", op=op, input=inputs)
-        node.attr[type_attribute].type = tf.as_dtype(like.dtype).as_datatype_enum
+        for attribute, dtype in types.items():
+            node.attr[attribute].type = tf.as_dtype(dtype).as_datatype_enum
         return f"{node.name}:0"
 
-    def _placeholder(self, value: Value) -> str:
-        return self._add("Placeholder", "dtype", value)
-
     def _probe(self, value: Value, *, own: bool = False) -> str:
-        """A tensor can be fetched only once, and not if it is fed."""
-        tensor = self._tensor(value) if own else self.forced.get(value, self._tensor(value))
-        return self._add("Identity", "T", value, tensor)
+        """A copy to fetch, since a partial run gives a tensor only once, and not if it is fed."""
+        tensor = self._tensor(value) if own else self.successors.get(value, self._tensor(value))
+        return self._add("Identity", tensor, T=value.dtype)
 
-    def _read_forced_values(self) -> None:
-        successors = {self._tensor(value): name for value, name in self.forced.items()}
-        for node in self.serialized.graph_def.node if successors else ():
-            node.input[:] = [successors.get(tensor, tensor) for tensor in node.input]
+
+class _Callbacks:
+    """Nodes that call back into Python. TensorFlow keeps those functions while this graph lives."""
+
+    def __init__(self) -> None:
+        self.graph = tf.Graph()
+
+    def node_for(self, perturb: Perturb) -> Any:
+        with self.graph.as_default():
+            y = tf.numpy_function(perturb, [0.0, 0], tf.float32, stateful=False)
+        return y.op.node_def
+
+
+def _roundings(graph: Graph, nodes: list[Node]) -> Iterator[tuple[Node, OpRounding]]:
+    for place, node in enumerate(nodes):
+        if node.inputs and not node.is_constant and node not in graph.initializers:
+            operands = [_constant(graph, x) for x in node.inputs]
+            if rounding := OpRounding.of(node.op, place, operands):
+                yield node, rounding
+
+
+def _constant(graph: Graph, x: Value) -> Array | None:
+    return evaluate(graph, x) if x.is_constant and x.dtype == "float32" else None
+
+
+def _is_activation(x: Value) -> bool:
+    return x.dtype == "float32" and not x.is_constant
+
+
+def _operand(rounding: OpRounding, index: int, x: Array, perturbation: int) -> Array:
+    return rounding.operand(np.asarray(x), index, int(perturbation))
+
+
+def _result(rounding: OpRounding, index: int, y: Array, perturbation: int) -> Array:
+    return rounding.result(np.asarray(y), index, int(perturbation))

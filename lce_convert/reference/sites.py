@@ -29,16 +29,21 @@ class Site:
     flips: list[Array] = field(default_factory=list)  # the channels that a file may hold negated
     layers: list[str] = field(default_factory=list)  # those computed since the sites before
 
-    def bounds(self, x: Array, slack: Array) -> tuple[Array, Array]:
-        """The least and the most that the value may be, if the operand is that far off."""
-        with np.errstate(invalid="ignore"):
-            ends = self.function.at(x - slack), self.function.at(x + slack)
+    def bounds(self, x: Array, error: Array, places: Array) -> tuple[Array, Array]:
+        """The least and the most that the value may be at these flat places of the operand.
+
+        `error` says how far off each of those elements may be.
+        """
+        with np.errstate(all="ignore"):
+            ends = [self._at(x, x.flat[places] + step, places) for step in (-error, error)]
         return np.minimum(*ends), np.maximum(*ends)
 
-    def ties(self, x: Array) -> Array:
-        """Where the operand is exactly on an edge, as sums of whole numbers are."""
-        below, above = monotone.previous(x), -monotone.previous(-x)
-        return np.asarray(self.function.at(below) != self.function.at(above))
+    def _at(self, x: Array, elements: Array, places: Array) -> Array:
+        if not self.function.shape:
+            return self.function.at(elements)
+        changed = x.copy()
+        changed.flat[places] = elements
+        return self.function.at(changed).flat[places]
 
 
 def find_sites(graph: Graph) -> list[Site]:

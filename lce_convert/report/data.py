@@ -71,7 +71,7 @@ class Verification:
     inputs: str  # "seeded" or "given"
     runtime: str
     lossy: bool
-    error: float  # the largest difference, over the largest output
+    error: float  # the largest difference, over its channel's largest value
     tolerance: float | None
     top1_agreement: float | None
     sign_flips: int  # that rounding explains
@@ -84,6 +84,13 @@ class Verification:
     end_to_end_agreement: float | None = None  # the share of samples within the tolerance
     against: str = ""  # the exported file that stood for the model, if the source was one
     expected: Expected | None = None
+    unsteady_calls: int = 0  # beyond the tolerance, where the source differs as far from itself
+    cosine: float | None = None  # the mean one between embeddings and the source's
+
+    @property
+    def mostly_differs(self) -> bool:
+        """Whether most samples of a lossless file get other outputs than from the source."""
+        return self.end_to_end_agreement is not None and self.end_to_end_agreement < 0.5
 
 
 @dataclass

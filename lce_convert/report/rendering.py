@@ -35,10 +35,20 @@ def render(report: Findings, *, explain: bool = False) -> str:
     if result := report.verification:
         closing.append(_verification(result))
         closing += _end_to_end(result)
-        closing += [f"Ran on: {_settings(result.settings)}."] * bool(result.settings)
+        closing += [f"Ran on: {_settings(result.settings)}."] if result.settings else []
         closing += [_expected(result.expected)] if result.expected else []
         closing += _accuracy(result.accuracy, report.budget) if result.accuracy else []
-    return "\n\n".join(filter(None, [*sections, "\n".join(closing)]))
+    return "\n\n".join(filter(None, [_headline(report), *sections, "\n".join(closing)]))
+
+
+def _headline(report: Findings) -> str:
+    result = report.verification
+    if not (result and result.mostly_differs):
+        return ""
+    return (
+        f"The outputs differ from the source's for {1 - (result.end_to_end_agreement or 0):.0%} of "
+        f"the samples, by up to {result.end_to_end_error:.1e} of the largest output."
+    )
 
 
 def figure(accuracy: Accuracy, value: float | None) -> str:
@@ -143,11 +153,16 @@ def _verification(result: Verification) -> str:
         parts.append(
             f"The top class was the same in {result.top1_agreement:.1%} of cases (top-1 agreement)"
         )
+    if result.lossy and result.cosine is not None:
+        parts.append(f"The embeddings' mean cosine with the source's was {result.cosine:.4f}")
+    if result.unsteady_calls:
+        calls = counted(result.unsteady_calls, "call")
+        parts.append(f"That leaves out {calls} in which the source differs as far from itself")
     if result.hard_calls:
         parts.append(f"No fault showed in {counted(result.hard_calls, 'call')} on hard inputs")
     if result.sign_flips:
         parts.append(f"Rounding flipped {counted(result.sign_flips, 'sign')}")
-    is_proof = result.tolerance is not None and result.is_telling
+    is_proof = result.tolerance is not None and result.is_telling and not result.mostly_differs
     against = f" against {result.against}" * bool(result.against)
     return f"{'Verified' if is_proof else 'Compared'}{against}: {'. '.join(parts)}."
 

@@ -19,7 +19,7 @@ from lce_convert.report.data import (
 )
 from lce_convert.report.rendering import render
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 _ROWS = {"layers": Layer, "passes": PassResult, "losses": Loss}
 
 

@@ -14,6 +14,7 @@ class Switches:
     xnnpack: bool = True
     kernel: str | None = None  # what runs the binary ops; None for the fastest correct one
     delegates: Sequence[Any] = ()
+    reference_kernels: bool = False  # LiteRT's plain ones, most of which TFLite Micro shares
 
 
 class Backend(Protocol):

@@ -74,6 +74,8 @@ def _load(content: bytes, switches: Switches, in_tensorflow: bool) -> Any:
 
         make, api = litert.Interpreter, litert
     resolver = "AUTO" if switches.xnnpack else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+    if switches.reference_kernels:
+        resolver = "BUILTIN_REF"
     return make(
         model_content=content,
         num_threads=switches.threads,

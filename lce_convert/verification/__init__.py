@@ -1,1 +1,5 @@
-"""Check that a file computes what its source does."""
+"""Compare a converted model with its source, in three parts.
+
+`input_generator` makes the test cases, `comparator` judges the file on each, and `verdict` says
+what follows.
+"""

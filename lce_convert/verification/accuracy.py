@@ -1,22 +1,20 @@
 """The accuracy of a source and of its file, on every labelled sample."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from lce_convert import flatbuffer
 from lce_convert.bridge.traced import Arrays
 from lce_convert.common import data
 from lce_convert.common.arrays import Array
 from lce_convert.common.text import counted
 from lce_convert.errors import UsageError
-from lce_convert.loading.source import Source
 from lce_convert.report.data import Accuracy
 from lce_convert.runtime.backend import Switches
-from lce_convert.verification.original import Original
-from lce_convert.verification.subject import Subject, paired
+from lce_convert.verification.comparison import Comparison
+from lce_convert.verification.converted_model import ConvertedModel, paired
 
 Score = Callable[[Array], Array]  # from an output, a figure for each sample
 
@@ -25,29 +23,36 @@ class LabelError(UsageError):
     """The labels do not fit the samples or the outputs."""
 
 
-def on_every_sample(
-    source: Source, content: bytes, samples: Any, switches: Switches
-) -> tuple[list[tuple[Arrays, int | None]], list[Arrays], list[Arrays]]:
-    """The calls, and the outputs of the source and of the file in each."""
-    original = Original(source, model := flatbuffer.read(content))
-    specs = original.maker.specs
+class Runs(NamedTuple):
+    """The source and the file on every sample."""
+
+    key: str
+    calls: list[tuple[Arrays, int | None]]  # the inputs, and how many of a padded batch are real
+    wanted: list[Arrays]
+    got: list[Arrays]
+
+
+def on_every_sample(comparison: Comparison, samples: Any, switches: Switches) -> Runs:
+    source, specs = comparison.source, comparison.source.inputs.specs
     key = next((k for k in specs if data.suits(samples, specs[k])), next(iter(specs)))
-    subject, reference = Subject(model, content, switches, list(specs)), original.reference()
-    calls = list(data.counted_samples(samples, specs[key], original.encoder(key)))
-    wanted, got = [], []
-    for inputs, real in tqdm(calls, "running the samples", unit="call", leave=False, disable=None):
-        want = {name: np.atleast_1d(y)[:real] for name, y in reference.run(key, inputs).items()}
-        results = paired(subject.run(key, inputs), want)
-        wanted.append(want)
-        got.append({name: np.atleast_1d(results[name])[:real] for name in want})
-    return calls, wanted, got
+    converted = ConvertedModel(comparison.model, comparison.content, switches, list(specs))
+    reference = source.plain()
+    reference.reset()
+    runs = Runs(key, list(data.counted_samples(samples, specs[key], source.encoder(key))), [], [])
+    progress = tqdm(runs.calls, "running the samples", unit="call", leave=False, disable=None)
+    for inputs, real in progress:
+        want = reference.run(key, inputs).values
+        got = paired(converted.run(key, inputs), want)
+        runs.wanted.append({name: np.atleast_1d(want[name])[:real] for name in want})
+        runs.got.append({name: np.atleast_1d(got[name])[:real] for name in want})
+    return runs
 
 
 def measure(
-    source: Source, content: bytes, samples: Any, labels: Any, switches: Switches, stride: int = 0
+    comparison: Comparison, samples: Any, labels: Any, switches: Switches, stride: int = 0
 ) -> Accuracy:
-    """A search for a size chose by one call in every `stride`."""
-    calls, wanted, got = on_every_sample(source, content, samples, switches)
+    """`stride` says that a search for a size chose by one call in so many."""
+    key, calls, wanted, got = on_every_sample(comparison, samples, switches)
     # A label goes with a sample, or else with a row of the output, as a graph's node does.
     counts = [real or _rows_in(inputs) for inputs, real in calls]
     labels = np.atleast_1d(labels)
@@ -55,7 +60,8 @@ def measure(
         counts = list(map(_rows_in, wanted))
     truth = _by_sample(labels, sum(counts))
     before, after = (_joined(runs, len(truth)) for runs in (wanted, got))
-    name, metric, score = _scoring(before, truth)
+    axes = {name: comparison.kinds[key, name].axis for name in before}
+    name, metric, score = _scoring(before, truth, axes)
     scores = score(before[name]), score(after[name])
     is_unseen = np.repeat([bool(stride and i % stride) for i in range(len(calls))], counts)
     unseen = [float(each[is_unseen].mean()) if is_unseen.any() else None for each in scores]
@@ -90,12 +96,13 @@ def _by_sample(labels: Array, count: int) -> Array:
     return labels.reshape(count, -1)
 
 
-def _scoring(outputs: Arrays, labels: Array) -> tuple[str, str, Score]:
+def _scoring(outputs: Arrays, labels: Array, class_axes: dict[str, int]) -> tuple[str, str, Score]:
     """Of the outputs that the labels fit, the one with the best accuracy or the least error."""
     fits = [
         (name, *found)
         for name, y in outputs.items()
-        if len(y) == len(labels) and y.dtype.kind in "biuf" and (found := _score_of(y, labels))
+        if len(y) == len(labels) and y.dtype.kind in "biuf"
+        if (found := _score_of(y, labels, class_axes[name] if y.ndim > 2 else -1))
     ]
     if not fits:
         shapes = ", ".join(str(y.shape[1:]) for y in outputs.values())
@@ -109,8 +116,9 @@ def _scoring(outputs: Arrays, labels: Array) -> tuple[str, str, Score]:
     return max(fits, key=lambda fit: signs[fit[1]] * fit[2](outputs[fit[0]]).mean())
 
 
-def _score_of(y: Array, labels: Array) -> tuple[str, Score] | None:
-    count, classes = len(y), y.shape[-1] if y.ndim > 1 else 1
+def _score_of(y: Array, labels: Array, axis: int) -> tuple[str, Score] | None:
+    """`axis` is that of the classes, if the output has any."""
+    count, classes = len(y), y.shape[axis] if y.ndim > 1 else 1
     is_alike, levels = y.size == labels.size, np.unique(labels)
 
     def hits(choose: Score, truth: Array) -> tuple[str, Score]:
@@ -122,9 +130,9 @@ def _score_of(y: Array, labels: Array) -> tuple[str, Score] | None:
     if is_alike and _are_yes_and_no(levels):
         is_on = labels > (0 if levels[0] < 0 else 0.5)
         is_on = labels == levels[-1] if len(levels) == 2 else is_on
-        if classes > 1 and (is_on.reshape(y.shape).sum(axis=-1) == 1).all():
-            truth = is_on.reshape(y.shape).argmax(-1).reshape(count, -1)
-            return hits(lambda z: z.argmax(-1), truth)
+        if classes > 1 and (is_on.reshape(y.shape).sum(axis) == 1).all():
+            truth = is_on.reshape(y.shape).argmax(axis).reshape(count, -1)
+            return hits(lambda z: z.argmax(axis), truth)
         edge = 0.5 if y.min() >= 0 and y.max() <= 1 else 0  # probabilities, or logits
         return hits(lambda z: z > edge, is_on)
     if is_alike:
@@ -132,7 +140,7 @@ def _score_of(y: Array, labels: Array) -> tuple[str, Score] | None:
     if classes == 2 and levels.tolist() == [-1, 1]:
         labels = labels > 0
     are_classes = y.size == labels.size * classes and np.isin(labels, range(classes)).all()
-    return hits(lambda z: z.argmax(-1), labels) if are_classes else None
+    return hits(lambda z: z.argmax(axis), labels) if are_classes else None
 
 
 def _are_yes_and_no(levels: Array) -> bool:

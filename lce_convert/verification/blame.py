@@ -4,37 +4,54 @@ from collections.abc import Callable, Iterator
 
 from lce_convert.common.phases import Phase
 from lce_convert.errors import Error
-from lce_convert.loading.source import Source
 from lce_convert.pipeline.stage import Conversion, Phases, Stage, Step, between, flat, run
 from lce_convert.pipeline.stages import without
 from lce_convert.reference.on_tensorflow import OnTensorFlow
+from lce_convert.verification.cases import TestCase
 from lce_convert.verification.comparison import TOLERANCE
-from lce_convert.verification.episodes import Episode
-from lce_convert.verification.gaps import gap
-from lce_convert.verification.original import SOURCE_ERRORS, Original
+from lce_convert.verification.metrics import Scale, differences
+from lce_convert.verification.source_model import SOURCE_ERRORS, SourceModel
 
+Culprit = Stage | Step
 _OURS = "which is a fault in lce-convert"
 
 
-def blame(
+def find_culprit(
     stages: Phases,
     wrong: Conversion,
     check: Callable[[Conversion], object],
-    episode: Episode | None,
-) -> str:
-    """`check` raises if a conversion is wrong. `episode` is where this one was seen to be."""
-    tried, left_out = {wrong.content}, list[Stage | Step]()
-    for suspect, left_out in _trials(stages, wrong):
+    *,
+    only_optimizations: bool = False,
+) -> Culprit | None:
+    """The last stage or step without which the file is right. `check` raises if one is wrong."""
+    tried = {wrong.content}
+    suspects = _optimizations(stages, wrong) if only_optimizations else _ever_fewer(stages, wrong)
+    for suspect, left_out in suspects:
         try:
             trial = run(without(stages, left_out), wrong.source)
             if trial.content not in tried:
                 tried.add(trial.content)
                 check(trial)
-                return _verdict(suspect)
+                return suspect
         except Error:
             continue  # it is still wrong, or needs what was left out
+    return None
+
+
+def accusation(culprit: Culprit) -> str:
+    if isinstance(culprit, Step) and culprit.is_pass:
+        return f"The first pass that changed the outputs is {culprit.name!r}."
+    if isinstance(culprit, Step) and culprit.lossy:
+        return f"Computing or storing in {culprit.name} is what changed the outputs."
+    where = "stage" if isinstance(culprit, Stage) else "lowering for the"
+    return f"The {where} {culprit.name!r} changed the outputs, {_OURS}."
+
+
+def cause_outside_the_stages(stages: Phases, wrong: Conversion, case: TestCase | None) -> str:
+    """For a file that is wrong without any of them. `case` is where it was seen to be."""
+    left_out = next(reversed([left_out for _, left_out in _ever_fewer(stages, wrong)]), [])
     bare = between(without(stages, left_out), Phase.READ, Phase.LOWER)
-    if episode and wrong.model and _is_misread(bare, Original(wrong.source, wrong.model), episode):
+    if case and wrong.model and _is_misread(bare, SourceModel(wrong.source, wrong.model), case):
         return f"The model was already changed by reading it, {_OURS}."
     return (
         "It differs without any of our rewrites too, "
@@ -42,38 +59,35 @@ def blame(
     )
 
 
-def _trials(stages: Phases, wrong: Conversion) -> Iterator[tuple[Stage | Step, list[Stage | Step]]]:
-    """Ever fewer steps, lossy ones going first. A step's optional stages are tried before it."""
-    left_out: list[Stage | Step] = []
+def _optimizations(stages: Phases, wrong: Conversion) -> Iterator[tuple[Culprit, list[Culprit]]]:
+    """Each by itself, the last first."""
+    suspects: list[Culprit] = [*reversed(flat(stages)), *reversed(wrong.logs)]
+    return ((suspect, [suspect]) for suspect in suspects if suspect.is_optimization)
+
+
+def _ever_fewer(stages: Phases, wrong: Conversion) -> Iterator[tuple[Culprit, list[Culprit]]]:
+    """Lossy steps go first. A step's separable stages are tried before the whole of it."""
+    left_out: list[Culprit] = []
     for step in sorted(wrong.logs, key=lambda step: step.lossy)[::-1]:
         own = [stage for stage in reversed(flat(stages)) if stage.step is step]
-        yield from ((stage, [*left_out, stage]) for stage in own if stage.is_optional)
+        yield from ((stage, [*left_out, stage]) for stage in own if stage.is_separable)
         # The work on the file stays, since the faults that it avoids are still there.
         rewrites = [
             s
             for s in own
-            if s in stages[Phase.LOWER] or (s in stages[Phase.READ] and s.is_optional)
+            if s in stages[Phase.LOWER] or (s in stages[Phase.READ] and s.is_separable)
         ]
         if gone := [step] if step.is_pass or step.lossy else rewrites:
             left_out = [*left_out, *gone]
             yield step, left_out
 
 
-def _verdict(suspect: Stage | Step) -> str:
-    if isinstance(suspect, Step) and suspect.is_pass:
-        return f"The first pass that changed the outputs is {suspect.name!r}."
-    if isinstance(suspect, Step) and suspect.lossy:
-        return f"Computing or storing in {suspect.name} is what changed the outputs."
-    where = "stage" if isinstance(suspect, Stage) else "lowering for the"
-    return f"The {where} {suspect.name!r} changed the outputs, {_OURS}."
-
-
-def _is_misread(stages: Phases, original: Original, episode: Episode) -> bool:
+def _is_misread(stages: Phases, source: SourceModel, case: TestCase) -> bool:
     """Whether TensorFlow itself gets the graph wrong that its converter was given."""
-    source: Source = original.source
     try:
-        inputs, wanted = original.reference().ends_of_the_graph(episode.key, episode.calls[0])
-        got = OnTensorFlow(run(stages, source).graph, []).run(episode.key, inputs)
+        inputs, wanted = source.plain().ends_of_the_graph(case.key, case.inputs)
+        got = OnTensorFlow(run(stages, source.source).graph, []).run(case.key, inputs).values
     except (Error, *SOURCE_ERRORS):
         return False
-    return any(gap(got[name], y).error() > TOLERANCE for name, y in wanted.items())
+    errors = (differences(got[name], y) / Scale([y]).of(y) for name, y in wanted.items())
+    return any(each.max(initial=0) > TOLERANCE for each in errors)

@@ -1,184 +1,178 @@
-"""Run a file beside its source, on every runtime setting, and pass a verdict."""
+"""Run a file beside its source on every runtime setting, and gather the figures."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from lce_convert import flatbuffer
-from lce_convert.bridge.traced import Arrays
 from lce_convert.errors import InterpreterError, VerificationError
-from lce_convert.flatbuffer import lce
 from lce_convert.loading.source import Source
 from lce_convert.report.data import Verification
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import MissingKernelError
 from lce_convert.verification import figures
-from lce_convert.verification.agenda import Agenda
-from lce_convert.verification.episodes import Episode, UnverifiableError
-from lce_convert.verification.gaps import Pairs, same_tops
-from lce_convert.verification.matching import Findings
-from lce_convert.verification.original import Original
+from lce_convert.verification.cases import Outcome, TestCase, UnverifiableError
+from lce_convert.verification.comparator import Comparator
+from lce_convert.verification.converted_model import ConvertedModel, matching_keys, paired
+from lce_convert.verification.input_generator import MOST_SAMPLES, InputGenerator
+from lce_convert.verification.output_kinds import Kind, OutputKind, kind_of
 from lce_convert.verification.settings import calls_worth_making, describe, settings_for
-from lce_convert.verification.subject import Subject
-from lce_convert.verification.trial import Trial
+from lce_convert.verification.source_model import SourceModel
 
-TOLERANCE = 1e-3  # of the largest output, for a lossless file
+TOLERANCE = 1e-3  # of a channel's largest value, for a lossless file
 
 
 class RuntimeFaultError(VerificationError):
-    """The file is right on some settings, so no pass is to blame."""
-
-
-def compare(
-    source: Source,
-    content: bytes,
-    samples: Any,
-    tolerance: float | None,
-    *,
-    lossy: bool = False,
-    only: Switches | None = None,
-) -> "Comparison":
-    """It raises `VerificationError` if they differ."""
-    comparison = Comparison(source, content, tolerance, lossy=lossy)
-    failures: dict[Switches, VerificationError] = {}
-    for switches in [only] if only else settings_for(comparison.model):
-        try:
-            comparison.run_on(switches, samples)
-        except MissingKernelError as missing:
-            raise UnverifiableError(str(missing)) from missing
-        except InterpreterError as failure:
-            failures[switches] = VerificationError(f"The converted file does not run. {failure}")
-        except UnverifiableError:
-            raise
-        except VerificationError as failure:
-            failures[switches] = failure
-    if failures:
-        raise _verdict(failures, list(comparison.errors))
-    comparison.check_tolerance()
-    return comparison
+    """The file is right on some runtime settings, and wrong on others."""
 
 
 class Comparison:
+    """Its constructor raises `VerificationError` if the file differs from the source."""
+
     def __init__(
-        self, source: Source, content: bytes, tolerance: float | None, *, lossy: bool
+        self,
+        source: Source,
+        content: bytes,
+        samples: Any,
+        tolerance: float | None,
+        *,
+        lossy: bool = False,
+        only: Switches | None = None,
+        is_brief: bool = False,
     ) -> None:
+        """A comparison that `is_brief` takes no more of the samples than it would of noise."""
         self.content, self.model, self.lossy = content, flatbuffer.read(content), lossy
         self.tolerance = TOLERANCE if tolerance is None and not lossy else tolerance
-        self.original = Original(source, self.model, by_sites=not lossy)
-        self.agenda: Agenda  # of the first setting that is right
-        self.findings: dict[bool, Findings] = defaultdict(dict)
-        self.errors: dict[Switches, float] = {}
-        self.results: list[figures.Results] = []  # of the calls that count, on each setting
-        self.plain: dict[Episode, Arrays] = {}
-        self.runtime = ""
-
-    def run_on(self, switches: Switches, samples: Any) -> None:
-        """The first setting that is right has chosen the calls, and the others repeat them."""
-        subject = Subject(self.model, self.content, switches, list(self.original.maker.specs))
-        if self.original.draws:
+        self.source, self.has_samples = SourceModel(source, self.model), samples is not None
+        if self.source.is_random:
             raise UnverifiableError("The model draws random numbers, so no two runs agree.")
-        is_expanded = subject.written.kernel == "builtin" and lce.is_used(self.model)
-        findings = self.findings[is_expanded]  # since it then has other tensors
-        trial = Trial(self.original, subject, findings, None if self.lossy else self.tolerance)
-        if self.errors:
-            for episode in self._affordable(calls_worth_making(self.model, switches.kernel)):
-                trial.play(episode)
-        else:
-            self.runtime = subject.runtime
-            self.agenda = Agenda(self.original, self.model, len(self.content), lossy=self.lossy)
-            self.agenda.go_through(list(subject.keys), samples, trial.play)
-        self.errors[switches] = trial.judge()
-        self.results.append([(e, found[0]) for e, found in trial.outcomes.items() if not e.probe])
+        self.keys = matching_keys(self.model, list(self.source.inputs.specs))
+        self.generator = InputGenerator(self.source, self.model, len(content), lossy=lossy)
+        most_samples = self.generator.count if is_brief else MOST_SAMPLES
+        self.cases = self.generator.generate(list(self.keys), samples, most_samples)
+        self.outcomes: dict[Switches, list[Outcome]] = {}  # of the ordinary test cases
+        self.runtime = ""
+        self._run_on_each([only] if only else settings_for(self.model))
+        self._check_tolerance()
 
-    def check_tolerance(self) -> None:
+    @cached_property
+    def losses(self) -> list[figures.OutputLoss]:
+        """Of each output, on the first setting."""
+        return self._losses(next(iter(self.outcomes.values())))
+
+    @cached_property
+    def kinds(self) -> dict[tuple[str, str], OutputKind]:
+        """Of each output, by the source's key and name."""
+        signatures, kinds = self.model.entry_points(), {}
+        for key, own in self.keys.items():
+            names, signature = self.source.plain().final_activations[key], signatures[own]
+            for name, y in paired(signature.outputs, names).items():
+                kinds[key, name] = kind_of(signature.subgraph, y)
+        return kinds
+
+    @cached_property
+    def error(self) -> float:
+        if self.lossy:
+            return max(loss.error for x in self.outcomes.values() for loss in self._losses(x))
+        return max(x.error or 0 for outcomes in self.outcomes.values() for x in outcomes)
+
+    def result(self) -> Verification:
+        settings, (first, *_) = self.outcomes.values(), self.outcomes.values()
+        is_telling = all(map(self.generator.is_telling, self.keys))
+        tolerance = TOLERANCE if self.tolerance is None else self.tolerance
+        by_setting = ([loss.pairs for loss in self._losses(outcomes)] for outcomes in settings)
+        errors, shares = zip(*(figures.end_to_end(x, tolerance) for x in by_setting), strict=True)
+        embeddings = [x.cosines.mean() for x in self.losses if x.kind.kind is Kind.EMBEDDINGS]
+        return Verification(
+            calls=sum(outcome.error is not None for outcome in first),
+            inputs="given" if self.has_samples else "seeded",
+            runtime=self.runtime,
+            lossy=self.lossy,
+            error=self.error,
+            tolerance=self.tolerance,
+            top1_agreement=self._top1_agreement() if is_telling else None,
+            sign_flips=max(sum(x.flips for x in outcomes) for outcomes in settings),
+            settings=list(map(describe, self.outcomes)),
+            is_telling=is_telling,
+            hard_calls=sum(case.is_edge_case for case in self.cases),
+            end_to_end_error=max(errors),
+            end_to_end_agreement=None if self.lossy else min(shares),
+            against=self.source.source.described,
+            unsteady_calls=max(sum(x.is_within_control for x in outcomes) for outcomes in settings),
+            cosine=float(min(embeddings)) if embeddings else None,
+        )
+
+    def _run_on_each(self, settings: Sequence[Switches]) -> None:
+        tolerance = None if self.lossy else self.tolerance
+        comparator = Comparator(self.source, self.cases, tolerance, self.generator.count)
+        failures: dict[Switches, VerificationError] = {}
+        for switches in settings:
+            try:
+                self._run_on(switches, comparator)
+            except MissingKernelError as missing:
+                raise UnverifiableError(str(missing)) from missing
+            except InterpreterError as error:
+                failures[switches] = VerificationError(f"The converted file does not run. {error}")
+                self.source.recover()
+            except VerificationError as failure:
+                failures[switches] = failure
+        if failures:
+            raise _summary(failures, list(self.outcomes))
+        comparator.check_reference()
+
+    def _run_on(self, switches: Switches, comparator: Comparator) -> None:
+        """The first setting that is right gets every test case, and the others the first few."""
+        converted = ConvertedModel(self.model, self.content, switches, list(self.keys))
+        is_first = not self.outcomes
+        cases = self.cases if is_first else self._affordable(switches)
+        outcomes = comparator.compare(converted, cases, thorough=is_first)
+        self.outcomes[switches] = [outcome for outcome in outcomes if outcome.case.is_ordinary]
+        self.runtime = self.runtime or converted.runner.runtime
+
+    def _affordable(self, switches: Switches) -> list[TestCase]:
+        most = max(1, int(min(calls_worth_making(self.model, switches.kernel), len(self.cases))))
+        ordinary = [case for case in self.cases if not case.is_edge_case]
+        edge_cases = [case for case in self.cases if case.is_edge_case]
+        if self.has_samples:
+            return ordinary[: min(most, self.generator.count)] + edge_cases[:most]
+        return ordinary[:most] + edge_cases[:most]
+
+    def _losses(self, outcomes: list[Outcome]) -> list[figures.OutputLoss]:
+        by_key = defaultdict(list)
+        for outcome in outcomes:
+            by_key[outcome.case.key].append(outcome)
+        return [
+            figures.OutputLoss(
+                kind,
+                [(x.got[name], x.want[name]) for x in by_key[key]],
+                [x.case.inputs for x in by_key[key]],
+            )
+            for (key, name), kind in self.kinds.items()
+            if by_key[key]
+        ]
+
+    def _top1_agreement(self) -> float | None:
+        shares = [loss.top1_agreement for loss in self.losses if loss.top1_agreement is not None]
+        return float(np.min(shares)) if shares else None
+
+    def _check_tolerance(self) -> None:
         if self.lossy and self.tolerance is not None and self.error > self.tolerance:
-            agreement = self.top1_agreement
+            agreement = self._top1_agreement()
             top = "" if agreement is None else f", and top-1 agreement is {agreement:.1%}"
             raise VerificationError(
                 f"The error is {self.error:.3g} of a channel's largest value, over the tolerance "
                 f"of {self.tolerance:g}{top}. Use a gentler pass, or raise --tolerance."
             )
 
-    @cached_property
-    def outputs(self) -> list[dict[figures.Output, Pairs]]:
-        """On each setting, beside those of the source when nothing is forced on it."""
-        if any(outcome.flips for results in self.results for _, outcome in results):
-            self._run_plainly()
-        return [
-            figures.by_output(results, [self.plain.get(e, found.want) for e, found in results])
-            for results in self.results
-        ]
 
-    @cached_property
-    def error(self) -> float:
-        lossy = self.outputs if self.lossy else ()
-        by_channel = (figures.lossy_error(outputs, self._squashes) for outputs in lossy)
-        return max([*self.errors.values(), *by_channel])
-
-    @property
-    def top1_agreement(self) -> float | None:
-        return same_tops(pair for pairs in self.outputs[0].values() for pair in pairs)
-
-    def changed_answers(self, *, are_classes: bool) -> float:
-        """Their share, in the output where it is largest."""
-        return max(
-            figures.changed_answers(pairs, self._squashes[output], are_classes=are_classes)
-            for output, pairs in self.outputs[0].items()
-        )
-
-    def result(self) -> Verification:
-        episodes = self.agenda.episodes
-        is_telling = all(self.agenda.is_telling(key) for key in {e.key for e in episodes})
-        tolerance = TOLERANCE if self.tolerance is None else self.tolerance
-        errors, shares = zip(*(figures.end_to_end(x, tolerance) for x in self.outputs), strict=True)
-        return Verification(
-            calls=len(self.results[0]),
-            inputs="seeded" if self.agenda.is_seeded else "given",
-            runtime=self.runtime,
-            lossy=self.lossy,
-            error=self.error,
-            tolerance=self.tolerance,
-            top1_agreement=self.top1_agreement if is_telling else None,
-            sign_flips=max(sum(found.flips for _, found in each) for each in self.results),
-            settings=list(map(describe, self.errors)),
-            is_telling=is_telling,
-            hard_calls=sum(len(episode.calls) for episode in episodes if episode.is_hard),
-            end_to_end_error=max(errors),
-            end_to_end_agreement=None if self.lossy else min(shares),
-            against=self.original.source.described,
-        )
-
-    @property
-    def _squashes(self) -> dict[figures.Output, tuple[str, ...]]:
-        by_key = self.original.reference().squashes.items()
-        return {(key, name): each for key, named in by_key for name, each in named.items()}
-
-    def _affordable(self, most: float) -> list[Episode]:
-        """A slow kernel gets the first few of each kind."""
-        episodes = self.agenda.episodes
-        count = max(1, int(min(most, len(episodes))))
-        kinds = ([e for e in episodes if e.is_hard == is_hard] for is_hard in (False, True))
-        return [episode for kind in kinds for episode in kind[:count]]
-
-    def _run_plainly(self) -> None:
-        reference, has_state = self.original.reference(), self.original.has_state
-        flipped = {episode for results in self.results for episode, x in results if x.flips}
-        for number, (episode, _) in enumerate(self.results[0]):
-            if has_state and (episode.is_fresh or not number):
-                reference.reset()
-            if has_state or episode in flipped:
-                self.plain[episode] = reference.run(episode.key, episode.calls[0])
-
-
-def _verdict(
+def _summary(
     failures: dict[Switches, VerificationError], right: Sequence[Switches]
 ) -> VerificationError:
     first = next(iter(failures.values()))
     if not right:
         return first
     wrong_on, right_on = (", ".join(map(describe, group)) for group in (failures, right))
-    return RuntimeFaultError(
-        f"{first} That is so on {wrong_on}, but not on {right_on}. So the cause is that runtime. "
-        "If you will not use it, pass --no-verify."
-    )
+    return RuntimeFaultError(f"{first} That is so on {wrong_on}, but not on {right_on}.")

@@ -14,6 +14,7 @@ from lce_convert.runtime.backend import Switches
 from lce_convert.verification import figures
 from lce_convert.verification.accuracy import on_every_sample
 from lce_convert.verification.comparison import TOLERANCE, Comparison
+from lce_convert.verification.metrics import Pairs
 
 _LEAST_WITH_STEPS = 0.5  # of the samples. In another framework, rounding flips other signs.
 
@@ -22,22 +23,14 @@ def compare_with(
     expected: Any, samples: Any, comparison: Comparison, switches: Switches, log: Log
 ) -> Expected:
     """The file has been held against the source, so it is the source that is judged here."""
-    source, tolerance = comparison.original.source, comparison.tolerance or TOLERANCE
-    _, *runs = on_every_sample(source, comparison.content, samples, switches)
-    saved = _by_call(expected, runs[0])
-    (_, of_source), (error, of_file) = (
-        figures.end_to_end(
-            {
-                ("", name): [(got[name], y[name]) for got, y in zip(run, saved, strict=True)]
-                for name in saved[0]
-            },
-            tolerance,
-        )
-        for run in runs
-    )
-    where = source.described or "the source"
+    tolerance = comparison.tolerance or TOLERANCE
+    runs = on_every_sample(comparison, samples, switches)
+    saved = _by_call(expected, runs.wanted)
+    _, of_source = figures.end_to_end(_by_output(runs.wanted, saved), tolerance)
+    error, of_file = figures.end_to_end(_by_output(runs.got, saved), tolerance)
+    where = comparison.source.source.described or "the source"
     cause = f"Only {of_source:.0%} of the samples give your saved outputs, already in {where}."
-    if of_source < (_LEAST_WITH_STEPS if comparison.original.sites else 1):
+    if of_source < (_LEAST_WITH_STEPS if comparison.source.has_jumps else 1):
         raise VerificationError(
             f"{cause} Check the export, that the model was in evaluation mode, and that the "
             "outputs go with these samples."
@@ -47,6 +40,11 @@ def compare_with(
         log.note(Code.OTHER_OUTPUTS, cause, cure)
     count = sum(len(next(iter(y.values()))) for y in saved)
     return Expected(count, of_source, of_file, error)
+
+
+def _by_output(calls: list[Arrays], saved: list[Arrays]) -> list[Pairs]:
+    both = list(zip(calls, saved, strict=True))
+    return [[(got[name], want[name]) for got, want in both] for name in saved[0]]
 
 
 def _by_call(expected: Any, calls: list[Arrays]) -> list[Arrays]:

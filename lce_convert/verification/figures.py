@@ -1,76 +1,101 @@
-"""What the report says of a comparison: its error, and how the plain outputs agree."""
+"""What the report says of a comparison: how the outputs agree, with nothing excused."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from lce_convert.bridge.traced import Arrays
 from lce_convert.common.arrays import Array
-from lce_convert.reference.squashing import Squashes
-from lce_convert.verification.episodes import Episode, Outcome
-from lce_convert.verification.gaps import (
-    Pairs,
-    differences,
-    errors_by_channel,
-    gap,
-    same_tops,
-    typical_of,
-)
-
-Output = tuple[str, str]  # a signature's key, and the name
-Results = Sequence[tuple[Episode, Outcome]]
+from lce_convert.verification.metrics import Pairs, Scale, differences
+from lce_convert.verification.output_kinds import Kind, OutputKind
 
 MOVED = 0.1  # of its channel's largest value: a number that is further off is another answer
+LEAST_COSINE = 0.9  # an embedding that has turned further is another answer
 
 
-def by_output(results: Results, wanted: Sequence[Arrays]) -> dict[Output, Pairs]:
-    pairs = defaultdict(list)
-    for (episode, outcome), want in zip(results, wanted, strict=True):
-        for name, y in want.items():
-            pairs[episode.key, name].append((outcome.got[name], y))
-    return dict(pairs)
-
-
-def lossy_error(outputs: Mapping[Output, Pairs], squashes: Mapping[Output, Squashes]) -> float:
-    """Probabilities share one scale. Any other output is judged channel by channel."""
-    errors = (
-        float(shares.max(initial=0))
-        for output, pairs in outputs.items()
-        for shares in (() if squashes[output] else errors_by_channel(pairs))
-    )
-    return max(errors, default=0.0)
-
-
-def end_to_end(outputs: Mapping[Output, Pairs], tolerance: float) -> tuple[float, float]:
+def end_to_end(outputs: Iterable[Pairs], tolerance: float) -> tuple[float, float]:
     """The largest error, and the share of samples within the tolerance in the worst output."""
     largest, least = 0.0, 1.0
-    for pairs in outputs.values():
-        gaps = [gap(*pair) for pair in pairs]
-        typical, agrees = typical_of(gaps), []
-        for (got, want), found in zip(pairs, gaps, strict=True):
-            largest = max(largest, found.error(typical))
-            if got.shape != want.shape:
-                agrees.append(False)
-                continue
-            rows = np.atleast_2d(differences(got, want))
-            worst = rows.max(axis=tuple(range(1, rows.ndim)), initial=0)
-            agrees += [found._replace(difference=x).error(typical) <= tolerance for x in worst]
-        least = min(least, float(np.mean(agrees or [True])))
+    for pairs in outputs:
+        scale, errors = Scale([want for _, want in pairs]), []
+        for got, want in pairs:
+            rows = np.atleast_2d(differences(got, want)) / scale.of_whole(want)
+            errors += rows.max(axis=tuple(range(1, rows.ndim)), initial=0).tolist()
+        largest = max([largest, *errors])
+        least = min(least, float(np.mean(np.less_equal(errors or [0], tolerance))))
     return largest, least
 
 
-def changed_answers(pairs: Pairs, squashes: Squashes, *, are_classes: bool) -> float:
-    """An answer is a class, a yes or a no, or else each number of the output."""
-    _, first = pairs[0]
-    if first.dtype.kind != "f":
-        return _share([differences(*pair) > 0 for pair in pairs])
-    are_scores = "SOFTMAX" in squashes or (are_classes and np.squeeze(first[:1]).ndim <= 1)
-    if are_scores and (agreement := same_tops(pairs)) is not None:
-        return 1 - agreement
-    if "LOGISTIC" in squashes:
-        return _share([(got > 0.5) != (want > 0.5) for got, want in pairs])
-    return _share([errors > MOVED for errors in errors_by_channel(pairs)])
+@dataclass
+class OutputLoss:
+    """What one output of a lossy file has lost, measured as its kind needs."""
+
+    kind: OutputKind
+    pairs: Pairs
+    inputs: Sequence[Arrays]  # of each call
+
+    @cached_property
+    def error(self) -> float:
+        """The largest error in a channel, or the mean distance between embeddings' directions."""
+        if self.kind.kind is Kind.EMBEDDINGS:
+            return float(np.sqrt(np.maximum(2 - 2 * self.cosines, 0)).mean())
+        return max(float(errors.max(initial=0)) for errors in self._errors)
+
+    @cached_property
+    def cosines(self) -> Array:
+        """Between each embedding and the source's, without those of padding."""
+        found = []
+        for (got, want), inputs in zip(self.pairs, self.inputs, strict=True):
+            is_token = _is_token(inputs, want.shape[:-1])
+            own, wanted = (_directions(y[is_token]) for y in (got, want))
+            found.append(1 - np.square(own - wanted).sum(axis=-1).ravel() / 2)
+        return np.asarray(np.nan_to_num(np.concatenate(found), nan=1.0))
+
+    @cached_property
+    def top1_agreement(self) -> float | None:
+        """How often the largest score is one that should be the largest."""
+        if self.kind.kind is not Kind.CLASSES:
+            return None
+        axis, hits = self.kind.axis, []
+        for got, want in self.pairs:
+            if want.size and want.ndim and want.shape[axis] > 1:
+                chosen = np.take_along_axis(want, got.argmax(axis, keepdims=True), axis)
+                hits.append(chosen == want.max(axis, keepdims=True))
+        return _share(hits) if hits else None
+
+    def changed_answers(self, *, is_regression: bool) -> float:
+        """Their share. An answer is a class, a yes or a no, a direction, or else each number."""
+        is_a_guess = not self.kind.is_bounded  # since plain scores look like any other numbers
+        if self.top1_agreement is not None and not (is_regression and is_a_guess):
+            return 1 - self.top1_agreement
+        if self.kind.kind is Kind.YES_OR_NO:
+            return _share([(got > 0.5) != (want > 0.5) for got, want in self.pairs])
+        if self.kind.kind is Kind.EMBEDDINGS:
+            return _share([self.cosines < LEAST_COSINE])
+        return _share([errors > MOVED for errors in self._errors])
+
+    @cached_property
+    def _errors(self) -> list[Array]:
+        scale = Scale([want for _, want in self.pairs])
+        scale_of = scale.of_whole if self.kind.is_bounded else scale.of_channels
+        return [differences(got, want) / scale_of(want) for got, want in self.pairs]
+
+
+def _is_token(inputs: Arrays, shape: tuple[int, ...]) -> Array:
+    """Where a sequence is no padding: by its mask, or else where some id is not zero."""
+    alike = {name: x for name, x in inputs.items() if x.shape == shape and x.dtype.kind in "biuf"}
+    masks = [x for name, x in alike.items() if "mask" in name.lower()]
+    ids = [x for x in alike.values() if x.dtype.kind in "iu"]
+    is_token = np.logical_or.reduce([x != 0 for x in masks or ids] or [np.zeros(shape, bool)])
+    return np.asarray(is_token if is_token.any() else np.ones(shape, bool))
+
+
+def _directions(vectors: Array) -> Array:
+    lengths = np.linalg.norm(vectors.astype(np.float64), axis=-1, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(vectors / np.where(lengths == 0, 1, lengths))
 
 
 def _share(masks: list[Array]) -> float:

@@ -5,6 +5,7 @@ from lce_convert.errors import UsageError, VerificationError
 from lce_convert.report.data import Accuracy, Verification
 from lce_convert.report.rendering import figure
 from lce_convert.verification.comparison import Comparison
+from lce_convert.verification.output_kinds import Kind
 
 MOST_POINTS = 5  # of accuracy
 MOST_CHANGED = 20  # percent of the answers
@@ -25,7 +26,8 @@ def judge(comparison: Comparison, result: Verification, limit: float | None, log
         if found and found.metric == "accuracy":
             lost, what, most = found.source - found.file, _change(found), MOST_POINTS
         else:
-            lost, most = comparison.changed_answers(are_classes=not found), MOST_CHANGED
+            shares = (x.changed_answers(is_regression=bool(found)) for x in comparison.losses)
+            lost, most = max(shares), MOST_CHANGED
             what = f"Lossy steps changed {lost:.1%} of the answers on your samples."
         most_lost = most if limit is None else limit
         if round(100 * lost, 9) > most_lost:
@@ -35,9 +37,24 @@ def judge(comparison: Comparison, result: Verification, limit: float | None, log
             )
     if found and _is_much_worse(found):
         log.note(Code.ACCURACY_FELL, _change(found), f"{_CURE}.")
-    elif not found and result.tolerance is None and result.error > LARGE_ERROR:
+    elif result.lossy and not found and result.tolerance is None and result.error > LARGE_ERROR:
+        _warn_of_the_error(comparison, result, log)
+
+
+def how_to_see_the_accuracy(result: Verification) -> str:
+    if result.accuracy:
+        return ""
+    flags = "--labels" if result.inputs == "given" else "--data and --labels"
+    return f"Give {flags} to see the accuracy."
+
+
+def _warn_of_the_error(comparison: Comparison, result: Verification, log: Log) -> None:
+    if max(comparison.losses, key=lambda loss: loss.error).kind.kind is Kind.EMBEDDINGS:
+        cause = f"Lossy steps moved the embeddings by {result.error:.0%} of their length."
+        log.note(Code.LARGE_LOSS, cause, f"{_CURE}, if that is too much.")
+    else:
         cause = f"Lossy steps moved an output by {result.error:.0%} of its channel's largest value."
-        log.note(Code.LARGE_LOSS, cause, "Give --labels to see the accuracy.")
+        log.note(Code.LARGE_LOSS, cause, how_to_see_the_accuracy(result))
 
 
 def _change(found: Accuracy) -> str:

@@ -1,10 +1,11 @@
 """Sizes for the axes that a file leaves open: each its own, odd and even, short and long."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from lce_convert.common.arrays import Array
 from lce_convert.common.data import Specs
 from lce_convert.flatbuffer import Model, Operator
 
@@ -13,6 +14,8 @@ Shapes = dict[str, tuple[int, ...]]
 _LARGEST_BATCH = 4
 _LONG = 64  # past the strides and windows of most networks taken together
 _MOST_ELEMENTS = 1 << 21
+_LARGE = (9, 70, 300, 1100)
+_MOST_ACTIVATIONS = 1 << 23  # in a call with a large size
 
 
 class OpenSizes:
@@ -28,6 +31,7 @@ class OpenSizes:
         self.long = [(name, axis) for name, axis in self.axes if axis]
         if not self.long and any(any(x.resizable) for _, x in windows):
             self.long = self.axes  # what looks like a batch is a length
+        self.activations = sum(t.size for op in model.operators() for t in op.outputs)
         widest = max((extent for extent, _ in windows), default=0)
         # The sizes of band b lie around 2 ** b.
         self.bands = max(_LONG, 2 * widest).bit_length() + 1 if self.long else 1
@@ -37,8 +41,30 @@ class OpenSizes:
         return min(max(wanted, 2 * self.bands), 3 * self.bands) if self.long else wanted
 
     def choices(self, call: int, rng: np.random.Generator) -> Iterator[Shapes]:
-        """A model may need some of its sizes to be equal, so each choice has more that are."""
+        """The shapes to try for this call, until the source takes one."""
         own = {axis: self._size(axis, call, rng) for axis in self.axes}
+        return (x for x in self._ever_more_alike(own) if self._is_affordable(x) or not call)
+
+    def large(self, like: Mapping[str, Array], landmarks: list[int]) -> Iterator[Shapes]:
+        """The shapes for calls in which one axis is large, or has a size that the graph names.
+
+        The other axes are as in the call `like`.
+        """
+        usual = {(name, axis): like[name].shape[axis] for name, axis in self.axes}
+        named = [size + step for size in landmarks for step in (0, 1) if size > _LARGEST_BATCH]
+        for position in sorted({axis for _, axis in self.axes}):
+            for size in dict.fromkeys([*_LARGE, *named]):
+                own = {axis: size if axis[1] == position else n for axis, n in usual.items()}
+                growth = math.prod({axis: n for (_, axis), n in own.items()}.values())
+                shapes = next(self._ever_more_alike(own))
+                if growth * self.activations <= _MOST_ACTIVATIONS and self._is_affordable(shapes):
+                    yield shapes
+
+    def _is_affordable(self, shapes: Shapes) -> bool:
+        return not self.long or max(map(math.prod, shapes.values())) <= _MOST_ELEMENTS
+
+    def _ever_more_alike(self, own: dict[tuple[str, int], int]) -> Iterator[Shapes]:
+        """A model may need some of its sizes to be equal, so each choice has more that are."""
         by_position = {axis: size for (_, axis), size in reversed(own.items())}
         alike = {(name, axis): by_position[axis] for name, axis in own}
         tried = []
@@ -47,8 +73,7 @@ class OpenSizes:
                 name: tuple(sizes.get((name, axis), size or 0) for axis, size in enumerate(shape))
                 for name, shape in self.declared.items()
             }
-            is_affordable = not self.long or max(map(math.prod, shapes.values())) <= _MOST_ELEMENTS
-            if shapes not in tried and (is_affordable or not call):
+            if shapes not in tried:
                 tried.append(shapes)
                 yield shapes
 

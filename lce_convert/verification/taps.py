@@ -1,6 +1,6 @@
 """Find each site's value among the tensors of the file, by content alone.
 
-Nothing that the converter noted is trusted, so this works for any converter's file. A few hundred
+Nothing that the converter noted is trusted, so this works for any converter's file. A thousand
 elements of every tensor are compared at once, and the evidence adds up from call to call.
 """
 
@@ -16,15 +16,15 @@ from lce_convert.common.arrays import Array, unpack_bits
 from lce_convert.flatbuffer import Subgraph, Tensor, lce
 from lce_convert.reference.sites import Edge, Site
 
-_KEEP_STAIRS = traits.ARITHMETIC | traits.CASTS | traits.CHOICES | traits.MOVES | traits.JOINS
-_PLACES = np.random.default_rng(0).random(256)
+_KEEP_LEVELS = traits.ARITHMETIC | traits.CASTS | traits.CHOICES | traits.MOVES | traits.JOINS
+_PLACES = np.random.default_rng(0).random(1024)
 _ENOUGH = 1024  # elements compared, after which the likeliest tensors stay the same
 _SHORTLIST = 12
 # A tensor that differs more than this is no candidate, and nor is one far behind the likeliest.
 _MOST_WRONG, _MARGIN = 0.4, 0.05
 
 
-class Stair(NamedTuple):
+class Coding(NamedTuple):
     """How a tensor of the file holds values."""
 
     channels: int | None = None  # if they are packed signs
@@ -47,16 +47,16 @@ def round_before_moves(subgraph: Subgraph) -> None:
             subgraph.operators.append(replace(op, inputs=[x, op.input(1)], outputs=[codes]))
 
 
-def stair_tensors(subgraph: Subgraph) -> dict[Tensor, Stair]:
+def quantized_tensors(subgraph: Subgraph) -> dict[Tensor, Coding]:
     """The tensors that may hold a site's value."""
-    found = {tensor: Stair(count) for tensor, count in lce.packed_channels(subgraph).items()}
+    found = {tensor: Coding(count) for tensor, count in lce.packed_channels(subgraph).items()}
     for op in subgraph.operators:
-        keeps = op.code in _KEEP_STAIRS and all(t in found or t.is_constant for t in op.operands)
+        keeps = op.code in _KEEP_LEVELS and all(t in found or t.is_constant for t in op.operands)
         if op.code == lce.ENCODE:
             rounding = lce.Rounding(*op.input(1).array.tolist())
-            found[op.output] = Stair(ends=(rounding.low, rounding.high))
+            found[op.output] = Coding(ends=(rounding.low, rounding.high))
         elif (op.code in traits.JUMPS or keeps) and op.output.dtype in ("float32", "bool"):
-            found.setdefault(op.output, Stair())
+            found.setdefault(op.output, Coding())
     return found
 
 
@@ -71,9 +71,9 @@ class Reading(NamedTuple):
 class Taps:
     """The exposed tensors of one call."""
 
-    def __init__(self, exposed: Sequence[tuple[Stair, Array]]) -> None:
-        self.tensors = tensors = [stair.values(raw) for stair, raw in exposed]
-        self.ends = np.array([stair.ends for stair, _ in exposed], np.float32).reshape(-1, 2)
+    def __init__(self, exposed: Sequence[tuple[Coding, Array]]) -> None:
+        self.tensors = tensors = [coding.values(raw) for coding, raw in exposed]
+        self.ends = np.array([coding.ends for coding, _ in exposed], np.float32).reshape(-1, 2)
         self.sizes = np.array([tensor.size for tensor in tensors], int)
         self.channels = np.array([(1, *tensor.shape)[-1] for tensor in tensors], int)
         self.samples = np.zeros((len(tensors), len(_PLACES)), np.float32)
@@ -131,10 +131,14 @@ class Evidence:
     def __init__(self) -> None:
         self.agreement: dict[tuple[bool, int], Array] = defaultdict(lambda: np.zeros(1))
         self.calls = self.elements = 0
-        self.likeliest: list[Reading] = []
+        self.likeliest: dict[Reading, float] = {}  # with the share of elements that agree
+
+    @property
+    def is_enough(self) -> bool:
+        return self.elements >= _ENOUGH
 
     def learn(self, taps: Taps, site: Site, edge: Edge | None, own: Array) -> None:
-        if self.elements >= _ENOUGH or not taps.tensors:
+        if self.is_enough or not taps.tensors:
             return
         for way, shares in taps.agreements(site, edge, own):
             self.agreement[way] = self.agreement[way] + shares
@@ -143,7 +147,9 @@ class Evidence:
         ways, table = list(self.agreement), np.stack(list(self.agreement.values())) / self.calls
         least = max(1 - _MOST_WRONG, table.max() - _MARGIN)
         found = sorted(np.argwhere(table >= least).tolist(), key=lambda at: -table[at[0], at[1]])
-        self.likeliest = [Reading(tap, *ways[way]) for way, tap in found[:_SHORTLIST]]
+        self.likeliest = {
+            Reading(tap, *ways[way]): float(table[way, tap]) for way, tap in found[:_SHORTLIST]
+        }
 
 
 def _places(size: int) -> Array:

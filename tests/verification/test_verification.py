@@ -73,9 +73,10 @@ def bi_real_net():
 def test_sign_flips_raise_no_alarm_but_a_deep_fault_does():
     model = bi_real_net()
     content = convert(model)
-    assert lce_convert.verify(model, content).error < 1e-4
+    assert lce_convert.verify(model, content, tolerance=2e-5).error < 1e-4
     # Real rounding flips so few signs that some processors see none.
-    result = lce_convert.verify(model, with_operand(content, "stem", 2, lambda bias: bias + 1e-6))
+    nudged = with_operand(content, "stem", 2, lambda bias: bias + 1e-6)
+    result = lce_convert.verify(model, nudged, tolerance=2e-5)
     assert result.sign_flips > 0
     assert result.error < 1e-4
     with pytest.raises(lce_convert.VerificationError, match="first at layer 'block5'"):

@@ -70,7 +70,11 @@ class Builder:
         return None if listed is None else list(listed)
 
     def cast(self, x: Value, dtype: str) -> Value:
-        return ops.cast(self.graph, self._floats.get(x, x) if dtype == "float32" else x, dtype)
+        return ops.cast(self.graph, self.as_computed(x) if dtype == "float32" else x, dtype)
+
+    def as_computed(self, x: Value) -> Value:
+        """The floats that a narrow value was made of, which later ops read in its place."""
+        return self._floats.get(x, x)
 
     def narrowed(self, whole: Value, dtype: str) -> Value:
         """Floats that the type holds exactly. An op that wants floats gets them back."""

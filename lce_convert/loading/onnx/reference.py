@@ -1,11 +1,11 @@
 """An ONNX file, run by its evaluator, and stopped at each site.
 
 A site may lie inside a node, as the rounding of a `Quant` does. The translation then says which
-elements of the node's result the file's decision changes, and all others stay the evaluator's.
+elements of the node's result a new value of the site changes. All others stay the evaluator's.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 
 import numpy as np
 
@@ -16,10 +16,12 @@ from lce_convert.graph.ir import upstream
 from lce_convert.loading.onnx.evaluator import Evaluator
 from lce_convert.loading.onnx.network import Step
 from lce_convert.loading.onnx.translation import KEY
-from lce_convert.reference import squashing
-from lce_convert.reference.protocol import Decide, Reference
-from lce_convert.reference.rounding import given_behind
+from lce_convert.reference import final_activations
+from lce_convert.reference.perturbation import OpRounding
+from lce_convert.reference.protocol import Outputs, Reference, Stop, Trace
 from lce_convert.reference.sites import Site, fresh_layers
+
+Known = dict[Value, Array]
 
 
 class OnnxReference(Reference):
@@ -30,64 +32,96 @@ class OnnxReference(Reference):
         sites: list[Site],
         tensors: Mapping[str, tuple[str, int]],
         makers: Mapping[str, Step],
+        *,
+        perturbed: bool,
     ) -> None:
-        """The last two know the graph's nodes by their names."""
+        """`tensors` and `makers` know the graph's nodes by their names."""
         super().__init__()
-        self.evaluator, self.graph, nodes = evaluator, graph, {n.name: n for n in graph.nodes()}
+        self.evaluator, self.graph = evaluator, graph
+        nodes = {node.name: node for node in graph.nodes() if not node.is_constant}
         self.values = {
             name: nodes[node].outputs[i] for name, (node, i) in tensors.items() if node in nodes
         }
-        self.values = {name: value for name, value in self.values.items() if not value.is_constant}
-        places = {step: place for place, step in enumerate(evaluator.network.steps)}
         own = [site for site in sites if site.value.node.name in makers]
-        self.sites[KEY] = sorted(own, key=lambda site: places[makers[site.value.node.name]])
-        self.inside: dict[Step, list[tuple[Site, list[Value]]]] = defaultdict(list)
-        known = {site.value for site in own}
-        for site in self.sites[KEY]:
-            watched = [site.operand, site.value, *given_behind(site.operand, known)]
-            self.inside[makers[site.value.node.name]].append((site, watched))
+        self.sites: dict[Step, list[Site]] = defaultdict(list)
+        for site in own:
+            self.sites[makers[site.value.node.name]].append(site)
+        self.scores: dict[str, Value] = {}
         checked = set(upstream(site.value.node for site in own))
         for name, output in graph.signatures[KEY].outputs.items():
             self.last_layers[KEY, name] = fresh_layers(output.inputs[0], set(checked))
-            scores, self.squashes[KEY][name] = squashing.in_source(output.inputs[0])
-            self.results[KEY, name] = output.inputs[0], scores
+            scores, activations = final_activations.in_source(output.inputs[0])
+            self.final_activations[KEY][name] = activations
+            if activations:
+                self.scores[name] = scores
+        self.roundings = self._roundings() if perturbed else {}
 
     def reset(self) -> None:
-        """It has no state."""
+        """Do nothing, since an ONNX file has no state."""
 
-    def run_with_scores(self, key: str, inputs: Arrays, decide: Decide) -> tuple[Arrays, Arrays]:
+    def trace(self, key: str, inputs: Arrays, perturbation: int = 0) -> Trace:
         constants, steps = self.evaluator.start
-        tensors, known = constants | inputs, self._by_value(inputs)
+        tensors = constants | inputs
+        known = self._by_value(inputs)
         for step in steps:
-            outputs = self.evaluator.outputs_of(step, tensors)
-            for site, watched in self.inside[step]:
-                fresh = {v: self._value_of(v, known | self._by_value(outputs)) for v in watched}
-                decided = np.asarray(decide(site, fresh), site.value.dtype)
-                if (decided != fresh[site.value]).any():
-                    outputs = self._changed(outputs, known, site.value, fresh[site.value], decided)
-                known[site.value] = decided
-            tensors.update(outputs)
-            known.update(self._by_value(outputs))
-        squashed = (name for name, squashes in self.squashes[KEY].items() if squashes)
-        scores = {
-            name: self._value_of(y, known) for name in squashed if (y := self.results[KEY, name][1])
-        }
-        return {name: tensors[name] for name in self.evaluator.network.outputs}, scores
+            operands, rounding = (
+                self._operands(step, tensors, perturbation),
+                self.roundings.get(step),
+            )
+            results = self.evaluator.outputs_of(step, constants | operands)
+            if step in self.sites:
+                results = yield from self._stop_in(step, known, operands, results)
+            if rounding:
+                listed = enumerate(results.items())
+                results = {name: rounding.result(y, i, perturbation) for i, (name, y) in listed}
+            tensors.update(results)
+            known.update(self._by_value(results))
+        scores = {name: self._value_of(y, known) for name, y in self.scores.items()}
+        yield Outputs({name: tensors[name] for name in self.evaluator.network.outputs}, scores)
 
-    def _by_value(self, tensors: Arrays) -> dict[Value, Array]:
+    def _roundings(self) -> dict[Step, OpRounding]:
+        constants, steps = self.evaluator.start
+        found = {
+            step: OpRounding.of(step.op, place, [constants.get(name) for name in step.inputs])
+            for place, step in enumerate(steps)
+        }
+        return {step: rounding for step, rounding in found.items() if rounding}
+
+    def _operands(self, step: Step, tensors: Arrays, perturbation: int) -> Arrays:
+        """Those of the step that are not constant."""
+        constants, _ = self.evaluator.start
+        operands = {name: tensors[name] for name in step.inputs if name and name not in constants}
+        if rounding := self.roundings.get(step):
+            listed = enumerate(operands.items())
+            return {name: rounding.operand(x, i, perturbation) for i, (name, x) in listed}
+        return operands
+
+    def _stop_in(
+        self, step: Step, known: Known, operands: Arrays, results: Arrays
+    ) -> Generator[Stop, None, Arrays]:
+        """Stop at the step's sites, and return its results as their new values make them."""
+        inside = known | self._by_value(operands)
+        for site in self.sites[step]:
+            inside[site.operand] = self._value_of(site.operand, inside)
+            own = self._value_of(site.value, inside | self._by_value(results))
+            yield (stop := Stop(site, inside[site.operand], own))
+            known[site.value] = inside[site.value] = np.asarray(stop.value, site.value.dtype)
+            if stop.value is not own:
+                results = self._changed(results, inside | {site.value: own}, inside)
+        return results
+
+    def _changed(self, results: Arrays, before: Known, after: Known) -> Arrays:
+        changed = dict(results)
+        for name in results.keys() & self.values.keys():
+            old, new = (self._value_of(self.values[name], known) for known in (before, after))
+            changed[name] = np.where(old != new, new, results[name]).astype(results[name].dtype)
+        return changed
+
+    def _by_value(self, tensors: Arrays) -> Known:
+        if not (self.sites or self.scores):
+            return {}
         pairs = ((self.values[name], x) for name, x in tensors.items() if name in self.values)
         return {value: np.asarray(x, value.dtype) for value, x in pairs}
 
-    def _value_of(self, value: Value, known: dict[Value, Array]) -> Array:
+    def _value_of(self, value: Value, known: Known) -> Array:
         return known[value] if value in known else evaluate(self.graph, value, known)
-
-    def _changed(
-        self, outputs: Arrays, known: dict[Value, Array], site: Value, own: Array, decided: Array
-    ) -> Arrays:
-        changed = dict(outputs)
-        for name in outputs.keys() & self.values.keys():
-            old, new = (
-                self._value_of(self.values[name], known | {site: x}) for x in (own, decided)
-            )
-            changed[name] = np.where(old != new, new, outputs[name]).astype(outputs[name].dtype)
-        return changed

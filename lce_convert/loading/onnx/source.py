@@ -26,8 +26,12 @@ class OnnxSource(Source):
     tidying = (CancelTransposes(),)
     described = "the ONNX file"
 
-    def reference(self, graph: Graph, sites: list[Site], *, xnnpack: bool) -> Reference:
-        return OnnxReference(self.evaluator, graph, sites, self.tensors, self.makers)
+    def reference(
+        self, graph: Graph, sites: list[Site], *, xnnpack: bool, perturbed: bool
+    ) -> Reference:
+        return OnnxReference(
+            self.evaluator, graph, sites, self.tensors, self.makers, perturbed=perturbed
+        )
 
     def has_a_second_opinion(self) -> bool:
         """The reference is the file itself."""

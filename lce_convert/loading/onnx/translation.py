@@ -78,6 +78,7 @@ def translate(network: Network, shapes: Mapping[str, Shape], graph: Graph) -> Tr
         outputs[name] = graph.node("Output", [y], {}, [(y.dtype, y.shape)], y.node.layer)
         outputs[name].is_pinned = True
     graph.signatures[KEY] = Signature(inputs, outputs)
+    made.values = {name: b.as_computed(value) for name, value in values.items()}
     return made
 
 

@@ -1,71 +1,76 @@
-"""A source that is a file, run by LiteRT one site at a time. Nothing of its lifting is trusted."""
+"""A source that is a file, run by LiteRT piece by piece. Nothing of its lifting is trusted."""
+
+import itertools
+from dataclasses import dataclass
 
 from lce_convert.bridge.traced import Arrays
 from lce_convert.common.arrays import Array
 from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.model import Signature
-from lce_convert.graph import Graph, Log, Value
+from lce_convert.graph import Log
 from lce_convert.loading.tflite.lifting import Cut
-from lce_convert.reference import squashing
-from lce_convert.reference.protocol import Decide, Reference
-from lce_convert.reference.rounding import given_behind
+from lce_convert.reference import final_activations
+from lce_convert.reference.perturbation import OpRounding
+from lce_convert.reference.protocol import Outputs, Reference, Stop, Trace
 from lce_convert.reference.sites import Site
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import Runner
 from lce_convert.targets.lce_builtins import StridePastKernel
 
 
-class FileReference(Reference):
-    """The ops up to each site become a signature, so that all share the file's state."""
+@dataclass
+class _Piece:
+    """Ops that follow each other. Each piece is a signature, so that all share the file's state."""
 
+    name: str
+    signature: Signature
+    rounding: OpRounding | None  # if it is one op, which is perturbed
+    stop: tuple[Site, Tensor, Tensor] | None  # the site that it ends in, with its operand and value
+
+
+class FileReference(Reference):
     def __init__(
-        self, model: Model, cuts: dict[str, Cut], graph: Graph, sites: list[Site], *, xnnpack: bool
+        self,
+        model: Model,
+        cuts: dict[str, Cut],
+        sites: list[Site],
+        *,
+        xnnpack: bool,
+        perturbed: bool,
     ) -> None:
         super().__init__()
         self.model, self.cuts, self.signatures = model, cuts, model.signatures
         self.scores: dict[str, dict[str, Tensor]] = {}
-        self.watched: dict[str, dict[Value, Tensor]] = {}  # what sites and their rounding read
-        entries = [signature.subgraph for signature in self.signatures.values()]
-        bodies = [Subgraph("", [], [], []) if g in entries else g for g in model.subgraphs]
-        self.pieces = Model(bodies, {})
+        self.weights: set[Tensor] = set()  # the constants, and what is computed from them alone
+        self.pieces: dict[str, list[_Piece]] = {}
         for key, signature in self.signatures.items():
-            self._prepare(key, signature, tensors := cuts[key].tensors, sites)
-            values = {tensors[n.name]: n.output for n in graph.nodes() if n.name in tensors}
-            for name, y in signature.outputs.items():
-                self.results[key, name] = values.get(y), values.get(self.scores[key].get(name, y))
-        runnable = self.pieces.copy()
-        runnable.move_to_front(runnable.subgraphs[-1])  # XNNPACK stops at an empty first one
-        if xnnpack:  # which must take the same layers as in the result, or int8 rounds apart
-            StridePastKernel().finish(runnable, Log(""))
-        self.runner = Runner(runnable, Switches(xnnpack=xnnpack), isolated=True)
+            self._describe_outputs(key, signature)
+            self.weights |= _weights_of(signature.subgraph)
+            roundings = self._roundings(signature.subgraph) if perturbed else {}
+            self.pieces[key] = self._cut(key, sites, roundings)
+        self.runner = Runner(self._runnable(xnnpack), Switches(xnnpack=xnnpack), isolated=True)
 
     def reset(self) -> None:
         self.runner.reset()
 
-    def run_with_scores(self, key: str, inputs: Arrays, decide: Decide) -> tuple[Arrays, Arrays]:
+    def trace(self, key: str, inputs: Arrays, perturbation: int = 0) -> Trace:
         signature = self.signatures[key]
         known = {x: inputs[name] for name, x in signature.inputs.items()}
-        watched, fresh = self.watched[key], dict(known)
-        values = {tensor: value for value, tensor in watched.items()}
-        for number, site in enumerate([*self.sites[key], None]):
-            if piece := self.pieces.signatures.get(name := f"{number}:{key}"):
-                results = self.runner.run(name, {n: known[x] for n, x in piece.inputs.items()})
-                fresh.update({y: results[n] for n, y in piece.outputs.items()})
-                known.update(fresh)
-            if site:
-                seen = {values[t]: array for t, array in fresh.items() if t in values}
-                seen |= {value: known[watched[value]] for value in (site.operand, site.value)}
-                y, fresh = watched[site.value], {}
-                known[y] = decide(site, seen).astype(y.dtype)
+        for piece in self.pieces[key]:
+            known.update(self._run_piece(piece, known, perturbation))
+            if piece.stop:
+                site, x, y = piece.stop
+                yield (stop := Stop(site, known[x], known[y]))
+                known[y] = stop.value.astype(y.dtype)
 
         def real(tensor: Tensor) -> Array:
             return tensor.real(tensor.array if tensor.is_constant else known[tensor])
 
         outputs = {name: real(y) for name, y in signature.outputs.items()}
-        return outputs, {name: real(y) for name, y in self.scores[key].items()}
+        yield Outputs(outputs, {name: real(y) for name, y in self.scores[key].items()})
 
     def ends_of_the_graph(self, key: str, inputs: Arrays) -> tuple[Arrays, Arrays]:
-        """The graph has only the lifted ops."""
+        """The graph has only the lifted ops, so its ends may lie inside the file."""
         cut, model = self.cuts[key], self.model.copy()
         old, new = self.signatures[key], model.signatures[key]
         twins = dict(zip(old.subgraph.tensors(), new.subgraph.tensors(), strict=True))
@@ -75,38 +80,92 @@ class FileReference(Reference):
         read, made = ({n: seen[twins[t]] for n, t in x.items()} for x in (cut.inputs, cut.outputs))
         return read, made
 
-    def _prepare(
-        self, key: str, signature: Signature, tensors: dict[str, Tensor], sites: list[Site]
-    ) -> None:
-        subgraph, writers = signature.subgraph, signature.subgraph.writers()
-        ends = {y: place + 1 for place, op in enumerate(subgraph.operators) for y in op.outputs}
-        own = [s for s in sites if {s.operand.node.name, s.value.node.name} <= tensors.keys()]
-        known = {site.value for site in own}
-        read = [v for s in own for v in (s.operand, s.value, *given_behind(s.operand, known))]
-        watched = {v: tensors[v.node.name] for v in read if v.node.name in tensors and not v.index}
-        self.watched[key] = watched
-        self.sites[key] = sorted(own, key=lambda site: ends[watched[site.value]])
-        found = {name: squashing.in_file(subgraph, y) for name, y in signature.outputs.items()}
-        self.squashes[key] = {name: squashes for name, (_, squashes) in found.items()}
-        self.scores[key] = {name: scores for name, (scores, squashes) in found.items() if squashes}
+    def _run_piece(
+        self, piece: _Piece, known: dict[Tensor, Array], perturbation: int
+    ) -> dict[Tensor, Array]:
+        inputs, outputs, rounding = piece.signature.inputs, piece.signature.outputs, piece.rounding
+        fed = {name: known[x] for name, x in inputs.items()}
+        for index, (name, x) in enumerate(inputs.items()):
+            if rounding and x not in self.weights:
+                fed[name] = rounding.operand(fed[name], index, perturbation)
+        results = self.runner.run(piece.name, fed)
+        for index, name in enumerate(outputs):
+            if rounding:
+                results[name] = rounding.result(results[name], index, perturbation)
+        return {y: results[name] for name, y in outputs.items()}
+
+    def _describe_outputs(self, key: str, signature: Signature) -> None:
+        writers, self.scores[key] = signature.subgraph.writers(), {}
         for name, y in signature.outputs.items():
             self.last_layers[key, name] = [writers[y].layer] if y in writers else []
+            scores, activations = final_activations.in_file(signature.subgraph, y)
+            self.final_activations[key][name] = activations
+            if activations:
+                self.scores[key][name] = scores
+
+    def _roundings(self, subgraph: Subgraph) -> dict[Operator, OpRounding]:
+        roundings = {}
+        for place, op in enumerate(subgraph.operators):
+            ends = (t for t in (*op.operands, *op.outputs) if t not in self.weights)
+            if any(t.dtype == "float32" for t in ends):
+                operands = [_float_constant(x) for x in op.inputs]
+                roundings[op] = OpRounding.of(op.code, place, operands)
+        return {op: rounding for op, rounding in roundings.items() if rounding}
+
+    def _cut(
+        self, key: str, sites: list[Site], roundings: dict[Operator, OpRounding]
+    ) -> list[_Piece]:
+        """Cut after each site, and on both sides of each op that is perturbed."""
+        subgraph, tensors = self.signatures[key].subgraph, self.cuts[key].tensors
+        writers, operators = subgraph.writers(), subgraph.operators
+        stops = {}
+        for site in sites:
+            x, y = (tensors.get(value.node.name) for value in (site.operand, site.value))
+            if x and y:
+                stops[writers[y]] = site, x, y
+        cuts = {0, len(operators)}
+        cuts.update(i + 1 for i, op in enumerate(operators) if op in stops or op in roundings)
+        cuts.update(i for i, op in enumerate(operators) if op in roundings)
         wanted = {*subgraph.outputs, *self.scores[key].values()}
-        wanted.update(watched.values())
-        cuts = [0, *(ends[watched[site.value]] for site in self.sites[key]), None]
-        for number in reversed(range(len(own) + 1)):
-            if operators := subgraph.operators[cuts[number] : cuts[number + 1]]:
-                piece = self.pieces.signatures[f"{number}:{key}"] = _piece(
-                    operators, wanted, writers
-                )
-                self.pieces.subgraphs.append(piece.subgraph)
-                wanted.update(piece.subgraph.inputs)
+        wanted.update(tensor for _, x, y in stops.values() for tensor in (x, y))
+        pieces = []
+        for start, end in reversed(list(itertools.pairwise(sorted(cuts)))):
+            signature, last = (
+                _signature_of(operators[start:end], wanted, writers),
+                operators[end - 1],
+            )
+            pieces.append(_Piece(f"{start}:{key}", signature, roundings.get(last), stops.get(last)))
+            wanted.update(signature.subgraph.inputs)
+        return pieces[::-1]
+
+    def _runnable(self, xnnpack: bool) -> Model:
+        entries = [signature.subgraph for signature in self.signatures.values()]
+        bodies = [Subgraph("", [], [], []) if g in entries else g for g in self.model.subgraphs]
+        pieces = {x.name: x.signature for listed in self.pieces.values() for x in listed}
+        model = Model([*bodies, *(each.subgraph for each in pieces.values())], pieces).copy()
+        model.move_to_front(model.subgraphs[-1])  # XNNPACK stops at an empty first one
+        if xnnpack:  # which must take the same layers as in the result, or int8 rounds apart
+            StridePastKernel().finish(model, Log(""))
+        return model
 
 
-def _piece(
+def _weights_of(subgraph: Subgraph) -> set[Tensor]:
+    weights = {tensor for tensor in subgraph.tensors() if tensor.is_constant}
+    for op in subgraph.operators:
+        if op.operands and weights.issuperset(op.operands):
+            weights.update(op.outputs)
+    return weights
+
+
+def _float_constant(x: Tensor | None) -> Array | None:
+    is_plain = x and x.is_constant and x.dtype == "float32" and "sparsity" not in x.extras
+    return x.array if x and is_plain else None
+
+
+def _signature_of(
     operators: list[Operator], wanted: set[Tensor], writers: dict[Tensor, Operator]
 ) -> Signature:
-    written = [y for op in operators for y in op.outputs]
+    written = dict.fromkeys(y for op in operators for y in op.outputs)
     read = dict.fromkeys(x for op in operators for x in op.operands)
     earlier = [x for x in read if x not in written and x.size and not x.is_constant]
     handles = [writers[x] for x in earlier if x.dtype == "resource"]  # these cannot be fed

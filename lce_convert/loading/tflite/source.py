@@ -74,8 +74,10 @@ class FileSource(Source):
     def keeps_state(self, graph: Graph) -> bool:
         return self.model.keeps_state()
 
-    def reference(self, graph: Graph, sites: list[Site], *, xnnpack: bool) -> Reference:
-        return FileReference(self.model, self.cuts, graph, sites, xnnpack=xnnpack)
+    def reference(
+        self, graph: Graph, sites: list[Site], *, xnnpack: bool, perturbed: bool
+    ) -> Reference:
+        return FileReference(self.model, self.cuts, sites, xnnpack=xnnpack, perturbed=perturbed)
 
     def has_a_second_opinion(self) -> bool:
         """Only its packed ops differ from those of the reference."""

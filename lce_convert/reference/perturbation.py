@@ -1,0 +1,108 @@
+"""Perturb the last bits of what an op reads and writes, wherever it may have rounded.
+
+Two correct programs round differently. Runs of the source that are perturbed in this way show how
+far apart that can take them, through cancellation, ties and the steps of quantizers.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lce_convert.common import traits
+from lce_convert.common.arrays import Array
+from lce_convert.common.floats import UNIT, grid_of
+
+PERTURBATIONS = 8  # the second half are the first with the opposite sign
+
+_RELATIVE = np.float32(128 * UNIT)  # as much as a long sum loses
+_ABSOLUTE = np.float32(4 * UNIT)
+_COARSE_STEPS = 1 << 16
+_GLANCE = 32  # elements, which mostly show that a tensor is not coarse
+_RNG = np.random.default_rng(0)
+_NOISE = (_RNG.uniform(0.5, 1, 65521) * _RNG.choice([-1, 1], 65521)).astype(np.float32)
+
+# Each group has the names of TensorFlow, LiteRT and ONNX.
+_NEVER_ROUND = traits.PICKS | traits.PADS | traits.JOINS | traits.SPLITS | traits.LOOKUPS
+_NEVER_ROUND |= traits.EXTREMES | traits.CHOICES | traits.CASTS | traits.RELUS
+_NEVER_ROUND |= traits.ROUNDINGS | traits.COMPARISONS | traits.TF1_CONTROL
+_NEVER_ROUND |= traits.named("""
+    Abs ArgMax ArgMin AssignVariableOp BatchToSpaceND BroadcastTo Bsign Exit Fill GatherNd Identity
+    Max Min Neg NextIteration OneHot OnesLike Output ReadVariableOp Shape SpaceToBatchND TopKV2
+    ZerosLike
+    ABS ARG_MAX ARG_MIN ASSIGN_VARIABLE BATCH_TO_SPACE_ND BROADCAST_TO FILL GATHER_ND NEG ONE_HOT
+    READ_VARIABLE REDUCE_MAX REDUCE_MIN SHAPE SPACE_TO_BATCH_ND TOPK_V2 ZEROS_LIKE
+    BipolarQuant CastLike Clip Concat Dropout Expand Flatten Gather GlobalMaxPool GreaterOrEqual
+    LessOrEqual MultiThreshold ReduceMax ReduceMin ThresholdedRelu TopK Trilu Unsqueeze Where""")
+# A runtime may multiply by the reciprocal of their second operand.
+_DIVIDE = traits.DIVISIONS | traits.named("Div IntQuant Quant QuantizeLinear Trunc")
+# These round even on whole numbers, by way of a constant that is no operand.
+_ALWAYS_ROUND = traits.BATCH_NORMS | traits.named("""
+    AvgPool AvgPool3D Mean Pow ResizeBilinear Rsqrt
+    AVERAGE_POOL_2D HARD_SWISH L2_NORMALIZATION MEAN POW QUANTIZE RESIZE_BILINEAR RSQRT
+    AveragePool BatchNormalization GlobalAveragePool GroupNormalization HardSigmoid HardSwish
+    InstanceNormalization LayerNormalization ReduceMean Resize RMSNormalization""")
+# Kernels approximate these to within an absolute error, however small the result is.
+_APPROXIMATE = traits.CALLS | traits.RECURRENT
+_APPROXIMATE |= traits.named("""
+    Cos Elu Erf Exp Expm1 Log Log1p LogSoftmax Selu Sigmoid Sin Softmax Softplus
+    StatefulPartitionedCall Tanh While
+    COS ELU EXP GELU LOG LOG_SOFTMAX LOGISTIC SIN SOFTMAX TANH
+    Gelu Mish ReduceLogSum ReduceLogSumExp Swish""")
+
+
+@dataclass(frozen=True)
+class OpRounding:
+    """How one op of a source rounds."""
+
+    place: int  # among the ops, so that each gets noise of its own
+    is_exact_on_coarse_numbers: bool
+    is_approximate: bool
+
+    @classmethod
+    def of(cls, op: str, place: int, operands: Sequence[Array | None]) -> "OpRounding | None":
+        """`operands` has None for those that are not constant. None if the op never rounds."""
+        if op in _NEVER_ROUND:
+            return None
+        constants = [x for x in operands if x is not None and x.dtype.kind == "f"]
+        if op in _DIVIDE and operands[1] is not None:
+            with np.errstate(divide="ignore"):
+                constants.append(1 / operands[1].astype(np.float32))
+        is_approximate = op in _APPROXIMATE
+        may_be_exact = not is_approximate and op not in _ALWAYS_ROUND
+        return cls(place, may_be_exact and all(map(is_coarse, constants)), is_approximate)
+
+    def operand(self, x: Array, index: int, perturbation: int) -> Array:
+        return self._perturbed(x, 2 * index, perturbation, absolute=False)
+
+    def result(self, y: Array, index: int, perturbation: int) -> Array:
+        return self._perturbed(y, 2 * index + 1, perturbation, absolute=self.is_approximate)
+
+    def _perturbed(self, x: Array, port: int, perturbation: int, *, absolute: bool) -> Array:
+        if x.dtype != np.float32 or (self.is_exact_on_coarse_numbers and is_coarse(x)):
+            return x
+        is_opposite, seed = divmod(perturbation, PERTURBATIONS // 2)
+        start = hash((self.place, port, seed)) % len(_NOISE)
+        noise = _noise_from(start, x.size).reshape(x.shape)
+        with np.errstate(all="ignore"):
+            amplitude = _RELATIVE * x
+            if absolute:
+                amplitude = amplitude + np.copysign(_ABSOLUTE, x)
+            return np.asarray(x - amplitude * noise if is_opposite else x + amplitude * noise)
+
+
+def is_coarse(x: Array) -> bool:
+    """Whether all elements are small multiples of one power of two, as signs and their sums are.
+
+    Sums and products of such numbers are exact, so a file must break their ties as the source does.
+    """
+    for part in (x.flat[:_GLANCE], x):
+        if not np.abs(part).max(initial=0) <= _COARSE_STEPS * grid_of(part).min(initial=np.inf):
+            return False
+    return True
+
+
+def _noise_from(start: int, count: int) -> Array:
+    if start + count <= len(_NOISE):
+        return np.asarray(_NOISE[start : start + count])
+    return np.resize(np.roll(_NOISE, -start), count)

@@ -1,0 +1,154 @@
+"""Run the source in step with the file, so that a flip which rounding explains cannot spread.
+
+At each site the source goes on with the file's value, if the control could have moved the site's
+operand that far.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from lce_convert.common.arrays import Array
+from lce_convert.reference.protocol import Outputs, Stop
+from lce_convert.reference.sites import Edge, Site
+from lce_convert.verification.cases import TestCase
+from lce_convert.verification.control import MARGIN, Control
+from lce_convert.verification.converted_model import ConvertedModel, InstrumentedModel, Observation
+from lce_convert.verification.source_model import SourceModel
+from lce_convert.verification.taps import Evidence, Taps
+
+_MOST_CALLS_TO_LEARN = 32
+_CLEARLY_BETTER = 0.002  # in the share of elements that agree
+
+
+class WrongSite(NamedTuple):
+    """A site whose tensor in the file differs where the source is sure."""
+
+    site: Site
+    wrong: int
+    total: int
+
+
+@dataclass
+class Alignment:
+    """One call of the source, made in step with the file."""
+
+    observation: Observation
+    outputs: Outputs = field(init=False)
+    flips: int = 0
+    wrong_sites: list[WrongSite] = field(default_factory=list)
+    has_free_sites: bool = False  # which the file does not show, so that they flip in the control
+
+
+class Aligner:
+    """A model with a state must be given every call, in order."""
+
+    def __init__(
+        self, source: SourceModel, converted: ConvertedModel, cases: Sequence[TestCase]
+    ) -> None:
+        """It learns from the ordinary `cases` which tensor holds each site."""
+        xnnpack = converted.switches.xnnpack
+        self.reference = source.by_sites(xnnpack=xnnpack)
+        self.control = Control(source, xnnpack=xnnpack)
+        activations = self.reference.final_activations
+        self.instrumented = InstrumentedModel(converted, activations, with_taps=bool(source.sites))
+        self.evidence: dict[tuple[Site, Edge | None], Evidence] = defaultdict(Evidence)
+        self.keys: dict[Site, str] = {}
+        self.shown: set[Site] = set()
+        if source.sites:
+            self._learn([case for case in cases if case.is_ordinary])
+
+    def align(self, case: TestCase, *, learns: bool = False) -> Alignment:
+        if case.resets_state:
+            self.reference.reset()
+            self.instrumented.reset()
+        self.control.start(case)
+        alignment = Alignment(self.instrumented.observe(case.key, case.inputs))
+        for event in self.reference.trace(case.key, case.inputs):
+            if isinstance(event, Outputs):
+                alignment.outputs = event
+                continue
+            self._follow_the_file(event, alignment, learns=learns)
+            self.keys[event.site] = case.key
+            if learns or event.site in self.shown:
+                self.control.pin(event.site, event.value)
+            else:
+                alignment.has_free_sites = True
+        return alignment
+
+    def _learn(self, cases: Sequence[TestCase]) -> None:
+        """Edge cases teach nothing, since on those many tensors look alike."""
+        calls: dict[str, int] = defaultdict(int)
+        for case in cases:
+            own = (x for (site, _), x in self.evidence.items() if self.keys[site] == case.key)
+            is_known = calls[case.key] and all(evidence.is_enough for evidence in own)
+            if not is_known and calls[case.key] < _MOST_CALLS_TO_LEARN:
+                calls[case.key] += 1
+                self.align(case, learns=True)
+        self.shown = set(self._sites_with_a_tensor())
+
+    def _sites_with_a_tensor(self) -> Iterator[Site]:
+        """A tensor that agrees clearly better with another site only resembles this one."""
+        best: dict[tuple[str, int], float] = defaultdict(float)
+        for (site, _), evidence in self.evidence.items():
+            for reading, agreement in evidence.likeliest.items():
+                tap = self.keys[site], reading.tap
+                best[tap] = max(best[tap], agreement)
+        for (site, _), evidence in self.evidence.items():
+            for reading, agreement in evidence.likeliest.items():
+                if agreement > best[self.keys[site], reading.tap] - _CLEARLY_BETTER:
+                    yield site
+
+    def _follow_the_file(self, stop: Stop, alignment: Alignment, *, learns: bool) -> None:
+        """Give the stop the file's value: as a whole if the file has that, or else edge by edge."""
+        site, own, taps = stop.site, stop.value, alignment.observation.taps
+        if not own.size:
+            return
+        for edge in site.edges if site.is_step else (None, *site.edges):
+            if learns:
+                self.evidence[site, edge].learn(taps, site, edge, stop.value)
+            if (proposal := self._nearest_proposal(stop, edge, taps)) is None:
+                continue
+            if wrong := self._count_wrong(stop, proposal):
+                if site in self.shown:
+                    alignment.wrong_sites.append(WrongSite(site, wrong, own.size))
+                continue
+            stop.value = proposal
+            if edge is None:
+                break
+        if stop.value is not own:
+            alignment.flips += int(
+                np.count_nonzero((stop.value != own) & np.isfinite(stop.operand))
+            )
+
+    def _nearest_proposal(self, stop: Stop, edge: Edge | None, taps: Taps) -> Array | None:
+        nearest, fewest = None, stop.value.size + 1
+        for reading in self.evidence[stop.site, edge].likeliest:
+            proposal = taps.proposal(stop.site, edge, reading, stop.value)
+            if (
+                proposal is not None
+                and (count := np.count_nonzero(proposal != stop.value)) < fewest
+            ):
+                nearest, fewest = proposal, int(count)
+            if not fewest:
+                return stop.value
+        return nearest
+
+    def _count_wrong(self, stop: Stop, proposal: Array) -> int:
+        """How many of the proposal's elements no run of the control comes near."""
+        if proposal is stop.value:
+            return 0
+        x = np.broadcast_to(stop.operand, proposal.shape)
+        places = np.flatnonzero((proposal != stop.value) & np.isfinite(x))
+        for other in self.control.operands(stop.site) if places.size else ():
+            if other.shape == x.shape:
+                with np.errstate(all="ignore"):
+                    error = MARGIN * np.abs(other.flat[places] - x.flat[places].astype(np.float32))
+                low, high = stop.site.bounds(x, np.nan_to_num(error, nan=np.inf), places)
+                places = places[(proposal.flat[places] < low) | (proposal.flat[places] > high)]
+            if not places.size:
+                break
+        return places.size
