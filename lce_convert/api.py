@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from lce_convert import loading
-from lce_convert.errors import UsageError
+from lce_convert.errors import ModelError, UsageError
+from lce_convert.flatbuffer import Model
 from lce_convert.flatbuffer.reader import FileOrContent, content_of
 from lce_convert.loading import LoadOptions
+from lce_convert.loading.options import DYNAMIC
 from lce_convert.pipeline import plugins
 from lce_convert.pipeline.pass_list import PassSpec
 from lce_convert.report.data import Verification
@@ -18,6 +22,7 @@ from lce_convert.report.survey import survey
 
 if TYPE_CHECKING:
     from lce_convert.converter import Converter
+    from lce_convert.loading.source import Source
 
 
 def convert(
@@ -93,12 +98,12 @@ def verify(
     from lce_convert.verification.verdict import Verifier
 
     content = content_of(tflite)
-    refuse_if_unsafe(flatbuffer.read(content), content, Switches())
+    refuse_if_unsafe(file := flatbuffer.read(content), content, Switches())
     shapes, modules = input_shapes or {}, plugins.import_all(imports)
     options = LoadOptions(
         batch_size, shapes, _as_list(signature), ("serve",), modules, allow_lambda
     )
-    source = loading.load(model, options)
+    source = _load_like(file, model, options)
     verifier = Verifier(data, tolerance, labels, max_loss, expect=expect)
     return verifier.verify_file(source, content, lossy=lossy)
 
@@ -126,6 +131,15 @@ def configured(model: Any, **keywords: Any) -> Converter:
     if keywords["select_tf_ops"]:
         converter.target_spec.supported_ops |= {tf.lite.OpsSet.SELECT_TF_OPS}
     return converter
+
+
+def _load_like(file: Model, model: Any, options: LoadOptions) -> Source:
+    """The source, with an open batch if the file has one and the source can have it too."""
+    inputs = (x for signature in file.entry_points().values() for x in signature.inputs.values())
+    if options.batch_size is None and any(0 in x.resizable for x in inputs):
+        with contextlib.suppress(UsageError, ModelError):
+            return loading.load(model, replace(options, batch_size=DYNAMIC))
+    return loading.load(model, options)
 
 
 def _as_list(keys: str | Sequence[str] | None) -> list[str]:

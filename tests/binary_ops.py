@@ -568,3 +568,10 @@ def examples(count):
     others += [kind(seed) for kind in (reshapes, sign_products) for seed in range(count // 8)]
     others += [kind(seed) for kind in (largest_counts, cropped_padding) for seed in range(3)]
     return [*(kinds[seed % 3](seed) for seed in range(count)), *others, *map(deep_filter, range(6))]
+
+
+def is_decoded_by_ops(interpreter):
+    """Whether our delegate has left any variable of the file to the file's own ops."""
+    ops = interpreter._get_ops_details()
+    taken = {y for op in ops if op["op_name"] == "DELEGATE" for y in op["outputs"]}
+    return any(op["outputs"][0] not in taken for op in ops if op["op_name"] == "READ_VARIABLE")

@@ -46,4 +46,13 @@ class Writer:
 
 
 def outputs_of(model, **inputs):
-    return list(Evaluator(network_of(model)).run(inputs).values())
+    return list(evaluated(model, inputs).values())
+
+
+def evaluated(model, inputs):
+    evaluator = Evaluator(network := network_of(model))
+    constants, steps = evaluator.start
+    known = constants | inputs
+    for step in steps:
+        known |= evaluator.outputs_of(step, known)
+    return {name: known[name] for name in network.outputs}

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "decoding_ops.h"
+
 #define NAME "lce-convert weights"
 #define FIRST_HASH 2166136261u
 #define SAMPLES 64  // bytes of each part that go into the check
@@ -33,8 +35,6 @@ typedef struct {
 } part;
 
 static bool read_parts(tflite_context *holder, const lce_hint *hint, part *parts) {
-  tflite_ints *plan;
-  if (holder->get_execution_plan(holder, &plan) != TFLITE_OK) return false;
   const int32_t layout[] = {hint->bits, hint->axis, hint->palettes, hint->strip_groups};
   uint32_t check = mixed(hint->variable, layout, sizeof layout);
   for (int i = 0; i < LCE_PARTS; i++) {
@@ -49,21 +49,7 @@ static bool read_parts(tflite_context *holder, const lce_hint *hint, part *parts
     parts[i] = (part){tensor->data, tensor->bytes};
     check = mixed(check, tensor->data, tensor->bytes);
   }
-  return check == hint->check && plan->size == hint->holder_ops;
-}
-
-static bool find_parts(tflite_context *context, const lce_hint *hint, part *parts) {
-  tflite_context *holder;
-  if (context->acquire_subgraph(context, hint->holder, &holder) != TFLITE_OK || holder == context) {
-    return false;  // to release our own subgraph would end our turn with it
-  }
-  const bool is_found = read_parts(holder, hint, parts);
-  context->release_subgraph(context, hint->holder);
-  return is_found;
-}
-
-bool lce_hint_holds(tflite_context *context, const lce_hint *hint) {
-  return find_parts(context, hint, (part[LCE_PARTS]){{0}});
+  return check == hint->check;
 }
 
 static bool read_shape(const tflite_ints *dims, int axis, lce_palette *palette) {
@@ -97,10 +83,10 @@ static bool sizes_fit(const lce_palette *p, const part *parts, int rank) {
          parts[LCE_CODES].bytes == lce_round_up(p->channels, p->strip_height) * lce_row_bytes(p);
 }
 
-bool lce_follow_hint(tflite_context *context, const lce_hint *hint, const tflite_tensor *tensor,
-                     lce_palette *palette) {
+static bool read_palette(tflite_context *holder, const lce_hint *hint, const tflite_tensor *tensor,
+                         lce_palette *palette) {
   part parts[LCE_PARTS] = {{0}};
-  if (hint->palettes < 1 || !find_parts(context, hint, parts)) return false;
+  if (hint->palettes < 1 || !read_parts(holder, hint, parts)) return false;
   *palette = (lce_palette){.bits = (size_t)hint->bits,
                            .strip_height = (size_t)hint->strip_groups * LCE_GROUP,
                            .codes = parts[LCE_CODES].data,
@@ -118,4 +104,63 @@ bool lce_follow_hint(tflite_context *context, const lce_hint *hint, const tflite
   palette->entries =
       palette->gaps ? parts[LCE_GAPS].bytes : palette->outer * palette->channels * palette->inner;
   return sizes_fit(palette, parts, tensor->dims->size);
+}
+
+// What is assigned to the variable of this handle, or NULL.
+static const tflite_tensor *assigned(tflite_context *context, const tflite_ints *plan, int handle) {
+  tflite_node *node;
+  tflite_registration *registration;
+  context->get_node(context, plan->data[handle], &node, &registration);
+  const int variable = node->outputs->data[0];
+  for (int place = handle; place < plan->size; place++) {
+    context->get_node(context, plan->data[place], &node, &registration);
+    if (registration->builtin_code == TFLITE_ASSIGN_VARIABLE && node->inputs->size == 2 &&
+        node->inputs->data[0] == variable && node->inputs->data[1] >= 0) {
+      return &context->tensors[node->inputs->data[1]];
+    }
+  }
+  return NULL;
+}
+
+// How many of the holder's ops the hint stands for, or 0 if they do anything else. Without a
+// `tensor`, the palette gets the shape of what they assign.
+static int follow(tflite_context *holder, const lce_hint *hint, const tflite_tensor *tensor,
+                  lce_palette *palette) {
+  tflite_ints *plan;
+  if (holder->get_execution_plan(holder, &plan) != TFLITE_OK || plan->size != hint->holder_ops) {
+    return 0;
+  }
+  const int handle = lce_find_handle(holder, plan, hint, 0);
+  if (handle < 0 || lce_find_handle(holder, plan, hint, handle + 1) >= 0) return 0;
+  if (!tensor) tensor = assigned(holder, plan, handle);
+  if (!tensor || !read_palette(holder, hint, tensor, palette)) return 0;
+  return lce_count_decoding_ops(holder, plan, handle, hint, palette, tensor->dims);
+}
+
+static int follow_in_holder(tflite_context *context, const lce_hint *hint,
+                            const tflite_tensor *tensor, lce_palette *palette) {
+  tflite_context *holder;
+  if (context->acquire_subgraph(context, hint->holder, &holder) != TFLITE_OK || holder == context) {
+    return 0;  // to release our own subgraph would end our turn with it
+  }
+  const int count = follow(holder, hint, tensor, palette);
+  context->release_subgraph(context, hint->holder);
+  return count;
+}
+
+bool lce_is_overwritten(tflite_context *context, const tflite_ints *plan, const lce_hint *hint) {
+  for (int at = -1; (at = lce_find_handle(context, plan, hint, at + 1)) >= 0;) {
+    if (assigned(context, plan, at)) return true;
+  }
+  return false;
+}
+
+int lce_count_hinted_ops(tflite_context *context, const lce_hint *hint) {
+  lce_palette palette;
+  return follow_in_holder(context, hint, NULL, &palette);
+}
+
+bool lce_follow_hint(tflite_context *context, const lce_hint *hint, const tflite_tensor *tensor,
+                     lce_palette *palette) {
+  return follow_in_holder(context, hint, tensor, palette) > 0;
 }

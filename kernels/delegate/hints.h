@@ -19,8 +19,11 @@ bool lce_read_hint(const tflite_context *context, size_t index, lce_hint *hint);
 
 bool lce_is_about(const lce_hint *hint, const char *variable);
 
-// Whether the subgraph that decodes the variable is still as the hint knew it.
-bool lce_hint_holds(tflite_context *context, const lce_hint *hint);
+// Whether a subgraph that reads the hint's variable also gives it another value.
+bool lce_is_overwritten(tflite_context *context, const tflite_ints *plan, const lce_hint *hint);
+
+// How many ops of its holder the hint stands for. Zero if another tool has edited any of them.
+int lce_count_hinted_ops(tflite_context *context, const lce_hint *hint);
 
 // False unless it holds, and fits the tensor that is read from the variable.
 bool lce_follow_hint(tflite_context *context, const lce_hint *hint, const tflite_tensor *tensor,

@@ -137,7 +137,7 @@ static bool take_variable(tflite_context *context, const tflite_ints *plan, int 
   for (size_t i = 0; read && lce_read_hint(context, i, &hint); i++) {
     const int weight = read->outputs->data[0];
     lce_palette palette;
-    if (!lce_is_about(&hint, options->shared_name) ||
+    if (!lce_is_about(&hint, options->shared_name) || lce_is_overwritten(context, plan, &hint) ||
         context->tensors[weight].allocation_type != TFLITE_IN_ARENA ||
         !lce_follow_hint(context, &hint, &context->tensors[weight], &palette)) {
       continue;
@@ -151,16 +151,27 @@ static bool take_variable(tflite_context *context, const tflite_ints *plan, int 
   return true;
 }
 
-static bool only_decodes(tflite_context *context, int index) {
+// A variable has a hint for each tensor that is read from it.
+static bool repeats_a_variable(tflite_context *context, size_t index, const lce_hint *hint) {
+  lce_hint earlier;
+  for (size_t i = 0; i < index && lce_read_hint(context, i, &earlier); i++) {
+    if (earlier.holder == hint->holder && earlier.variable == hint->variable) return true;
+  }
+  return false;
+}
+
+static bool only_decodes(tflite_context *context, const tflite_ints *plan, int index) {
   const tflite_node *call = node_if(context, index, TFLITE_CALL_ONCE);
   const tflite_call_options *options = call ? call->builtin_data : NULL;
-  bool is_known = false;
+  int known = 0, all = -1;
   lce_hint hint;
   for (size_t i = 0; options && lce_read_hint(context, i, &hint); i++) {
-    if (hint.holder != options->subgraph) continue;
-    if (!(is_known = lce_hint_holds(context, &hint))) return false;
+    if (hint.holder != options->subgraph || repeats_a_variable(context, i, &hint)) continue;
+    if (lce_is_overwritten(context, plan, &hint)) return false;
+    known += lce_count_hinted_ops(context, &hint);
+    all = hint.holder_ops;
   }
-  return is_known;
+  return known == all;
 }
 
 tflite_status lce_claim_palettes(tflite_context *context, lce_delegate *delegate) {
@@ -177,7 +188,7 @@ tflite_status lce_claim_palettes(tflite_context *context, lce_delegate *delegate
   taken->size = 0;
   bool has_memory = true;
   for (int n = 0; has_memory && n < plan->size; n++) {
-    if (only_decodes(context, plan->data[n])) taken->data[taken->size++] = plan->data[n];
+    if (only_decodes(context, plan, plan->data[n])) taken->data[taken->size++] = plan->data[n];
     has_memory = take_variable(context, plan, plan->data[n], delegate, taken);
   }
   const tflite_status status =

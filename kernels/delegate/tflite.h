@@ -22,9 +22,20 @@ enum {
   TFLITE_MUL,
   TFLITE_RESHAPE = 22,
   TFLITE_CUSTOM = 32,
-  TFLITE_PRELU = 54
+  TFLITE_GATHER = 36,
+  TFLITE_TRANSPOSE = 39,
+  TFLITE_SUB = 41,
+  TFLITE_CAST = 53,
+  TFLITE_PRELU,
+  TFLITE_SLICE = 65,
+  TFLITE_FLOOR_MOD = 95,
+  TFLITE_SCATTER_ND = 122,
+  TFLITE_CUMSUM = 128,
+  TFLITE_CALL_ONCE,
+  TFLITE_VAR_HANDLE = 142,
+  TFLITE_READ_VARIABLE,
+  TFLITE_ASSIGN_VARIABLE
 };
-enum { TFLITE_CALL_ONCE = 129, TFLITE_VAR_HANDLE = 142, TFLITE_READ_VARIABLE };
 enum { TFLITE_NO_ACTIVATION, TFLITE_RELU, TFLITE_RELU_N1_TO_1, TFLITE_RELU6 };
 enum { TFLITE_SAME = 1 };                        // a padding
 enum { TFLITE_AFFINE = 1 };                      // a kind of quantization
@@ -81,7 +92,15 @@ typedef struct {
 
 typedef struct {
   int activation;
-} tflite_add_options;  // and those of MUL
+} tflite_add_options;  // and those of MUL and SUB
+
+typedef struct {
+  int axis, batch_dims;
+} tflite_gather_options;
+
+typedef struct {
+  bool exclusive, reverse;
+} tflite_cumsum_options;
 
 typedef struct {
   int padding, stride_width, stride_height, window_width, window_height, activation;

@@ -1,5 +1,8 @@
 """What is done to a graph just before MLIR, to spare it work and to keep clear of its faults."""
 
+import numpy as np
+
+from lce_convert.common import traits
 from lce_convert.graph import (
     Array,
     Capture,
@@ -8,6 +11,7 @@ from lce_convert.graph import (
     Log,
     Node,
     Pass,
+    Scalar,
     Value,
     evaluate,
     op,
@@ -75,3 +79,18 @@ class Respell(Pass):
         for index, x in enumerate(inputs):
             if x.op == "Const" and x.shape == (1,) and inputs[1 - index].dims:
                 graph.set_input(root.node, index, graph.constant(evaluate(graph, x).reshape(())))
+
+    @rule(op("Add", "AddV2", "Sub")(Capture("codes"), Scalar("shift")))
+    def keep_zero_point(self, graph: Graph, root: Value, codes: Value, shift: float) -> None:
+        """It folds a zero point into the next layer's bias, so a sum of zeros gets either sign."""
+        is_clamped_next = all(user.op in traits.EXTREMES for user in root.users)
+        if root.dtype == "float32" and shift % 1 == 0 and _are_whole(codes) and not is_clamped_next:
+            index = int(root.node.inputs[0] is codes)
+            graph.set_input(root.node, index, ops.sealed(graph, np.asarray(shift, np.float32)))
+
+
+def _are_whole(x: Value) -> bool:
+    """Whether they are a quantizer's codes, as far as a glance tells."""
+    x = ops.behind(x, *traits.EXTREMES, *traits.SUMS, *traits.RELUS, *traits.PICKS)
+    is_an_integer = x.op == "Cast" and "int" in x.node.inputs[0].dtype
+    return not x.is_constant and (is_an_integer or x.op in ("Round", "Rint", "Floor", "Ceil"))

@@ -17,7 +17,7 @@ from lce_convert.common.diagnostics import Code, Log
 from lce_convert.common.text import counted, plain, size, table
 from lce_convert.errors import UsageError
 from lce_convert.flatbuffer.reader import content_of
-from lce_convert.loading.files import Found, SavedModelFolder
+from lce_convert.loading.files import Found, OnnxFile, SavedModelFolder
 from lce_convert.passes import DEFAULT, CastTables
 from lce_convert.pipeline import pass_list, plugins
 from lce_convert.report import assembly
@@ -71,6 +71,7 @@ def convert(args: Namespace) -> None:
     args.format = args.format or "tflite"
     inputs = [
         model.path,
+        *(model.network.data_files if isinstance(model, OnnxFile) else ()),
         *filter(None, [args.data, args.labels, args.expect]),
         *map(Path, args.imports),
     ]

@@ -69,7 +69,7 @@ def spell_encodings(model: Model) -> None:
             name = f"palette{len(model.subgraphs)}_{len(variables)}"
             stored = _as_stored(weights[encoding], encoding)
             once.layer, variables[encoding] = at.layer, (name, stored)
-            inputs = _handle(once, name), _decode(once, w, stored)
+            inputs = _handle(once, name), decode(once, w, stored)
             once.operators.append(Operator("ASSIGN_VARIABLE", [*inputs], [], layer=at.layer))
         name, w.encoding = variables[encoding]
         at.op("READ_VARIABLE", [_handle(at, name)], w)
@@ -122,11 +122,12 @@ def _handle(out: Emitter, name: str) -> Tensor:
     return out.op("VAR_HANDLE", [], Tensor("resource", ()), options)
 
 
-def _decode(out: Emitter, like: Tensor, encoding: Encoding) -> Tensor:
+def decode(out: Emitter, like: Tensor, encoding: Encoding) -> Tensor:
+    """Emit the ops that compute a whole weight. kernels/delegate/decoding_ops.c reads them."""
     result = replace(like, encoding=None, data=None)
     if len(like.shape) > _MOST_AXES:
         flat = encoding.with_three_axes()
-        return out.reshape(_decode(out, Tensor(like.dtype, flat.shape), flat), result)
+        return out.reshape(decode(out, Tensor(like.dtype, flat.shape), flat), result)
     entries = result if encoding.gaps is None else Tensor(like.dtype, encoding.gaps.shape)
     numbers = Tensor.of(encoding.data)
     if encoding.values is not None:

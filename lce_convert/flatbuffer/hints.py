@@ -1,21 +1,25 @@
 """An entry of the metadata that says what a file's decoding ops stand for.
 
 It has a `_Row` of int32 for each tensor. A palette's row names the constants that its ops read, and
-holds only while they do. A table's row names none, and gives the bits of the numbers that its
-elements hold. Our kernels read the rows too, in kernels/delegate/hints.c.
+holds only while those ops are as we wrote them. A table's row names none, and gives the bits of the
+numbers that its elements hold. Our kernels read the rows too, in kernels/delegate/hints.c.
 """
 
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from lce_convert.common.arrays import Array
 from lce_convert.common.walks import walk
+from lce_convert.flatbuffer.decoders import decode
+from lce_convert.flatbuffer.emitter import Emitter
 from lce_convert.flatbuffer.encoding import Encoding
 from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
+from lce_convert.flatbuffer.options import Watched
 
 NAME = "lce-convert weights"
 _ABSENT, _FIRST_HASH, _SAMPLES = -1, 2166136261, 64
@@ -73,7 +77,8 @@ def follow(model: Model, tensors: list[list[Tensor]]) -> None:
                 tensor.table_bits = row.bits * tensor.is_constant
             elif {None, *decoders.constants_behind(tensor)}.issuperset(parts):
                 if _checked(row, parts).check == row.check % (1 << 32):
-                    tensor.encoding = _encoding(row, tensor, parts)
+                    encoding = _encoding(row, tensor, parts)
+                    tensor.encoding = encoding if decoders.spell(tensor, encoding) else None
 
 
 class Decoders:
@@ -97,6 +102,26 @@ class Decoders:
 
     def constants_behind(self, tensor: Tensor) -> list[Tensor]:
         return [t for t in walk([tensor], self.behind) if t.is_constant]
+
+    def spell(self, tensor: Tensor, encoding: Encoding) -> bool:
+        """Whether the ops behind the tensor are still those that we write for this encoding."""
+        op = self.writers.get(tensor)
+        (found,) = self.behind(tensor) if op and op.code == "READ_VARIABLE" else [tensor]
+        ours = Emitter()
+        expected = decode(ours, tensor, encoding)
+        return self._is_alike(found, expected, {op.output: op for op in ours.operators})
+
+    def _is_alike(self, found: Tensor, expected: Tensor, ours: Mapping[Tensor, Operator]) -> bool:
+        if (found.dtype, found.shape) != (expected.dtype, expected.shape):
+            return False
+        if expected.is_constant:
+            return found.is_constant and np.array_equal(found.array, expected.array, equal_nan=True)
+        op, own = self.writers.get(found), ours[expected]
+        if not op or (op.code, len(op.operands)) != (own.code, len(own.operands)):
+            return False
+        if Watched(op.options).unread():  # ours are all at their defaults
+            return False
+        return all(map(partial(self._is_alike, ours=ours), op.operands, own.operands))
 
     def rows_for(
         self,

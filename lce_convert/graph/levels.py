@@ -1,5 +1,7 @@
 """Which values are known to take only a few values."""
 
+from functools import partial
+
 import numpy as np
 
 from lce_convert.common import traits
@@ -12,6 +14,7 @@ from lce_convert.graph.rounded import as_rounded
 
 MOST_LEVELS = FEW_STEPS + 1  # for planes, and for a sample to show few values
 FEWEST = 8  # elements, for few values among them to mean anything
+_MOST_ROUNDINGS = 1  # since a chain of quantizers may lead back through the whole network
 
 Levels = tuple[float, ...]  # in rising order
 
@@ -31,16 +34,19 @@ def ladder(graph: Graph, value: Value, most_steps: int = FEW_STEPS) -> Levels | 
     return None if steps is None else tuple(np.linspace(found[0], found[-1], steps[0] + 1).tolist())
 
 
-def _possible(graph: Graph, value: Value, *, prove: bool) -> Levels | None:
-    node = value.node
+def _possible(
+    graph: Graph, value: Value, *, prove: bool, roundings: int = _MOST_ROUNDINGS
+) -> Levels | None:
+    """All the values that it can take. The search goes back through so many `roundings`."""
+    node, earlier = value.node, partial(_possible, graph, prove=prove, roundings=roundings)
     if value.op in ("Bsign", "Step", "Flip"):
         return -1.0, 1.0
     if value.op in (*traits.PICKS, "Split"):
-        return _possible(graph, node.inputs[value.op == "Split"], prove=prove)
+        return earlier(node.inputs[value.op == "Split"])
     found: set[float] = set()
     if value.op in ("ConcatV2", *traits.PADS):
         for part in reversed(node.inputs[: -1 if value.op == "ConcatV2" else 1]):
-            if not (inner := _possible(graph, part, prove=prove)):
+            if not (inner := earlier(part)):
                 return None
             found.update(inner)
         if value.op != "ConcatV2":
@@ -52,22 +58,22 @@ def _possible(graph: Graph, value: Value, *, prove: bool) -> Levels | None:
     elif prove and (options := _options(graph, value)):
         found = options
     elif value.dtype == "float32":
-        link = monotone.as_monotone(graph, value)
-        inner = _possible(graph, link.operand, prove=prove) if link and not link.shape else None
-        if link and inner:
-            found.update(link.at(inner).tolist())
-        if (
-            prove
-            and not found
-            and (rounded := as_rounded(graph, value))
-            and len(rounded.values) > MOST_LEVELS
-        ):
-            found = set(rounded.values.tolist())
-        if prove and len(inner or ()) != 2:
-            proofs = [set(each.values) for each in stairs.find_stairs(graph, value)]
-            found = min(filter(None, [found, *proofs]), key=len, default=found)
-            found = found if len(found) > 2 else set()  # a step is left to fuse_bsign
+        found = _of_elementwise(graph, value, prove, roundings - (value.op in traits.ROUNDINGS))
     return tuple(sorted(found)) if 2 <= len(found) <= MOST_STEPS + 1 else None
+
+
+def _of_elementwise(graph: Graph, value: Value, prove: bool, roundings: int) -> set[float]:
+    link, inner = monotone.as_monotone(graph, value), None
+    if link and not link.shape and roundings >= 0:
+        inner = _possible(graph, link.operand, prove=prove, roundings=roundings)
+    found = set(link.at(inner).tolist()) if link and inner else set()
+    if not prove or len(inner or ()) == 2:
+        return found
+    if not found and (rounded := as_rounded(graph, value)) and len(rounded.values) > MOST_LEVELS:
+        found = set(rounded.values.tolist())
+    proofs = [set(each.values) for each in stairs.find_stairs(graph, value)]
+    found = min(filter(None, [found, *proofs]), key=len, default=found)
+    return found if len(found) > 2 else set()  # a step is left to fuse_bsign
 
 
 def _count_of_bits(graph: Graph, total: Value) -> int:

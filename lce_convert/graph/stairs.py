@@ -21,6 +21,8 @@ from lce_convert.graph.ir import Graph, Value
 MOST_JUMPS = 32
 MOST_OPS = 24
 _PARTS = 256  # guesses a round of bisection
+_SIZES = np.geomspace(1e-4, 1e4, 256)
+_GLANCE = rank_of(np.concatenate([-_SIZES[::-1], _SIZES]))  # which shows most that have many steps
 _KERNELS: dict[str, Callable[..., Any]] = {
     **ELEMENTWISE,
     "Select": np.where,
@@ -57,17 +59,19 @@ class _Expression:
     def __init__(self, graph: Graph, root: Value) -> None:
         self.graph, self.root = graph, root
         self.scalars: dict[Value, Array] = {}
+        self.takeable: dict[Value, bool] = {}
         self.inner: list[Value] = []  # each before its operands
 
     def operands(self) -> Iterator[Value]:
         """Grow the expression upstream. Yields each value through which all its paths lead."""
         frontier = [self.root]
-        # Two values that are not elementwise can never meet.
-        while len(self.inner) < MOST_OPS and sum(v.op not in OPS for v in frontier) < 2:
+        while len(self.inner) < MOST_OPS:
+            growing = [v for v in frontier if self._can_take(v)]
+            if len(frontier) - len(growing) > 1:  # two values that stay can never meet
+                return
             # One that another may still read waits, so that branches meet where they began.
-            ready = (v for v in frontier if not any(_leads_to(v, other) for other in frontier))
-            value = next((v for v in ready if self._take(v)), None)
-            if value is None:
+            ready = (v for v in growing if not any(self._leads_to(v, other) for other in growing))
+            if (value := next(ready, None)) is None:
                 return
             self.inner.append(value)
             more = (v for v in value.node.inputs if v not in self.scalars)
@@ -76,7 +80,19 @@ class _Expression:
             if len(frontier) == 1 and frontier[0].dtype == "float32" and has_jump:
                 yield frontier[0]
 
-    def _take(self, value: Value) -> bool:
+    def _leads_to(self, value: Value, later: Value, depth: int = MOST_OPS // 2) -> bool:
+        if later is value or not depth or not self._can_take(later):
+            return False
+        inputs = dict.fromkeys(later.node.inputs)
+        return any(v is value or self._leads_to(value, v, depth - 1) for v in inputs)
+
+    def _can_take(self, value: Value) -> bool:
+        if value not in self.takeable:
+            self.takeable[value] = self._is_elementwise(value)
+        return self.takeable[value]
+
+    def _is_elementwise(self, value: Value) -> bool:
+        """Whether it treats all elements alike. Its constant operands are noted on the way."""
         inputs = value.node.inputs
         types = {v.dtype for v in (value, *inputs)}
         if value.op not in OPS or types - {"float32", "bool"}:
@@ -106,6 +122,9 @@ class _Expression:
         def difference(a: Value, *others: Value) -> Function:
             return lambda r: np.sign(function(a)(r) - sum(function(b)(r) * 1.0 for b in others))
 
+        glance = function(self.root)(np.clip(_GLANCE, *ends))
+        if np.count_nonzero(glance[1:] != glance[:-1]) > MOST_JUMPS:
+            return None
         # The ranks at which a new piece starts. Most jumps are at zero.
         cuts: dict[Value, set[int]] = {operand: {0, 1}}
         for value in reversed(self.inner):
@@ -142,11 +161,6 @@ class _Expression:
             with np.errstate(all="ignore"):
                 known[value] = np.asarray(_KERNELS[value.op](*operands), value.dtype)
         return known[value]
-
-
-def _leads_to(value: Value, later: Value, depth: int = MOST_OPS // 2) -> bool:
-    inputs = later.node.inputs if depth and later.op in OPS and later is not value else ()
-    return any(v is value or _leads_to(value, v, depth - 1) for v in dict.fromkeys(inputs))
 
 
 def _stays_monotone(value: Value, free: list[Value]) -> bool:

@@ -18,7 +18,7 @@ from lce_convert.flatbuffer.emitter import signs_in
 from lce_convert.flatbuffer.integers import exact_codes
 from lce_convert.flatbuffer.weights import find_weights
 from lce_convert.graph import Log
-from lce_convert.int8 import edges, signs
+from lce_convert.int8 import edges, sentinels, signs
 from lce_convert.int8.calibration import Spread, calibrate, is_activation
 from lce_convert.int8.edges import Range
 from lce_convert.int8.uneven import uneven_tensors
@@ -78,6 +78,7 @@ def quantize_activations(model: Model, settings: Int8, log: Log) -> Model:
     if spreads:
         spared = _spared(model, settings)
         for signature in model.signatures.values():
+            sentinels.pad_pools_within_range(signature.subgraph, spreads)
             even = _without_uneven(signature.subgraph, spreads, settings, log)
             _set_ranges(signature.subgraph, even, spared, settings.signs_need_int8)
         model = _through_mlir(model, spared)
@@ -130,6 +131,7 @@ def _without_uneven(
     sides = (subgraph.inputs, settings.input_type), (subgraph.outputs, settings.output_type)
     float_ends = (tensor for ends, dtype in sides if dtype == "float32" for tensor in ends)
     uneven = set() if settings.int8_only else uneven_tensors(subgraph, spreads, float_ends)
+    uneven |= sentinels.masked_tensors(subgraph)
     touched = (op for op in subgraph.operators if not uneven.isdisjoint(op.operands + op.outputs))
     for layer in dict.fromkeys(op.layer for op in touched):
         cause = "it computes in float, since its values differ too much in size for one scale"

@@ -10,6 +10,7 @@ from lce_convert.common.arrays import Array
 from lce_convert.flatbuffer import Model
 from lce_convert.graph import Graph, Log, Pass
 from lce_convert.reference.on_tensorflow import OnTensorFlow
+from lce_convert.reference.perturbation import Noise
 from lce_convert.reference.protocol import Reference
 from lce_convert.reference.sites import Site
 from lce_convert.targets.lstm_faults import ClippedLstmCell, OverwrittenLstmState
@@ -60,9 +61,9 @@ class Source(Traced):
         return freezing.keeps_state(graph)
 
     def reference(
-        self, graph: Graph, sites: list[Site], *, xnnpack: bool, perturbed: bool
+        self, graph: Graph, sites: list[Site], *, xnnpack: bool, noise: Noise
     ) -> Reference:
-        return OnTensorFlow(graph, sites, perturbed=perturbed)
+        return OnTensorFlow(graph, sites, perturbed=noise is not Noise.NONE)
 
     def has_a_second_opinion(self) -> bool:
         """Whether `call` can be trusted, and tells more than the reference does."""

@@ -6,6 +6,7 @@ far apart that can take them, through cancellation, ties and the steps of quanti
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from lce_convert.common.floats import UNIT, grid_of
 
 PERTURBATIONS = 8  # the second half are the first with the opposite sign
 
+_STEPPED = 1 / 16  # of the quantized results, which move by a step
 _RELATIVE = np.float32(128 * UNIT)  # as much as a long sum loses
 _ABSOLUTE = np.float32(4 * UNIT)
 _COARSE_STEPS = 1 << 16
@@ -51,6 +53,14 @@ _APPROXIMATE |= traits.named("""
     Gelu Mish ReduceLogSum ReduceLogSumExp Swish""")
 
 
+class Noise(Enum):
+    """What a reference perturbs."""
+
+    NONE = auto()
+    FLOATS = auto()
+    FLOATS_AND_CODES = auto()  # since each runtime rounds an int8 op's results in its own way
+
+
 @dataclass(frozen=True)
 class OpRounding:
     """How one op of a source rounds."""
@@ -78,17 +88,27 @@ class OpRounding:
     def result(self, y: Array, index: int, perturbation: int) -> Array:
         return self._perturbed(y, 2 * index + 1, perturbation, absolute=self.is_approximate)
 
+    def codes(self, y: Array, index: int, perturbation: int) -> Array:
+        """A quantized result, with some of its elements a step higher or lower."""
+        noise, limits = self._noise(y, 2 * index + 1, perturbation), np.iinfo(y.dtype)
+        steps = np.where(np.abs(noise) > 1 - _STEPPED / 2, np.sign(noise), 0)
+        return np.asarray(np.clip(y + steps, limits.min, limits.max), y.dtype)
+
     def _perturbed(self, x: Array, port: int, perturbation: int, *, absolute: bool) -> Array:
         if x.dtype != np.float32 or (self.is_exact_on_coarse_numbers and is_coarse(x)):
             return x
+        with np.errstate(all="ignore"):
+            amplitude = _RELATIVE * x + np.copysign(_ABSOLUTE, x) if absolute else _RELATIVE * x
+            return np.asarray(x + amplitude * self._noise(x, port, perturbation))
+
+    def _noise(self, like: Array, port: int, perturbation: int) -> Array:
+        """Numbers of either sign, whose size is from a half to one."""
         is_opposite, seed = divmod(perturbation, PERTURBATIONS // 2)
         start = hash((self.place, port, seed)) % len(_NOISE)
-        noise = _noise_from(start, x.size).reshape(x.shape)
-        with np.errstate(all="ignore"):
-            amplitude = _RELATIVE * x
-            if absolute:
-                amplitude = amplitude + np.copysign(_ABSOLUTE, x)
-            return np.asarray(x - amplitude * noise if is_opposite else x + amplitude * noise)
+        noise = _NOISE[start : start + like.size]
+        if len(noise) < like.size:
+            noise = np.resize(np.roll(_NOISE, -start), like.size)
+        return np.asarray(-noise if is_opposite else noise).reshape(like.shape)
 
 
 def is_coarse(x: Array) -> bool:
@@ -100,9 +120,3 @@ def is_coarse(x: Array) -> bool:
         if not np.abs(part).max(initial=0) <= _COARSE_STEPS * grid_of(part).min(initial=np.inf):
             return False
     return True
-
-
-def _noise_from(start: int, count: int) -> Array:
-    if start + count <= len(_NOISE):
-        return np.asarray(_NOISE[start : start + count])
-    return np.resize(np.roll(_NOISE, -start), count)

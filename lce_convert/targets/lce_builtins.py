@@ -42,5 +42,11 @@ class EqualScales(Fault):
     @edit("CONV_2D")
     def give_one_scale(self, at: Editor, conv: Operator) -> None:
         given = conv.input(1).quantization
-        if is_hybrid(conv) and given and len(given.scale) > 1 == len(set(given.scale)):
+        is_grouped = conv.input(0).shape[-1] != conv.input(1).shape[-1]  # and needs all its scales
+        if (
+            is_hybrid(conv)
+            and not is_grouped
+            and given
+            and len(given.scale) > 1 == len(set(given.scale))
+        ):
             conv.input(1).quantization = Quantization(given.scale[:1], given.zero_point[:1])

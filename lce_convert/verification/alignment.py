@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from lce_convert.common.arrays import Array
+from lce_convert.reference.perturbation import Noise
 from lce_convert.reference.protocol import Outputs, Stop
 from lce_convert.reference.sites import Edge, Site
 from lce_convert.verification.cases import TestCase
 from lce_convert.verification.control import MARGIN, Control
 from lce_convert.verification.converted_model import ConvertedModel, InstrumentedModel, Observation
 from lce_convert.verification.source_model import SourceModel
-from lce_convert.verification.taps import Evidence, Taps
+from lce_convert.verification.taps import Evidence, Reading, Taps
 
 _MOST_CALLS_TO_LEARN = 32
 _CLEARLY_BETTER = 0.002  # in the share of elements that agree
@@ -47,12 +48,16 @@ class Aligner:
     """A model with a state must be given every call, in order."""
 
     def __init__(
-        self, source: SourceModel, converted: ConvertedModel, cases: Sequence[TestCase]
+        self,
+        source: SourceModel,
+        converted: ConvertedModel,
+        cases: Sequence[TestCase],
+        noise: Noise,
     ) -> None:
         """It learns from the ordinary `cases` which tensor holds each site."""
         xnnpack = converted.switches.xnnpack
         self.reference = source.by_sites(xnnpack=xnnpack)
-        self.control = Control(source, xnnpack=xnnpack)
+        self.control = Control(source, noise, xnnpack=xnnpack)
         activations = self.reference.final_activations
         self.instrumented = InstrumentedModel(converted, activations, with_taps=bool(source.sites))
         self.evidence: dict[tuple[Site, Edge | None], Evidence] = defaultdict(Evidence)
@@ -110,32 +115,45 @@ class Aligner:
         for edge in site.edges if site.is_step else (None, *site.edges):
             if learns:
                 self.evidence[site, edge].learn(taps, site, edge, stop.value)
-            if (proposal := self._nearest_proposal(stop, edge, taps)) is None:
-                continue
-            if wrong := self._count_wrong(stop, proposal):
-                if site in self.shown:
-                    alignment.wrong_sites.append(WrongSite(site, wrong, own.size))
-                continue
-            stop.value = proposal
-            if edge is None:
+            wrong = self._take_a_proposal(stop, edge, taps, learns=learns)
+            if wrong and site in self.shown:
+                alignment.wrong_sites.append(WrongSite(site, wrong, own.size))
+            if wrong == 0 and edge is None:
                 break
         if stop.value is not own:
-            alignment.flips += int(
-                np.count_nonzero((stop.value != own) & np.isfinite(stop.operand))
-            )
+            is_flipped = (stop.value != own) & np.isfinite(stop.operand)
+            alignment.flips += int(np.count_nonzero(is_flipped))
 
-    def _nearest_proposal(self, stop: Stop, edge: Edge | None, taps: Taps) -> Array | None:
-        nearest, fewest = None, stop.value.size + 1
+    def _take_a_proposal(
+        self, stop: Stop, edge: Edge | None, taps: Taps, *, learns: bool
+    ) -> int | None:
+        """Take the first tensor's value that rounding explains, and return 0.
+
+        Otherwise return the fewest elements that any has wrong, or None if there is no tensor.
+        """
+        evidence, failed = self.evidence[stop.site, edge], {}
+        for reading, proposal in self._proposals(stop, edge, taps):
+            if wrong := self._count_wrong(stop, proposal):
+                failed[reading] = wrong
+                continue
+            stop.value = proposal
+            if learns:
+                evidence.rule_out(failed)
+            return 0
+        return min(failed.values(), default=None)
+
+    def _proposals(self, stop: Stop, edge: Edge | None, taps: Taps) -> list[tuple[Reading, Array]]:
+        """For a whole value, the nearest one. For an edge, the latest tensor comes first.
+
+        The steps on the way to a sign may break its ties otherwise, and later layers read the last.
+        """
+        proposals = []
         for reading in self.evidence[stop.site, edge].likeliest:
-            proposal = taps.proposal(stop.site, edge, reading, stop.value)
-            if (
-                proposal is not None
-                and (count := np.count_nonzero(proposal != stop.value)) < fewest
-            ):
-                nearest, fewest = proposal, int(count)
-            if not fewest:
-                return stop.value
-        return nearest
+            if (proposal := taps.proposal(stop.site, edge, reading, stop.value)) is not None:
+                count = np.count_nonzero(proposal != stop.value)
+                proposals.append((count, reading, proposal if count else stop.value))
+        proposals.sort(key=lambda each: -each[1].tap if edge else each[0])
+        return [(reading, proposal) for _, reading, proposal in proposals[: None if edge else 1]]
 
     def _count_wrong(self, stop: Stop, proposal: Array) -> int:
         """How many of the proposal's elements no run of the control comes near."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from lce_convert.bridge.traced import Arrays
 from lce_convert.common.arrays import Array
+from lce_convert.reference.perturbation import Noise
 from lce_convert.reference.protocol import Outputs
 from lce_convert.verification.alignment import Aligner, Alignment
 from lce_convert.verification.cases import MismatchError, Outcome, TestCase
@@ -22,6 +23,7 @@ from lce_convert.verification.metrics import Scale, differences
 from lce_convert.verification.source_model import SOURCE_ERRORS, SourceModel
 
 _SECOND_OPINIONS = 2  # calls in which the model itself is run beside our reference
+_NO_DIGIT_LEFT = 0.5  # as an error
 _UNRECOGNIZABLE = 0.1  # the median error of an output that could be another model's
 
 
@@ -58,10 +60,10 @@ class Comparator:
         self.scales = {result: Scale(outputs) for result, outputs in seen.items()}
 
     def compare(
-        self, converted: ConvertedModel, cases: Iterable[TestCase], *, thorough: bool
+        self, converted: ConvertedModel, cases: Iterable[TestCase], noise: Noise, *, thorough: bool
     ) -> list[Outcome]:
         """Raise `MismatchError` unless the file passes. `thorough` compares its scores too."""
-        return _Session(self, converted, thorough).run(cases)
+        return _Session(self, converted, noise, thorough).run(cases)
 
     def check_reference(self) -> None:
         """Hold the source, as we froze it, against the model itself."""
@@ -104,12 +106,18 @@ class Comparator:
         return next(iter(doubts), None)
 
     def _is_within(self, errors: Array, allowed: Array) -> bool:
-        """Whether the errors are no larger than the control allows, and no more numerous."""
+        """Whether the errors are no larger than the control allows, and no more numerous.
+
+        Where the control leaves no digit standing, as of the sine of 1e8, any number will do.
+        """
         wrong, unsure = (np.count_nonzero(x > self.tolerance) for x in (errors, allowed))
-        return bool(_largest(errors) <= _largest(allowed) and wrong <= MARGIN * unsure)
+        is_noise = _largest(allowed) >= MARGIN * _NO_DIGIT_LEFT and _largest(errors) < np.inf
+        return bool(
+            (is_noise or _largest(errors) <= _largest(allowed)) and wrong <= MARGIN * unsure
+        )
 
     def _free_control(self, case: TestCase) -> Iterable[Outputs]:
-        control = Control(self.source, xnnpack=True)
+        control = Control(self.source, Noise.FLOATS, xnnpack=True)
         control.start(case)
         return control.outputs()
 
@@ -117,10 +125,12 @@ class Comparator:
 class _Session:
     """The calls on one interpreter, which follow each other so that a leaking state shows."""
 
-    def __init__(self, comparator: Comparator, converted: ConvertedModel, thorough: bool) -> None:
+    def __init__(
+        self, comparator: Comparator, converted: ConvertedModel, noise: Noise, thorough: bool
+    ) -> None:
         self.comparator, self.source, self.converted = comparator, comparator.source, converted
         self.reference = self.source.plain(xnnpack=converted.switches.xnnpack)
-        self.with_scores = None
+        self.noise, self.with_scores = noise, None
         if thorough:
             activations = self.reference.final_activations
             self.with_scores = InstrumentedModel(converted, activations, with_taps=False)
@@ -130,7 +140,7 @@ class _Session:
 
     @cached_property
     def aligner(self) -> Aligner:
-        return Aligner(self.source, self.converted, self.comparator.cases)
+        return Aligner(self.source, self.converted, self.comparator.cases, self.noise)
 
     def run(self, cases: Iterable[TestCase]) -> list[Outcome]:
         outcomes = [self._judge(case) for case in cases]

@@ -9,7 +9,9 @@ import numpy as np
 
 from lce_convert import flatbuffer
 from lce_convert.errors import InterpreterError, VerificationError
+from lce_convert.flatbuffer.integers import computes_in_integers
 from lce_convert.loading.source import Source
+from lce_convert.reference.perturbation import Noise
 from lce_convert.report.data import Verification
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.runner import MissingKernelError
@@ -106,12 +108,23 @@ class Comparison:
         )
 
     def _run_on_each(self, settings: Sequence[Switches]) -> None:
+        """Once one runtime shows that the int8 ops are right, others may round them otherwise."""
         tolerance = None if self.lossy else self.tolerance
         comparator = Comparator(self.source, self.cases, tolerance, self.generator.count)
-        failures: dict[Switches, VerificationError] = {}
+        failures = self._failures(settings, comparator, Noise.FLOATS)
+        if failures and self.outcomes and computes_in_integers(self.model):
+            failures = self._failures(list(failures), comparator, Noise.FLOATS_AND_CODES)
+        if failures:
+            raise _summary(failures, list(self.outcomes))
+        comparator.check_reference()
+
+    def _failures(
+        self, settings: Sequence[Switches], comparator: Comparator, noise: Noise
+    ) -> dict[Switches, VerificationError]:
+        failures = {}
         for switches in settings:
             try:
-                self._run_on(switches, comparator)
+                self._run_on(switches, comparator, noise)
             except MissingKernelError as missing:
                 raise UnverifiableError(str(missing)) from missing
             except InterpreterError as error:
@@ -119,16 +132,14 @@ class Comparison:
                 self.source.recover()
             except VerificationError as failure:
                 failures[switches] = failure
-        if failures:
-            raise _summary(failures, list(self.outcomes))
-        comparator.check_reference()
+        return failures
 
-    def _run_on(self, switches: Switches, comparator: Comparator) -> None:
+    def _run_on(self, switches: Switches, comparator: Comparator, noise: Noise) -> None:
         """The first setting that is right gets every test case, and the others the first few."""
         converted = ConvertedModel(self.model, self.content, switches, list(self.keys))
         is_first = not self.outcomes
         cases = self.cases if is_first else self._affordable(switches)
-        outcomes = comparator.compare(converted, cases, thorough=is_first)
+        outcomes = comparator.compare(converted, cases, noise, thorough=is_first)
         self.outcomes[switches] = [outcome for outcome in outcomes if outcome.case.is_ordinary]
         self.runtime = self.runtime or converted.runner.runtime
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lce_convert.common.arrays import Array
-from lce_convert.reference.perturbation import PERTURBATIONS
+from lce_convert.reference.perturbation import PERTURBATIONS, Noise
 from lce_convert.reference.protocol import Outputs, Stop
 from lce_convert.reference.sites import Site
 from lce_convert.verification.cases import TestCase
@@ -23,8 +23,8 @@ class _Call:
 class Control:
     """Each run is made only when it is asked for, and only as far as needed."""
 
-    def __init__(self, source: SourceModel, *, xnnpack: bool) -> None:
-        self.source, self.xnnpack = source, xnnpack
+    def __init__(self, source: SourceModel, noise: Noise, *, xnnpack: bool) -> None:
+        self.source, self.noise, self.xnnpack = source, noise, xnnpack
         self.calls: list[_Call] = []  # since the first state
         self.runs: list[_Run] = []
 
@@ -62,10 +62,8 @@ class Control:
             yield self.runs[number]
 
     def _events(self, perturbation: int) -> Iterator[tuple[_Call, Stop | Outputs]]:
-        """A source that is a file also differs from itself with and without XNNPACK."""
-        xnnpack = self.xnnpack != bool(perturbation % 2)
         try:
-            reference = self.source.perturbed(perturbation, xnnpack=xnnpack)
+            reference = self.source.perturbed(self.noise, perturbation, xnnpack=self.xnnpack)
             if self.source.has_state:
                 reference.reset()
             for call in self.calls:

@@ -11,6 +11,7 @@ from lce_convert.errors import InterpreterError
 from lce_convert.flatbuffer import Model
 from lce_convert.graph import Graph, Value, ops
 from lce_convert.loading.source import Source
+from lce_convert.reference.perturbation import Noise
 from lce_convert.reference.protocol import Reference
 from lce_convert.reference.sites import Site, find_sites
 from lce_convert.tfra.freezing import settle_default_rows
@@ -31,7 +32,7 @@ class SourceModel:
         self.is_padded = is_folded and _keep_trailing_rows(self.graph)
         self.has_state = source.keeps_state(self.graph)
         self.has_jumps = any(n.op in traits.JUMPS for n in self.graph.nodes() if not n.is_constant)
-        self._references: dict[tuple[bool, bool, int | None], Reference] = {}
+        self._references: dict[tuple[bool, bool, Noise, int], Reference] = {}
 
     @cached_property
     def sites(self) -> list[Site]:
@@ -44,15 +45,16 @@ class SourceModel:
 
     def plain(self, *, xnnpack: bool = True) -> Reference:
         """The reference that makes a call in one go."""
-        return self._reference(xnnpack, by_sites=False, perturbation=None)
+        return self._reference(xnnpack, by_sites=False)
 
     def by_sites(self, *, xnnpack: bool) -> Reference:
         """The reference that stops at each site."""
-        return self._reference(xnnpack, by_sites=True, perturbation=None)
+        return self._reference(xnnpack, by_sites=True)
 
-    def perturbed(self, perturbation: int, *, xnnpack: bool) -> Reference:
+    def perturbed(self, noise: Noise, perturbation: int, *, xnnpack: bool) -> Reference:
         """The reference for a perturbation. With a state, each needs one of its own."""
-        return self._reference(xnnpack, by_sites=True, perturbation=perturbation * self.has_state)
+        copy = perturbation if self.has_state else 0
+        return self._reference(xnnpack, by_sites=True, noise=noise, copy=copy)
 
     def recover(self) -> None:
         """Start again after a failure, since a crash takes all references along."""
@@ -63,12 +65,14 @@ class SourceModel:
     def encoder(self, key: str) -> data.Encode:
         return partial(self.source.encode, key)
 
-    def _reference(self, xnnpack: bool, *, by_sites: bool, perturbation: int | None) -> Reference:
+    def _reference(
+        self, xnnpack: bool, *, by_sites: bool, noise: Noise = Noise.NONE, copy: int = 0
+    ) -> Reference:
         xnnpack = xnnpack and self.source.varies_with_xnnpack
-        if (kind := (xnnpack, by_sites, perturbation)) not in self._references:
+        if (kind := (xnnpack, by_sites, noise, copy)) not in self._references:
             sites = self.sites if by_sites else []
             self._references[kind] = self.source.reference(
-                self.graph, sites, xnnpack=xnnpack, perturbed=perturbation is not None
+                self.graph, sites, xnnpack=xnnpack, noise=noise
             )
         return self._references[kind]
 

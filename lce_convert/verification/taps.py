@@ -5,7 +5,7 @@ elements of every tensor are compared at once, and the evidence adds up from cal
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -136,6 +136,11 @@ class Evidence:
     @property
     def is_enough(self) -> bool:
         return self.elements >= _ENOUGH
+
+    def rule_out(self, readings: Iterable[Reading]) -> None:
+        for reading in readings:
+            self.agreement[reading.is_moved, reading.flip][reading.tap] = -np.inf
+            del self.likeliest[reading]
 
     def learn(self, taps: Taps, site: Site, edge: Edge | None, own: Array) -> None:
         if self.is_enough or not taps.tensors:

@@ -84,14 +84,13 @@ class Verifier:
         made: Conversion,
         tolerance: float | None,
         *,
-        only: Switches | None = None,
         is_brief: bool = False,
     ) -> Comparison:
         """Compare a .tflite with its source. An error says what made it wrong."""
 
         def check(each: Conversion) -> Comparison:
             given = each.source, each.content, self.samples, tolerance
-            return Comparison(*given, lossy=each.is_lossy, only=only, is_brief=is_brief)
+            return Comparison(*given, lossy=each.is_lossy, is_brief=is_brief)
 
         try:
             return check(made)
@@ -131,7 +130,7 @@ class Verifier:
         self, stages: Phases, made: Conversion
     ) -> tuple[Comparison, Verification]:
         """Hold the .tflite against the source, and the C against TFLite Micro's reading of it."""
-        comparison = self._compare(stages, made, self.tolerance, only=Switches(xnnpack=False))
+        comparison = self._compare(stages, made, self.tolerance)
         (signature,) = comparison.model.entry_points().values()
         cases = comparison.cases[:_CALLS_OF_PIECES]
         integer_c.check_pieces(comparison.model, [signature.fed(x.inputs.values()) for x in cases])

@@ -4,6 +4,8 @@ import json
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
+from binary_ops import is_decoded_by_ops
 from tools import ROOT
 
 import lce_convert
@@ -41,3 +43,9 @@ def test_a_stored_file_is_read_and_runs_as_it_did(file):
     with np.load(file.with_suffix(".npz")) as call:
         outputs = lce_convert.Interpreter(file).predict(call["inputs"])
         np.testing.assert_allclose(outputs, call["outputs"], atol=1e-4)
+
+
+def test_our_kernels_still_take_over_a_stored_files_palettes(file):
+    report = json.loads(file.with_suffix(".json").read_text())
+    interpreter = Interpreter(str(file), experimental_delegates=[lce_convert.delegate()])
+    assert report["format_version"] < 5 or not is_decoded_by_ops(interpreter)

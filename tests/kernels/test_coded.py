@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
-from binary_ops import assert_same, call
-from coded_ops import Coded, coded_examples, dense_in_place
+from binary_ops import assert_same, call, is_decoded_by_ops
+from coded_ops import Coded, coded_examples, decoded_weights, dense_in_place
 from hypothesis import settings
 from networks import python
 from tools import instruction_sets
@@ -89,6 +89,57 @@ def test_a_hint_that_does_not_fit_is_left_to_the_ops(monkeypatch, field):
     monkeypatch.setattr(hints, "hint", spoilt)
     assert_same(call(interpreter := load(model, in_place()), inputs), wanted)
     assert not is_read_in_place(interpreter)
+
+
+def with_operand(op, array):
+    op.inputs[1] = flatbuffer.Tensor.of(np.asarray(array, op.input(1).dtype))
+
+
+def edits_of(op):
+    """Ways in which another tool could change a decoding op, and leave a file that runs."""
+    if op.code in ("ADD", "SUB", "MUL"):
+        yield lambda op: setattr(op.options, "fusedActivationFunction", 2)
+    if op.code in ("SUB", "MUL"):
+        yield lambda op: vars(op).update(code="ADD", options=flatbuffer.table("AddOptions"))
+    if op.code == "CUMSUM":
+        yield lambda op: setattr(op.options, "exclusive", True)
+    if op.code in ("MUL", "FLOOR_MOD", "ADD"):
+        yield lambda op: with_operand(op, op.input(1).array // 2)
+    if op.code == "TRANSPOSE":
+        yield lambda op: with_operand(op, [2, 0, 1, 3])
+
+
+def edited_files(content):
+    """Each keeps the hint of the file as it was."""
+    for place, op in enumerate(flatbuffer.read(content).subgraphs[1].operators):
+        for change in edits_of(op):
+            model = flatbuffer.read(content)
+            change(model.subgraphs[1].operators[place])
+            yield op.code, model
+
+
+def test_a_hint_is_not_believed_once_an_op_behind_it_is_edited(monkeypatch):
+    real, differing, written = hints.hint, set(), []
+    for seed in range(24):
+        model, inputs, wanted = (decoded_weights, dense_in_place)[seed % 2](seed)
+        monkeypatch.setattr(hints, "hint", lambda *x: written.append(real(*x)) or written[-1])
+        content = flatbuffer.write(model)
+        assert not is_decoded_by_ops(load(model, in_place()))
+        monkeypatch.setattr(hints, "hint", lambda *_: written[-1])
+        for code, edited in edited_files(content):
+            plain = call(load(edited), inputs)
+            assert_same(call(load(edited, in_place()), inputs), plain, (seed, code))
+            if not np.array_equal(plain[0], wanted[0]):
+                differing.add(code)
+                main = flatbuffer.read(flatbuffer.write(edited)).subgraphs[0]
+                assert not any(tensor.encoding for tensor in main.tensors())
+    assert differing == {"ADD", "SUB", "MUL", "CUMSUM", "FLOOR_MOD", "TRANSPOSE"}
+
+
+def test_every_kind_of_palette_is_taken_over(cases):
+    decoded = [model for model, _, _ in cases if len(model.subgraphs) > 1]
+    assert len(decoded) > len(cases) / 4
+    assert not any(is_decoded_by_ops(load(model, in_place())) for model in decoded)
 
 
 MEMORY = """

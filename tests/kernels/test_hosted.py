@@ -35,6 +35,15 @@ CODES = {
     "CALL_ONCE": 129,
     "VAR_HANDLE": 142,
     "READ_VARIABLE": 143,
+    "ASSIGN_VARIABLE": 144,
+    "GATHER": 36,
+    "TRANSPOSE": 39,
+    "SUB": 41,
+    "CAST": 53,
+    "SLICE": 65,
+    "FLOOR_MOD": 95,
+    "SCATTER_ND": 122,
+    "CUMSUM": 128,
 }
 TYPES = {"float32": 1, "int32": 2, "uint8": 3, "bool": 6, "int8": 9}
 SANITIZED = (
@@ -95,7 +104,11 @@ def options_of(op):
         return struct.pack("<6i", *sliding, given.filterWidth, given.filterHeight, activation)
     if op.code == "CALL_ONCE":
         return struct.pack("<i", given.initSubgraphIndex)
-    if op.code in ("ADD", "MUL"):
+    if op.code == "GATHER":
+        return struct.pack("<ii", given.axis, given.batchDims)
+    if op.code == "CUMSUM":
+        return struct.pack("<??", given.exclusive, given.reverse)
+    if op.code in ("ADD", "MUL", "SUB"):
         return struct.pack("<i", given.fusedActivationFunction)
     return op.custom_options or b""
 

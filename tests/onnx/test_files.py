@@ -131,7 +131,7 @@ def test_local_functions_and_nodes_out_of_order(dense):
 RUN = """
 import sys, numpy as np, pathlib
 from lce_convert.loading.onnx import evaluator, network
-evaluator.Evaluator(network.read(pathlib.Path(sys.argv[1]))).run({"x": np.ones((1, 64), "f")})
+evaluator.WholeFile(network.read(pathlib.Path(sys.argv[1]))).run({"x": np.ones((1, 64), "f")})
 """
 
 

@@ -4,6 +4,7 @@ A translation takes a `Builder` and the node's inputs. Its keywords are the attr
 handles, and a `Literal` names their values.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -12,9 +13,12 @@ import numpy as np
 
 from lce_convert.common.arrays import Array, Shape
 from lce_convert.graph import Graph, Value, evaluate, ops
+from lce_convert.loading.onnx.open_sizes import OpenSizes, Size
 
 Translation = TypeVar("Translation", bound=Callable[..., Any])
 
+LARGEST_TENSOR = 1 << 31
+UNPROVEN = "whose result may not fit every batch size, unless --batch-size gives a number"
 NARROW_TYPES = ("int8", "uint8", "int16", "uint16")  # computed as floats, which hold them exactly
 TRANSLATIONS: dict[str, Callable[..., Any]] = {}
 KEEP_NARROW_TYPES: set[str] = set()  # the ops that cannot overflow one
@@ -39,9 +43,9 @@ def translates(*names: str, moves: bool = False) -> Callable[[Translation], Tran
 class Builder:
     graph: Graph
     opset: int
+    sizes: OpenSizes
     op_type: str = ""  # of the node at hand
     output_count: int = 1
-    open_shape: Shape | None = None  # of its result, if the batch is open and that follows it
     true_types: dict[Value, str] = field(default_factory=dict)  # of what is held as a byte
     _floats: dict[Value, Value] = field(default_factory=dict)
 
@@ -68,6 +72,12 @@ class Builder:
         """Of an input, or of the attribute that it was in an earlier opset."""
         listed = np.ravel(self.known(given, what)).tolist() if isinstance(given, Value) else given
         return None if listed is None else list(listed)
+
+    def shape_in(self, given: Value, what: str) -> list[Size]:
+        """The sizes that an operand holds, which may be computed from open ones."""
+        if not (given.is_constant or given in self.sizes.elements):
+            raise RefusedError(f"with {what} that the model computes or takes as an input")
+        return self.sizes.elements_of(given)
 
     def cast(self, x: Value, dtype: str) -> Value:
         return ops.cast(self.graph, self.as_computed(x) if dtype == "float32" else x, dtype)
@@ -106,6 +116,12 @@ def axis_of(x: Value, axis: int) -> int:
     if not -len(x.dims) <= axis < len(x.dims):
         raise ValueError(f"it has no axis {axis}")
     return axis % len(x.dims)
+
+
+def within_limits(sizes: Sequence[int | None]) -> None:
+    """Refuse a tensor of these sizes if no runtime could hold it."""
+    if math.prod(abs(size or 1) for size in sizes) >= LARGEST_TENSOR:
+        raise RefusedError(f"with a tensor of {LARGEST_TENSOR:,} elements or more")
 
 
 def fixed(sizes: Shape) -> list[int]:

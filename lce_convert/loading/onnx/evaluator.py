@@ -7,6 +7,7 @@ int4, so all quantizers are computed here, as their standards define them.
 import os
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from lce_convert.errors import InterpreterError
 from lce_convert.loading.onnx.network import OLDEST_OPSET, Network, Step, type_name
 
 QONNX_OPS = ("Quant", "IntQuant", "BipolarQuant", "Trunc", "MultiThreshold", "XnorPopcountMatMul")
+_MOST_BYTES_TO_COPY = 1 << 28
 _ROUND: dict[str, Callable[[Array], Any]] = {
     "ROUND": np.rint,
     "HALF_EVEN": np.rint,
@@ -55,12 +57,6 @@ class Evaluator:
                 left.append(step)
         needed = {*self.network.outputs, *(name for step in left for name in step.inputs)}
         return {name: array for name, array in known.items() if name in needed}, left
-
-    def run(self, inputs: dict[str, Array]) -> dict[str, Array]:
-        known = self.start[0] | inputs
-        for step in self.start[1]:
-            known.update(self.outputs_of(step, known))
-        return {name: known[name] for name in self.network.outputs}
 
     def outputs_of(self, step: Step, known: dict[str, Array]) -> dict[str, Array]:
         inputs: list[Any] = [known[name] if name else None for name in step.inputs]
@@ -128,17 +124,42 @@ class Evaluator:
         model = helper.make_model(
             graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8
         )
-        runtime = _onnxruntime()
-        options = runtime.SessionOptions()
-        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads, options.log_severity_level, options.enable_cpu_mem_arena = (
-            1,
-            4,
-            False,
-        )
-        return runtime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"]
-        )
+        return _open(model)
+
+
+class WholeFile:
+    """The file on onnxruntime in one piece. It shares not even our reading of the protobuf."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+
+    @cached_property
+    def session(self) -> Any:
+        """None if onnxruntime lacks an op or the opset, or if a copy would take much memory."""
+        if sum(x.nbytes for x in self.network.constants.values()) > _MOST_BYTES_TO_COPY:
+            return None
+        try:
+            return _open(self.network.origin)
+        except Exception:  # its errors have no common base
+            return None
+
+    def run(self, inputs: dict[str, Array]) -> dict[str, Array]:
+        names = self.network.outputs
+        try:
+            return dict(zip(names, self.session.run(names, inputs), strict=True))
+        except Exception as error:
+            raise InterpreterError(f"onnxruntime fails on the file: {gist(error)}") from error
+
+
+def _open(model: onnx.ModelProto | Path) -> Any:
+    runtime = _onnxruntime()
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    options.enable_cpu_mem_arena = False
+    given = str(model) if isinstance(model, Path) else model.SerializeToString()
+    return runtime.InferenceSession(given, options, ["CPUExecutionProvider"])
 
 
 @cache

@@ -9,7 +9,16 @@ import numpy as np
 
 from lce_convert.common.arrays import Array, element_count
 from lce_convert.graph import Value, ops
-from lce_convert.loading.onnx.builder import Builder, RefusedError, axis_of, fixed, translates
+from lce_convert.loading.onnx.builder import (
+    UNPROVEN,
+    Builder,
+    RefusedError,
+    axis_of,
+    fixed,
+    translates,
+    within_limits,
+)
+from lce_convert.loading.onnx.open_sizes import Size, product, quotient
 from lce_convert.loading.onnx.windows import Ints, from_image, to_image
 
 
@@ -50,46 +59,76 @@ def _fill(b: Builder, shape: Value, *, value: Array | None = None) -> Value:
 def _range(b: Builder, *ends: Value) -> Value:
     start, limit, delta = (b.known(end, "ends").reshape(()) for end in ends)
     count = max(0, math.ceil((float(limit) - float(start)) / float(delta)))
+    within_limits([count])
     return b.constant(start + np.arange(count, dtype=start.dtype) * delta)
 
 
 @translates("Expand", moves=True)
 def _expand(b: Builder, x: Value, shape: Value) -> Value:
-    sizes = b.open_shape or np.broadcast_shapes(
-        tuple(fixed(x.dims)), tuple(b.ints(shape, "a shape") or ())
-    )
-    x = b.reshape(x, (*[1] * (len(sizes) - len(x.dims)), *x.dims))
-    repeats = [1 if own == size else size for own, size in zip(x.dims, sizes, strict=True)]
+    given, own = b.shape_in(shape, "a shape"), b.sizes.shape_of(x)
+    rank = max(len(given), len(own))
+    given, own = [*[1] * (rank - len(given)), *given], [*[1] * (rank - len(own)), *own]
+    repeats = list(map(_repeats, own, given))
+    x = b.reshape(x, (*[1] * (rank - len(x.dims)), *x.dims))
     if set(repeats) <= {1}:
         return x
-    if x.is_constant and None not in sizes:
-        return b.constant(np.broadcast_to(b.known(x, ""), fixed(sizes)))
-    counts = b.constant([count or 0 for count in repeats], "int32")
-    if None in repeats:
-        given = ops.concat(b.graph, [b.constant([1] * len(sizes), "int32"), b.cast(shape, "int32")])
-        given = _sliced(b, given, {0: slice(-len(sizes), 1 << 31)})
-        counts = b.op("SelectV2", np.array([count is None for count in repeats]), given, counts)
-    y = b.op("Tile", x, counts)
-    y.shape = sizes
+    is_open = [not isinstance(count, int) for count in repeats]
+    counts = [count if isinstance(count, int) else 0 for count in repeats]
+    within_limits([*x.dims, *counts])
+    if not any(is_open) and x.is_constant:
+        sizes = np.multiply(fixed(x.dims), counts).tolist()
+        return b.constant(np.broadcast_to(b.known(x, ""), sizes))
+    if not any(is_open):
+        return b.op("Tile", x, np.array(counts, np.int32))
+    padded = ops.concat(b.graph, [b.constant([1] * rank, "int32"), b.cast(shape, "int32")])
+    computed = _sliced(b, padded, {0: slice(-rank, 1 << 31)})
+    y = b.op("Tile", x, b.op("SelectV2", np.array(is_open), computed, np.array(counts, np.int32)))
+    y.shape = tuple(
+        n * count if n and count else None for n, count in zip(x.dims, counts, strict=True)
+    )
+    b.sizes.declare(y, repeats[is_open.index(True)])
     return y
+
+
+def _repeats(own: Size, wanted: Size) -> Size:
+    """How often an axis is repeated to broadcast it with another."""
+    if own == 1:
+        return wanted
+    if wanted in (1, own) or (isinstance(own, int) and not isinstance(wanted, int)):
+        return 1
+    if isinstance(own, int):
+        raise ValueError(f"an axis of {own} cannot become one of {wanted}")
+    raise RefusedError(UNPROVEN)
 
 
 @translates("Tile", moves=True)
 def _tile(b: Builder, x: Value, repeats: Value) -> Value:
-    return b.op("Tile", x, b.known(repeats, "repeats").astype(np.int32))
+    counts = b.known(repeats, "repeats")
+    within_limits([*x.dims, *counts.tolist()])
+    return b.op("Tile", x, counts.astype(np.int32))
 
 
 @translates("Reshape", moves=True)
 def _reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    if b.open_shape:
-        return b.reshape(x, b.open_shape)
-    given, own = b.ints(shape, "a shape") or [], fixed(x.dims)
-    sizes = [own[i] if n == 0 and not allowzero else n for i, n in enumerate(given)]
-    return b.reshape(x, np.broadcast_to(False, own).reshape(sizes).shape)
+    given, own = b.shape_in(shape, "a shape"), b.sizes.shape_of(x)
+    sizes = [own[i] if size == 0 and not allowzero else size for i, size in enumerate(given)]
+    if None not in x.dims and all(isinstance(size, int) for size in sizes):
+        return b.reshape(x, np.broadcast_to(False, fixed(x.dims)).reshape(sizes).shape)  # type: ignore[arg-type]
+    if -1 in sizes:
+        rest = sizes.index(-1)
+        sizes[rest] = quotient(product(own), product(sizes[:rest] + sizes[rest + 1 :]))
+    dims = [size if isinstance(size, int) else None for size in sizes]
+    if dims.count(None) != 1 or None not in x.dims:
+        raise RefusedError(UNPROVEN)
+    if min(size for size in [1, *dims] if size is not None) < 1:
+        raise ValueError("a size is out of range")
+    return b.reshape(x, dims)
 
 
 @translates("Flatten", moves=True)
 def _flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
+    if abs(axis) > len(x.dims):
+        raise ValueError(f"it has no axis {axis}")
     return b.reshape(x, (element_count(x.dims[:axis]), element_count(x.dims[axis:])))
 
 
@@ -105,7 +144,11 @@ def _squeeze(b: Builder, x: Value, given: Value | None = None, *, axes: Ints = N
 @translates("Unsqueeze", moves=True)
 def _unsqueeze(b: Builder, x: Value, given: Value | None = None, *, axes: Ints = None) -> Value:
     listed, sizes = b.ints(given or axes, "axes") or [], list(x.dims)
-    for axis in sorted(axis % (len(x.dims) + len(listed)) for axis in listed):
+    rank = len(x.dims) + len(listed)
+    added = {axis % rank for axis in listed if -rank <= axis < rank}
+    if len(added) != len(listed):
+        raise ValueError("an axis is out of range, or given twice")
+    for axis in sorted(added):
         sizes.insert(axis, 1)
     return b.reshape(x, sizes)
 
@@ -136,7 +179,10 @@ def _split(
 ) -> tuple[Value, ...]:
     axis = axis_of(x, axis)
     (size,) = fixed(x.dims[axis : axis + 1])
-    lengths = b.ints(given or split, "sizes") or [-(-size // b.output_count)] * b.output_count
+    lengths = b.ints(given or split, "sizes")
+    if lengths and (sum(lengths) != size or len(lengths) != b.output_count or min(lengths) < 0):
+        raise ValueError(f"the sizes {lengths} do not split {size} into {b.output_count} parts")
+    lengths = lengths or [-(-size // b.output_count)] * b.output_count
     ends = np.minimum(np.cumsum([0, *lengths]), size).tolist()
     return tuple(_sliced(b, x, {axis: slice(*pair)}) for pair in itertools.pairwise(ends))
 
@@ -180,12 +226,15 @@ def _sliced(b: Builder, x: Value, parts: dict[int, slice]) -> Value:
 @translates("Gather", moves=True)
 def _gather(b: Builder, x: Value, ids: Value, *, axis: int = 0) -> Value:
     axis = axis_of(x, axis)
+    (size,) = fixed(x.dims[axis : axis + 1])
+    if ids.is_constant and (((known := b.known(ids, "")) < -size) | (known >= size)).any():
+        raise ValueError(f"an index is out of range for an axis of {size}")
     if ids.is_constant and not ids.dims:
-        start = int(b.known(ids, "")) % fixed(x.dims[axis : axis + 1])[0]
+        start = int(b.known(ids, "")) % size
         return b.reshape(
             _sliced(b, x, {axis: slice(start, start + 1)}), (*x.dims[:axis], *x.dims[axis + 1 :])
         )
-    wrapped = b.op("AddV2", ids, float(fixed(x.dims[axis : axis + 1])[0]))
+    wrapped = b.op("AddV2", ids, float(size))
     return ops.gather(b.graph, x, b.op("SelectV2", b.op("Less", ids, 0.0), wrapped, ids), axis)
 
 
@@ -202,14 +251,16 @@ def _pad(
     value: float = 0.0,
 ) -> Value:
     sides = np.zeros((len(x.dims), 2), np.int32)
-    sides[b.ints(axes, "axes") or slice(None)] = np.reshape(
-        b.ints(given or pads, "pads") or [], (2, -1)
-    ).T
+    listed = b.ints(given or pads, "pads") or []
+    along = [axis_of(x, axis) for axis in b.ints(axes, "axes") or range(len(x.dims))]
+    within_limits([sum(map(abs, listed))])
+    sides[along] = np.reshape(listed, (2, len(along))).T
     cuts = {axis: -np.minimum(both, 0) for axis, both in enumerate(sides) if both.min() < 0}
     x = _sliced(b, x, {axis: slice(int(c[0]), -int(c[1]) or (1 << 31)) for axis, c in cuts.items()})
     if 0 in x.dims:
         raise RefusedError("that cuts off a whole axis")
     sides = np.maximum(sides, 0)
+    within_limits([(size or 1) + int(both.sum()) for size, both in zip(x.dims, sides, strict=True)])
     if not sides.any():
         return x
     if mode == "constant":

@@ -8,17 +8,26 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper, inliner, numpy_helper
+from onnx import helper, numpy_helper
 
 from lce_convert.common.arrays import Array, Shape
 from lce_convert.common.text import gist
 from lce_convert.errors import ModelError
+from lce_convert.loading.onnx.functions import inferred_types, inlined_nodes
 
 OLDEST_OPSET = 7
 LARGEST_PROTO = 1 << 31
 _AGAIN = "Copy or export it again."
 _NIBBLES = {"int4": np.int8, "uint4": np.uint8, "int2": np.int8, "uint2": np.uint8}
-_DAMAGE = (DecodeError, ValueError, KeyError, TypeError, RuntimeError, OverflowError)
+_DAMAGE: tuple[type[Exception], ...] = (
+    DecodeError,
+    ValueError,
+    KeyError,
+    TypeError,
+    RuntimeError,
+    OverflowError,
+)
+_DAMAGE += (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +50,10 @@ class Network:
     outputs: list[str]
     steps: list[Step]  # those that the outputs need, in order
     constants: dict[str, Array]
-    types: dict[str, str]  # of the constants, since NumPy has no int4
+    types: dict[str, str]  # of the constants and the zero points, since NumPy has no int4
+    batch_names: dict[str, str]  # what each input calls its first size, if anything
+    origin: Path | onnx.ModelProto
+    data_files: list[Path]  # that hold its external weights
 
 
 def read(path: Path) -> Network:
@@ -82,9 +94,12 @@ def _network(model: onnx.ModelProto, path: Path | None) -> Network:
         )
     if graph.sparse_initializer:
         raise ModelError("has sparse initializers. Export it with dense ones.")
+    _check_names(graph)
     tensors = {tensor.name: tensor for tensor in graph.initializer}
-    steps = []
-    for node in _inlined(model):
+    steps, nodes = [], inlined_nodes(model)
+    for node in nodes:
+        if not node.output:
+            continue
         if node.op_type == "Constant" and [a.name for a in node.attribute] == ["value"]:
             tensors[node.output[0]] = node.attribute[0].t
         else:
@@ -97,19 +112,42 @@ def _network(model: onnx.ModelProto, path: Path | None) -> Network:
     steps = _needed(steps, outputs, {*inputs, *tensors})
     used = {*outputs, *(name for step in steps for name in step.inputs)} & tensors.keys()
     constants = {name: _array(tensors[name], path) for name in used}
-    types = {name: type_name(tensors[name].data_type) for name in used}
-    return Network(versions[0], inputs, outputs, steps, constants, types)
+    types = _types(model, steps, {name: tensors[name] for name in used})
+    batches = {x.name: x.type.tensor_type.shape.dim[:1] for x in graph.input}
+    batch_names = {name: dims[0].dim_param for name, dims in batches.items() if dims}
+    stored = [*tensors.values(), *(x.t for node in nodes for x in node.attribute)]
+    locations = {x.value for tensor in stored for x in tensor.external_data if x.key == "location"}
+    data_files = [path.parent / location for location in sorted(locations)] if path else []
+    return Network(
+        versions[0],
+        inputs,
+        outputs,
+        steps,
+        constants,
+        types,
+        batch_names,
+        path or model,
+        data_files,
+    )
 
 
-def _inlined(model: onnx.ModelProto) -> Any:
-    """The inliner copies the model, so it gets none of the weights."""
-    if not model.functions:
-        return model.graph.node
-    graph = model.graph
-    weights = [helper.make_empty_tensor_value_info(tensor.name) for tensor in graph.initializer]
-    bare = helper.make_graph(graph.node, graph.name, [*graph.input, *weights], graph.output)
-    whole = helper.make_model(bare, opset_imports=model.opset_import, functions=model.functions)
-    return inliner.inline_local_functions(whole).graph.node
+def _types(
+    model: onnx.ModelProto, steps: list[Step], tensors: dict[str, onnx.TensorProto]
+) -> dict[str, str]:
+    """A zero point may pass through nodes, and its type decides the range of the codes."""
+    codes = {name: tensor.data_type for name, tensor in tensors.items()}
+    zero_points = (
+        step.inputs[2] for step in steps if step.op == "QuantizeLinear" and step.inputs[2:]
+    )
+    if any(name and name not in codes for name in zero_points):
+        codes = inferred_types(model, (step.proto for step in steps), codes)
+    return {name: type_name(code) for name, code in codes.items()}
+
+
+def _check_names(graph: onnx.GraphProto) -> None:
+    for kind, parts in (("an input", graph.input), ("an output", graph.output)):
+        if not all(part.name for part in parts):
+            raise ValueError(f"{kind} has no name")
 
 
 def _needed(steps: list[Step], outputs: list[str], given: set[str]) -> list[Step]:

@@ -6,7 +6,15 @@ import numpy as np
 
 from lce_convert.common.arrays import Array
 from lce_convert.graph import Value, ops
-from lce_convert.loading.onnx.builder import Builder, RefusedError, axis_of, fixed, translates
+from lce_convert.loading.onnx.builder import (
+    UNPROVEN,
+    Builder,
+    RefusedError,
+    axis_of,
+    fixed,
+    translates,
+    within_limits,
+)
 from lce_convert.loading.onnx.windows import Ints, from_image, to_image
 
 Coordinates = Literal[
@@ -86,18 +94,17 @@ def _changes(
     """By axis: the old size, the new one, and the scale."""
     found = {}
     if sizes and 0 not in sizes.dims:
-        wanted = (
-            [b.open_shape[axis] for axis in axes] if b.open_shape else b.ints(sizes, "sizes") or []
-        )
-        for axis, new in zip(axes, wanted, strict=True):
-            if new != x.dims[axis]:
-                old, new = fixed((x.dims[axis], new))
+        for axis, new in zip(axes, b.shape_in(sizes, "sizes"), strict=True):
+            if new != (old := b.sizes.shape_of(x)[axis]):
+                if not (isinstance(old, int) and isinstance(new, int)):
+                    raise RefusedError(UNPROVEN)
                 found[axis] = old, new, new / old
     elif scales:
         for axis, scale in zip(axes, b.known(scales, "scales"), strict=True):
             if scale != 1:
                 (old,) = fixed(x.dims[axis : axis + 1])
                 found[axis] = old, int(np.float32(old) * scale), float(scale)
+    within_limits([found[axis][1] if axis in found else size for axis, size in enumerate(x.dims)])
     return found
 
 

@@ -22,16 +22,19 @@ from lce_convert.loading.onnx.builder import (
     TRANSLATIONS,
     Builder,
     RefusedError,
+    within_limits,
 )
 from lce_convert.loading.onnx.evaluator import QONNX_OPS, has_channels_last
 from lce_convert.loading.onnx.names import layers_of
 from lce_convert.loading.onnx.network import Network, Step
+from lce_convert.loading.onnx.open_sizes import OpenSize, OpenSizes
 
 KEY = "serving_default"
 _TYPES = ("float32", "int32", "int64", "bool", *NARROW_TYPES)
 _CONSTANT_TYPES = (*_TYPES, "float16", "float64", "uint32", "uint64")
 _READ_NARROW_TYPES = ("Cast", "CastLike", "QuantizeLinear", "DequantizeLinear")
 _FOLDED = 1 << 16  # elements. A larger constant is computed only when a rule asks for it.
+_LARGEST_ACTIVATION = 1 << 29  # elements
 _NAMED_NODES = 3
 
 
@@ -42,18 +45,22 @@ class Translated:
 
 
 def translate(network: Network, shapes: Mapping[str, Shape], graph: Graph) -> Translated:
-    b, made, layers = Builder(graph, network.opset), Translated(), layers_of(network)
-    open_shapes = _open_shapes(network, shapes, graph)
+    b = Builder(graph, network.opset, OpenSizes(graph))
+    made, layers = Translated(), layers_of(network)
     values, refused, inputs = made.values, defaultdict[str, list[str]](list), {}
     for name, (dtype, _) in network.inputs.items():
         inputs[name] = graph.node(
             "Placeholder", [], {"shape": shapes[name]}, [(dtype, shapes[name])], ""
         )
         inputs[name].is_pinned = True
-        if dtype in _TYPES:
-            values[name] = inputs[name].output
-        else:
+        if None in shapes[name]:
+            b.sizes.declare(inputs[name].output, OpenSize(network.batch_names.get(name) or (name,)))
+        if dtype not in _TYPES:
             refused[f"an input of {dtype}"].append(name)
+        elif math.prod(size or 1 for size in shapes[name]) > _LARGEST_ACTIVATION:
+            refused["an input of more than 2 GiB"].append(name)
+        else:
+            values[name] = inputs[name].output
     for name, array in sorted(network.constants.items()):
         if array.dtype.name in _CONSTANT_TYPES and "float8" not in network.types[name]:
             values[name] = b.constant(array)
@@ -61,9 +68,11 @@ def translate(network: Network, shapes: Mapping[str, Shape], graph: Graph) -> Tr
         else:
             refused[f"a constant of {network.types[name]}"].append(name)
     for step in network.steps:
-        graph.created, b.open_shape = [], open_shapes.get(step.outputs[0])
+        graph.created = []
         for reason in _translate(b, step, values):
             refused[f"{plain(step.op)} {reason}".strip()].append(step.name or step.outputs[0])
+        for name in (name for name in step.outputs if name in network.types and name in values):
+            b.true_types[values[name]] = network.types[name]
         for node in (node for node in graph.created if not node.is_constant):
             made.makers[node], node.layer, node.is_placed = step, layers[step], True
     if refused:
@@ -80,21 +89,6 @@ def translate(network: Network, shapes: Mapping[str, Shape], graph: Graph) -> Tr
     graph.signatures[KEY] = Signature(inputs, outputs)
     made.values = {name: b.as_computed(value) for name, value in values.items()}
     return made
-
-
-def _open_shapes(network: Network, shapes: Mapping[str, Shape], graph: Graph) -> dict[str, Shape]:
-    """With a fixed batch every shape is a constant. Two sizes of it show which axes follow it."""
-    if not any(None in shape for shape in shapes.values()):
-        return {}
-    settled = (
-        {name: tuple(n or size for n in shape) for name, shape in shapes.items()} for size in (2, 3)
-    )
-    first, second = (translate(network, each, Graph(graph.kernels)).values for each in settled)
-    return {
-        name: tuple(a if a == b else None for a, b in zip(y.dims, second[name].dims, strict=True))
-        for name, y in first.items()
-        if y.dims != second[name].dims
-    }
 
 
 def _translate(b: Builder, step: Step, values: dict[str, Value]) -> list[str]:
@@ -120,6 +114,7 @@ def _translate(b: Builder, step: Step, values: dict[str, Value]) -> list[str]:
         LookupError,
         ArithmeticError,
         StopIteration,
+        MemoryError,
         *b.graph.kernels.errors,
     )
     try:
@@ -128,9 +123,12 @@ def _translate(b: Builder, step: Step, values: dict[str, Value]) -> list[str]:
         )
         if any(step.outputs[len(results) :]):
             raise RefusedError(f"with more than {len(results)} of its outputs")
-        values.update(
-            {name: _checked(b, y) for name, y in zip(step.outputs, results, strict=False) if name}
-        )
+        named = {
+            name: _checked(b, y) for name, y in zip(step.outputs, results, strict=False) if name
+        }
+        for node in b.graph.created:
+            b.sizes.follow(node)
+        values.update(named)
     except RefusedError as reason:
         return [str(reason)]
     except failures as error:
@@ -161,6 +159,9 @@ def _results(
 def _checked(b: Builder, y: Value) -> Value:
     if y.shape is None or y.dims.count(None) > 1:
         raise RefusedError("with a result of unknown size")
+    within_limits(y.dims)
+    if not y.is_constant and math.prod(size or 1 for size in y.dims) > _LARGEST_ACTIVATION:
+        raise RefusedError("with a result of more than 2 GiB")
     if not y.is_constant and (y.dtype not in _TYPES or 0 in y.dims):
         raise RefusedError("with an empty result" if 0 in y.dims else f"on {y.dtype}")
     if not y.is_constant or y.op == "Const" or math.prod(n or 1 for n in y.dims) > _FOLDED:

@@ -10,7 +10,7 @@ from lce_convert.common.arrays import Array
 from lce_convert.common.floats import LIMIT
 from lce_convert.flatbuffer.lce import same_padding
 from lce_convert.graph import Value, ops
-from lce_convert.loading.onnx.builder import Builder, RefusedError, fixed, translates
+from lce_convert.loading.onnx.builder import Builder, RefusedError, fixed, translates, within_limits
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Ints = Sequence[int] | None
@@ -46,6 +46,10 @@ class _Window:
             window.pads = window.same_pads[:, :: 1 if auto_pad == "SAME_UPPER" else -1]
         if min(*window.taps, *window.strides, *window.rates) < 1 or window.pads.min() < 0:
             raise ValueError("a size of its window is out of range")
+        within_limits(
+            [sum(each) for each in zip(sizes, window.pads.sum(axis=1).tolist(), strict=True)]
+        )
+        within_limits([*window.taps, *window.strides, *window.rates])
         return window
 
     @property

@@ -10,7 +10,7 @@ from lce_convert.flatbuffer.model import Signature
 from lce_convert.graph import Log
 from lce_convert.loading.tflite.lifting import Cut
 from lce_convert.reference import final_activations
-from lce_convert.reference.perturbation import OpRounding
+from lce_convert.reference.perturbation import Noise, OpRounding
 from lce_convert.reference.protocol import Outputs, Reference, Stop, Trace
 from lce_convert.reference.sites import Site
 from lce_convert.runtime.backend import Switches
@@ -36,17 +36,18 @@ class FileReference(Reference):
         sites: list[Site],
         *,
         xnnpack: bool,
-        perturbed: bool,
+        noise: Noise,
     ) -> None:
         super().__init__()
         self.model, self.cuts, self.signatures = model, cuts, model.signatures
+        self.noise = noise
         self.scores: dict[str, dict[str, Tensor]] = {}
         self.weights: set[Tensor] = set()  # the constants, and what is computed from them alone
         self.pieces: dict[str, list[_Piece]] = {}
         for key, signature in self.signatures.items():
             self._describe_outputs(key, signature)
             self.weights |= _weights_of(signature.subgraph)
-            roundings = self._roundings(signature.subgraph) if perturbed else {}
+            roundings = self._roundings(signature.subgraph)
             self.pieces[key] = self._cut(key, sites, roundings)
         self.runner = Runner(self._runnable(xnnpack), Switches(xnnpack=xnnpack), isolated=True)
 
@@ -86,13 +87,20 @@ class FileReference(Reference):
         inputs, outputs, rounding = piece.signature.inputs, piece.signature.outputs, piece.rounding
         fed = {name: known[x] for name, x in inputs.items()}
         for index, (name, x) in enumerate(inputs.items()):
-            if rounding and x not in self.weights:
+            if rounding and self._takes_noise(x):
                 fed[name] = rounding.operand(fed[name], index, perturbation)
         results = self.runner.run(piece.name, fed)
-        for index, name in enumerate(outputs):
-            if rounding:
-                results[name] = rounding.result(results[name], index, perturbation)
+        for index, (name, y) in enumerate(outputs.items()):
+            if rounding and self._takes_noise(y):
+                perturb = rounding.result if y.dtype == "float32" else rounding.codes
+                results[name] = perturb(results[name], index, perturbation)
         return {y: results[name] for name, y in outputs.items()}
+
+    def _takes_noise(self, tensor: Tensor) -> bool:
+        if self.noise is Noise.NONE or tensor in self.weights:
+            return False
+        is_quantized = bool(tensor.quantization) and "int" in tensor.dtype
+        return tensor.dtype == "float32" or (is_quantized and self.noise is Noise.FLOATS_AND_CODES)
 
     def _describe_outputs(self, key: str, signature: Signature) -> None:
         writers, self.scores[key] = signature.subgraph.writers(), {}
@@ -106,8 +114,7 @@ class FileReference(Reference):
     def _roundings(self, subgraph: Subgraph) -> dict[Operator, OpRounding]:
         roundings = {}
         for place, op in enumerate(subgraph.operators):
-            ends = (t for t in (*op.operands, *op.outputs) if t not in self.weights)
-            if any(t.dtype == "float32" for t in ends):
+            if any(map(self._takes_noise, (*op.operands, *op.outputs))):
                 operands = [_float_constant(x) for x in op.inputs]
                 roundings[op] = OpRounding.of(op.code, place, operands)
         return {op: rounding for op, rounding in roundings.items() if rounding}

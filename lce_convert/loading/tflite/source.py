@@ -23,6 +23,7 @@ from lce_convert.loading.tflite.reference import FileReference
 from lce_convert.loading.tflite.resizing import resize
 from lce_convert.loading.transposes import CancelTransposes
 from lce_convert.passes import FuseBsign
+from lce_convert.reference.perturbation import Noise
 from lce_convert.reference.protocol import Reference
 from lce_convert.reference.sites import Site
 from lce_convert.runtime.backend import Switches
@@ -75,9 +76,9 @@ class FileSource(Source):
         return self.model.keeps_state()
 
     def reference(
-        self, graph: Graph, sites: list[Site], *, xnnpack: bool, perturbed: bool
+        self, graph: Graph, sites: list[Site], *, xnnpack: bool, noise: Noise
     ) -> Reference:
-        return FileReference(self.model, self.cuts, sites, xnnpack=xnnpack, perturbed=perturbed)
+        return FileReference(self.model, self.cuts, sites, xnnpack=xnnpack, noise=noise)
 
     def has_a_second_opinion(self) -> bool:
         """Only its packed ops differ from those of the reference."""
