@@ -36,6 +36,16 @@ def seeded():
         tf.keras.utils.set_random_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def fewer_calls(request, monkeypatch):
+    """Every edge case is still tried. Only a fault that is rare on noise needs more calls."""
+    if "tensorflow" in sys.modules and not request.node.get_closest_marker("all_calls"):
+        from lce_convert.verification import edge_cases, input_generator
+
+        monkeypatch.setattr(input_generator, "MOST_CALLS", len(edge_cases.PATTERNS))
+        monkeypatch.setattr(input_generator, "MOST_CALLS_WITH_JUMPS", len(edge_cases.PATTERNS))
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -14,7 +14,10 @@ from binary_ops import call
 
 import lce_convert
 from lce_convert import _kernels
+from lce_convert.loading import LoadOptions, load
+from lce_convert.runtime.backend import Switches
 from lce_convert.testing import trace
+from lce_convert.verification.comparison import Comparison
 
 # It has no wheels from Python 3.13 on.
 lce = importlib.import_module("larq_compute_engine") if sys.version_info < (3, 13) else None
@@ -25,6 +28,7 @@ Q = lq.layers
 WEIGHTS = {"kernel_quantizer": "ste_sign", "use_bias": False}
 BINARY = {**WEIGHTS, "input_quantizer": "ste_sign"}
 KERNELS = ({}, {"use_indirect_bgemm": True, "use_xnnpack": True}, {"use_reference_bconv": True})
+ON_LCE = [Switches(1, name == "indirect", name) for name in ("default", "indirect", "reference")]
 
 
 def convert(*arguments, **options):
@@ -102,14 +106,13 @@ def stock(model, batch=None, **settings):
 
 def runtimes(content):
     """Each of LCE's kernels and of ours, as a function from inputs to outputs."""
-    for kernel in KERNELS if lce and b"not for LCE" not in content else ():
-        yield kernel, lce.testing.Interpreter(content, **kernel).interpreter.predict
+    for switches, options in zip(ON_LCE, KERNELS, strict=True):
+        if lce and b"not for LCE" not in content:
+            yield switches, lce.testing.Interpreter(content, **options).interpreter.predict
     for isa in _kernels.instruction_sets():
         delegates = [lce_convert.delegate(isa=isa)]
-        yield (
-            isa,
-            partial(call, Interpreter(model_content=content, experimental_delegates=delegates)),
-        )
+        interpreter = Interpreter(model_content=content, experimental_delegates=delegates)
+        yield Switches(kernel=isa), partial(call, interpreter)
 
 
 def assert_matches(model, content, make=noise, calls=4, misses=0, tolerance=1e-4):
@@ -120,12 +123,22 @@ def assert_matches(model, content, make=noise, calls=4, misses=0, tolerance=1e-4
         lambda x: model(x if len(x) > 1 else x[0], training=False), autograph=False
     )
     wanted = [[y.numpy() for y in tf.nest.flatten(function(sample))] for sample in samples]
-    for kernel, predict in runtimes(content):
+    for switches, predict in runtimes(content):
         errors = [
             max(error(*pair) for pair in zip(predict(sample), outputs, strict=True))
             for sample, outputs in zip(samples, wanted, strict=True)
         ]
-        assert sum(not value <= tolerance for value in errors) <= misses, (kernel, errors)
+        missed = sum(not value <= tolerance for value in errors)
+        assert missed <= misses, (switches, errors)
+        if missed:
+            assert_only_flips_differ(model, content, samples, switches)
+
+
+def assert_only_flips_differ(model, content, samples, switches):
+    """Each call must be right once the steps at which Keras itself is unsure are set aside."""
+    source = load(model, LoadOptions())
+    result = Comparison(source, content, lambda: iter(samples), None, only=switches).result()
+    assert result.calls == len(samples)
 
 
 def error(got, want):

@@ -21,7 +21,8 @@ from lce_convert.verification.converted_model import ConvertedModel, Instrumente
 from lce_convert.verification.source_model import SourceModel
 from lce_convert.verification.taps import Evidence, Reading, Taps
 
-_MOST_CALLS_TO_LEARN = 32
+_MOST_CALLS_TO_LEARN = 16
+_BEYOND_CHANCE = 8  # elements. If one run explains none of so many, no further run is made.
 _CLEARLY_BETTER = 0.002  # in the share of elements that agree
 
 
@@ -162,11 +163,13 @@ class Aligner:
         x = np.broadcast_to(stop.operand, proposal.shape)
         places = np.flatnonzero((proposal != stop.value) & np.isfinite(x))
         for other in self.control.operands(stop.site) if places.size else ():
-            if other.shape == x.shape:
-                with np.errstate(all="ignore"):
-                    error = MARGIN * np.abs(other.flat[places] - x.flat[places].astype(np.float32))
-                low, high = stop.site.bounds(x, np.nan_to_num(error, nan=np.inf), places)
-                places = places[(proposal.flat[places] < low) | (proposal.flat[places] > high)]
-            if not places.size:
+            if other.shape != x.shape:
+                continue
+            with np.errstate(all="ignore"):
+                error = MARGIN * np.abs(other.flat[places] - x.flat[places].astype(np.float32))
+            low, high = stop.site.bounds(x, np.nan_to_num(error, nan=np.inf), places)
+            is_wrong = (proposal.flat[places] < low) | (proposal.flat[places] > high)
+            places = places[is_wrong]
+            if not places.size or (is_wrong.all() and places.size >= _BEYOND_CHANCE):
                 break
         return places.size

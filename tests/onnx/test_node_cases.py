@@ -63,10 +63,10 @@ def results_of(cases):
         content = lce_convert.convert(
             helper.make_model(whole, opset_imports=cases[0].model.opset_import), [], verify=False
         )
-        got = lce_convert.Interpreter(content).run(fed)
-    except (lce_convert.ConversionError, lce_convert.InterpreterError):  # as verification would
+    except lce_convert.ConversionError:
         half = len(cases) // 2
         return results_of(cases[:half]) + results_of(cases[half:]) if half else [None]
+    got = lce_convert.Interpreter(content).run(fed)
     return [[got[y.name] for y in graph.output] for graph in graphs]
 
 

@@ -173,6 +173,7 @@ IN_FINISHING = {
 }
 
 
+@pytest.mark.all_calls
 @pytest.mark.parametrize("name", IN_FINISHING)
 def test_in_finishing(monkeypatch, name):
     build, code, edit = IN_FINISHING[name]

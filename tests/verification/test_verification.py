@@ -84,6 +84,7 @@ def test_sign_flips_raise_no_alarm_but_a_deep_fault_does():
 
 
 @pytest.mark.oldest
+@pytest.mark.all_calls
 @pytest.mark.parametrize(
     ("build", "layer", "operand", "change", "target"),
     [
