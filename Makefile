@@ -9,6 +9,8 @@ BUILD_FILES := pyproject.toml kernels/setup.py kernels/CMakeLists.txt kernels/co
 WITHOUT_DEPENDENCIES := qkeras==0.9.0 larq==0.14.0
 PLATFORMS := manylinux_2_17_x86_64 manylinux_2_17_aarch64 win_amd64 macosx_12_0_arm64
 PYTEST := -m pytest -q -n 2 --dist loadgroup
+# Only these files are collected, since the others may import what an environment lacks.
+marked = $$(grep -rlE 'mark\.($(1))' tests --include='*.py')
 
 .PHONY: demo quick test test-oldest test-newest lint bench wheels lock
 
@@ -22,10 +24,10 @@ test: .venv/installed
 	$(BIN)/python $(PYTEST)
 
 test-oldest: .venv-tf216/installed
-	EXAMPLES=12 .venv-tf216/bin/python $(PYTEST) -m oldest $$(grep -rl mark.oldest tests --include='*.py')
+	EXAMPLES=12 .venv-tf216/bin/python $(PYTEST) -m oldest $(call marked,oldest)
 
 test-newest: .venv-newest/installed
-	EXAMPLES=12 .venv-newest/bin/python $(PYTEST) -m 'oldest or newest'
+	EXAMPLES=12 .venv-newest/bin/python $(PYTEST) -m 'oldest or newest' $(call marked,oldest|newest)
 
 lint: .venv/installed
 	$(BIN)/ruff check
@@ -53,17 +55,27 @@ lock:
 	$(COMPILE) --python-version 3.10 pyproject.toml requirements/oldest.in -o requirements/oldest.txt
 	$(COMPILE) --python-version 3.10 requirements/zoo.in -o requirements/zoo.txt
 
-.venv-newest/pinned: PYTHON := $(NEWEST_PYTHON)
-.venv/pinned .venv-newest/pinned: requirements/dev.txt
+.venv/pinned: requirements/dev.txt
 .venv-tf216/pinned: requirements/oldest.txt
 .venv-zoo/pinned: requirements/zoo.txt
-.venv/pinned .venv-tf216/pinned .venv-newest/pinned .venv-zoo/pinned:
+.venv/pinned .venv-tf216/pinned .venv-zoo/pinned:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet -r $^
 	touch $@
 
 %/installed: %/pinned $(BUILD_FILES)
 	$(@D)/bin/pip install --quiet --no-deps --editable . $(WITHOUT_DEPENDENCIES)
+	touch $@
+
+# As a user installs it, with nothing pinned. It must convert before the tests' tools are there,
+# and they may not change a version that it chose.
+.venv-newest/installed: requirements/newest.in $(BUILD_FILES)
+	$(NEWEST_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable .
+	$(@D)/bin/lce-convert tests/exports/torch.new.onnx -o $(@D)/first.tflite
+	$(@D)/bin/pip freeze --exclude-editable >$(@D)/chosen.txt
+	$(@D)/bin/pip install --quiet -r $< -c $(@D)/chosen.txt
+	$(@D)/bin/pip install --quiet --no-deps tensorflow-model-optimization $(WITHOUT_DEPENDENCIES)
 	touch $@
 
 build/arm/python: .ci/arm-python | .venv/installed

@@ -100,7 +100,7 @@ def _convert(parser: Any) -> None:
     add_many("--signature KEY", "convert only this entry point of a model that has several")
 
     add = partial(_add, group := parser.add_argument_group("checks and reports"))
-    add("--tolerance X", "the error allowed, as a share of the largest output", type=_tolerance)
+    add("--tolerance X", "the error allowed, as a share of a channel's peak", type=_tolerance)
     loss = "the points of accuracy that a lossy pass may cost on your samples; the default is 5"
     add(
         "--max-loss N",
