@@ -16,7 +16,7 @@ from lce_convert.passes._selection import is_selected
 
 @dataclass(frozen=True)
 class Palettize(Pass):
-    """Pack weights with few distinct values into 1, 2, 4 or 8 bits each, and leave zeros out."""
+    """Pack weights with few distinct values into 1 to 8 bits each, and leave zeros out."""
 
     name = "palettize"
 

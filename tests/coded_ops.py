@@ -1,10 +1,12 @@
 """Files with integer layers or palettes, and what they compute, in NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 from binary_ops import Builder
 
 from lce_convert import flatbuffer
-from lce_convert.common.arrays import pack_rows
+from lce_convert.common.fields import pack_rows
 from lce_convert.flatbuffer import Operator, Tensor, lce, table
 from lce_convert.flatbuffer.encoding import Encoding
 
@@ -67,7 +69,7 @@ class Coded(Builder):
         return self.op(lce.ENCODE, [x, Tensor.of(rounding.array)], y), steps
 
     def multiply(self, x, steps, is_extreme=False):
-        bits, units, is_image = self.pick(1, 2, 4, 8), self.pick(*SIZES), len(x.shape) == 4
+        bits, units, is_image = self.pick(*range(1, 9)), self.pick(*SIZES), len(x.shape) == 4
         given = {"filter_bits": bits, "input_steps": steps, "bias_first": self.pick(0, 1)}
         given |= {
             "input_zero": self.pick(0, steps // 2, steps),
@@ -100,7 +102,7 @@ class Coded(Builder):
     def encoding(self, shape, dtype="float32", is_for_dense=False):
         """Whole numbers, so that sums in any order are equal."""
         bits, axis = (
-            self.pick(1, 2, 4, *[8] * (not is_for_dense)),
+            self.pick(*range(1, 5 if is_for_dense else 9)),
             0 if is_for_dense else self.pick(0, len(shape) - 1),
         )
         count = self.pick(1 << bits, (1 << bits - 1) + 1)
@@ -117,9 +119,17 @@ class Coded(Builder):
         is_pruned = not is_for_dense and self.pick(True, False)
         codes *= self.rng.random(shape) < (self.pick(0.001, 0.3) if is_pruned else 1)
         found = Encoding.of_indices(codes, values, scale, axis, zero)
+        if dtype == "float32" and not is_for_dense and self.pick(True, False, False):
+            found = self.in_blocks(codes, values[:1])
         if is_pruned and dtype == "float32" and self.pick(True, False):
             found = Encoding(shape, found.real(), bits=32, axis=axis).without_zeros() or found
         return (is_pruned and found.gaps is None and found.without_zeros()) or found
+
+    def in_blocks(self, codes, values):
+        block = codes.shape[-1]
+        scale, zero = self.rng.integers(-3, 4, (2, codes.size // block, 1), np.int8)
+        found = Encoding.of_indices(codes, values, np.float32(scale), zero=self.pick(None, zero))
+        return replace(found, block=block)
 
     def weight(self, encoding):
         tensor = Tensor.of(encoding.real())

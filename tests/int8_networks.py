@@ -3,7 +3,7 @@
 import numpy as np
 
 from lce_convert import flatbuffer
-from lce_convert.common.arrays import pack_fields
+from lce_convert.common.fields import pack_fields
 from lce_convert.flatbuffer import Emitter, Model, Quantization, Subgraph, Tensor, lce, table
 
 UNARY = ["RELU", "ABS", "LEAKY_RELU", "HARD_SWISH", "ELU", "LOGISTIC", "TANH", "QUANTIZE"]

@@ -129,8 +129,7 @@ static void take_trimming(cursor *at) {
   memcpy(at->shape, sizes, sizeof sizes);
 }
 
-// From the packed bytes to an index for each weight.
-static void take_unpacking(cursor *at, int codes) {
+static void take_fields_of_bytes(cursor *at, int codes) {
   const size_t bits = at->palette->bits, fields = 8 / bits;
   start_from(at, codes, TFLITE_INT8);
   require(at, at->rank && at->shape[at->rank - 1] == 1);
@@ -142,11 +141,53 @@ static void take_unpacking(cursor *at, int codes) {
     require_numbers(at, take_arithmetic(at, TFLITE_MUL), 1, TFLITE_FLOAT32, places, fields);
     at->shape[at->rank - 1] = (int)fields;
   }
+}
+
+// A GATHER of these columns of a matrix. Returns its result.
+static int take_columns(cursor *at, int matrix, const int *columns, size_t count) {
+  at->tensor = matrix;
+  const tflite_node *node = take(at, TFLITE_GATHER, 2, 0);
+  const tflite_gather_options *options = node ? node->builtin_data : NULL;
+  require(at, options && options->axis == 1 && !options->batch_dims);
+  require_numbers(at, node, 1, TFLITE_INT32, columns, count);
+  return at->tensor;
+}
+
+static void take_spanning_fields(cursor *at, int codes) {
+  const int bits = (int)at->palette->bits, fields = (int)lce_codes_in_group(at->palette->bits);
+  const int bytes = fields * bits / 8;
+  int first[8], second[8], places[8];
+  for (int i = 0; i < fields; i++) {
+    first[i] = i * bits / 8;
+    second[i] = first[i] + (first[i] + 1 < bytes);
+    places[i] = 1 << i * bits % 8;
+  }
+  start_from(at, codes, TFLITE_UINT8);
+  require(at, at->rank == 2 && at->shape[1] == bytes);
+  take_cast(at, TFLITE_INT32);
+  const int stored = at->tensor, low = take_columns(at, stored, first, (size_t)fields);
+  take_columns(at, stored, second, (size_t)fields);
+  require_numbers(at, take_arithmetic(at, TFLITE_MUL), 1, TFLITE_INT32, (int[]){256}, 1);
+  const tflite_node *sum = take_arithmetic(at, TFLITE_ADD);
+  require(at, sum && sum->inputs->data[1] == low);
+  require_numbers(at, take(at, TFLITE_FLOOR_DIV, 2, 0), 1, TFLITE_INT32, places, (size_t)fields);
+  at->shape[1] = fields;
+}
+
+// From the packed bytes to an index for each weight.
+static void take_unpacking(cursor *at, int codes) {
+  const bool spans_bytes = 8 % at->palette->bits;
+  const int32_t modulus = 1 << at->palette->bits;
+  (spans_bytes ? take_spanning_fields : take_fields_of_bytes)(at, codes);
   if (comes_next(at, TFLITE_SLICE, 1)) take_trimming(at);
   if (comes_next(at, TFLITE_RESHAPE, 0)) take_reshape(at);
-  const float modulus = (float)(1u << bits);
-  require_numbers(at, take(at, TFLITE_FLOOR_MOD, 2, 0), 1, TFLITE_FLOAT32, &modulus, 1);
-  take_cast(at, TFLITE_INT32);
+  const tflite_node *lowest = take(at, TFLITE_FLOOR_MOD, 2, 0);
+  if (spans_bytes) {
+    require_numbers(at, lowest, 1, TFLITE_INT32, &modulus, 1);
+  } else {
+    require_numbers(at, lowest, 1, TFLITE_FLOAT32, &(float){(float)modulus}, 1);
+    take_cast(at, TFLITE_INT32);
+  }
 }
 
 static void take_lookup(cursor *at, int values) {
@@ -180,6 +221,19 @@ static void take_scattering(cursor *at, int gaps) {
   take_reshape(at);
 }
 
+// A CAST of the blocks' zero points, and their SUB.
+static void take_block_zero(cursor *at, int zero) {
+  const int blocks = (int)at->palette->channels;
+  cursor cast = *at;
+  start_from(&cast, zero, TFLITE_INT8);
+  require(&cast, has_shape(&cast, (int[]){blocks, 1}, 2));
+  take_cast(&cast, TFLITE_FLOAT32);
+  at->next = cast.next;
+  require(at, cast.fits && has_shape(at, (int[]){blocks, (int)at->palette->inner}, 2));
+  const tflite_node *difference = take_arithmetic(at, TFLITE_SUB);
+  require(at, difference && difference->inputs->data[1] == cast.tensor);
+}
+
 int lce_find_handle(tflite_context *context, const tflite_ints *plan, const lce_hint *hint,
                     int start) {
   for (int place = start; place < plan->size; place++) {
@@ -205,6 +259,7 @@ int lce_count_decoding_ops(tflite_context *holder, const tflite_ints *plan, int 
   if (palette->gaps) take_scattering(&at, hint->parts[LCE_GAPS]);
   if (palette->zero)
     require(&at, take_by_channel(&at, TFLITE_SUB, TFLITE_FLOAT32) == palette->zero);
+  if (palette->block_zero) take_block_zero(&at, hint->parts[LCE_ZERO]);
   if (palette->scale) {
     require(&at, take_by_channel(&at, TFLITE_MUL, TFLITE_FLOAT32) == palette->scale);
   }

@@ -41,7 +41,7 @@ static bool read_parts(tflite_context *holder, const lce_hint *hint, part *parts
     if (hint->parts[i] == TFLITE_ABSENT) continue;
     if ((size_t)hint->parts[i] >= holder->tensor_count) return false;
     const tflite_tensor *tensor = &holder->tensors[hint->parts[i]];
-    const bool holds_floats = i == LCE_SCALE || i == LCE_ZERO;
+    const bool holds_floats = i == LCE_SCALE || (i == LCE_ZERO && hint->axis >= 0);
     if (tensor->allocation_type != TFLITE_READ_ONLY || !tensor->data || tensor->sparsity ||
         (holds_floats && (uintptr_t)tensor->data % sizeof(float))) {
       return false;
@@ -52,8 +52,9 @@ static bool read_parts(tflite_context *holder, const lce_hint *hint, part *parts
   return check == hint->check;
 }
 
+// A negative axis gives the length of a block.
 static bool read_shape(const tflite_ints *dims, int axis, lce_palette *palette) {
-  if (axis < 0 || axis >= dims->size) return false;
+  if (axis >= dims->size) return false;
   size_t size = palette->outer = palette->channels = palette->inner = 1;
   for (int i = 0; i < dims->size; i++) {
     const size_t length = (size_t)dims->data[i];
@@ -61,25 +62,30 @@ static bool read_shape(const tflite_ints *dims, int axis, lce_palette *palette) 
     size *= length;
     *(i < axis ? &palette->outer : i == axis ? &palette->channels : &palette->inner) *= length;
   }
-  return true;
+  if (axis >= 0) return true;
+  palette->inner = (size_t)(-(int64_t)axis);
+  palette->channels = size / palette->inner;
+  return size % palette->inner == 0;
 }
 
 static bool sizes_fit(const lce_palette *p, const part *parts, int rank) {
   for (int i = LCE_SCALE; i <= LCE_ZERO; i++) {
-    if (parts[i].data && (!p->are_floats || parts[i].bytes != p->channels * sizeof(float)))
-      return false;
+    const size_t each = i == LCE_ZERO && p->is_in_blocks ? 1 : sizeof(float);
+    if (parts[i].data && (!p->are_floats || parts[i].bytes != p->channels * each)) return false;
   }
   if (p->bits == 32) {
-    return p->gaps && p->are_floats && !p->scale && !p->zero && !p->strip_height &&
+    return p->gaps && p->are_floats && !p->scale && !parts[LCE_ZERO].data && !p->strip_height &&
            parts[LCE_CODES].bytes == p->entries * sizeof(float);
   }
-  if (!p->bits || 8 % p->bits || !p->colors || (uintptr_t)p->values % (p->are_floats ? 4 : 1) ||
+  if (!p->bits || p->bits > 8 || !p->colors || (uintptr_t)p->values % (p->are_floats ? 4 : 1) ||
       (p->palettes != 1 && p->palettes != p->channels)) {
     return false;
   }
-  if (!p->strip_height) return parts[LCE_CODES].bytes == (p->entries * p->bits + 7) / 8;
-  return rank == 2 && p->outer == 1 && p->bits <= 4 && p->palettes == 1 && p->are_floats &&
-         !p->gaps && (p->strip_height == LCE_GROUP || p->strip_height == LCE_TALL_STRIP) &&
+  const size_t codes = lce_round_up(p->entries, lce_codes_in_group(p->bits));
+  if (!p->strip_height) return parts[LCE_CODES].bytes == codes * p->bits / 8;
+  return rank == 2 && p->outer == 1 && 4 % p->bits == 0 && !p->is_in_blocks && p->palettes == 1 &&
+         p->are_floats && !p->gaps &&
+         (p->strip_height == LCE_GROUP || p->strip_height == LCE_TALL_STRIP) &&
          parts[LCE_CODES].bytes == lce_round_up(p->channels, p->strip_height) * lce_row_bytes(p);
 }
 
@@ -94,7 +100,9 @@ static bool read_palette(tflite_context *holder, const lce_hint *hint, const tfl
                            .values = parts[LCE_VALUES].data,
                            .are_floats = tensor->type == TFLITE_FLOAT32,
                            .palettes = (size_t)hint->palettes,
-                           .zero = parts[LCE_ZERO].data,
+                           .is_in_blocks = hint->axis < 0,
+                           .zero = hint->axis < 0 ? NULL : parts[LCE_ZERO].data,
+                           .block_zero = hint->axis < 0 ? parts[LCE_ZERO].data : NULL,
                            .scale = parts[LCE_SCALE].data};
   if (!(palette->are_floats || tensor->type == TFLITE_INT8) ||
       !read_shape(tensor->dims, hint->axis, palette)) {

@@ -13,6 +13,7 @@ typedef struct constant {
   int index;
   size_t bytes;
   void *decoded;
+  uint8_t *strips;  // if the palette's codes are not the file's
   struct constant *next;
 } constant;
 
@@ -78,24 +79,52 @@ static void restore(tflite_context *context, void *user_data) {
     tensor->data = NULL;
     next = each->next;
     lce_deallocate(each->decoded);
+    free(each->strips);
     free(each);
   }
 }
 
+// Codes of 3 bits are looked up as nibbles, in strips of our own. Those have no codes yet.
+static lce_palette as_looked_up(const lce_palette *palette, const tflite_tensor *tensor) {
+  lce_palette wider = *palette;
+  if (palette->bits == 3 && tensor->dims->size == 2 && palette->outer == 1 &&
+      palette->palettes == 1 && palette->are_floats && !palette->gaps && !palette->is_in_blocks) {
+    wider.bits = 4;
+    wider.strip_height = palette->channels % LCE_TALL_STRIP ? LCE_GROUP : LCE_TALL_STRIP;
+    wider.codes = NULL;
+  }
+  return wider;
+}
+
+// Gives the constant its decoded weights, or what reading it in place needs. False without memory.
+static bool fill(constant *made, const lce_palette *stored, const lce_palette *in_place) {
+  made->palette = in_place ? *in_place : *stored;
+  if (!in_place) {
+    const size_t bytes = bytes_of(stored) + OVERREAD;
+    if (!(made->decoded = lce_allocate(bytes, 1))) return false;
+    lce_decode(stored, memset(made->decoded, 0, bytes));
+  } else if (!in_place->codes) {
+    const size_t rows = lce_round_up(in_place->channels, in_place->strip_height);
+    if (!(made->strips = calloc(rows, lce_row_bytes(in_place)))) return false;
+    lce_arrange_in_strips(stored, in_place, made->strips);
+    made->palette.codes = made->strips;
+  }
+  return true;
+}
+
 // Each is empty until a node adopts it.
-static bool make_constant(tflite_context *context, int index, const lce_palette *palette,
-                          bool in_place) {
+static bool make_constant(tflite_context *context, const tflite_ints *plan, int index,
+                          const lce_palette *palette, const lce_delegate *delegate) {
   tflite_tensor *tensor = &context->tensors[index];
-  const size_t bytes = bytes_of(palette) + OVERREAD;
-  constant *made = malloc(sizeof *made);
-  void *decoded = in_place ? NULL : lce_allocate(bytes, 1);
-  if (!made || !(in_place || decoded)) {
+  const lce_palette looked_up = as_looked_up(palette, tensor);
+  const bool in_place = stays_in_place(context, plan, index, &looked_up, delegate);
+  constant *made = calloc(1, sizeof *made);
+  if (!made || !fill(made, palette, in_place ? &looked_up : NULL)) {
     free(made);
-    lce_deallocate(decoded);
     return false;
   }
-  *made = (constant){*palette, index, tensor->bytes, decoded, NULL};
-  if (decoded) lce_decode(palette, memset(decoded, 0, bytes));
+  made->index = index;
+  made->bytes = tensor->bytes;
   if (in_place) tensor->dims->data[0] = 0;
   tensor->allocation_type = TFLITE_READ_ONLY;
   tensor->bytes = 0;
@@ -142,8 +171,7 @@ static bool take_variable(tflite_context *context, const tflite_ints *plan, int 
         !lce_follow_hint(context, &hint, &context->tensors[weight], &palette)) {
       continue;
     }
-    const bool in_place = stays_in_place(context, plan, weight, &palette, delegate);
-    if (!make_constant(context, weight, &palette, in_place)) return false;
+    if (!make_constant(context, plan, weight, &palette, delegate)) return false;
     taken->data[taken->size++] = index;
     taken->data[taken->size++] = reader;
     break;

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../common/fields.h"
 #include "kernels.h"
 
 #define PIXELS_AT_ONCE 32
@@ -9,7 +10,7 @@
 
 static int weight_at(const lce_integer_conv *conv, const uint8_t *filters, size_t unit, size_t i) {
   const size_t bits = conv->bits, row_bytes = (lce_integer_depth(conv) * bits + 7) / 8;
-  const int field = filters[unit * row_bytes + i * bits / 8] >> i * bits % 8 & ((1 << bits) - 1);
+  const int field = (int)lce_field(filters + unit * row_bytes, i, bits);
   return field - (field >> (bits - 1) << bits);
 }
 

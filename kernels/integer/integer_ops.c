@@ -104,7 +104,7 @@ static const char *read_filter(const lce_step *step, conv_state *state) {
   int32_t bits;
   if (!read_axis(given, "height", x->dims->size == 4 ? x->dims->data[1] : 1, &conv->rows) ||
       !read_axis(given, "width", x->dims->size == 4 ? x->dims->data[2] : 1, &conv->columns) ||
-      !lce_option(given, "filter_bits", 1, 8, &bits) || 8 % bits ||
+      !lce_option(given, "filter_bits", 1, 8, &bits) ||
       !lce_option(given, "input_steps", 1, UINT8_MAX, &conv->largest_input) ||
       !lce_option(given, "input_zero", 0, conv->largest_input, &conv->zero) ||
       !lce_option(given, "bias_first", 0, 1, &state->bias_first) ||

@@ -2,8 +2,14 @@
 
 #include <string.h>
 
-static size_t field(const uint8_t *codes, size_t index, size_t bits, size_t bytes_apart) {
-  return (size_t)(codes[index * bits / 8 * bytes_apart] >> index * bits % 8) & ((1u << bits) - 1);
+static size_t field_in_strip(const uint8_t *row, size_t index, size_t bits, size_t height) {
+  return (size_t)(row[index * bits / 8 * height] >> index * bits % 8) & ((1u << bits) - 1);
+}
+
+// Where the first byte of a row lies.
+static size_t start_in_strips(const lce_palette *palette, size_t row) {
+  const size_t lane = row % palette->strip_height;
+  return (row - lane) * lce_row_bytes(palette) + lane;
 }
 
 static void store(const lce_palette *palette, size_t channel, size_t code, void *weights,
@@ -16,6 +22,7 @@ static void store(const lce_palette *palette, size_t channel, size_t code, void 
   }
   float value = ((const float *)palette->values)[index];
   if (palette->zero) value -= palette->zero[channel];
+  if (palette->block_zero) value -= palette->block_zero[channel];
   ((float *)weights)[place] = palette->scale ? value * palette->scale[channel] : value;
 }
 
@@ -26,7 +33,7 @@ static void scatter(const lce_palette *palette, void *weights) {
       memcpy((float *)weights + place, palette->codes + i * sizeof(float), sizeof(float));
     } else {
       const size_t channel = place / palette->inner % palette->channels;
-      store(palette, channel, field(palette->codes, i, palette->bits, 1), weights, place);
+      store(palette, channel, lce_field(palette->codes, i, palette->bits), weights, place);
     }
   }
 }
@@ -38,12 +45,23 @@ void lce_decode(const lce_palette *palette, void *weights) {
   }
   const size_t height = palette->strip_height;
   for (size_t row = 0, place = 0; row < palette->outer * palette->channels; row++) {
-    const size_t channel = row % palette->channels, lane = height ? row % height : 0;
-    const size_t start = (row - lane) * lce_row_bytes(palette) + lane;
+    const uint8_t *codes = palette->codes + (height ? start_in_strips(palette, row) : 0);
+    const size_t channel = row % palette->channels;
     for (size_t i = 0; i < palette->inner; i++, place++) {
-      const size_t code = height ? field(palette->codes + start, i, palette->bits, height)
-                                 : field(palette->codes, place, palette->bits, 1);
+      const size_t code = height ? field_in_strip(codes, i, palette->bits, height)
+                                 : lce_field(codes, place, palette->bits);
       store(palette, channel, code, weights, place);
+    }
+  }
+}
+
+void lce_arrange_in_strips(const lce_palette *palette, const lce_palette *in_strips,
+                           uint8_t *codes) {
+  for (size_t row = 0, place = 0; row < palette->channels; row++) {
+    uint8_t *bytes = codes + start_in_strips(in_strips, row);
+    for (size_t i = 0, bit = 0; i < palette->inner; i++, bit += in_strips->bits) {
+      const unsigned code = lce_field(palette->codes, place++, palette->bits);
+      bytes[bit / 8 * in_strips->strip_height] |= (uint8_t)(code << bit % 8);
     }
   }
 }

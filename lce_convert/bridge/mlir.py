@@ -20,6 +20,7 @@ from lce_convert.bridge.bodies import close_bodies
 from lce_convert.bridge.error_function import GELU, ApproximateErf, FindGelu
 from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.large_dense import DENSE, BypassLargeDense
+from lce_convert.bridge.neighbours import SealNeighbours
 from lce_convert.bridge.overflows import guard_overflows
 from lce_convert.bridge.preparations import FoldConstants, Respell, is_fake_quant
 from lce_convert.common.files import scratch_folder
@@ -50,6 +51,7 @@ def preparations(settings: Settings) -> list[Pass]:
         FindGelu(),
         ApproximateErf(),
         Respell(),
+        SealNeighbours(),
         *([] if settings.float16 else [BypassLargeDense()]),
     ]
 

@@ -41,24 +41,6 @@ def unpack_bits(packed: Array, channels: int) -> Array:
     return np.unpackbits(as_bytes, axis=-1, count=channels, bitorder="little").view(bool)
 
 
-def pack_fields(values: Array, bits: int) -> Array:
-    """The lowest bits of each value, as bytes. The first of a byte is in its lowest bits."""
-    flat, per_byte = values.ravel() & np.uint8((1 << bits) - 1), 8 // bits
-    fields = np.pad(flat, (0, -flat.size % per_byte)).reshape(-1, per_byte)
-    return np.asarray(fields @ (1 << np.arange(0, 8, bits)).astype(np.uint8))
-
-
-def pack_rows(rows: Array, bits: int) -> Array:
-    """The same, with whole bytes for each row of a matrix."""
-    padded = np.pad(rows.view(np.uint8), ((0, 0), (0, -rows.shape[1] % (8 // bits))))
-    return pack_fields(padded, bits).view(np.int8).reshape(len(rows), -1)
-
-
-def unpack_fields(packed: Array, bits: int, count: int) -> Array:
-    shifted = packed.view(np.uint8).reshape(-1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
-    return np.asarray(shifted.ravel()[:count] & np.uint8((1 << bits) - 1))
-
-
 def bits_to_tell_apart(codes: Array) -> int:
     """Of an array of bytes."""
     return max(1, int(np.count_nonzero(np.bincount(codes.view(np.uint8).ravel())) - 1).bit_length())

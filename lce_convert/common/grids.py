@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lce_convert.common.arrays import Array, all_finite, two_levels
+from lce_convert.common.arrays import Array, all_finite, row_scales, two_levels
+from lce_convert.common.fields import bits_for
 
 FEW_STEPS, MOST_STEPS = 15, 255
 TOLERANCE = 2e-6  # of the range: what float rounding may do to a level
 _PROBED_ROWS, _SAMPLED, _ROWS_AT_ONCE = 4, 8, 1024
 
-Kind = TypeVar("Kind", bound="Grid")
+AnyGrid = TypeVar("AnyGrid", bound="Grid")
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Grid:
     middle: Array
 
     @classmethod
-    def of(cls: type[Kind], array: Array, most_steps: int = FEW_STEPS) -> Kind | None:
+    def of(cls: type[AnyGrid], array: Array, most_steps: int = FEW_STEPS) -> AnyGrid | None:
         """Judged by its values, so it does not matter which quantizer made them."""
         rows = array.reshape(-1, array.shape[-1]).T
         if (found := two_levels(rows)) is None:
@@ -47,7 +48,7 @@ class Grid:
         return max(int(used), FEW_STEPS + 1).bit_length()
 
     def signed(self) -> tuple[Array, Array, Array]:
-        """The same as `(numbers - zero) * scale`, with numbers that fit `field_bits` with a sign.
+        """The same as `(numbers - zero) * scale`, with signed numbers as wide as the codes.
 
         The zeros are all 0 if that can be had, and are whole or half where the levels meet 0.
         """
@@ -56,16 +57,23 @@ class Grid:
         zero = -self.middle / scale - self.steps % 2 / 2 * (self.step != 0)
         halves = np.rint(2 * zero) / 2
         zero = np.where(np.abs(zero - halves) <= 2 * TOLERANCE * self.steps, halves, zero)
-        rows, reach = numbers.reshape(-1, len(zero)), 1 << field_bits(self.steps + 1) - 1
+        rows, reach = numbers.reshape(-1, len(zero)), 1 << bits_for(self.steps + 1) - 1
         fits = (rows.min(axis=0) - zero >= -reach) & (rows.max(axis=0) - zero < reach)
         if (fits & (zero % 1 == 0)).all():
             numbers, zero = numbers - zero.astype(np.int16), np.zeros_like(zero)
         return numbers.astype(np.int8), zero, scale
 
 
-def field_bits(count: int) -> int:
-    """Of a code for so many values. A byte holds a whole number of codes."""
-    return next(bits for bits in (1, 2, 4, 8) if count <= 1 << bits)
+def whole_multiples(rows: Array, most: int = FEW_STEPS) -> tuple[Array, Array] | None:
+    """The smallest whole numbers, up to `most`, that give the rows with a scale for each."""
+    if not all_finite(rows):
+        return None
+    reach = row_scales(rows, 1)
+    if (steps := steps_between(np.abs(rows), 0, reach.astype(np.float64), most)) is None:
+        return None
+    largest = steps[:, None].astype(np.float32)
+    scale = np.where(rows.any(axis=1, keepdims=True), reach / largest, np.float32(1))
+    return np.rint(rows / scale).astype(np.int16), scale
 
 
 def steps_between(rows: Array, low: Any, high: Any, most: int = FEW_STEPS) -> Array | None:

@@ -1,11 +1,25 @@
-"""Tell from a node's name which of the user's layers made it."""
+"""Tell from a node's or a tensor's name which of the user's layers made it."""
 
+import itertools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from os.path import commonprefix
 
 _WRAPPER = re.compile(r"(Stateful)?PartitionedCall(_\d+)?")
 _REPEAT = re.compile(r"_\d+$")
+_TENSOR_NUMBER = re.compile(r"#\d+$")
+
+
+def tensor_names(layer: str) -> Iterator[str]:
+    """The names for a layer's tensors: its own, and then that with #1, #2 and so on."""
+    if layer and not _TENSOR_NUMBER.search(layer):
+        yield layer
+    for number in itertools.count(1):
+        yield f"{layer}#{number}"
+
+
+def without_tensor_number(name: str) -> str:
+    return _TENSOR_NUMBER.sub("", name)
 
 
 def layers_of(nodes: Collection[str], known: Collection[str]) -> dict[str, str]:

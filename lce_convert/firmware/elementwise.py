@@ -57,6 +57,8 @@ EXPRESSIONS = {
     "TANH": "tanhf(a)",
     "GELU": "a * (1 + {gaussian}) / 2",
 }
+# For a divisor that is known to be positive.
+INTEGER_DIVISIONS = {"FLOOR_DIV": "a / b - (a % b < 0)", "FLOOR_MOD": "a % b + (a % b < 0 ? b : 0)"}
 _FLAT = "(lines.first + i)"
 _GAUSSIAN = ("erff(a * 0.70710678f)", "tanhf(0.79788456f * (a + 0.044715f * a * a * a))")
 
@@ -65,8 +67,7 @@ def elementwise(program: Program, op: Operator) -> None:
     y = op.output
     if op.code == "SELECT" and op.input(0).shape not in ((), y.shape):
         raise RefusedError("by whole rows")
-    if op.code == "FLOOR_MOD" and y.dtype != "float32":
-        raise RefusedError(f"on {y.dtype}")
+    template = _template(op)
     operands = dict(zip("abc", op.operands, strict=False))
     elements = _begin(program, op, operands)
     if int8_arithmetic.is_in_integers(op):
@@ -74,18 +75,28 @@ def elementwise(program: Program, op: Operator) -> None:
         if y.quantization:
             result = int8_arithmetic.result_of(program, op)
         else:
-            result = EXPRESSIONS[op.code]
+            result = template
             elements = {k: int8_arithmetic.compared(elements[k], x) for k, x in operands.items()}
         lines = [f"const int32_t {letter} = {element};" for letter, element in elements.items()]
     else:
         program.use("clamp.h")
         lines = [_operand(program, k, x, elements[k]) for k, x in operands.items()]
-        expression = EXPRESSIONS[op.code].format(
+        expression = template.format(
             alpha=number(float(getattr(op.options, "alpha", 0))),
             gaussian=_GAUSSIAN[getattr(op.options, "approximate", False)],
         )
         result = _stored(y, expression)
     _end(program, [*lines, f"out[i] = ({program.type_of(y)})({result});"])
+
+
+def _template(op: Operator) -> str:
+    if op.code in INTEGER_DIVISIONS and op.output.dtype == "int32":
+        if not op.input(1).is_constant or op.input(1).array.min() <= 0:
+            raise RefusedError("by a number that may be zero or negative")
+        return INTEGER_DIVISIONS[op.code]
+    if op.code == "FLOOR_DIV" or (op.code == "FLOOR_MOD" and op.output.dtype != "float32"):
+        raise RefusedError(f"on {op.output.dtype}")
+    return EXPRESSIONS[op.code]
 
 
 def encode(program: Program, op: Operator) -> None:

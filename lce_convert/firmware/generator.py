@@ -8,7 +8,7 @@ from lce_convert.common import traits
 from lce_convert.common.text import plain
 from lce_convert.errors import ConversionError
 from lce_convert.firmware import binary, integer_layers, layers, moves, reductions, resampling
-from lce_convert.firmware.elementwise import EXPRESSIONS, elementwise, encode
+from lce_convert.firmware.elementwise import EXPRESSIONS, INTEGER_DIVISIONS, elementwise, encode
 from lce_convert.firmware.normalizations import NORMALIZATIONS, normalization
 from lce_convert.firmware.products import batch_matmul, sign_product
 from lce_convert.firmware.program import Program, RefusedError
@@ -23,7 +23,7 @@ from lce_convert.flatbuffer.options import Watched
 from lce_convert.flatbuffer.quantization import Kind, kind_of
 
 _WRITERS: dict[str, Callable[[Program, Operator], None]] = {
-    **dict.fromkeys(EXPRESSIONS, elementwise),
+    **dict.fromkeys((*EXPRESSIONS, *INTEGER_DIVISIONS), elementwise),
     **dict.fromkeys((*reductions.POOLS, lce.POOL), reductions.pool),
     **dict.fromkeys(reductions.REDUCTIONS, reductions.reduction),
     **dict.fromkeys(NORMALIZATIONS, normalization),

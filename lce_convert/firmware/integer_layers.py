@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lce_convert.common.arrays import WORD, Array, unpack_fields
+from lce_convert.common.arrays import WORD, Array
+from lce_convert.common.fields import spans_bytes, unpack_rows
 from lce_convert.firmware.fixed_point import Multiplier, code_range, scale_of, zero_of
 from lce_convert.firmware.program import Program, RefusedError, width_of
 from lce_convert.firmware.spelling import braces
@@ -42,15 +43,14 @@ class Kernel:
 
     def stored(self, program: Program) -> dict[str, str]:
         """The first two fields of an `lce_int8_layer`."""
-        units, depth = self.numbers.shape
+        depth = self.numbers.shape[1]
         if self.bits == 8:
             rows = np.pad(np.pad(self.numbers, ((0, 0), (0, -depth % 4))).ravel(), (0, _OVERRUN))
             return {"products": "lce_byte_products", "weights": program.array(rows)}
-        program.use("packed.h")
-        codes, values = self.palette or (self.numbers.view(np.uint8) & (1 << self.bits) - 1, None)
-        padded = np.pad(codes, ((0, 0), (0, -depth % (WORD // self.bits))))
-        shifts = np.arange(0, 8, self.bits, dtype=np.uint8)[:, None]
-        fields = (padded.reshape(units, -1, len(shifts), 4) << shifts).sum(axis=2, dtype=np.uint8)
+        header = "packed_in_parts" if spans_bytes(self.bits) else "packed"
+        program.use(f"{header}.h")
+        codes, values = self.palette or (self.numbers.view(np.uint8), None)
+        fields = _in_parts(codes, self.bits)
         packed = braces(
             fields=program.array(fields),
             values="NULL" if values is None else program.array(values),
@@ -58,13 +58,29 @@ class Kernel:
             bits=self.bits,
         )
         return {
-            "products": "lce_packed_products",
+            "products": f"lce_{header}_products",
             "weights": f"&{program.define('lce_packed', packed)}",
         }
 
 
+def _in_parts(codes: Array, bits: int) -> Array:
+    """Each row in whole words, as packed.h and packed_in_parts.h describe them."""
+    parts, below = [], bits
+    for width in (4, 2, 1):
+        if bits & width:
+            below -= width
+            fields = codes >> below & (1 << width) - 1
+            padded = np.pad(fields, ((0, 0), (0, -codes.shape[1] % (WORD // width))))
+            shifts = np.arange(0, 8, width, dtype=np.uint8)[:, None]
+            by_word = padded.reshape(len(codes), -1, len(shifts), 4)
+            parts.append((by_word << shifts).sum(axis=2, dtype=np.uint8))
+    return np.concatenate(parts, axis=1)
+
+
 @dataclass(frozen=True)
 class Conclusion:
+    """The C function that turns a layer's sums into its results, with what it reads."""
+
     function: str
     scaling: str
     result_bytes: int
@@ -104,7 +120,7 @@ def on_codes(program: Program, op: Operator) -> None:
         window = Window.of(replace(op, extras={PADDED_BY: before}), taps, strides, rates, lce.VALID)
     step, inputs = program.step_by_window(op, window, "to_floats.h")
     bits, depth, packed = given["filter_bits"], window.taps * width_of(x), op.input(1).array
-    fields = unpack_fields(packed, bits, 8 * packed.size).reshape(units, -1)[:, :depth]
+    fields = unpack_rows(packed, bits, depth)
     kernel = Kernel((fields << 8 - bits).view(np.int8) >> 8 - bits, bits)
     scale, bias, *zero = (t.array for t in op.operands[2:])
     offset = 128 - given["input_zero"]  # of the codes as the kernel has them

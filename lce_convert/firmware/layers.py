@@ -25,7 +25,10 @@ _DOTS = {
 def layer(program: Program, op: Operator) -> None:
     x, w, units = op.input(0), op.input(1), width_of(op.output)
     is_depthwise = op.code == "DEPTHWISE_CONV_2D"
-    coded = kernel_of(w, len(w.shape) - 1 if is_depthwise else 0)
+    if w.encoding and w.encoding.block and not is_depthwise:
+        coded = w.encoding
+    else:
+        coded = kernel_of(w, len(w.shape) - 1 if is_depthwise else 0)
     rows = coded.codes.reshape(-1, units).T if is_depthwise else coded.codes.reshape(units, -1)
     if op.code == "FULLY_CONNECTED":
         window, channels = Window.of_rows(op.output.size // units), w.shape[1]
@@ -54,11 +57,14 @@ def on_floats(
     """The `lce_dot` and the `lce_layer`, as arguments."""
     if rows.dtype.name not in _DOTS:
         raise RefusedError("on float32, with these weights")
-    (units, depth), (file, dot) = rows.shape, _DOTS[rows.dtype.name]
+    units, depth = rows.shape
+    file, dot = ("blocks", "f32_blocks") if coded.block else _DOTS[rows.dtype.name]
     program.use(f"dot_{file}.h")
     own, channels = depth // taps, depth // taps * groups
     runs, stride = (1, 1) if groups == 1 else (1, channels) if own == 1 else (taps, 1)
-    scale = None if coded.scale is None else np.broadcast_to(coded.scale.ravel(), units)
+    scale = (
+        None if coded.scale is None or coded.block else np.broadcast_to(coded.scale.ravel(), units)
+    )
     if bias is not None and bias.dtype.kind == "i" and scale is not None:
         bias = bias * scale  # whatever scale it claims
     fields = braces(

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from lce_convert.common.arrays import Array, pack_fields
+from lce_convert.common.arrays import Array
+from lce_convert.common.fields import pack_fields
 from lce_convert.firmware.program import Program, RefusedError
 from lce_convert.firmware.spelling import braces
 from lce_convert.flatbuffer import Model, Tensor
@@ -34,7 +35,7 @@ def kernel_of(w: Tensor, axis: int = 0) -> Encoding:
         raise RefusedError("with weights that are not constant")
     if kind_of(w) is Kind.UNKNOWN:
         raise RefusedError(f"on a tensor {Kind.UNKNOWN.value}")
-    coded = (w.encoding or encoding_of(w)).without_zero()
+    coded = (w.encoding or encoding_of(w)).with_zero_in_palettes()
     if w.quantization and (any(w.quantization.zero_point) or not coded.goes_by(axis)):
         raise RefusedError("with zero points in its weights, or scales along another axis")
     return coded if coded.goes_by(axis) else Encoding(w.shape, coded.real())
@@ -44,19 +45,24 @@ def described(program: Program, coded: Encoding, codes: Array) -> str:
     """An `lce_weights`, with the codes in this order."""
     if coded.values is None:
         return braces(program.array(codes), "NULL", 0, 0)
-    return braces(
+    palette = braces(
         codes=program.array(pack_fields(codes, coded.bits)),
         values=program.floats(coded.values),
         values_apart=coded.values.shape[1] * (len(coded.values) > 1),
         bits=coded.bits,
     )
+    if not coded.block:
+        return palette
+    zero = "NULL" if coded.zero is None else program.array(coded.zero)
+    blocks = braces(palette, program.floats(coded.scale), zero, coded.block)
+    return braces(f"&{program.define('lce_blocks', blocks)}", "NULL", 0, 0)
 
 
 def element(program: Program, tensor: Tensor, place: str) -> str:
     """One element of any tensor. Of an encoded one, only that is decoded."""
     if not tensor.encoding:
         return f"{program.whole(tensor)}[{place}]"
-    coded, shape = tensor.encoding.without_zero(), tensor.shape
+    coded, shape = tensor.encoding.with_zero_in_palettes(), tensor.shape
     if (axis := next(filter(coded.goes_by, range(len(shape))), None)) is None:
         coded, axis = Encoding(shape, coded.real()), 0
     channel = f"({place}) / {math.prod(shape[axis + 1 :])} % {shape[axis]}"

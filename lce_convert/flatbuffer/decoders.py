@@ -5,10 +5,12 @@ A table's rows are decoded as they are looked up. Any other weight is decoded on
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from lce_convert.common.arrays import Array, pack_rows
+from lce_convert.common.arrays import Array
+from lce_convert.common.fields import group_of, pack_rows, spans_bytes
 from lce_convert.flatbuffer.editing import Editor, apply, edit
 from lce_convert.flatbuffer.emitter import Emitter
 from lce_convert.flatbuffer.encoding import STRIP_HEIGHTS, Encoding
@@ -16,8 +18,17 @@ from lce_convert.flatbuffer.model import Model, Operator, Quantization, Subgraph
 from lce_convert.flatbuffer.schema import table
 from lce_convert.flatbuffer.weights import Weight
 
-# Upper bounds on what the ops and their tensors take in the file.
-_DECODER_BYTES, _VARIABLE_BYTES, _READER_BYTES, _WIDENING_BYTES = 1100, 700, 250, 256
+
+class _Cost(NamedTuple):
+    """An upper bound on what some ops take in the file."""
+
+    bytes: int
+    tensors: int  # each of which also takes its name
+
+
+_DECODER, _VARIABLE, _READER = _Cost(1100, 12), _Cost(700, 4), _Cost(250, 2)
+_WIDENING, _SPANNING, _BLOCKS = _Cost(256, 1), _Cost(900, 6), _Cost(600, 4)
+_NAME_BYTES = 12  # beyond the layer's
 _ZERO_POINT_BYTES = 8
 _MOST_AXES = 4  # that every op can broadcast, on LCE too
 _MOST_PADDING = 0.04  # that strips may add
@@ -41,14 +52,22 @@ def needs_a_variable(weight: Weight, encoding: Encoding) -> bool:
 
 
 def bytes_in_file(weight: Weight, encoding: Encoding) -> int:
-    palettes = 0 if encoding.values is None else len(encoding.values)
-    stored = encoding.nbytes + 4 * palettes * (palettes > 1)
+    stored, uses = encoding.nbytes + encoding.palette_offset_bytes, len(weight.uses)
+    decoder = [_DECODER]
+    if encoding.values is not None and spans_bytes(encoding.bits):
+        decoder.append(_SPANNING)
+    if encoding.block:
+        decoder.append(_BLOCKS)
     if _is_decoded_by_row(weight, encoding):
-        return stored + 8 * encoding.shape[1] + (_DECODER_BYTES + _READER_BYTES) * len(weight.uses)
-    if encoding.is_plain_int8:
-        points = _ZERO_POINT_BYTES * np.asarray(encoding.scale).size
-        return stored + points + _WIDENING_BYTES * len(weight.uses)
-    return stored + _DECODER_BYTES + _VARIABLE_BYTES + _READER_BYTES * len(weight.tensors)
+        stored += 4 * (1 + len(decoder)) * encoding.shape[1]  # for numbers that go by the column
+        costs = [*decoder, _READER] * uses
+    elif encoding.is_plain_int8:
+        stored += _ZERO_POINT_BYTES * np.asarray(encoding.scale).size
+        costs = [_WIDENING] * uses
+    else:
+        costs = [*decoder, _VARIABLE, *[_READER] * len(weight.tensors)]
+    name_bytes = len(weight.layer.encode()) + _NAME_BYTES
+    return stored + sum(cost.bytes + cost.tensors * name_bytes for cost in costs)
 
 
 def spell_encodings(model: Model) -> None:
@@ -101,7 +120,8 @@ def _as_stored(weight: Weight, encoding: Encoding) -> Encoding:
     is_dense = all(op.code == "FULLY_CONNECTED" and op.input(1) is w for op, w in weight.uses)
     values = encoding.values
     has_one_palette = values is not None and values.dtype == np.float32 and len(values) == 1
-    if is_dense and has_one_palette and encoding.bits <= 4 and encoding.gaps is None:
+    is_in_nibbles = encoding.bits in (1, 2, 4) and encoding.gaps is None and not encoding.block
+    if is_dense and has_one_palette and is_in_nibbles:
         for height in STRIP_HEIGHTS:
             padded = math.prod(replace(encoding, strip_height=height).strips_shape)
             if padded <= (1 + _MOST_PADDING) * encoding.data.size:
@@ -125,8 +145,8 @@ def _handle(out: Emitter, name: str) -> Tensor:
 def decode(out: Emitter, like: Tensor, encoding: Encoding) -> Tensor:
     """Emit the ops that compute a whole weight. kernels/delegate/decoding_ops.c reads them."""
     result = replace(like, encoding=None, data=None)
-    if len(like.shape) > _MOST_AXES:
-        flat = encoding.with_three_axes()
+    if encoding.block or len(like.shape) > _MOST_AXES:
+        flat = encoding.with_blocks_as_rows() if encoding.block else encoding.with_three_axes()
         return out.reshape(decode(out, Tensor(like.dtype, flat.shape), flat), result)
     entries = result if encoding.gaps is None else Tensor(like.dtype, encoding.gaps.shape)
     numbers = Tensor.of(encoding.data)
@@ -144,63 +164,98 @@ def decode(out: Emitter, like: Tensor, encoding: Encoding) -> Tensor:
             out.op("SCATTER_ND", inputs, Tensor(like.dtype, (like.size,))), result
         )
     for code, part in (("SUB", encoding.zero), ("MUL", encoding.scale)):
-        numbers = numbers if part is None else out.arithmetic(code, numbers, part)
+        if part is not None:
+            numbers = out.arithmetic(code, numbers, _as_floats(out, Tensor.of(part)))
     return numbers
 
 
 def _unpacked(out: Emitter, encoding: Encoding, shape: tuple[int, ...]) -> Tensor:
-    places = _places(encoding.bits)
-    packed = Tensor.of(encoding.data[:, None])
+    """Emit the ops that give each weight's index into its palette."""
+    group_codes, group_bytes = group_of(encoding.bits)
     wanted: tuple[int, ...] = (math.prod(shape),)
-    padded: tuple[int, ...] = (packed.size * len(places),)
-    if encoding.strip_height:
+    padded: tuple[int, ...] = (encoding.data.size // group_bytes * group_codes,)
+    if spans_bytes(encoding.bits):
+        groups = Tensor.of(encoding.data.view(np.uint8).reshape(-1, group_bytes))
+        fields = _spanning_fields(out, groups, encoding.bits, group_codes)
+    elif encoding.strip_height:
         strips, row_bytes, rows = encoding.strips_shape
-        inputs = [
-            encoding.data.reshape(strips, row_bytes, rows, 1),
-            np.array([0, 2, 1, 3], np.int32),
-        ]
-        packed = out.op(
-            "TRANSPOSE", inputs, Tensor("int8", (strips, rows, row_bytes, 1)), version=2
-        )
-        padded, wanted = (strips * rows, row_bytes * len(places)), shape
-    fields = out.op("CAST", [packed], packed.twin("float32"))
-    if len(places) > 1:
-        fields = out.arithmetic("MUL", fields, places)
-        fields.shape = *packed.shape[:-1], len(places)
+        stored = encoding.data.reshape(strips, row_bytes, rows, 1)
+        by_row = Tensor("int8", (strips, rows, row_bytes, 1))
+        out.op("TRANSPOSE", [stored, np.array([0, 2, 1, 3], np.int32)], by_row, version=2)
+        fields = _fields_of_bytes(out, by_row, encoding.bits)
+        padded, wanted = (strips * rows, row_bytes * group_codes), shape
+    else:
+        fields = _fields_of_bytes(out, Tensor.of(encoding.data[:, None]), encoding.bits)
     if padded != wanted:
-        fields = out.reshape(fields, Tensor("float32", padded))
+        fields = out.reshape(fields, Tensor(fields.dtype, padded))
         bounds = np.zeros(len(wanted), np.int32), np.array(wanted, np.int32)
-        fields = out.op("SLICE", [fields, *bounds], Tensor("float32", wanted))
+        fields = out.op("SLICE", [fields, *bounds], Tensor(fields.dtype, wanted))
     if fields.shape != shape:
-        fields = out.reshape(fields, Tensor("float32", shape))
+        fields = out.reshape(fields, Tensor(fields.dtype, shape))
     return _lowest_fields(out, fields, encoding.bits)
 
 
 def _decode_rows(out: Emitter, lookup: Operator, encoding: Encoding) -> None:
-    ids, y, width = lookup.input(lookup.code == "GATHER"), lookup.output, encoding.shape[1]
+    ids, y, (rows, width) = lookup.input(lookup.code == "GATHER"), lookup.output, encoding.shape
 
     def rows_of(array: Array) -> Tensor:
-        rows = y.twin(array.dtype.name, (*y.shape[:-1], array.shape[1]))
-        return _gather(out, array, ids, rows)
+        return _gather(out, array, ids, y.twin(array.dtype.name, (*y.shape[:-1], array.shape[1])))
 
-    stored = encoding.codes if encoding.values is None else pack_rows(encoding.codes, encoding.bits)
-    packed = rows_of(stored)
-    out.operators[-1].input(0).table_bits = 0 if encoding.values is None else encoding.bits
-    numbers = out.op("CAST", [packed], packed.twin("float32"))
-    if encoding.values is not None:
-        if len(places := _places(encoding.bits)) > 1:
-            columns = np.arange(width, dtype=np.int32) // len(places)
-            numbers = _gather(out, numbers, columns, y.twin(), axis=len(y.shape) - 1)
-            numbers = out.arithmetic("MUL", numbers, np.resize(places, width))
-        indices = _lowest_fields(out, numbers, encoding.bits)
+    def spread(part: Array) -> Tensor:
+        """A scale or a zero point, as it broadcasts to the rows that are looked up."""
+        if part.size == 1:
+            return Tensor.of(np.asarray(part.item(), np.float32))
+        own = _as_floats(out, rows_of(part.reshape(rows, -1)))
+        return _columns(out, own, np.arange(width) // encoding.block) if encoding.block else own
+
+    if encoding.values is None:
+        numbers = _as_floats(out, rows_of(encoding.codes))
+    else:
+        packed = pack_rows(encoding.codes, encoding.bits)
+        looked_up = rows_of(packed.view(np.uint8) if spans_bytes(encoding.bits) else packed)
+        out.operators[-1].input(0).table_bits = encoding.bits
+        indices = _indices_in_rows(out, looked_up, encoding.bits, width)
         if len(encoding.values) > 1:
             starts = rows_of(_starts(encoding.values)[:, None])
             indices = out.op("ADD", [indices, starts], indices.twin(), table("AddOptions"))
         numbers = _gather(out, encoding.values.ravel(), indices, y.twin())
     for code, part in (("SUB", encoding.zero), ("MUL", encoding.scale)):
         if part is not None:
-            numbers = out.arithmetic(code, numbers, rows_of(part) if part.size > 1 else part.item())
+            numbers = out.arithmetic(code, numbers, spread(part))
     out.finish_in(y)
+
+
+def _indices_in_rows(out: Emitter, packed: Tensor, bits: int, width: int) -> Tensor:
+    if spans_bytes(bits):
+        return _lowest_fields(out, _spanning_fields(out, packed, bits, width), bits)
+    fields = _as_floats(out, packed)
+    if len(places := _places(bits)) > 1:
+        fields = _columns(out, fields, np.arange(width) // len(places))
+        fields = out.arithmetic("MUL", fields, np.resize(places, width))
+    return _lowest_fields(out, fields, bits)
+
+
+def _fields_of_bytes(out: Emitter, packed: Tensor, bits: int) -> Tensor:
+    """For a last axis of one byte, a float for each of its fields, with that field in its units."""
+    fields = _as_floats(out, packed)
+    if len(places := _places(bits)) > 1:
+        fields = out.arithmetic("MUL", fields, places)
+        fields.shape = *packed.shape[:-1], len(places)
+    return fields
+
+
+def _spanning_fields(out: Emitter, packed: Tensor, bits: int, count: int) -> Tensor:
+    """For a last axis of bytes, an int32 for each field, with that field in its lowest bits.
+
+    These are integers since a delegate may compute floats in 16 bits, which do not hold two bytes.
+    """
+    first, shift = np.divmod(np.arange(count, dtype=np.int32) * bits, 8)
+    stored = out.op("CAST", [packed], packed.twin("int32"))
+    low = _columns(out, stored, first)
+    high = _columns(out, stored, np.minimum(first + 1, packed.shape[-1] - 1))
+    high = out.op("MUL", [high, np.int32(256)], high.twin(), table("MulOptions"))
+    both = out.op("ADD", [high, low], high.twin(), table("AddOptions"))
+    return out.op("FLOOR_DIV", [both, np.int32(1) << shift], both.twin())
 
 
 def _places(bits: int) -> Array:
@@ -209,8 +264,19 @@ def _places(bits: int) -> Array:
 
 
 def _lowest_fields(out: Emitter, fields: Tensor, bits: int) -> Tensor:
-    fields = out.op("FLOOR_MOD", [fields, np.float32(1 << bits)], fields.twin())
+    fields = out.op("FLOOR_MOD", [fields, np.asarray(1 << bits, fields.dtype)], fields.twin())
+    if fields.dtype == "int32":
+        return fields
     return out.op("CAST", [fields], fields.twin("int32"))  # which drops the fraction
+
+
+def _as_floats(out: Emitter, x: Tensor) -> Tensor:
+    return x if x.dtype == "float32" else out.op("CAST", [x], x.twin("float32"))
+
+
+def _columns(out: Emitter, x: Tensor, columns: Array) -> Tensor:
+    result = x.twin(shape=(*x.shape[:-1], len(columns)))
+    return _gather(out, x, columns.astype(np.int32), result, axis=len(x.shape) - 1)
 
 
 def _starts(values: Array) -> Array:

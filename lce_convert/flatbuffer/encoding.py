@@ -6,14 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from lce_convert.common.arrays import (
-    Array,
-    bits_to_tell_apart,
+from lce_convert.common.arrays import Array, bits_to_tell_apart
+from lce_convert.common.fields import (
+    bits_for,
     pack_fields,
     pack_rows,
+    packed_size,
+    spans_bytes,
     unpack_fields,
+    unpack_rows,
 )
-from lce_convert.common.grids import field_bits
 
 STRIP_HEIGHTS = 64, 16  # the rows whose bytes are interleaved, fastest to read in place first
 _WIDEST_GAP = 255
@@ -32,12 +34,18 @@ class Encoding:
     zero: Array | None = None
     gaps: Array | None = None  # from each code's place to the next one's, if zeros are left out
     strip_height: int = 0  # if the bytes of a matrix lie as [strip, byte, row of the strip]
+    block: int = 0  # how many codes in a row share a scale and an int8 zero, which are columns
 
     @classmethod
     def of_indices(
-        cls, codes: Array, values: Array, scale: Array | None, axis: int, zero: Array | None = None
+        cls,
+        codes: Array,
+        values: Array,
+        scale: Array | None = None,
+        axis: int = 0,
+        zero: Array | None = None,
     ) -> "Encoding":
-        bits = field_bits(values.shape[-1])
+        bits = bits_for(values.shape[-1])
         packed = pack_fields(codes, bits).view(np.int8)
         return cls(codes.shape, packed, scale, np.atleast_2d(values), bits, axis, zero)
 
@@ -54,15 +62,20 @@ class Encoding:
         return sum(part.nbytes for part in self.parts if part is not None)
 
     @property
+    def palette_offset_bytes(self) -> int:
+        """What a file adds to `nbytes`, to say where each channel's palette starts."""
+        return 0 if self.values is None or len(self.values) == 1 else 4 * len(self.values)
+
+    @property
     def is_plain_int8(self) -> bool:
-        """If so, LiteRT knows it by itself."""
+        """Whether LiteRT can decode it with one DEQUANTIZE."""
         return self.values is None and self.gaps is None
 
     @property
     def true_bits(self) -> int | None:
-        """Before they were rounded up. None for floats."""
+        """The fewest bits that a code could have. None for floats."""
         if self.values is not None:
-            return max(1, (self.values.shape[1] - 1).bit_length())
+            return bits_for(self.values.shape[1])
         return bits_to_tell_apart(self.data) if self.data.dtype == np.int8 else None
 
     @property
@@ -72,15 +85,14 @@ class Encoding:
             return self.data.size == math.prod(self.strips_shape)
         count = self.size if self.gaps is None else self.gaps.size
         is_inside = self.gaps is None or self.gaps.sum(dtype=np.int64) < self.size
-        return is_inside and self.data.nbytes == -(-count * self.bits // 8)
+        return is_inside and self.data.nbytes == packed_size(count, self.bits)
 
     @cached_property
     def codes(self) -> Array:
         if self.strip_height:
-            rows = self.data.reshape(self.strips_shape).swapaxes(1, 2).copy()
-            fields = unpack_fields(rows, self.bits, 8 * rows.size)
-            fields = fields.reshape(len(rows) * self.strip_height, -1)
-            return fields[: self.shape[0], : self.shape[1]]
+            strips = self.data.reshape(self.strips_shape).swapaxes(1, 2)
+            rows = strips.reshape(-1, strips.shape[2])[: self.shape[0]]
+            return unpack_rows(rows, self.bits, self.shape[1])
         count = self.size if self.gaps is None else self.gaps.size
         entries = self.data if self.values is None else unpack_fields(self.data, self.bits, count)
         if self.gaps is None:
@@ -96,11 +108,13 @@ class Encoding:
             steps = np.diff(self.values[0].astype(np.float64))
             is_grid = len(self.values) == 1 and len(steps) > 3 and np.ptp(steps) < 1e-3 * steps[0]
             kind = f"{self.bits}-bit {'grid' if is_grid else 'palette'}"
+        if self.block:
+            kind = f"{self.bits}-bit blocks"
         return kind if self.gaps is None else f"pruned {kind}"
 
     @property
     def strips_shape(self) -> tuple[int, int, int]:
-        """A row has an even number of bytes."""
+        """Strips, the bytes of a row, which are an even number, and the rows of a strip."""
         row_bytes = -(-self.shape[1] * self.bits // 16) * 2
         return -(-self.shape[0] // self.strip_height), row_bytes, self.strip_height
 
@@ -111,15 +125,38 @@ class Encoding:
         data = rows.reshape(strips, height, row_bytes).swapaxes(1, 2).ravel()
         return replace(self, data=data, strip_height=height)
 
+    def laid_out(self, shape: tuple[int, ...], axis: int) -> "Encoding":
+        """A matrix with a row for each channel, as a tensor with its channels on this axis."""
+        if self.block:
+            return replace(self, shape=shape)
+        shaped = replace(self, shape=shape, axis=axis)
+        scale, zero = (
+            x if x is None else shaped.along_channels(x) for x in (self.scale, self.zero)
+        )
+        channels_first = self.codes.reshape(shape[axis], *shape[:axis], *shape[axis + 1 :])
+        codes = np.moveaxis(channels_first, 0, axis)
+        data = codes if self.values is None else pack_fields(codes, self.bits).view(np.int8)
+        return replace(shaped, data=data, scale=scale, zero=zero)
+
+    def within_bytes(self) -> "Encoding":
+        """The same, with its codes widened to 4 or 8 bits if they span bytes."""
+        if self.values is None or not spans_bytes(self.bits):
+            return self
+        bits = 4 if self.bits < 4 else 8
+        return replace(self, data=pack_fields(self.codes, bits).view(np.int8), bits=bits)
+
+    def with_blocks_as_rows(self) -> "Encoding":
+        return replace(self, shape=(self.size // self.block, self.block), axis=0, block=0)
+
     def with_three_axes(self) -> "Encoding":
-        """Those before the channels are one, and so are those after."""
+        """The same, with one axis before the channels and one after them."""
         before, after = self.shape[: self.axis], self.shape[self.axis + 1 :]
         shape = math.prod(before), self.shape[self.axis], math.prod(after)
         scale, zero = (None if x is None else x.reshape(-1, 1) for x in (self.scale, self.zero))
         return replace(self, shape=shape, scale=scale, zero=zero, axis=1)
 
     def without_zeros(self) -> "Encoding | None":
-        """A gap that is too wide for a byte is bridged by zeros that stay."""
+        """The same, pruned. A gap that is too wide for a byte is bridged by zeros that stay."""
         if self._code_of_zero is None or self.zero is not None:
             return None
         places = np.flatnonzero(self.codes != self._code_of_zero)
@@ -133,9 +170,9 @@ class Encoding:
         data = entries if self.values is None else pack_fields(entries, self.bits).view(np.int8)
         return replace(self, data=data, gaps=gaps)
 
-    def without_zero(self) -> "Encoding":
-        """With a palette for each channel in its place."""
-        if self.zero is None or self.values is None:
+    def with_zero_in_palettes(self) -> "Encoding":
+        """The same, with a palette for each channel in place of its zero point."""
+        if self.zero is None or self.values is None or self.block:
             return self
         return replace(self, values=self.values - self.zero.reshape(-1, 1), zero=None)
 
@@ -144,13 +181,15 @@ class Encoding:
         sizes = () if self.scale is None else self.scale.shape[::-1]
         varying = {len(self.shape) - 1 - i for i, size in enumerate(sizes) if size > 1}
         varying |= {self.axis} if self.values is not None and len(self.values) > 1 else set()
-        return varying <= {axis} and (len(self.shape) > 1 or not varying)
+        return not self.block and varying <= {axis} and (len(self.shape) > 1 or not varying)
 
     def along_channels(self, numbers: Array) -> Array:
         """One number for each channel, shaped to broadcast."""
         return numbers.reshape([-1 if i == self.axis else 1 for i in range(len(self.shape))])
 
     def real(self) -> Array:
+        if self.block:
+            return self.with_blocks_as_rows().real().reshape(self.shape)
         numbers = self.codes
         if self.values is not None:
             numbers = self.values[self.along_channels(np.arange(len(self.values))), numbers]

@@ -1,8 +1,9 @@
 """An entry of the metadata that says what a file's decoding ops stand for.
 
-It has a `_Row` of int32 for each tensor. A palette's row names the constants that its ops read, and
-holds only while those ops are as we wrote them. A table's row names none, and gives the bits of the
-numbers that its elements hold. Our kernels read the rows too, in kernels/delegate/hints.c.
+It has a row of int32 for each tensor, with the fields of `_Hint`. A palette's row names the
+constants that its ops read, and holds only while those ops are as we wrote them. A table's row
+names none, and gives the bits of the numbers that its elements hold. Our kernels read the rows too,
+in kernels/delegate/hints.c.
 """
 
 import contextlib
@@ -26,11 +27,11 @@ _ABSENT, _FIRST_HASH, _SAMPLES = -1, 2166136261, 64
 _GROUP = 16
 
 
-class _Row(NamedTuple):
+class _Hint(NamedTuple):
     subgraph: int
     tensor: int
     bits: int
-    axis: int = 0
+    axis: int = 0  # of the channels, or else the length of a block, negated
     palettes: int = 0
     strip_groups: int = 0  # the height of its strips, in groups of rows
     holder: int = _ABSENT  # the subgraph that decodes it, and how many ops that has
@@ -54,9 +55,9 @@ def hint(model: Model, indices: Mapping[Subgraph, Mapping[Tensor, int]]) -> byte
         for tensor, index in indices[subgraph].items():
             if tensor.encoding:
                 decoders = decoders or Decoders(model)
-                rows += decoders.rows_for(_Row(number, index, 0), tensor, tensor.encoding, indices)
+                rows += decoders.rows_for(_Hint(number, index, 0), tensor, tensor.encoding, indices)
             elif tensor.table_bits:
-                rows.append(_Row(number, index, tensor.table_bits))
+                rows.append(_Hint(number, index, tensor.table_bits))
     return np.array(rows, np.int64).astype("<u4").tobytes()
 
 
@@ -67,9 +68,9 @@ def follow(model: Model, tensors: list[list[Tensor]]) -> None:
             _migrate(model)
         return
     decoders = Decoders(model)
-    numbers, width = np.frombuffer(model.metadata.pop(NAME), "<i4"), len(_Row._fields)
+    numbers, width = np.frombuffer(model.metadata.pop(NAME), "<i4"), len(_Hint._fields)
     for fields in () if numbers.size % width else numbers.reshape(-1, width):
-        row = _Row(*fields.tolist())
+        row = _Hint(*fields.tolist())
         with contextlib.suppress(ValueError, IndexError):  # another tool has rewritten the file
             tensor = tensors[row.subgraph][row.tensor]
             parts = [None if i == _ABSENT else tensors[row.holder][i] for i in row.parts]
@@ -119,17 +120,20 @@ class Decoders:
         op, own = self.writers.get(found), ours[expected]
         if not op or (op.code, len(op.operands)) != (own.code, len(own.operands)):
             return False
-        if Watched(op.options).unread():  # ours are all at their defaults
+        options = Watched(op.options)
+        if op.code == "GATHER" and getattr(options, "axis", 0) != own.options.axis:
+            return False
+        if options.unread():  # our others are all at their defaults
             return False
         return all(map(partial(self._is_alike, ours=ours), op.operands, own.operands))
 
     def rows_for(
         self,
-        row: _Row,
+        row: _Hint,
         tensor: Tensor,
         given: Encoding,
         indices: Mapping[Subgraph, Mapping[Tensor, int]],
-    ) -> list[_Row]:
+    ) -> list[_Hint]:
         """None, if its ops no longer read what its encoding has."""
         constants = self.constants_behind(tensor)
         parts = [None if part is None else _holding(part, constants) for part in given.parts]
@@ -139,9 +143,9 @@ class Decoders:
         palettes = 1 if given.values is None else len(given.values)
         places = (indices[holder][part] if part else _ABSENT for part in parts)
         name = _mixed(_FIRST_HASH, self.variable(self.writers.get(tensor)))
-        layout = given.bits, given.axis, palettes, given.strip_height // _GROUP
+        layout = given.bits, -given.block or given.axis, palettes, given.strip_height // _GROUP
         where = self.model.subgraphs.index(holder), len(holder.operators)
-        return [_checked(_Row._make((*row[:2], *layout, *where, *places, name, 0)), parts)]
+        return [_checked(_Hint._make((*row[:2], *layout, *where, *places, name, 0)), parts)]
 
 
 def _holding(array: Array, constants: list[Tensor]) -> Tensor | None:
@@ -156,7 +160,7 @@ def _mixed(check: int, data: bytes | memoryview) -> int:
     return check
 
 
-def _checked(row: _Row, parts: Sequence[Tensor | None]) -> _Row:
+def _checked(row: _Hint, parts: Sequence[Tensor | None]) -> _Hint:
     layout = np.array([row.bits, row.axis, row.palettes, row.strip_groups], "<i4")
     check = _mixed(row.variable % (1 << 32), layout.tobytes())
     for part in filter(None, parts):
@@ -164,11 +168,15 @@ def _checked(row: _Row, parts: Sequence[Tensor | None]) -> _Row:
     return row._replace(check=check)
 
 
-def _encoding(row: _Row, tensor: Tensor, parts: Sequence[Tensor | None]) -> Encoding:
+def _encoding(row: _Hint, tensor: Tensor, parts: Sequence[Tensor | None]) -> Encoding:
     codes, values, scale, zero, gaps = (part.array.ravel() if part else None for part in parts)
     palettes = None if values is None else values.reshape(row.palettes, -1)
-    found = Encoding(tensor.shape, np.asarray(codes), None, palettes, row.bits, row.axis)
-    scale, zero = (None if x is None else found.along_channels(x) for x in (scale, zero))
+    axis, block = max(row.axis, 0), max(-row.axis, 0)
+    if row.bits not in (*range(1, 9), 32) or (block and tensor.size % block):
+        raise ValueError("it has no such layout")
+    found = Encoding(tensor.shape, np.asarray(codes), None, palettes, row.bits, axis, block=block)
+    channels = found.with_blocks_as_rows() if block else found
+    scale, zero = (None if x is None else channels.along_channels(x) for x in (scale, zero))
     found = replace(
         found, scale=scale, zero=zero, gaps=gaps, strip_height=_GROUP * row.strip_groups
     )

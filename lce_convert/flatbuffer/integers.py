@@ -3,27 +3,13 @@
 The runtime rounds their input to 8 bits in each call, over the range that it then has.
 """
 
-import numpy as np
-
 from lce_convert.common import traits
-from lce_convert.common.arrays import Array, all_finite, pack_fields, row_scales
-from lce_convert.common.grids import steps_between
+from lce_convert.common.arrays import Array
+from lce_convert.common.fields import pack_fields
 from lce_convert.flatbuffer.model import BITS, Model, Operator, Quantization, Tensor
 from lce_convert.flatbuffer.schema import schema
 
 _DENSE_VERSIONS = {"int2": 14, "int4": 12, "int8": 12}
-
-
-def exact_codes(rows: Array) -> tuple[Array, Array] | None:
-    """Small whole numbers and a scale for each row, if their product gives the rows."""
-    if not all_finite(rows):
-        return None
-    reach = row_scales(rows, 1)
-    if (steps := steps_between(np.abs(rows), 0, reach.astype(np.float64))) is None:
-        return None
-    largest = steps[:, None].astype(np.float32)
-    scale = np.where(rows.any(axis=1, keepdims=True), reach / largest, np.float32(1))
-    return np.rint(rows / scale).astype(np.int8), scale
 
 
 def can_multiply_integers(op: Operator, kernel: Tensor) -> bool:
@@ -39,7 +25,7 @@ def multiply_integers(op: Operator, codes: Array, scale: Array) -> None:
     op.version = 5
     if op.code == "FULLY_CONNECTED":  # XNNPACK takes narrower codes for nothing else
         kernel.dtype = _narrowest(codes)
-        kernel.data = pack_fields(codes.view(np.uint8), BITS.get(kernel.dtype, 8))
+        kernel.data = pack_fields(codes, BITS.get(kernel.dtype, 8))
         op.version, op.options.asymmetricQuantizeInputs = _DENSE_VERSIONS[kernel.dtype], True
 
 

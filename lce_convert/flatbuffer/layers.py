@@ -3,7 +3,7 @@
 import re
 
 from lce_convert.common import traits
-from lce_convert.common.layers import layers_of
+from lce_convert.common.layers import layers_of, without_tensor_number
 from lce_convert.common.walks import walk
 from lce_convert.flatbuffer import lce
 from lce_convert.flatbuffer.hints import Decoders
@@ -47,7 +47,7 @@ def _names(subgraph: Subgraph, outputs: dict[Tensor, str]) -> dict[Operator, str
         earlier = writers.get(op.operands[0]) if op.operands else None
         stored = (_halves_behind(t, writers) or t for t in op.operands)
         constants = sorted((t for t in stored if t.is_constant), key=lambda t: -t.nbytes)
-        named = [*(tensor.name for tensor in constants[:1]), op.layer]
+        named = [*(without_tensor_number(t.name) for t in constants[:1]), op.layer]
         products = (part for name in named for part in name.split(";") if _PRODUCT.search(part))
         candidates = [*products] if op.code in traits.WEIGHTED else []
         decoder = writers.get(op.input(1)) if op.code in traits.WEIGHTED else None

@@ -9,7 +9,7 @@ from lce_convert.common.arrays import Array, compact, is_splat
 from lce_convert.flatbuffer.decoders import bytes_in_file, needs_a_variable
 from lce_convert.flatbuffer.encoding import Encoding
 from lce_convert.flatbuffer.model import Model
-from lce_convert.flatbuffer.palettes import Palette, find_int8, find_palette
+from lce_convert.flatbuffer.palettes import find_int8
 from lce_convert.flatbuffer.weights import Weight
 
 NEGLIGIBLE_SHARE, NEGLIGIBLE_BYTES = 0.05, 4096  # of a file, for all its layers together
@@ -25,7 +25,7 @@ class Choice(NamedTuple):
 
     @property
     def is_slower(self) -> bool:
-        """On a runtime without our kernels."""
+        """Whether its layer gets slower on a runtime without our kernels."""
         return needs_a_variable(self.weight, self.encoding)
 
 
@@ -35,18 +35,12 @@ def choice_of(weight: Weight, encoding: Encoding) -> Choice:
     return Choice(weight, encoding, before - bytes_in_file(weight, encoding))
 
 
-def encoding_of(weight: Weight, palette: Palette | None) -> Encoding | None:
-    if palette is None:
-        return None
-    scale, zero = weight.shaped_scale(palette.scale), weight.shaped_scale(palette.zero)
-    codes = weight.shaped(palette.indices)
-    return Encoding.of_indices(codes, palette.values, scale, weight.channel_axis, zero)
-
-
 def smallest(model: Model, weight: Weight, *encodings: Encoding | None) -> Choice | None:
-    """Each may also leave its zeros out, where the target has the ops. None if none pays."""
-    given = list(filter(None, encodings))
+    """The best of these, pruned or not, at a width that the target decodes. None if none pays."""
+    exact = list(filter(None, encodings))
+    given = list(dict.fromkeys(each.within_bytes() for each in exact))
     if model.free_bits < 32:
+        given += [each for each in exact if each not in given]
         given += filter(None, (_indexed(each).without_zeros() for each in [*given]))
     choices = (choice_of(weight, each) for each in given if each.data.size)
     return max((x for x in choices if x.saving > 0), key=lambda x: x.saving, default=None)
@@ -57,16 +51,19 @@ def lossless(model: Model, weight: Weight, *, sparingly: bool = False) -> Choice
     is_widened = any(op.code == "DEQUANTIZE" for op, _ in weight.uses)
     if weight.nbytes <= _FEWEST_BYTES or is_widened or (sparingly and not _is_trained(weight)):
         return None
-    rows = weight.by_channel()
-    palette = find_palette(rows)
+    rows, palette = weight.by_channel(), weight.find_encoding()
     plain = Encoding(weight.tensor.shape, weight.tensor.array, bits=32, axis=weight.channel_axis)
     is_pruned = rows.dtype == np.float32 and np.count_nonzero(rows) < 0.8 * rows.size
-    best = smallest(model, weight, encoding_of(weight, palette), plain if is_pruned else None)
+    best = smallest(model, weight, palette, plain if is_pruned else None)
     is_costly = sparingly and model.free_bits > 1 and bool(best and best.is_slower)
-    may_be_int8 = palette and (is_costly or palette.bits == 8 or rows.size < _FEW_WEIGHTS)
+    may_be_int8 = palette and (is_costly or palette.bits > 4 or rows.size < _FEW_WEIGHTS)
     if may_be_int8 and not (sparingly and model.free_bits > 8):
         whole = _as_int8(weight, rows)
-        if whole and whole.saving > 0 and (is_costly or not best or _is_nearly(whole, best)):
+        if (
+            whole
+            and whole.saving > 0
+            and (is_costly or not best or _is_nearly_as_small(whole, best))
+        ):
             return whole
     is_meagre = sparingly and bool(best and best.saving < _LEAST_SHARE * weight.nbytes)
     return None if is_costly or is_meagre else best
@@ -120,12 +117,9 @@ def _as_int8(weight: Weight, rows: Array) -> Choice | None:
     is_widened_alone = weight.is_kernel or (weight.is_table and len(weight.tensor.shape) == 2)
     if rows.dtype != np.float32 or not is_widened_alone or (found := find_int8(rows)) is None:
         return None
-    scale = found[1][:1] if compact(found[1]).size == 1 else found[1]
-    stored = weight.shaped(found[0]), weight.shaped_scale(scale)
-    return choice_of(weight, Encoding(weight.tensor.shape, *stored, axis=weight.channel_axis))
+    return choice_of(weight, weight.laid_out(found))
 
 
-def _is_nearly(faster: Choice, smaller: Choice) -> bool:
-    """As small."""
+def _is_nearly_as_small(faster: Choice, smaller: Choice) -> bool:
     sizes = [bytes_in_file(x.weight, x.encoding) for x in (faster, smaller)]
     return sizes[0] <= (1 + NEGLIGIBLE_SHARE) * sizes[1]

@@ -1,54 +1,55 @@
-"""Find the smallest palette that gives a matrix with a row a channel, to the rounding of floats."""
+"""Find the smallest encoding of a matrix with a row a channel, to the rounding of floats."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from lce_convert.common.arrays import Array, all_finite, compact
-from lce_convert.common.grids import MOST_STEPS, Grid, field_bits
+from lce_convert.common.fields import bits_for
+from lce_convert.common.grids import MOST_STEPS, Grid, whole_multiples
+from lce_convert.flatbuffer.encoding import Encoding
 
 MOST_VALUES = 256
+_BLOCKS = 16, 32, 64, 128, 256, 512
 _GLANCE = 2048
 _ROUNDING = 5e-7  # of a weight: what a scale that was folded in, and is taken out, may do to it
 _LOOSEST = 1e-4  # of a weight, however small it is beside the others of its row
 
 
-@dataclass(frozen=True)
-class Palette:
-    """`(values[indices] - zero) * scale`. There is one row of values, or one for each channel."""
-
-    indices: Array
-    values: Array
-    scale: Array | None = None
-    zero: Array | None = None
-
-    @property
-    def bits(self) -> int:
-        return field_bits(self.values.shape[-1])
-
-    @property
-    def nbytes(self) -> int:
-        extra = sum(x.nbytes for x in (self.values, self.scale, self.zero) if x is not None)
-        starts = 4 * len(self.values) * (self.values.ndim > 1)
-        return -(-self.indices.size * self.bits // 8) + extra + starts
-
-
-def find_palette(rows: Array, scale: Array | None = None) -> Palette | None:
-    """Of `rows`, times `scale` if there is one."""
-    best = _shared(rows) if _has_few_values(rows) else None
-    if scale is not None:
-        return best and replace(best, scale=scale)
-    if best and best.bits == 1:
-        return best
+def find_encoding(rows: Array, *, allow_blocks: bool = True) -> Encoding | None:
+    shared = find_shared_palette(rows)
+    if shared and shared.bits == 1:
+        return shared
     is_float = rows.dtype.kind == "f" and all_finite(rows)
-    found = [best, _on_a_grid(rows) if is_float else None]
-    if not found[-1] or found[-1].bits == 8:
+    grid = _on_a_grid(rows) if is_float else None
+    found = [shared, grid]
+    if grid and grid.bits > 1:
+        found.append(_in_multiples(rows))
+    if not grid or grid.bits > 4:
         found += [_scaled(rows) if is_float else None, _per_channel(rows)]
-    return min(filter(None, found), key=lambda palette: palette.nbytes, default=None)
+        if is_float and allow_blocks:
+            found.append(
+                _in_blocks(rows, min(map(_size, filter(None, found)), default=rows.nbytes))
+            )
+    return min(filter(None, found), key=_size, default=None)
 
 
-def find_int8(rows: Array) -> tuple[Array, Array] | None:
-    """Whole numbers, and a scale for each row."""
+def find_shared_palette(rows: Array) -> Encoding | None:
+    """One list of values for all channels, without scales."""
+    if not _has_few_values(rows):
+        return None
+    values = np.unique(rows.flat[:_GLANCE])
+    while len(values) <= MOST_VALUES and not np.isnan(values).any():
+        indices = np.minimum(np.searchsorted(values, rows), len(values) - 1).astype(np.uint8)
+        missing = rows[values[indices] != rows]
+        if not missing.size:
+            return Encoding.of_indices(indices, values)
+        values = np.union1d(values, missing[:: 1 + missing.size // _GLANCE])
+    return None
+
+
+def find_int8(rows: Array) -> Encoding | None:
+    """Whole numbers with positive scales, as DEQUANTIZE takes them."""
     grid = Grid.of(rows.T, MOST_STEPS) if all_finite(rows) else None
     if grid is None:
         return None
@@ -58,11 +59,21 @@ def find_int8(rows: Array) -> tuple[Array, Array] | None:
     if (zero * halves % 1).any() or whole.min() < -128 or whole.max() > 127:
         return None
     scale = _exactly(scale / halves, whole, rows)
-    return (whole.astype(np.int8), scale) if _is_faithful(whole * scale, rows) else None
+    if not _is_faithful(whole * scale, rows):
+        return None
+    return Encoding(rows.shape, whole.astype(np.int8), scale[:1] if _is_uniform(scale) else scale)
+
+
+def _size(encoding: Encoding) -> int:
+    return encoding.nbytes + encoding.palette_offset_bytes
+
+
+def _is_uniform(numbers: Array) -> bool:
+    return compact(numbers).size == 1
 
 
 def _has_few_values(rows: Array) -> bool:
-    """In two rows that stand for all."""
+    """Whether a palette could hold a row's values, judged by two rows."""
     samples = (rows[i, :_GLANCE] for i in (0, len(rows) // 2))
     return all(len(np.unique(sample)) <= MOST_VALUES for sample in samples)
 
@@ -79,18 +90,7 @@ def _exactly(scale: Array, numbers: Array, rows: Array) -> Array:
     return np.asarray(np.take_along_axis(near, misses.argmin(axis=0)[None], axis=0)[0])
 
 
-def _shared(rows: Array) -> Palette | None:
-    values = np.unique(rows.flat[:_GLANCE])
-    while len(values) <= MOST_VALUES and not np.isnan(values).any():
-        indices = np.minimum(np.searchsorted(values, rows), len(values) - 1).astype(np.uint8)
-        missing = rows[values[indices] != rows]
-        if not missing.size:
-            return Palette(indices, values)
-        values = np.union1d(values, missing[:: 1 + missing.size // _GLANCE])
-    return None
-
-
-def _on_a_grid(rows: Array) -> Palette | None:
+def _on_a_grid(rows: Array) -> Encoding | None:
     if (grid := Grid.of(rows.T, MOST_STEPS)) is None:
         return None
     numbers, zero, scale = (part.reshape(-1, len(rows)).T for part in grid.signed())
@@ -99,15 +99,58 @@ def _on_a_grid(rows: Array) -> Palette | None:
     if not _is_faithful((numbers - zero) * scale, rows):
         return None
     values = np.arange(low, int(numbers.max()) + 1, dtype=np.float32)
-    palette = Palette(numbers.view(np.uint8) - np.uint8(low % 256), values, scale, zero)
-    if compact(zero).size == 1:
-        palette = replace(palette, values=values - zero[0], zero=None)
-    if compact(scale).size == 1 and palette.zero is None:
-        palette = replace(palette, values=palette.values * scale[0], scale=None)
-    return palette
+    indices = numbers.view(np.uint8) - np.uint8(low % 256)
+    if not _is_uniform(zero):
+        return Encoding.of_indices(indices, values, scale, zero=zero)
+    if not _is_uniform(scale):
+        return Encoding.of_indices(indices, values - zero[0], scale)
+    return Encoding.of_indices(indices, (values - zero[0]) * scale[0])
 
 
-def _scaled(rows: Array) -> Palette | None:
+def _in_multiples(rows: Array) -> Encoding | None:
+    """Whole multiples of a scale for each row. The rows share their numbers if they can."""
+    if (found := whole_multiples(rows, MOST_STEPS)) is None:
+        return None
+    numbers, scale = found[0], _exactly(found[1], found[0], rows)
+    if not _is_faithful(numbers * scale, rows):
+        return None
+    # Signed codes reach further down than up, so a row that does not has a negative scale.
+    is_mirrored = numbers.max(axis=1, keepdims=True) > -numbers.min(axis=1, keepdims=True)
+    numbers, scale = np.where(is_mirrored, -numbers, numbers), np.where(is_mirrored, -scale, scale)
+    lowest = numbers.min(axis=1, keepdims=True)
+    bits = bits_for(int((numbers - lowest).max()) + 1)
+    if bits > 8:
+        return None
+    if numbers.max() - lowest.min() < 1 << bits:
+        values = np.arange(lowest.min(), numbers.max() + 1, dtype=np.float32)
+        return Encoding.of_indices((numbers - lowest.min()).astype(np.uint8), values, scale)
+    values = np.arange(1 << bits, dtype=np.float32) - (1 << bits - 1)
+    indices = (numbers - lowest).astype(np.uint8)
+    return Encoding.of_indices(indices, values, scale, zero=values[0] - lowest)
+
+
+def _in_blocks(rows: Array, most_bytes: int) -> Encoding | None:
+    """Multiples of a scale for each block of a row. A few rows choose the length of the blocks."""
+    sample = rows[:: -(-len(rows) // 4), :_GLANCE]
+    estimates = {}
+    for length in _BLOCKS:
+        if found := _in_blocks_of(length, sample) if rows.shape[1] % length == 0 else None:
+            estimates[length] = (found.nbytes - np.asarray(found.values).nbytes) / sample.size
+    for length in sorted(estimates, key=estimates.__getitem__):
+        if estimates[length] * rows.size < most_bytes and (found := _in_blocks_of(length, rows)):
+            return found
+    return None
+
+
+def _in_blocks_of(length: int, rows: Array) -> Encoding | None:
+    found = _in_multiples(rows.reshape(-1, length))
+    if found is None or (found.zero is not None and found.zero.max() > 127):
+        return None
+    zero = None if found.zero is None else found.zero.astype(np.int8)
+    return replace(found, shape=rows.shape, zero=zero, block=length)
+
+
+def _scaled(rows: Array) -> Encoding | None:
     """What a batch norm makes of a clustered kernel. A row need not have every value.
 
     Each row's extreme is taken for the value with which most of the others are known ones.
@@ -129,8 +172,8 @@ def _scaled(rows: Array) -> Palette | None:
         if len(values) > min(MOST_VALUES, 2 * rows.shape[1]):
             return None
     indices = _nearest(rows / scale, values).astype(np.uint8)
-    palette = Palette(indices, values.astype(np.float32), scale.astype(np.float32))
-    return palette if _is_faithful(palette.values[indices] * palette.scale, rows) else None
+    found = Encoding.of_indices(indices, values.astype(np.float32), scale.astype(np.float32))
+    return found if _is_faithful(found.real(), rows) else None
 
 
 def _nearest(x: Array, values: Array) -> Array:
@@ -147,7 +190,7 @@ def _ranks(rows: Array) -> tuple[Array, Array]:
     return ordered, np.cumsum(np.diff(ordered, axis=1, prepend=ordered[:, :1]) != 0, axis=1)
 
 
-def _per_channel(rows: Array) -> Palette | None:
+def _per_channel(rows: Array) -> Encoding | None:
     if not _has_few_values(rows) or len(np.unique(rows[0])) > 0.75 * rows.shape[1]:
         return None  # the palettes would be as large as the weights
     ordered, ranks = _ranks(rows)
@@ -157,4 +200,4 @@ def _per_channel(rows: Array) -> Palette | None:
     values = np.zeros((len(rows), ranks.max() + 1), rows.dtype)
     np.put_along_axis(indices, np.argsort(rows, axis=1), ranks, axis=1)
     np.put_along_axis(values, ranks, ordered, axis=1)
-    return Palette(indices, values)
+    return Encoding.of_indices(indices, values)

@@ -4,7 +4,8 @@ from enum import Enum
 
 import numpy as np
 
-from lce_convert.common.arrays import Array, unpack_fields
+from lce_convert.common.arrays import Array
+from lce_convert.common.fields import unpack_fields
 from lce_convert.flatbuffer.model import BITS, Tensor
 
 

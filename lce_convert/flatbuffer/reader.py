@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lce_convert.common.arrays import Array
+from lce_convert.common.layers import without_tensor_number
 from lce_convert.common.text import gist
 from lce_convert.errors import ModelError
 from lce_convert.flatbuffer import hints
@@ -163,7 +164,7 @@ def _operator(raw: Any, codes: list[Any], tensors: list[Tensor], content: bytes)
         _pick(tensors, raw.intermediates),
         _extras(raw, _OPERATOR_EXTRAS),
     )
-    operator.layer = operator.output.name if operator.outputs else ""
+    operator.layer = without_tensor_number(operator.output.name) if operator.outputs else ""
     return operator
 
 

@@ -1,18 +1,20 @@
 """Give a file's weights the encodings that make it smaller: palettes, or int8."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from lce_convert.common.arrays import Array, relative_error, row_scales
 from lce_convert.common.diagnostics import Log
+from lce_convert.common.grids import whole_multiples
 from lce_convert.flatbuffer import narrowing
 from lce_convert.flatbuffer.decoders import bytes_in_file
 from lce_convert.flatbuffer.encoding import Encoding
-from lce_convert.flatbuffer.integers import can_multiply_integers, exact_codes, multiply_integers
+from lce_convert.flatbuffer.integers import can_multiply_integers, multiply_integers
 from lce_convert.flatbuffer.model import Model
 from lce_convert.flatbuffer.narrowing import Choice
-from lce_convert.flatbuffer.palettes import find_palette
+from lce_convert.flatbuffer.palettes import find_shared_palette
 from lce_convert.flatbuffer.weights import Weight, find_weights
 
 SMALLEST = 1024  # weights that are worth int8, as with the stock converter
@@ -40,12 +42,12 @@ def store_palettes(
         if not wanted(weight.layer) or any(op.code == "DEQUANTIZE" for op, _ in weight.uses):
             continue
         fewer = approximate(weight.by_channel(), weight.layer) if approximate else None
-        palette = find_palette(*fewer) if fewer else None
-        choice = (
-            narrowing.smallest(model, weight, narrowing.encoding_of(weight, palette))
-            if fewer
-            else narrowing.lossless(model, weight)
-        )
+        if fewer:
+            palette = find_shared_palette(fewer[0])
+            scaled = palette and weight.laid_out(replace(palette, scale=fewer[1]))
+            choice = narrowing.smallest(model, weight, scaled)
+        else:
+            choice = narrowing.lossless(model, weight)
         if choice:
             _encode(choice, log, choice.encoding.name, is_exact=not fewer)
         elif not weight.tensor.encoding:
@@ -67,15 +69,14 @@ def store_as_int8(
         if (
             takes_integers(model, weight)
             and int8_saving(weight, 0) > 0
-            and (few := exact_codes(rows))
+            and (few := whole_multiples(rows))
         ):
             for op, _ in weight.uses:
-                multiply_integers(op, few[0].reshape(like.shape), few[1])
+                multiply_integers(op, few[0].astype(np.int8).reshape(like.shape), few[1])
             log.changed("integer kernel")
             continue
         codes, scale = _quantize(rows)
-        stored = weight.shaped(codes), weight.shaped_scale(scale)
-        encoding = Encoding(like.shape, *stored, axis=weight.channel_axis)
+        encoding = weight.laid_out(Encoding(rows.shape, codes, scale))
         choice: Choice | None = narrowing.choice_of(weight, encoding)
         if model.free_bits == 1 and np.count_nonzero(rows) < rows.size / 2:
             choice = narrowing.smallest(model, weight, encoding)

@@ -7,7 +7,9 @@ import numpy as np
 
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array, two_levels
+from lce_convert.flatbuffer.encoding import Encoding
 from lce_convert.flatbuffer.model import Model, Operator, Tensor
+from lce_convert.flatbuffer.palettes import find_encoding
 
 
 @dataclass(eq=False)
@@ -56,14 +58,14 @@ class Weight:
     def by_channel(self) -> Array:
         return by_channel(self.uses[0][0], self.tensor)
 
-    def shaped(self, rows: Array) -> Array:
-        """The inverse of `by_channel`."""
-        shape = np.moveaxis(self.tensor.array, self.channel_axis, 0).shape
-        return np.moveaxis(rows.reshape(shape), 0, self.channel_axis)
+    def find_encoding(self) -> Encoding | None:
+        """The smallest encoding that gives its values."""
+        found = find_encoding(self.by_channel(), allow_blocks=self.channel_axis == 0)
+        return found and self.laid_out(found)
 
-    def shaped_scale(self, scale: Array | None) -> Array | None:
-        sizes = [-1 if i == self.channel_axis else 1 for i in range(len(self.tensor.shape))]
-        return None if scale is None else scale.reshape(sizes)
+    def laid_out(self, rows: Encoding) -> Encoding:
+        """An encoding of `by_channel`, in the weight's own shape."""
+        return rows.laid_out(self.tensor.shape, self.channel_axis)
 
 
 def channel_axis(op: Operator, kernel: Tensor) -> int:

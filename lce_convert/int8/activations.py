@@ -12,10 +12,10 @@ from lce_convert import flatbuffer
 from lce_convert.bridge import private
 from lce_convert.common import traits
 from lce_convert.common.diagnostics import Code
+from lce_convert.common.grids import whole_multiples
 from lce_convert.errors import ConversionError, UsageError
 from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor, edit, storage
 from lce_convert.flatbuffer.emitter import signs_in
-from lce_convert.flatbuffer.integers import exact_codes
 from lce_convert.flatbuffer.weights import find_weights
 from lce_convert.graph import Log
 from lce_convert.int8 import edges, sentinels, signs
@@ -145,7 +145,7 @@ def _spared(model: Model, settings: Int8) -> set[Operator]:
     for weight in () if settings.int8_only else find_weights(model):
         is_dense = all(op.code == "FULLY_CONNECTED" for op, _ in weight.uses)
         if is_dense and storage.takes_integers(model, weight) and storage.int8_saving(weight) > 0:
-            spared.update(op for op, _ in weight.uses if exact_codes(weight.by_channel()))
+            spared.update(op for op, _ in weight.uses if whole_multiples(weight.by_channel()))
     return spared
 
 

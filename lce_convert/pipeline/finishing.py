@@ -1,9 +1,11 @@
 """The last stages: packed outputs, tensors' names, and the oldest runtime that loads the file."""
 
 from dataclasses import dataclass
+from functools import cache
 
+from lce_convert.common.layers import tensor_names
 from lce_convert.errors import UsageError
-from lce_convert.flatbuffer import Model, Tensor, decoders, lce
+from lce_convert.flatbuffer import Model, Subgraph, Tensor, decoders, lce
 from lce_convert.graph import Log, Pass
 
 # The ops that we write after MLIR, where they need more than TensorFlow Lite 1.14.
@@ -72,14 +74,21 @@ def _share_small_constants(model: Model) -> None:
 
 
 def _name_tensors(model: Model) -> None:
-    """After their layers, which is short and lets `inspect` find the layers again."""
-    for subgraph in model.subgraphs:
-        for tensor in subgraph.tensors():
-            tensor.name = ""
-        for operator in reversed(subgraph.operators):
-            for tensor in (*operator.outputs, *(t for t in operator.operands if t.is_constant)):
-                tensor.name = operator.layer
+    """Name each tensor after its layer, so that `inspect` finds the layers again."""
+    ends: dict[Tensor, str] = {}
     for key, signature in model.signatures.items():
         signature.subgraph.name = key
-        for name, tensor in (*signature.outputs.items(), *signature.inputs.items()):
-            tensor.name = name
+        ends |= {t: name for name, t in (*signature.outputs.items(), *signature.inputs.items())}
+    taken, names_for = set(ends.values()), cache(tensor_names)
+    for subgraph in model.subgraphs:
+        for tensor, layer in _layers_of_tensors(subgraph).items():
+            tensor.name = ends.get(tensor) or next(n for n in names_for(layer) if n not in taken)
+
+
+def _layers_of_tensors(subgraph: Subgraph) -> dict[Tensor, str]:
+    """A constant belongs to the first layer that reads it."""
+    layers: dict[Tensor, str] = {}
+    for op in subgraph.operators:
+        for tensor in (*op.outputs, *(t for t in op.operands if t.is_constant)):
+            layers.setdefault(tensor, op.layer)
+    return layers | {tensor: "" for tensor in subgraph.tensors() if tensor not in layers}

@@ -10,6 +10,7 @@ from lce_convert import flatbuffer
 from lce_convert.common import traits
 from lce_convert.common.arrays import bits_to_tell_apart
 from lce_convert.common.diagnostics import STAYS_FLOAT, Code, Diagnostic
+from lce_convert.common.fields import bits_for
 from lce_convert.common.text import counted
 from lce_convert.flatbuffer import Model, Operator, Tensor, lce, narrowing, sparse
 from lce_convert.flatbuffer.decoders import palette_layers
@@ -35,7 +36,7 @@ _ALSO_SAID = (Code.EXPANDED, Code.FLOAT_PRODUCT, Code.SIGN_WITH_ZERO)
 
 
 @dataclass
-class _Row:
+class _LayerContents:
     ops: list[Operator] = field(default_factory=list)
     constants: list[tuple[Operator, Tensor]] = field(default_factory=list)
 
@@ -90,14 +91,14 @@ def _runtimes(model: Model) -> str:
     return f"{runtime}{needs}{micro}"
 
 
-def _rows(model: Model) -> dict[str, _Row]:
+def _rows(model: Model) -> dict[str, _LayerContents]:
     """A buffer that several layers share counts for the first."""
     name_layers(model)
-    rows: dict[str, _Row] = defaultdict(_Row)
+    rows: dict[str, _LayerContents] = defaultdict(_LayerContents)
     counted = set()
     for op in model.operators():  # MLIR computes a table for a layer's border before all else
         if op.code != "GATHER" or not op.input(1).is_constant:
-            rows.setdefault(op.layer or UNNAMED, _Row())
+            rows.setdefault(op.layer or UNNAMED, _LayerContents())
     for subgraph in model.subgraphs:
         for op in subgraph.operators:
             row = rows[op.layer or UNNAMED]
@@ -120,7 +121,7 @@ class _Surveyor:
     def inputs(self) -> LowBitInputs:
         return low_bit_inputs(self.model)
 
-    def describe(self, name: str, row: _Row) -> Layer:
+    def describe(self, name: str, row: _LayerContents) -> Layer:
         noted = [d for d in self.diagnostics or () if (d.layer or UNNAMED) == name]
         total = sum(tensor.nbytes + sparse.index_bytes(tensor) for _, tensor in row.constants)
         ideal = total - sum(self._excess(op, tensor) for op, tensor in row.constants)
@@ -142,13 +143,15 @@ class _Surveyor:
         return Layer(name, _stored(row), computed, total, ideal, said, stayed_float)
 
     def _excess(self, op: Operator, tensor: Tensor) -> int:
-        """Over as few bits as its distinct values need."""
+        """The bytes that a constant takes beyond the bits that its values need."""
         bits, count = 32, tensor.size
         if op.code == lce.CONV and tensor is op.inputs[1]:
             channels = min(lce.options(op)["channels_in"], 32 * tensor.shape[-1])
             bits, count = 1, math.prod(tensor.shape[:-1]) * channels
         elif is_hybrid(op) and tensor is op.inputs[1] and tensor.is_matrix:
             bits = bits_to_tell_apart(codes_of(tensor)[0])
+        elif tensor.dtype == "int8" and tensor.is_matrix and tensor.quantization:
+            bits = bits_for(int(tensor.array.max(initial=0)) - int(tensor.array.min(initial=0)) + 1)
         elif tensor in self.weights and has_binary_kernel(op):
             bits = 1
         elif tensor in self.weights and (choice := self.lossless[self.weights[tensor]]):
@@ -159,7 +162,7 @@ class _Surveyor:
             )
         return max(0, tensor.nbytes - math.ceil(count * bits / 8))
 
-    def _computed(self, row: _Row) -> str:
+    def _computed(self, row: _LayerContents) -> str:
         op = ([op for group in _COMPUTES for op in row.ops if op.code in group] or row.ops)[0]
         result = op.output.dtype if op.outputs else ""
         if op.code in (lce.CONV, lce.INTEGER_CONV, lce.PRODUCT):
@@ -175,7 +178,7 @@ class _Surveyor:
             return f"{self.inputs.bits.get(op.layer, 32)} x {bits} bits in float32"
         return "lookup" if op.code in traits.LOOKUPS else f"{op.code.lower()} {result}".strip()
 
-    def _weight_bits(self, row: _Row, layer: Operator) -> int | None:
+    def _weight_bits(self, row: _LayerContents, layer: Operator) -> int | None:
         w = layer.input(1)
         choice = self.lossless[self.weights[w]] if w in self.weights else None
         if found := w.encoding or (choice and choice.encoding):
@@ -191,7 +194,7 @@ class _Surveyor:
         return "binary, but not packed"
 
 
-def _stored(row: _Row) -> str:
+def _stored(row: _LayerContents) -> str:
     if not row.constants:
         return "shared"
     if encodings := [y.encoding for op in row.ops for y in op.outputs if y.encoding]:
@@ -199,12 +202,12 @@ def _stored(row: _Row) -> str:
     for op in (op for op in row.ops if op.code in (lce.CONV, lce.INTEGER_CONV)):
         return counted(lce.options(op).get("filter_bits", lce.widths(op)[1]), "bit")
     _, tensor = max(row.constants, key=lambda use: use[1].nbytes)
-    if tensor.table_bits and tensor.dtype == "int8":
+    if tensor.table_bits and (tensor.dtype == "int8" or tensor.table_bits in (3, 5, 6, 7)):
         return f"{tensor.table_bits}-bit palette"
     kind = {16: "float16", 4: "int4"}.get(tensor.table_bits, tensor.dtype)
     return f"pruned {kind}" if "sparsity" in tensor.extras else kind
 
 
-def _suits_integers(row: _Row, computed: str) -> bool:
+def _suits_integers(row: _LayerContents, computed: str) -> bool:
     is_low_bit = computed.endswith("bits in float32") and not computed.startswith(("32 x", "1 x 1"))
     return is_low_bit and any(op.code in ("CONV_2D", "FULLY_CONNECTED") for op in row.ops)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lce_convert import flatbuffer
 from lce_convert.common.files import scratch_folder
+from lce_convert.common.layers import without_tensor_number
 from lce_convert.errors import UsageError
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.on_delegate import is_of_use, nanoseconds, profiling_delegate
@@ -34,7 +35,10 @@ def profile(content: bytes, threads: int, runs: int) -> dict[tuple[str, str], La
         ends = [(call(), nanoseconds())[1] for _ in range(runs)]
         del call, switches  # which closes the log
         lines = [line.split("\t") for line in log.read_text(errors="replace").split("\n")[:-1]]
-    events = [(int(began), int(ended), layer, op) for began, ended, op, layer in lines]
+    events = [
+        (int(began), int(ended), without_tensor_number(name), op)
+        for began, ended, op, name in lines
+    ]
     rows: dict[tuple[str, str], LayerTime] = defaultdict(LayerTime)
     for began, ended, layer, op in sorted([*events, *((end, end, "", "") for end in ends)]):
         if began >= start:

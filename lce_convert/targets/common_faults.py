@@ -7,9 +7,9 @@ import numpy as np
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.common.floats import is_short
+from lce_convert.common.grids import whole_multiples
 from lce_convert.common.phases import Phase
 from lce_convert.flatbuffer import Editor, Operator, Tensor, edit, lce, table
-from lce_convert.flatbuffer.integers import exact_codes
 from lce_convert.flatbuffer.weights import by_channel
 from lce_convert.targets.lce_builtins import EqualScales, StridePastKernel
 from lce_convert.targets.rescaling import scale_output
@@ -92,7 +92,7 @@ def _tying_scales(op: Operator) -> tuple[Array, Array] | None:
     """The kernel as whole numbers and its scales, if they round and a sum can cancel its bias."""
     kernel, bias = op.input(1), op.operands[2:]
     are_floats = all(t.is_constant and t.dtype == "float32" for t in (kernel, *bias))
-    if not (kernel.is_matrix and are_floats and (found := exact_codes(by_channel(op, kernel)))):
+    if not (kernel.is_matrix and are_floats and (found := whole_multiples(by_channel(op, kernel)))):
         return None
     codes, scales = found[0].astype(np.float32), found[1].ravel()
     sums = 2 * (bias[0].array if bias else 0) / scales

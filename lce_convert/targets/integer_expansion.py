@@ -1,8 +1,11 @@
 """Replace the ops on codes with builtin ones that give the same results. Codes become floats."""
 
+import math
+
 import numpy as np
 
-from lce_convert.common.arrays import compact, unpack_fields
+from lce_convert.common.arrays import compact
+from lce_convert.common.fields import unpack_rows
 from lce_convert.flatbuffer import Editor, Model, Operator, Tensor, edit, editing, lce, table
 from lce_convert.flatbuffer.encoding import Encoding
 
@@ -49,8 +52,8 @@ def _multiply(at: Editor, op: Operator) -> None:
 
 def _kernel(op: Operator, *sizes: int) -> Tensor:
     packed, bits = op.input(1).array, lce.options(op)["filter_bits"]
-    fields = unpack_fields(packed, bits, 8 * packed.size).reshape(len(packed), -1)
-    indices = (fields[:, : np.prod(sizes)] ^ np.uint8(1 << bits - 1)).reshape(-1, *sizes)
+    fields = unpack_rows(packed, bits, math.prod(sizes))
+    indices = (fields ^ np.uint8(1 << bits - 1)).reshape(-1, *sizes)
     values = np.arange(1 << bits, dtype=np.float32) - (1 << bits - 1)
     zero = op.operands[4].array.reshape(-1, *[1] * len(sizes)) if op.operands[4:] else None
     encoding = Encoding.of_indices(indices, values, None, 0, zero)

@@ -5,6 +5,7 @@ import pytest
 
 import lce_convert
 from lce_convert import flatbuffer
+from lce_convert.common.fields import pack_rows, unpack_rows
 from lce_convert.common.grids import Grid
 from lce_convert.flatbuffer import Emitter, Model, Subgraph, Tensor, table
 from lce_convert.flatbuffer.model import Signature
@@ -15,7 +16,7 @@ from lce_convert.runtime.on_c import IN_C
 from lce_convert.runtime.runner import Runner
 
 pytestmark = pytest.mark.oldest
-SHAPE, SPARINGLY = (250, 600), Palettize(sparingly=True)
+SHAPE, SPARINGLY = (250, 608), Palettize(sparingly=True)
 
 
 def codes(rng, low, high):
@@ -24,6 +25,10 @@ def codes(rng, low, high):
 
 def by_row(rng, low=0.5, high=2):
     return rng.uniform(low, high, (SHAPE[0], 1)).astype("f")
+
+
+def by_block(rng, low=0.5, high=2):
+    return rng.uniform(low, high, (SHAPE[0], SHAPE[1] // 32)).astype("f").repeat(32, axis=1)
 
 
 def kept(rng, share):
@@ -39,7 +44,7 @@ WEIGHTS = {
     "signs": (lambda r: (2 * codes(r, 0, 1) - 1) * by_row(r), "1-bit palette", 1),
     "two values each": (lambda r: codes(r, 0, 1) * by_row(r) + by_row(r), "1-bit palette", 1),
     "ternary": (lambda r: codes(r, -1, 1) * by_row(r), "2-bit palette", 2),
-    "three bits": (lambda r: codes(r, -3, 3) * by_row(r), "4-bit grid", 4),
+    "three bits": (lambda r: codes(r, -3, 3) * by_row(r), "3-bit grid", 3),
     "behind a norm": (lambda r: codes(r, -8, 7) * by_row(r) * by_row(r, -2, 2), "4-bit grid", 4),
     "odd levels": (lambda r: (2 * (codes(r, 0, 15) / 15) - 1) * by_row(r), "4-bit grid", 4),
     "zero points": (
@@ -47,7 +52,18 @@ WEIGHTS = {
         "4-bit grid",
         4,
     ),
-    "six bits": (lambda r: codes(r, -31, 31) * by_row(r), "int8", 8),
+    "five bits behind a norm": (lambda r: codes(r, -16, 15) * by_row(r, -2, 2), "5-bit grid", 5),
+    "six bits": (lambda r: codes(r, -31, 31) * by_row(r), "6-bit grid", 6),
+    "seven bits": (lambda r: codes(r, -64, 63) * by_row(r), "7-bit grid", 7),
+    "blocks": (lambda r: codes(r, -8, 7) * by_block(r, -2, 2), "4-bit blocks", 5),
+    "blocks of three bits": (lambda r: codes(r, -4, 3) * by_block(r), "3-bit blocks", 4),
+    "blocks of bytes": (lambda r: codes(r, -127, 127) * by_block(r), "8-bit blocks", 9),
+    "blocks with zero points": (
+        lambda r: (codes(r, 0, 15) - by_block(r, 0, 16) // 1) * by_block(r),
+        "4-bit blocks",
+        5.25,
+    ),
+    "eight clusters": (lambda r: clusters(r, 8), "3-bit palette", 3),
     "eight bits": (lambda r: codes(r, -128, 127) * by_row(r), "int8", 8),
     "eight odd bits": (lambda r: (2 * codes(r, 0, 255) - 255) * by_row(r), "8-bit grid", 8),
     "clusters": (lambda r: clusters(r, 16), "4-bit palette", 4),
@@ -127,13 +143,13 @@ def test_few_values_are_stored_at_their_width(rng, name, reader):
     content = finished(model := file_of(weights := make(rng), reader=reader), SPARINGLY)
     assert stored_as(model) == [stored]
     assert len(content) < 1.1 * weights.size * bits / 8 + 9000
-    has_c = name in ("zero points", "pruned", "pruned and ternary", "eight bits")
+    has_c = name.endswith(("zero points", "pruned", "and ternary", "eight bits", "three bits"))
     for switches in (Switches(), Switches(kernel="builtin"), *[IN_C] * has_c):
         np.testing.assert_allclose(weights_by(content, switches), weights, rtol=3e-6)
 
 
 @pytest.mark.parametrize(
-    "name", ["signs", "ternary", "three bits", "six bits", "clusters", "pruned"]
+    "name", ["signs", "ternary", "three bits", "six bits", "blocks", "clusters", "pruned"]
 )
 def test_codes_times_a_scale_come_back_bit_for_bit(rng, name):
     weights = WEIGHTS[name][0](rng)
@@ -193,6 +209,30 @@ def test_a_target_without_our_kernels_gets_only_what_keeps_its_speed(rng, name, 
 def test_a_lossy_pass_replaces_an_encoding_only_with_a_smaller_one(rng, name, later, stored):
     finished(model := file_of(WEIGHTS[name][0](rng)), SPARINGLY, later)
     assert stored_as(model) == [stored]
+
+
+@pytest.mark.parametrize("name", ["three bits", "eight clusters"])
+def test_tflite_micro_gets_codes_that_it_can_decode(rng, name):
+    content = finished(model := file_of(WEIGHTS[name][0](rng)), Palettize(), free_bits=32)
+    assert stored_as(model)[0].startswith("4-bit")
+    assert "or TFLite Micro" in lce_convert.inspect(content).runtime
+
+
+def test_the_report_gives_the_true_width_of_weights_that_are_stored_wider(rng):
+    weights = WEIGHTS["three bits"][0](rng)
+    (layer,) = lce_convert.inspect(finished(file_of(weights), SPARINGLY, free_bits=8)).layers
+    assert layer.stored == "int8"
+    assert layer.ideal_bytes == pytest.approx(weights.size * 3 / 8, rel=0.02)
+
+
+@pytest.mark.parametrize("bits", range(1, 9))
+@pytest.mark.parametrize("width", [1, 7, 8, 9, 31])
+def test_codes_are_packed_without_gaps(rng, bits, width):
+    rows = rng.integers(1 << bits, size=(3, width), dtype=np.uint8)
+    single_bits = np.unpackbits(rows[..., None], axis=-1, count=bits, bitorder="little")
+    wanted = np.packbits(single_bits.reshape(3, -1), axis=-1, bitorder="little")
+    np.testing.assert_array_equal(pack_rows(rows, bits).view(np.uint8), wanted)
+    np.testing.assert_array_equal(unpack_rows(wanted, bits, width), rows)
 
 
 @pytest.mark.parametrize("steps", [2, 7, 15, 16, 100, 254, 255])

@@ -26,7 +26,7 @@ from tools import ROOT, need, output_of
 
 import lce_convert
 from lce_convert import Converter, flatbuffer
-from lce_convert.common.arrays import pack_fields
+from lce_convert.common.fields import pack_fields
 from lce_convert.firmware import footprint, weights
 from lce_convert.firmware.elementwise import EXPRESSIONS
 from lce_convert.firmware.plan import Plan

@@ -41,6 +41,7 @@ CODES = {
     "SUB": 41,
     "CAST": 53,
     "SLICE": 65,
+    "FLOOR_DIV": 90,
     "FLOOR_MOD": 95,
     "SCATTER_ND": 122,
     "CUMSUM": 128,

@@ -20,7 +20,8 @@ from networks import (
 )
 
 from lce_convert import Converter, Interpreter, flatbuffer
-from lce_convert.flatbuffer.integers import exact_codes, is_hybrid
+from lce_convert.common.grids import whole_multiples
+from lce_convert.flatbuffer.integers import is_hybrid
 from lce_convert.flatbuffer.quantization import codes_of
 
 TWO_BITS = lq.quantizers.DoReFa(2, "weights")
@@ -99,10 +100,10 @@ def test_a_lossless_pass_never_rounds_an_input():
 
 def test_only_rows_on_a_small_grid_have_codes(rng):
     codes = rng.integers(-8, 8, (4, 200))
-    found, scale = exact_codes((codes * [[0.3], [2], [0], [1e-3]]).astype("f"))
+    found, scale = whole_multiples((codes * [[0.3], [2], [0], [1e-3]]).astype("f"))
     np.testing.assert_array_equal(found, codes * [[1], [1], [0], [1]])
     assert scale.ravel() == pytest.approx([0.3, 2, 1, 1e-3])
-    assert exact_codes(rng.normal(size=(4, 200)).astype("f")) is None
+    assert whole_multiples(rng.normal(size=(4, 200)).astype("f")) is None
 
 
 @needs_lce

@@ -8,9 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from lce_convert.common.arrays import pack_rows
+from lce_convert.common.fields import pack_rows, signed_bits
 from lce_convert.common.floats import is_short
-from lce_convert.common.grids import field_bits
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Graph, Value, ops
 from lce_convert.targets.lowering.codes import codes_of
@@ -41,7 +40,7 @@ def multiply_codes(graph: Graph, y: Value, x: Value, layer: LowBit) -> Value:
     sums = rows.sum(axis=1) - zero * rows.shape[1]
     conv = replace(layer.conv, multiplier=unit * scale, bias=unit * scale * rest * sums)
     options = {
-        "filter_bits": field_bits(layer.kernel.steps + 1),
+        "filter_bits": signed_bits(rows),
         "weight_bits": layer.kernel.bits,
         "input_steps": len(known) - 1,
         "input_zero": first,
