@@ -20,8 +20,8 @@ struct lce_int8_layer {
   const void *weights;
   size_t depth, groups, group_units;
   int fill;          // the input that stands for zero
-  bool reads_codes;  // which are unsigned, and whose total the conclusion needs
-  lce_conclude *conclude;
+  bool reads_codes;  // which are unsigned, and whose total the epilogue needs
+  lce_epilogue *epilogue;
   const void *scaling;
   size_t out_bytes;  // of a pixel
 };
@@ -72,7 +72,7 @@ LCE_KERNEL void lce_convolve_int8(const lce_int8_layer *layer, const lce_window 
         const lce_range block = {group * units + unit, lce_min(units - unit, LCE_UNITS)};
         layer->products(layer, &patches, block, patch, sums);
         for (size_t slot = 0; slot < count; slot++) {
-          layer->conclude(layer->scaling, sums + slot * LCE_UNITS, &block,
+          layer->epilogue(layer->scaling, sums + slot * LCE_UNITS, &block,
                           pixels + slot * layer->out_bytes);
         }
       }

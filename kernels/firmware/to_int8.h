@@ -5,7 +5,7 @@
 #include "fixed_point.h"
 
 // Turns the sums of some units into those units' results in the pixel `out`.
-typedef void lce_conclude(const void *scaling, const int32_t *sums, const lce_range *units,
+typedef void lce_epilogue(const void *scaling, const int32_t *sums, const lce_range *units,
                           void *out);
 
 // The arrays are padded to four entries, and the bias makes up for the input's zero point.

@@ -1,4 +1,4 @@
-"""Spell a fake-quant with plain ops, unless it is one of a model that was trained for int8.
+"""Expand a fake-quant into plain ops, unless it is one of a model that was trained for int8.
 
 Before: FakeQuantWithMinMaxVars(x, low, high), with 3 bits
 After:  floor((clip(x, low, high) - low) / step + 0.5) * step + low, for a range that holds zero
@@ -21,12 +21,12 @@ def is_trained_for_int8(graph: Graph) -> bool:
 
 
 @dataclass(frozen=True)
-class SpellOutFakeQuants(Pass):
-    name = "spell_out_fake_quants"
+class ExpandFakeQuants(Pass):
+    name = "expand_fake_quants"
     for_int8: bool  # if so, only those that MLIR would refuse, or give another width
 
     @rule(op(*_OPS)(Capture("x")))
-    def spell_out(self, graph: Graph, root: Value, x: Value) -> Value | None:
+    def expand(self, graph: Graph, root: Value, x: Value) -> Value | None:
         attrs, ends = root.node.attrs, root.node.inputs[1:]
         bits = attrs.get("num_bits", 8)
         # It has no op for an activation with a range for each channel.

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
-from lce_convert.bridge.fake_quants import SpellOutFakeQuants, is_trained_for_int8
+from lce_convert.bridge.fake_quants import ExpandFakeQuants, is_trained_for_int8
 from lce_convert.bridge.graphdef import to_graph
 from lce_convert.bridge.grappler import inline_calls
 from lce_convert.bridge.precision import widen_mixed_precision
@@ -54,7 +54,7 @@ def freeze(source: Traced) -> Graph:
             )
     widen_mixed_precision(graph)
     fix_recurrent_sizes(graph)
-    SpellOutFakeQuants(source.wants_int8 or is_trained_for_int8(graph)).run(graph, Log(""))
+    ExpandFakeQuants(source.wants_int8 or is_trained_for_int8(graph)).run(graph, Log(""))
     _count_axes_from_the_front(graph)
     settle_shapes(graph)
     return graph

@@ -22,7 +22,7 @@ from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.large_dense import DENSE, BypassLargeDense
 from lce_convert.bridge.neighbours import SealNeighbours
 from lce_convert.bridge.overflows import guard_overflows
-from lce_convert.bridge.preparations import FoldConstants, Respell, is_fake_quant
+from lce_convert.bridge.preparations import AvoidMlirFaults, FoldConstants, is_fake_quant
 from lce_convert.common.files import scratch_folder
 from lce_convert.common.text import gist, plain, size
 from lce_convert.errors import ConversionError
@@ -50,7 +50,7 @@ def preparations(settings: Settings) -> list[Pass]:
         FoldConstants(),
         FindGelu(),
         ApproximateErf(),
-        Respell(),
+        AvoidMlirFaults(),
         SealNeighbours(),
         *([] if settings.float16 else [BypassLargeDense()]),
     ]

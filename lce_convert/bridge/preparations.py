@@ -54,10 +54,10 @@ def _is_large_table(value: Value) -> bool:
     return is_table and value.node.attrs["value"].nbytes >= SEALED_TABLE_BYTES
 
 
-class Respell(Pass):
+class AvoidMlirFaults(Pass):
     """Each rule names what MLIR would refuse or get wrong."""
 
-    name = "respell"
+    name = "avoid_mlir_faults"
 
     @rule(op.TopKV2(Capture("x"), Constant("k")))
     def narrow_k(self, graph: Graph, root: Value, k: Array) -> None:

@@ -1,4 +1,4 @@
-"""Choose an encoding for each layer. Harms are taken to add up, and the best plans are tried."""
+"""Choose an encoding for each layer. Distortions are taken to add up, and the best are tried."""
 
 import itertools
 import statistics
@@ -7,10 +7,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
 from lce_convert import flatbuffer
-from lce_convert.budget.encodings import INT8, PALETTES, Choice, choices, passes_of, toll
-from lce_convert.budget.harm import Judge
+from lce_convert.budget.candidates import CandidateBuilder
+from lce_convert.budget.encodings import (
+    INT8,
+    PALETTES,
+    LayerChoice,
+    choices,
+    latency_penalty,
+    passes_of,
+)
 from lce_convert.budget.limits import Limits
-from lce_convert.budget.workshop import Workshop
+from lce_convert.budget.scorer import Scorer
 from lce_convert.errors import ConversionError, InterpreterError
 from lce_convert.graph import Pass
 from lce_convert.loading.source import Source
@@ -22,96 +29,104 @@ from lce_convert.runtime import timing
 from lce_convert.runtime.runner import Runner
 
 _LOSSLESS: tuple[Sequence[Pass], ...] = ([], [Palettize(sparingly=True)], [Palettize()])
-_FINALISTS, _MOST_TRIED, _MOST_PLANS = 4, 16, 2000
+_FINALISTS, _MOST_TRIED, _MOST_ASSIGNMENTS = 4, 16, 2000
 _SLACK = 1000  # bytes: what the savings of several layers may be off by
 _TIMED_CALLS = 15
 
 
-class Plan(NamedTuple):
+class Assignment(NamedTuple):
     saving: int
-    harm: float
-    chosen: tuple[Choice, ...]
+    distortion: float
+    chosen: tuple[LayerChoice, ...]
+
+    def plus(self, choice: LayerChoice) -> "Assignment":
+        saving, distortion = self.saving + choice.saving, self.distortion + choice.distortion
+        return Assignment(saving, distortion, (*self.chosen, choice))
 
 
 def fit(options: Options, source: Source, limits: Limits, samples: Any) -> tuple[Options, Budget]:
     """The options with the whole list of passes, and what the report says of it."""
-    workshop, judge = _with_enough_ram(Workshop(options, source, limits), samples), None
-    plain_file = workshop.file()
-    files = ((added, workshop.file(added) if added else plain_file) for added in _LOSSLESS)
+    builder, scorer = _with_enough_ram(CandidateBuilder(options, source, limits), samples), None
+    plain_file = builder.file()
+    files = ((added, builder.file(added) if added else plain_file) for added in _LOSSLESS)
     if (best := next((pair for pair in files if limits.allow(pair[1])), None)) is None:
         try:
-            judge = Judge(source, plain_file, samples)
+            scorer = Scorer(source, plain_file, samples)
         except InterpreterError as error:
             raise ConversionError(
                 f"--max-size must run the file to choose its passes. {error} "
                 "If the inputs are at fault, give --data. Otherwise choose the passes yourself."
             ) from error
-        best = _least_harmful(workshop, judge, limits.size_of(plain_file))
-    passes = pass_list.in_order([*workshop.options.passes, *best[0]])
+        best = _least_distorted(builder, scorer, limits.size_of(plain_file))
+    passes = pass_list.in_order([*builder.options.passes, *best[0]])
     latency = None if limits.in_c else _latency(best[1], plain_file) if best[0] else 1.0
-    used = (len(judge.calls), judge.stride) if judge else (0, 0)
-    budget = Budget(limits.size, pass_list.spelled(passes), latency, *used, limits.ram)
-    return replace(workshop.options, passes=passes), budget
+    used = (len(scorer.calls), scorer.stride) if scorer else (0, 0)
+    budget = Budget(limits.size, pass_list.as_text(passes), latency, *used, limits.ram)
+    return replace(builder.options, passes=passes), budget
 
 
-def _with_enough_ram(workshop: Workshop, samples: Any) -> Workshop:
+def _with_enough_ram(builder: CandidateBuilder, samples: Any) -> CandidateBuilder:
     """With activations in int8, if floats take too much."""
-    options, limits = workshop.options, workshop.limits
-    if not limits.ram or limits.has_ram_for(content := workshop.file()):
-        return workshop
+    options, limits = builder.options, builder.limits
+    if not limits.ram or limits.has_ram_for(content := builder.file()):
+        return builder
     if options.int8.has_ranges:
         raise ConversionError(limits.too_little_ram(content))
     if samples is None:
         raise ConversionError(limits.too_little_ram(content, "give --data for activations in int8"))
     passes, int8 = [*options.passes, Quantize()], replace(options.int8, samples=samples)
-    workshop.source.wants_int8 = True
-    narrow = Workshop(replace(options, passes=passes, int8=int8), workshop.source, limits)
+    builder.source.wants_int8 = True
+    narrow = CandidateBuilder(replace(options, passes=passes, int8=int8), builder.source, limits)
     return _with_enough_ram(narrow, samples)
 
 
-def _least_harmful(workshop: Workshop, judge: Judge, size: int) -> tuple[Sequence[Pass], bytes]:
-    limits, plans = workshop.limits, _plans(choices(workshop, judge, size))
-    smallest, excess = passes_of(plans[-1].chosen), size - (limits.size or size)
-    if size - limits.size_of(content := workshop.file(smallest)) < excess:
+def _least_distorted(
+    builder: CandidateBuilder, scorer: Scorer, size: int
+) -> tuple[Sequence[Pass], bytes]:
+    limits, assignments = builder.limits, _assignments(choices(builder, scorer, size))
+    smallest, excess = passes_of(assignments[-1].chosen), size - (limits.size or size)
+    if size - limits.size_of(content := builder.file(smallest)) < excess:
         raise ConversionError(limits.too_large(content))
-    near = [plan for plan in plans if plan.saving >= excess - _SLACK]
+    near = [each for each in assignments if each.saving >= excess - _SLACK]
     tried = [*near[: _MOST_TRIED // 2], *(p for p in near if p.saving >= excess)]
-    listed = (passes_of(plan.chosen) for plan in list(dict.fromkeys(tried))[:_MOST_TRIED])
+    listed = (
+        passes_of(each.chosen) for each in list(dict.fromkeys(tried))[:_MOST_TRIED]
+    )
 
     def fitting(candidates: Iterable[Sequence[Pass]]) -> Iterator[tuple[Sequence[Pass], bytes]]:
-        files = ((added, workshop.file(added)) for added in candidates)
+        files = ((added, builder.file(added)) for added in candidates)
         return (pair for pair in files if limits.allow(pair[1]))
 
     finalists = [
         *itertools.islice(fitting(listed), _FINALISTS),
-        *itertools.islice(fitting(_single_passes(plans[-1].chosen)), 1),
+        *itertools.islice(fitting(_single_passes(assignments[-1].chosen)), 1),
         *fitting([smallest]),
     ]
     if not finalists:
         raise ConversionError(limits.too_little_ram(content))
-    return min(finalists, key=lambda pair: judge.harm(pair[1]) * toll(pair[1]))
+    return min(finalists, key=lambda pair: scorer.distortion(pair[1]) * latency_penalty(pair[1]))
 
 
-def _plans(layers: Iterable[list[Choice]]) -> list[Plan]:
-    """Those that no other beats in both saving and harm, the least harmful first."""
-    plans = [Plan(0, 0.0, ())]
+def _assignments(layers: Iterable[list[LayerChoice]]) -> list[Assignment]:
+    """The best ways to give each layer at most one of its choices, the least distorted first."""
+    best = [Assignment(0, 0.0, ())]
     for own in layers:
-        plans += [
-            Plan(plan.saving + choice.saving, plan.harm + choice.harm, (*plan.chosen, choice))
-            for plan in plans
-            for choice in own
-        ]
-        ordered, plans = sorted(plans, key=lambda plan: (plan.harm, -plan.saving)), []
-        step = max(plan.saving for plan in ordered) // _MOST_PLANS
-        for plan in ordered:
-            if not plans or plan.saving > plans[-1].saving + step:
-                plans.append(plan)
-        if (most := max(ordered, key=lambda plan: plan.saving)).saving > plans[-1].saving:
-            plans.append(most)
-    return plans
+        best = _pareto_front([*best, *(each.plus(choice) for each in best for choice in own)])
+    return best
 
 
-def _single_passes(chosen: Sequence[Choice]) -> Iterator[Sequence[Pass]]:
+def _pareto_front(assignments: list[Assignment]) -> list[Assignment]:
+    """The assignments that no other beats in both saving and distortion, thinned out."""
+    ordered = sorted(assignments, key=lambda each: (each.distortion, -each.saving))
+    smallest = max(ordered, key=lambda each: each.saving)
+    front, step = ordered[:1], smallest.saving // _MOST_ASSIGNMENTS
+    for each in ordered[1:]:
+        if each.saving > front[-1].saving + step:
+            front.append(each)
+    return [*front, smallest] if smallest.saving > front[-1].saving else front
+
+
+def _single_passes(chosen: Sequence[LayerChoice]) -> Iterator[Sequence[Pass]]:
     """The gentlest first. The search must not do worse than one pass on every layer."""
     if any(isinstance(choice.encoding, CastTables) for choice in chosen):
         yield from ([CastTables(dtype)] for dtype in get_args(cast_tables.Dtype))

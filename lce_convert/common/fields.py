@@ -46,7 +46,7 @@ def pack_rows(rows: Array, bits: int) -> Array:
 
 
 def unpack_fields(packed: Array, bits: int, count: int) -> Array:
-    return unpack_rows(packed.reshape(1, -1), bits, count)[0]
+    return unpack_rows(packed.reshape(1, -1), bits, count).ravel()
 
 
 def unpack_rows(packed: Array, bits: int, width: int) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from lce_convert.firmware.schedule import Stage, room_for
+from lce_convert.firmware.schedule import FusedSteps, room_for
 from lce_convert.flatbuffer import Tensor
 
 
@@ -13,7 +13,7 @@ class Arena:
     size: int
 
 
-def lay_out(stages: Sequence[Stage], outside: Collection[Tensor]) -> Arena:
+def lay_out(stages: Sequence[FusedSteps], outside: Collection[Tensor]) -> Arena:
     """The steps of a stage share their scratch."""
     sizes: dict[Tensor, int] = {}
     lives: dict[Tensor, range] = {}

@@ -5,7 +5,7 @@ import numpy as np
 from lce_convert.common.arrays import WORD, pack_bits, unpack_bits, words
 from lce_convert.firmware.fixed_point import ACTIVATION_RANGES, scale_of, zero_of
 from lce_convert.firmware.program import Program, width_of
-from lce_convert.firmware.spelling import block, braces, each_pixel, each_row
+from lce_convert.firmware.syntax import block, braces, each_pixel, each_row
 from lce_convert.firmware.windows import Window
 from lce_convert.flatbuffer import Operator, lce
 
@@ -62,12 +62,12 @@ def convolution(program: Program, op: Operator) -> None:
         kernel, scratch = "lce_accumulate", f"{program.scratch('uint32', tight.shape[1])}, {accums}"
     step.body += each_pixel(
         f"{kernel}(&{layer}, &band.window, (const uint32_t *){x}, at, {scratch});",
-        *_conclusion(program, op, accums, window.taps * channels),
+        *_epilogue(program, op, accums, window.taps * channels),
         f"out += {width_of(op.output)};",
     )
 
 
-def _conclusion(program: Program, op: Operator, accums: str, depth: int) -> list[str]:
+def _epilogue(program: Program, op: Operator, accums: str, depth: int) -> list[str]:
     """In terms of accumulators, folded as the delegate folds them."""
     y, units = op.output, op.input(1).shape[0]
     if y.dtype == "int32":

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from lce_convert.firmware import int8_arithmetic
-from lce_convert.firmware.program import Program, RefusedError, width_of
-from lce_convert.firmware.spelling import block, each_row, number
+from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
+from lce_convert.firmware.syntax import block, each_row, number
 from lce_convert.flatbuffer import Operator, Tensor, lce
 
 EXPRESSIONS = {
@@ -66,7 +66,7 @@ _GAUSSIAN = ("erff(a * 0.70710678f)", "tanhf(0.79788456f * (a + 0.044715f * a * 
 def elementwise(program: Program, op: Operator) -> None:
     y = op.output
     if op.code == "SELECT" and op.input(0).shape not in ((), y.shape):
-        raise RefusedError("by whole rows")
+        raise UnsupportedFormError("by whole rows")
     template = _template(op)
     operands = dict(zip("abc", op.operands, strict=False))
     elements = _begin(program, op, operands)
@@ -92,10 +92,10 @@ def elementwise(program: Program, op: Operator) -> None:
 def _template(op: Operator) -> str:
     if op.code in INTEGER_DIVISIONS and op.output.dtype == "int32":
         if not op.input(1).is_constant or op.input(1).array.min() <= 0:
-            raise RefusedError("by a number that may be zero or negative")
+            raise UnsupportedFormError("by a number that may be zero or negative")
         return INTEGER_DIVISIONS[op.code]
     if op.code == "FLOOR_DIV" or (op.code == "FLOOR_MOD" and op.output.dtype != "float32"):
-        raise RefusedError(f"on {op.output.dtype}")
+        raise UnsupportedFormError(f"on {op.output.dtype}")
     return EXPRESSIONS[op.code]
 
 
@@ -154,7 +154,7 @@ def _operand(program: Program, letter: str, x: Tensor, element: str) -> str:
 
 def _stored(y: Tensor, result: str) -> str:
     if y.dtype == "float16":
-        raise RefusedError("to float16")
+        raise UnsupportedFormError("to float16")
     if not y.quantization:
         return f"({result}) != 0" if y.dtype == "bool" and result == "a" else result
     (scale,), (zero,), limits = y.quantization.scale, y.quantization.zero_point, np.iinfo(y.dtype)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lce_convert.firmware.program import RefusedError
+from lce_convert.firmware.program import UnsupportedFormError
 from lce_convert.flatbuffer import Tensor, lce
 
 ONE = (1 << 31) - 1
@@ -24,7 +24,7 @@ class Multiplier(NamedTuple):
     @classmethod
     def of(cls, real: float | np.float32) -> "Multiplier":
         if not 0 <= real < 1 << 30:
-            raise RefusedError("with scales that lie too far apart")
+            raise UnsupportedFormError("with scales that lie too far apart")
         fraction, exponent = math.frexp(real)
         if (value := nearest(fraction * (1 << 31))) > ONE:
             value, exponent = value // 2, exponent + 1
@@ -33,7 +33,7 @@ class Multiplier(NamedTuple):
     def times(self, x: int) -> int:
         return shift_right(product(x << max(-self.shift, 0), self.value), max(self.shift, 0))
 
-    def spelled(self, x: str) -> str:
+    def in_c(self, x: str) -> str:
         return f"lce_rescale({x}, {self.value}, {self.shift})"
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from lce_convert.firmware.plan import Plan
-from lce_convert.firmware.program import Constant, Step
+from lce_convert.firmware.program import ProgramStep, StaticData
 from lce_convert.firmware.schedule import ALIGNMENT
 from lce_convert.firmware.sources import kernel_texts
 
@@ -115,13 +115,13 @@ def _flash_by_layer(plan: Plan) -> Counter[str]:
     return flash
 
 
-def _code_of(step: Step) -> int:
+def _code_of(step: ProgramStep) -> int:
     loops = sum(line.count("for (") for line in step.body)
     inlined = sum(_IN_EACH_STEP.get(file, 0) for file in step.kernels)
     return _STEP + _WINDOW * bool(step.head) + _LOOP * loops + inlined
 
 
-def _data_of(constant: Constant) -> int:
+def _data_of(constant: StaticData) -> int:
     if isinstance(constant.value, str):
         return 4 * (constant.value.count(",") + 1)
     return constant.value.nbytes + -constant.value.nbytes % 4

@@ -11,16 +11,16 @@ from lce_convert.firmware import binary, integer_layers, layers, moves, reductio
 from lce_convert.firmware.elementwise import EXPRESSIONS, INTEGER_DIVISIONS, elementwise, encode
 from lce_convert.firmware.normalizations import NORMALIZATIONS, normalization
 from lce_convert.firmware.products import batch_matmul, sign_product
-from lce_convert.firmware.program import Program, RefusedError
+from lce_convert.firmware.program import Program, UnsupportedFormError
 from lce_convert.firmware.recurrent import LSTM, lstm
 from lce_convert.firmware.simplifying import simplify
 from lce_convert.firmware.splitting import split
 from lce_convert.firmware.state import lower_variables
 from lce_convert.firmware.weights import drop_decoders
 from lce_convert.flatbuffer import Model, Operator, lce
-from lce_convert.flatbuffer.model import Signature
+from lce_convert.flatbuffer.model import SignatureDef
 from lce_convert.flatbuffer.options import Watched
-from lce_convert.flatbuffer.quantization import Kind, kind_of
+from lce_convert.flatbuffer.quantization import QuantizationKind, kind_of
 
 _WRITERS: dict[str, Callable[[Program, Operator], None]] = {
     **dict.fromkeys((*EXPRESSIONS, *INTEGER_DIVISIONS), elementwise),
@@ -48,20 +48,20 @@ _WRITERS: dict[str, Callable[[Program, Operator], None]] = {
 _WITH_WEIGHTS = traits.PLAIN_LAYERS | {"BATCH_MATMUL", LSTM}
 
 
-def generate(model: Model) -> tuple[Program, Signature]:
+def generate(model: Model) -> tuple[Program, SignatureDef]:
     """Each output of the signature is a tensor that a step writes, and no other output is."""
     program, signature = _prepared(model.copy())
     refused: dict[str, str] = {}
     for op in (part for whole in signature.subgraph.operators for part in split(whole)):
         try:
             if op.code not in _WRITERS or not all(t.size for t in (*op.operands, *op.outputs)):
-                raise RefusedError
+                raise UnsupportedFormError
             _decode_operands(program, op)
             _check_kinds(op)
             _WRITERS[op.code](program, replace(op, options=(options := Watched(op.options))))
             if options.unread():
-                raise RefusedError(f"with the option {options.unread()[0]}")
-        except RefusedError as form:
+                raise UnsupportedFormError(f"with the option {options.unread()[0]}")
+        except UnsupportedFormError as form:
             refused.setdefault(f"{plain(op.code)} {form}".strip(), op.layer)
     if refused:
         listed = ", ".join(f"{what} (layer {layer!r})" for what, layer in refused.items())
@@ -72,7 +72,7 @@ def generate(model: Model) -> tuple[Program, Signature]:
     return program, signature
 
 
-def _prepared(model: Model) -> tuple[Program, Signature]:
+def _prepared(model: Model) -> tuple[Program, SignatureDef]:
     model.signatures = model.entry_points()
     signature, *others = model.signatures.values()
     if others:
@@ -92,8 +92,8 @@ def _prepared(model: Model) -> tuple[Program, Signature]:
 def _check_kinds(op: Operator) -> None:
     data = [*(op.operands[:1] if op.code in _WITH_WEIGHTS else op.operands), *op.outputs]
     for kind in map(kind_of, data):
-        if kind not in (Kind.PLAIN, Kind.PER_TENSOR):
-            raise RefusedError(f"on a tensor {kind.value}")
+        if kind not in (QuantizationKind.PLAIN, QuantizationKind.PER_TENSOR):
+            raise UnsupportedFormError(f"on a tensor {kind.value}")
 
 
 def _decode_operands(program: Program, op: Operator) -> None:
@@ -105,7 +105,7 @@ def _decode_operands(program: Program, op: Operator) -> None:
             moves.decode(program, Operator("decoding", [tensor], [own], layer=op.layer))
 
 
-def _own_outputs(program: Program, signature: Signature) -> None:
+def _own_outputs(program: Program, signature: SignatureDef) -> None:
     free = {y for step in program.steps for y in step.op.outputs} - program.state.keys()
     for name, y in signature.outputs.items():
         if program.root(y) not in free or program.root(y).dtype != y.dtype:

@@ -18,7 +18,7 @@ def is_in_integers(op: Operator) -> bool:
 
 
 def compared(letter: str, x: Tensor) -> str:
-    return Multiplier.of(scale_of(x)).spelled(f"({letter} - {zero_of(x)}) * 256")
+    return Multiplier.of(scale_of(x)).in_c(f"({letter} - {zero_of(x)}) * 256")
 
 
 def result_of(program: Program, op: Operator) -> str:
@@ -47,8 +47,8 @@ def _steps(program: Program, op: Operator) -> str:
         value, shift = Multiplier.of(first / (second * last))
         return f"lce_quotient({a}, {b}, {value}, {shift})"
     if op.code in ("MUL", "PRELU"):
-        product = Multiplier.of(float(first) * float(second) / float(last)).spelled(f"{a} * {b}")
-        kept = Multiplier.of(float(first) / float(last)).spelled(a)
+        product = Multiplier.of(float(first) * float(second) / float(last)).in_c(f"{a} * {b}")
+        kept = Multiplier.of(float(first) / float(last)).in_c(a)
         return product if op.code == "MUL" else f"{a} >= 0 ? {kept} : {product}"
     # The others bring both operands to one finer scale.
     bits, real = (
@@ -59,11 +59,11 @@ def _steps(program: Program, op: Operator) -> str:
     a, b = (
         f"{x} * {1 << bits - 1}"
         if 2 * scale == common
-        else Multiplier.of(real(scale) / common).spelled(f"{x} * {1 << bits}")
+        else Multiplier.of(real(scale) / common).in_c(f"{x} * {1 << bits}")
         for x, scale in ((a, first), (b, second))
     )
     if op.code == "SQUARED_DIFFERENCE":
         square = f"({a} - {b}) * ({a} - {b})"
-        return Multiplier.of(common * common / float(last * (1 << 2 * bits))).spelled(square)
+        return Multiplier.of(common * common / float(last * (1 << 2 * bits))).in_c(square)
     total = f"{a} {'+' if op.code == 'ADD' else '-'} {b}"
-    return Multiplier.of(common / real(last) / (1 << bits)).spelled(total)
+    return Multiplier.of(common / real(last) / (1 << bits)).in_c(total)

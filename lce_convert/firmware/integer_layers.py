@@ -7,8 +7,8 @@ import numpy as np
 from lce_convert.common.arrays import WORD, Array
 from lce_convert.common.fields import spans_bytes, unpack_rows
 from lce_convert.firmware.fixed_point import Multiplier, code_range, scale_of, zero_of
-from lce_convert.firmware.program import Program, RefusedError, width_of
-from lce_convert.firmware.spelling import braces
+from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
+from lce_convert.firmware.syntax import braces
 from lce_convert.firmware.windows import PADDED_BY, Window
 from lce_convert.flatbuffer import Operator, Tensor, lce
 from lce_convert.flatbuffer.encoding import Encoding
@@ -19,17 +19,17 @@ _DEEPEST_PACKED = 1 << 16  # whose sums fit in 32 bits although they are shifted
 
 
 @dataclass(frozen=True)
-class Kernel:
+class IntegerKernel:
     numbers: Array  # a row for each unit
     bits: int = 8
     palette: tuple[Array, Array] | None = None  # indices and values, if the numbers need more bits
 
     @classmethod
-    def of(cls, coded: Encoding, rows: Array) -> "Kernel":
+    def of(cls, coded: Encoding, rows: Array) -> "IntegerKernel":
         values = coded.values
         numbers = rows if values is None else np.take_along_axis(values, rows.astype(np.intp), 1)
         if rows.dtype.kind == "f" or not np.array_equal(numbers, numbers.astype(np.int8)):
-            raise RefusedError("on int8, with these weights")
+            raise UnsupportedFormError("on int8, with these weights")
         if values is None or coded.bits == 8 or rows.shape[1] > _DEEPEST_PACKED:
             return cls(numbers.astype(np.int8))
         half = 1 << coded.bits - 1
@@ -78,7 +78,7 @@ def _in_parts(codes: Array, bits: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Conclusion:
+class Epilogue:
     """The C function that turns a layer's sums into its results, with what it reads."""
 
     function: str
@@ -89,7 +89,7 @@ class Conclusion:
 def in_int8(
     program: Program, op: Operator, window: Window, coded: Encoding, rows: Array, groups: int
 ) -> None:
-    x, y, kernel = op.input(0), op.output, Kernel.of(coded, rows)
+    x, y, kernel = op.input(0), op.output, IntegerKernel.of(coded, rows)
     step, inputs = program.step_by_window(op, window)
     factors = multipliers(x, op.input(1), scale_of(y), is_dense=op.code == "FULLY_CONNECTED")
     limits = zero_of(y), *code_range(y, op.options.fusedActivationFunction)
@@ -105,7 +105,7 @@ def in_int8(
             f"lce_convolve_channels(&{layer}, &band.window, {inputs}, {scratch}, out);"
         )
         return
-    layer = described(program, kernel, groups, zero_of(x), Conclusion("lce_to_int8", scaling, 1))
+    layer = described(program, kernel, groups, zero_of(x), Epilogue("lce_to_int8", scaling, 1))
     scratch = scratch_for(program, rows.shape[1], window.pixels)
     step.body.append(f"lce_convolve_int8({layer}, &band.window, {inputs}, {scratch}, out);")
 
@@ -121,7 +121,7 @@ def on_codes(program: Program, op: Operator) -> None:
     step, inputs = program.step_by_window(op, window, "to_floats.h")
     bits, depth, packed = given["filter_bits"], window.taps * width_of(x), op.input(1).array
     fields = unpack_rows(packed, bits, depth)
-    kernel = Kernel((fields << 8 - bits).view(np.int8) >> 8 - bits, bits)
+    kernel = IntegerKernel((fields << 8 - bits).view(np.int8) >> 8 - bits, bits)
     scale, bias, *zero = (t.array for t in op.operands[2:])
     offset = 128 - given["input_zero"]  # of the codes as the kernel has them
     scaling = braces(
@@ -132,8 +132,8 @@ def on_codes(program: Program, op: Operator) -> None:
         after=program.floats(None if given["bias_first"] else bias),
         inputs_start=offset * depth,
     )
-    conclusion = Conclusion("lce_to_floats", f"&{program.define('lce_float_scaling', scaling)}", 4)
-    layer = described(program, kernel, 1, given["input_zero"], conclusion)
+    epilogue = Epilogue("lce_to_floats", f"&{program.define('lce_float_scaling', scaling)}", 4)
+    layer = described(program, kernel, 1, given["input_zero"], epilogue)
     scratch = scratch_for(program, depth, window.pixels, on_codes=True)
     step.body.append(f"lce_convolve_int8({layer}, &band.window, {inputs}, {scratch}, out);")
 
@@ -143,7 +143,7 @@ def multipliers(
 ) -> list[Multiplier]:
     """TFLite Micro multiplies the two scales of a Dense layer in float32, if it has only those."""
     if not w.quantization:
-        raise RefusedError("on int8, with these weights")
+        raise UnsupportedFormError("on int8, with these weights")
     if is_dense and len(w.quantization.scale) == 1:
         return [Multiplier.of(float(scale_of(x) * scale_of(w)) / float(result))]
     return [Multiplier.of(float(scale_of(x)) * s / float(result)) for s in w.quantization.scale]
@@ -151,7 +151,7 @@ def multipliers(
 
 def int8_scaling(
     program: Program,
-    kernel: Kernel,
+    kernel: IntegerKernel,
     input_zero: int,
     biases: list[Tensor],
     factors: list[Multiplier],
@@ -159,7 +159,7 @@ def int8_scaling(
 ) -> str:
     """`limits` are the result's zero point, and its lowest and highest code."""
     if not all(bias.is_constant and bias.dtype == "int32" for bias in biases):
-        raise RefusedError("on int8, with this bias")
+        raise UnsupportedFormError("on int8, with this bias")
     program.use("to_int8.h")
     bias = sum(bias.array.ravel() for bias in biases) - input_zero * kernel.totals
     is_shared = len(set(factors)) == 1
@@ -177,7 +177,7 @@ def int8_scaling(
 
 
 def described(
-    program: Program, kernel: Kernel, groups: int, fill: int, conclusion: Conclusion
+    program: Program, kernel: IntegerKernel, groups: int, fill: int, epilogue: Epilogue
 ) -> str:
     program.use("int8_layer.h")
     units, depth = kernel.numbers.shape
@@ -187,10 +187,10 @@ def described(
         groups=groups,
         group_units=units // groups,
         fill=fill,
-        reads_codes=conclusion.function == "lce_to_floats",
-        conclude=conclusion.function,
-        scaling=conclusion.scaling,
-        out_bytes=units * conclusion.result_bytes,
+        reads_codes=epilogue.function == "lce_to_floats",
+        epilogue=epilogue.function,
+        scaling=epilogue.scaling,
+        out_bytes=units * epilogue.result_bytes,
     )
     return f"&{program.define('lce_int8_layer', fields)}"
 

@@ -9,7 +9,7 @@ from lce_convert.common.arrays import Array
 from lce_convert.firmware.plan import Plan
 from lce_convert.firmware.program import bytes_of
 from lce_convert.firmware.schedule import ALIGNMENT, room_for
-from lce_convert.firmware.spelling import TYPES, block, braces, comment, elements, number, wrapped
+from lce_convert.firmware.syntax import TYPES, block, braces, comment, elements, number, wrapped
 
 
 @dataclass(frozen=True)

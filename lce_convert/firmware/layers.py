@@ -5,8 +5,8 @@ import numpy as np
 from lce_convert.common.arrays import WORD, Array
 from lce_convert.firmware import integer_layers
 from lce_convert.firmware.fixed_point import is_int8
-from lce_convert.firmware.program import Program, RefusedError, width_of
-from lce_convert.firmware.spelling import braces
+from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
+from lce_convert.firmware.syntax import braces
 from lce_convert.firmware.weights import described, kernel_of
 from lce_convert.firmware.windows import Window
 from lce_convert.flatbuffer import Operator
@@ -39,7 +39,7 @@ def layer(program: Program, op: Operator) -> None:
         integer_layers.in_int8(program, op, window, coded, rows, groups)
         return
     if {x.dtype, op.output.dtype} != {"float32"}:
-        raise RefusedError(f"on {x.dtype}, with these weights")
+        raise UnsupportedFormError(f"on {x.dtype}, with these weights")
     step, inputs = program.step_by_window(op, window)
     what = on_floats(program, coded, rows, bias_of(op), groups, window.taps)
     patch = "NULL" if window.is_one_run else program.scratch("float32", window.taps * channels)
@@ -56,7 +56,7 @@ def on_floats(
 ) -> str:
     """The `lce_dot` and the `lce_layer`, as arguments."""
     if rows.dtype.name not in _DOTS:
-        raise RefusedError("on float32, with these weights")
+        raise UnsupportedFormError("on float32, with these weights")
     units, depth = rows.shape
     file, dot = ("blocks", "f32_blocks") if coded.block else _DOTS[rows.dtype.name]
     program.use(f"dot_{file}.h")
@@ -97,5 +97,5 @@ def to_signs(program: Program, op: Operator) -> None:
 
 def bias_of(op: Operator) -> Array | None:
     if not all(bias.is_constant for bias in op.operands[2:]):
-        raise RefusedError("with weights that are not constant")
+        raise UnsupportedFormError("with weights that are not constant")
     return next((bias.array for bias in op.operands[2:] if bias.array.any()), None)

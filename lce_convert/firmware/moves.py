@@ -9,8 +9,8 @@ import numpy as np
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.firmware.fixed_point import zero_of
-from lce_convert.firmware.program import Program, RefusedError, width_of
-from lce_convert.firmware.spelling import block, braces, each_row, number
+from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
+from lce_convert.firmware.syntax import block, braces, each_row, number
 from lce_convert.firmware.weights import element
 from lce_convert.flatbuffer import Operator, Tensor
 
@@ -20,16 +20,16 @@ COPIES |= {"TRANSPOSE", "COPY"}
 
 def view(program: Program, op: Operator) -> None:
     if op.input(0).size != op.output.size:
-        raise RefusedError("to a type of another size")
+        raise UnsupportedFormError("to a type of another size")
     program.views[op.output] = program.root(op.input(0))
 
 
 def copy(program: Program, op: Operator) -> None:
     data = _data_of(op)
     if not all(t in data or t.is_constant for t in op.operands):
-        raise RefusedError("with sizes that are computed")
+        raise UnsupportedFormError("with sizes that are computed")
     if len({t.quantization for t in (*data, *op.outputs)}) > 1:
-        raise RefusedError("between different scales")
+        raise UnsupportedFormError("between different scales")
     step, y = program.step(op, "copy.h"), op.output
     program.type_of(y)
     if op.code.startswith("PAD"):
@@ -60,7 +60,7 @@ def gather(program: Program, op: Operator) -> None:
     is_lookup = op.code == "EMBEDDING_LOOKUP"
     table, ids = op.operands[::-1] if is_lookup else op.operands
     if table.quantization != op.output.quantization or (not is_lookup and op.options.batchDims):
-        raise RefusedError("by batches, or between different scales")
+        raise UnsupportedFormError("by batches, or between different scales")
     axis = 0 if is_lookup else op.options.axis % len(table.shape)
     width, count = math.prod(table.shape[axis + 1 :]), table.shape[axis]
     step = program.step_by_lines(op, width=width)
@@ -142,7 +142,7 @@ def _index(masks: Any, begins: Array, ends: Array, strides: Array) -> tuple[Any,
     ranges = masks.beginMask, masks.endMask
     ellipsis, shrunk, new = masks.ellipsisMask, masks.shrinkAxisMask, masks.newAxisMask
     if (ellipsis | shrunk) & new or ellipsis & shrunk:
-        raise RefusedError("with masks that contradict each other")
+        raise UnsupportedFormError("with masks that contradict each other")
     for axis, (begin, end, stride) in enumerate(zip(begins, ends, strides, strict=True)):
         if ellipsis >> axis & 1:
             index.append(...)

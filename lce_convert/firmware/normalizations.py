@@ -4,8 +4,8 @@ import numpy as np
 
 from lce_convert.firmware import fixed_point as fixed
 from lce_convert.firmware.fixed_point import Multiplier, is_int8, scale_of, zero_of
-from lce_convert.firmware.program import Program, RefusedError, width_of
-from lce_convert.firmware.spelling import braces, each_row, number
+from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
+from lce_convert.firmware.syntax import braces, each_row, number
 from lce_convert.flatbuffer import Operator
 
 # The scale and the zero point that the result must have in int8.
@@ -27,7 +27,7 @@ def is_in_integers(op: Operator) -> bool:
 def normalization(program: Program, op: Operator) -> None:
     x, width = op.input(0), width_of(op.output)
     if x.dtype != "float32" and not is_in_integers(op):
-        raise RefusedError(f"on {x.dtype}")
+        raise UnsupportedFormError(f"on {x.dtype}")
     kernel = op.code.lower() + "_int8" * is_int8(x)
     step = program.step_by_lines(op, f"{kernel}.h", width=width, like=x)
     given = [f"{program.lines(x, width)} + (row - lines.first) * {width}", str(width)]

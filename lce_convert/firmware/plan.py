@@ -6,15 +6,15 @@ from functools import cached_property
 from lce_convert.firmware.arena import Arena, lay_out
 from lce_convert.firmware.generator import generate
 from lce_convert.firmware.program import Program
-from lce_convert.firmware.schedule import Stage, room_for, schedule
+from lce_convert.firmware.schedule import FusedSteps, room_for, schedule
 from lce_convert.flatbuffer import Model, Tensor
-from lce_convert.flatbuffer.model import Signature
+from lce_convert.flatbuffer.model import SignatureDef
 
 
 @dataclass
 class Plan:
     program: Program
-    signature: Signature
+    signature: SignatureDef
 
     @classmethod
     def of(cls, model: Model) -> "Plan":
@@ -27,7 +27,7 @@ class Plan:
         return inputs | {f"output_{i}": y for i, y in enumerate(self.signature.outputs.values())}
 
     @cached_property
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[FusedSteps]:
         return schedule(self.program.steps, self._outside)
 
     @cached_property

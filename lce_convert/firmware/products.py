@@ -5,20 +5,24 @@ from dataclasses import replace
 from lce_convert.firmware.elementwise import broadcast_place
 from lce_convert.firmware.fixed_point import is_int8, scale_of, zero_of
 from lce_convert.firmware.integer_layers import multipliers
-from lce_convert.firmware.program import Program, RefusedError
-from lce_convert.firmware.spelling import block, each_row
+from lce_convert.firmware.program import Program, UnsupportedFormError
+from lce_convert.firmware.syntax import block, each_row
 from lce_convert.firmware.weights import element, encoding_of
 from lce_convert.flatbuffer import Operator, lce
-from lce_convert.flatbuffer.quantization import Kind, kind_of
+from lce_convert.flatbuffer.quantization import QuantizationKind, kind_of
 
 
 def batch_matmul(program: Program, op: Operator) -> None:
     (a, b), y = op.operands, op.output
-    if y.dtype == "float32" and b.is_constant and kind_of(b) not in (Kind.PLAIN, Kind.UNKNOWN):
+    if (
+        y.dtype == "float32"
+        and b.is_constant
+        and kind_of(b) not in (QuantizationKind.PLAIN, QuantizationKind.UNKNOWN)
+    ):
         b = replace(b, dtype="float32", quantization=None, encoding=encoding_of(b))
     is_float = {a.dtype, b.dtype, y.dtype} == {"float32"}
-    if not is_float and not (is_int8(a, b, y) and kind_of(b) is Kind.PER_TENSOR):
-        raise RefusedError(f"on {a.dtype} and {b.dtype}")
+    if not is_float and not (is_int8(a, b, y) and kind_of(b) is QuantizationKind.PER_TENSOR):
+        raise UnsupportedFormError(f"on {a.dtype} and {b.dtype}")
     (height, width), depth = y.shape[-2:], a.shape[-1 - op.options.adjX]
     step = program.step_by_lines(op, "fixed_point.h", width=width)
     first, second = (broadcast_place(t.shape[:-2], y.shape[:-2], f"row / {height}") for t in (a, b))
@@ -32,9 +36,7 @@ def batch_matmul(program: Program, op: Operator) -> None:
     if not is_float:
         (scale,), zero = multipliers(a, b, scale_of(y), is_dense=True), zero_of(y)
         kind, total = "int32_t", f"sum + ({left} - {zero_of(a)}) * ({right} - {zero_of(b)})"
-        result = (
-            f"(int8_t)(lce_limited({scale.spelled('sum')}, {-128 - zero}, {127 - zero}) + {zero})"
-        )
+        result = f"(int8_t)(lce_limited({scale.in_c('sum')}, {-128 - zero}, {127 - zero}) + {zero})"
     step.body += each_row(
         width,
         *block(

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lce_convert.common.arrays import Array
-from lce_convert.firmware.spelling import TYPES
+from lce_convert.firmware.syntax import TYPES
 from lce_convert.firmware.windows import Axis, Window, lines_at_once
 from lce_convert.flatbuffer import Operator, Tensor
 
 _WORTH_A_CALL = 1024  # bytes of results; to compute more at a time would only take RAM
 
 
-class RefusedError(Exception):
+class UnsupportedFormError(Exception):
     """The op has a form for which there is no C."""
 
 
@@ -36,7 +36,7 @@ class Read:
 
 
 @dataclass(eq=False)
-class Step:
+class ProgramStep:
     op: Operator
     kernels: list[str]  # the C files that it uses
     lines: int = 1
@@ -58,7 +58,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Constant:
+class StaticData:
     name: str
     kind: str
     value: Array | str  # its elements, or its initializer
@@ -77,22 +77,22 @@ class Program:
     """What it adds or reads belongs to the latest step."""
 
     def __init__(self, packed: set[Tensor], state: dict[Tensor, Array]) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[ProgramStep] = []
         self.packed = packed
         self.state = state  # what lasts from call to call, with its first value
         self.views: dict[Tensor, Tensor] = {}  # each has the memory of another tensor
         self.names: dict[Tensor, str] = {}
-        self.constants: dict[tuple[str, bytes | str], Constant] = {}
+        self.constants: dict[tuple[str, bytes | str], StaticData] = {}
         self._at_once: dict[Tensor, int] = {}
 
-    def step(self, op: Operator, *kernels: str) -> Step:
+    def step(self, op: Operator, *kernels: str) -> ProgramStep:
         """One that does all its work in one call."""
-        self.steps.append(Step(op, list(kernels), changes_state=op.output in self.state))
+        self.steps.append(ProgramStep(op, list(kernels), changes_state=op.output in self.state))
         return self.steps[-1]
 
     def step_by_lines(
         self, op: Operator, *kernels: str, width: int, like: Tensor | None = None, per: int = 0
-    ) -> Step:
+    ) -> ProgramStep:
         """It keeps pace with the writer of `like`, of which a line takes `per` elements."""
         step = self.step(op, *kernels)
         step.width, step.lines = width, op.output.size // width
@@ -102,7 +102,9 @@ class Program:
         self._at_once[op.output] = step.at_once * width
         return step
 
-    def step_by_window(self, op: Operator, window: Window, *kernels: str) -> tuple[Step, str]:
+    def step_by_window(
+        self, op: Operator, window: Window, *kernels: str
+    ) -> tuple[ProgramStep, str]:
         """Also its input, of which the body sees `band.window`."""
         x, pixels = op.input(0), window.images * window.rows.output
         step = self.step(op, "window.h", *kernels)
@@ -110,7 +112,7 @@ class Program:
         step.width = op.output.size // pixels
         self._at_once[op.output] = step.at_once * step.width
         width = x.size // (window.images * window.rows.input)
-        described = self.define("lce_window", window.spelled(bytes_of(x, width)))
+        described = self.define("lce_window", window.in_c(bytes_of(x, width)))
         step.head.append(f"const lce_band band = lce_band_of(&{described}, lines);")
         return step, self.lines(x, width, window.rows)
 
@@ -130,7 +132,7 @@ class Program:
 
     def type_of(self, tensor: Tensor) -> str:
         if tensor.dtype not in TYPES:
-            raise RefusedError(f"on {tensor.dtype}")
+            raise UnsupportedFormError(f"on {tensor.dtype}")
         return "uint32_t" if self.root(tensor) in self.packed else TYPES[tensor.dtype]
 
     def name(self, tensor: Tensor) -> str:
@@ -169,5 +171,5 @@ class Program:
     def define(self, kind: str, value: Array | str) -> str:
         """Equal constants are stored once."""
         key = kind, value if isinstance(value, str) else value.tobytes()
-        new = Constant(f"constant{len(self.constants)}", kind, value, self.steps[-1].op.layer)
+        new = StaticData(f"constant{len(self.constants)}", kind, value, self.steps[-1].op.layer)
         return self.constants.setdefault(key, new).name

@@ -4,10 +4,10 @@ import math
 
 from lce_convert.firmware import integer_layers
 from lce_convert.firmware.fixed_point import Multiplier, is_int8, scale_of, zero_of
-from lce_convert.firmware.integer_layers import Conclusion, Kernel
+from lce_convert.firmware.integer_layers import Epilogue, IntegerKernel
 from lce_convert.firmware.layers import on_floats
-from lce_convert.firmware.program import Program, RefusedError, bytes_of, width_of
-from lce_convert.firmware.spelling import block, braces, number
+from lce_convert.firmware.program import Program, UnsupportedFormError, bytes_of, width_of
+from lce_convert.firmware.syntax import block, braces, number
 from lce_convert.firmware.tables import sigmoid_table
 from lce_convert.firmware.weights import kernel_of
 from lce_convert.firmware.windows import Window
@@ -21,14 +21,14 @@ _SUM_SCALE, _GATE_SCALE = 2.0**-12, 2.0**-15
 
 def lstm(program: Program, op: Operator) -> None:
     if not is_a_plain_lstm(op) or op.options.fusedActivationFunction != _TANH:
-        raise RefusedError("of this kind")
+        raise UnsupportedFormError("of this kind")
     x, y, hidden, cell = op.input(0), op.output, op.input(_HIDDEN), op.input(_CELL)
     is_float = {t.dtype for t in (x, y, hidden, cell)} == {"float32"}
     if not is_float and not (is_int8(x, y, hidden) and cell.dtype == "int16" and cell.quantization):
-        raise RefusedError(f"on {x.dtype}")
+        raise UnsupportedFormError(f"on {x.dtype}")
     written = {y for step in program.steps for y in step.op.outputs}
     if not all(program.root(t) in written or t in program.state for t in (hidden, cell)):
-        raise RefusedError("with a state that it cannot overwrite")
+        raise UnsupportedFormError("with a state that it cannot overwrite")
     kernel = "lce_lstm" if is_float else "lce_lstm_int8"
     step, units = program.step(op, f"{kernel.removeprefix('lce_')}.h"), width_of(y)
     step.changes_state, sums = True, program.scratch("float32" if is_float else "int16", 8 * units)
@@ -56,22 +56,22 @@ def _product(program: Program, x: Tensor, w: Tensor, biases: list[Tensor]) -> st
     """A call, up to its input."""
     coded = kernel_of(w)
     if not all(bias.is_constant for bias in biases):
-        raise RefusedError("with weights that are not constant")
+        raise UnsupportedFormError("with weights that are not constant")
     if x.dtype == "float32":
         bias = biases[0].array if biases else None
         return f"lce_multiply({on_floats(program, coded, coded.codes, bias)}"
-    kernel = Kernel.of(coded, coded.codes)
+    kernel = IntegerKernel.of(coded, coded.codes)
     factors = integer_layers.multipliers(x, w, _SUM_SCALE, is_dense=True)
     scaling = integer_layers.int8_scaling(program, kernel, zero_of(x), biases, factors, (0, 0, 0))
-    layer = integer_layers.described(program, kernel, 1, 0, Conclusion("lce_to_int16", scaling, 2))
-    window = program.define("lce_window", Window.of_rows(1).spelled(width_of(x)))
+    layer = integer_layers.described(program, kernel, 1, 0, Epilogue("lce_to_int16", scaling, 2))
+    window = program.define("lce_window", Window.of_rows(1).in_c(width_of(x)))
     return f"lce_convolve_int8({layer}, &{window}"
 
 
 def _int8_cell(program: Program, op: Operator) -> str:
     hidden, scale = op.input(_HIDDEN), float(scale_of(op.input(_CELL)))
     if not math.log2(scale).is_integer() or not 2**-20 <= scale <= 1:
-        raise RefusedError("whose cell has this scale")
+        raise UnsupportedFormError("whose cell has this scale")
     fields = braces(
         sigmoid=program.array(sigmoid_table()),
         cell_shift=int(math.log2(scale / _SUM_SCALE)),

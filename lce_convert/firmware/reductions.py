@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lce_convert.firmware.fixed_point import Multiplier, code_range, is_int8, scale_of, zero_of
-from lce_convert.firmware.program import Program, RefusedError, width_of
-from lce_convert.firmware.spelling import TYPES, block, each_pixel, each_row
+from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
+from lce_convert.firmware.syntax import TYPES, block, each_pixel, each_row
 from lce_convert.firmware.windows import Window
 from lce_convert.flatbuffer import Operator, lce
 
@@ -67,18 +67,18 @@ def pool(program: Program, op: Operator) -> None:
 def reduction(program: Program, op: Operator) -> None:
     x = op.input(0)
     if not op.input(1).is_constant:
-        raise RefusedError("along an axis that is computed")
+        raise UnsupportedFormError("along an axis that is computed")
     named = {int(axis) % len(x.shape) for axis in np.ravel(op.input(1).array) if x.shape[axis] > 1}
     first, last = (min(named), max(named) + 1) if named else (0, 0)
     if (count := math.prod(x.shape[first:last])) * op.output.size != x.size:
-        raise RefusedError("over axes that do not follow each other")
+        raise UnsupportedFormError("over axes that do not follow each other")
     _reduce(program, op, count, math.prod(x.shape[last:]))
 
 
 def largest(program: Program, op: Operator) -> None:
     x, width = op.input(0), width_of(op.input(0))
     if not op.input(1).is_constant or (op.input(1).array.item() + 1) % len(x.shape):
-        raise RefusedError("along any axis but the last")
+        raise UnsupportedFormError("along any axis but the last")
     step = program.step_by_lines(op, width=1, like=x, per=width)
     row = f"{program.lines(x, width)} + (row - lines.first) * {width}"
     step.body += each_row(
@@ -126,7 +126,7 @@ def _fold(program: Program, op: Operator, count: int) -> Fold:
         result = "total" if is_maximum or op.code == "SUM" else "total / (float){count}"
         return Fold("float32", "-INFINITY" if is_maximum else "0", combined, result)
     if not is_int8(x, y):
-        raise RefusedError(f"on {x.dtype}")
+        raise UnsupportedFormError(f"on {x.dtype}")
     result = "total" if is_maximum else "(total + (total > 0 ? 1 : -1) * ({count} / 2)) / {count}"
     if op.code in ("SUM", "MEAN"):
         program.use("fixed_point.h")

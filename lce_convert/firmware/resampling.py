@@ -6,8 +6,8 @@ import numpy as np
 
 from lce_convert.common.arrays import Array
 from lce_convert.firmware.fixed_point import is_int8, zero_of
-from lce_convert.firmware.program import Program, RefusedError, width_of
-from lce_convert.firmware.spelling import block, each_row
+from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
+from lce_convert.firmware.syntax import block, each_row
 from lce_convert.flatbuffer import Operator
 
 SPREAD = "spreading"  # its other operands list the places, with -1 for a zero
@@ -34,7 +34,7 @@ def bilinear(program: Program, op: Operator) -> None:
     _check(op)
     x, width = op.input(0), width_of(op.output)
     if x.dtype != "float32" and not is_int8(x):
-        raise RefusedError(f"on {x.dtype}")
+        raise UnsupportedFormError(f"on {x.dtype}")
     step, (kind, one) = (
         program.step_by_lines(op, width=width),
         ("int32_t", _UNIT) if is_int8(x) else ("float", 1),
@@ -64,9 +64,9 @@ def bilinear(program: Program, op: Operator) -> None:
 
 def _check(op: Operator) -> None:
     if not all(t.is_constant for t in op.operands[1:]):
-        raise RefusedError("with sizes that are computed")
+        raise UnsupportedFormError("with sizes that are computed")
     if op.input(0).quantization != op.output.quantization:
-        raise RefusedError("between different scales")
+        raise UnsupportedFormError("between different scales")
 
 
 def _along(program: Program, op: Operator, axis: int, table: Array) -> str:

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from lce_convert.firmware.program import Step, bytes_of
+from lce_convert.firmware.program import ProgramStep, bytes_of
 from lce_convert.flatbuffer import Tensor
 
 ALIGNMENT = 8
@@ -33,8 +33,8 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Stage:
-    steps: Sequence[Step]
+class FusedSteps:
+    steps: Sequence[ProgramStep]
     buffers: dict[Tensor, Buffer]  # for each result that no later stage reads
     peak: int
     cost: int
@@ -53,7 +53,7 @@ def room_for(tensors: Iterable[Tensor]) -> int:
     return sum(aligned(bytes_of(tensor)) for tensor in tensors)
 
 
-def schedule(steps: Sequence[Step], outside: Collection[Tensor]) -> list[Stage]:
+def schedule(steps: Sequence[ProgramStep], outside: Collection[Tensor]) -> list[FusedSteps]:
     """`outside` are the tensors that do not lie in the arena."""
     last_read = {read.tensor: i for i, step in enumerate(steps) for read in step.reads}
     alive = [0] * len(steps)  # the bytes of earlier results as each step starts
@@ -65,7 +65,7 @@ def schedule(steps: Sequence[Step], outside: Collection[Tensor]) -> list[Stage]:
     peaks = [0]
     for stages in choices:
         peaks.append(min(max(stage.peak, peaks[-len(stage.steps)]) for stage in stages))
-    best: list[tuple[float, list[Stage]]] = [(0, [])]
+    best: list[tuple[float, list[FusedSteps]]] = [(0, [])]
     for stages in choices:
         fitting = ((best[-len(each.steps)], each) for each in stages if each.peak <= peaks[-1])
         longer = ((cost + each.cost, [*earlier, each]) for (cost, earlier), each in fitting)
@@ -77,11 +77,11 @@ def schedule(steps: Sequence[Step], outside: Collection[Tensor]) -> list[Stage]:
 
 def _ending_at(
     last: int,
-    steps: Sequence[Step],
+    steps: Sequence[ProgramStep],
     outside: Collection[Tensor],
     last_read: dict[Tensor, int],
     alive: Sequence[int],
-) -> Iterator[Stage]:
+) -> Iterator[FusedSteps]:
     """The shortest first. What a result must keep depends only on the steps after it."""
     earlier = reversed(steps[max(0, last + 1 - _MOST_STEPS) : last + 1])
     members = [*itertools.takewhile(lambda step: not step.changes_state, earlier)] or [steps[last]]
@@ -105,18 +105,18 @@ def _ending_at(
             held += aligned(bytes_of(y, size))
         first = last + 1 - count
         peak = alive[first] + held + scratch
-        yield Stage(steps[first : last + 1], dict(buffers), peak, cost + count - 1)
+        yield FusedSteps(steps[first : last + 1], dict(buffers), peak, cost + count - 1)
 
 
 def _rehearse(
-    last_first: Sequence[Step], streamed: set[Tensor]
+    last_first: Sequence[ProgramStep], streamed: set[Tensor]
 ) -> dict[Tensor, list[tuple[int, int]]]:
     """Take turns as `kernels/firmware/stages.h` does, and note the reads of each result."""
     writers = {y: step for step in last_first for y in step.op.outputs if not step.changes_state}
     reads = {y: [(0, 0)] for y in writers}
     done = dict.fromkeys(last_first, 0)
 
-    def advance(step: Step) -> None:
+    def advance(step: ProgramStep) -> None:
         count = min(step.at_once, step.lines - done[step])
         spans = [(r.tensor, *r.span(done[step], count)) for r in step.reads if r.tensor in writers]
         for x, _, end in spans:

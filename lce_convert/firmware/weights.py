@@ -7,20 +7,26 @@ import numpy as np
 
 from lce_convert.common.arrays import Array
 from lce_convert.common.fields import pack_fields
-from lce_convert.firmware.program import Program, RefusedError
-from lce_convert.firmware.spelling import braces
+from lce_convert.firmware.program import Program, UnsupportedFormError
+from lce_convert.firmware.syntax import braces
 from lce_convert.flatbuffer import Model, Tensor
 from lce_convert.flatbuffer.encoding import Encoding
 from lce_convert.flatbuffer.model import BITS
-from lce_convert.flatbuffer.quantization import Kind, codes_of, kind_of, real_values, scale_and_zero
+from lce_convert.flatbuffer.quantization import (
+    QuantizationKind,
+    codes_of,
+    kind_of,
+    real_values,
+    scale_and_zero,
+)
 
 
 def encoding_of(constant: Tensor) -> Encoding:
     """Its kind must be known. What the kernels cannot read becomes floats."""
     (scale, zero), kind, shape = scale_and_zero(constant), kind_of(constant), constant.shape
-    if kind is Kind.PLAIN and constant.dtype not in BITS:
+    if kind is QuantizationKind.PLAIN and constant.dtype not in BITS:
         return Encoding(shape, constant.array)
-    if kind is Kind.BLOCKWISE or zero.any() or constant.dtype not in ("int8", *BITS):
+    if kind is QuantizationKind.BLOCKWISE or zero.any() or constant.dtype not in ("int8", *BITS):
         return Encoding(shape, real_values(constant))
     if bits := BITS.get(constant.dtype):
         values = np.arange(1 << bits) - (1 << bits - 1)
@@ -32,12 +38,12 @@ def encoding_of(constant: Tensor) -> Encoding:
 def kernel_of(w: Tensor, axis: int = 0) -> Encoding:
     """The runtimes disagree on a layer's own kernel if it has zero points or other channels."""
     if not (w.is_constant or w.encoding):
-        raise RefusedError("with weights that are not constant")
-    if kind_of(w) is Kind.UNKNOWN:
-        raise RefusedError(f"on a tensor {Kind.UNKNOWN.value}")
+        raise UnsupportedFormError("with weights that are not constant")
+    if kind_of(w) is QuantizationKind.UNKNOWN:
+        raise UnsupportedFormError(f"on a tensor {QuantizationKind.UNKNOWN.value}")
     coded = (w.encoding or encoding_of(w)).with_zero_in_palettes()
     if w.quantization and (any(w.quantization.zero_point) or not coded.goes_by(axis)):
-        raise RefusedError("with zero points in its weights, or scales along another axis")
+        raise UnsupportedFormError("with zero points in its weights, or scales along another axis")
     return coded if coded.goes_by(axis) else Encoding(w.shape, coded.real())
 
 
@@ -85,7 +91,7 @@ def drop_decoders(model: Model) -> None:
         y, stored = op.output, op.input(0) if op.code == "DEQUANTIZE" else None
         if y.encoding and y.quantization:
             y.encoding = replace(y.encoding, scale=scale_and_zero(y)[0])
-        elif stored and stored.is_constant and kind_of(stored) is not Kind.UNKNOWN:
+        elif stored and stored.is_constant and kind_of(stored) is not QuantizationKind.UNKNOWN:
             if stored.is_matrix and (found := encoding_of(stored)).codes.dtype.kind != "f":
                 y.encoding = found
             else:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lce_convert.firmware.spelling import braces
+from lce_convert.firmware.syntax import braces
 from lce_convert.flatbuffer import Operator, lce
 
 PADDED_BY = "padding in front"  # among the extras of an op that has absorbed a PAD
@@ -100,7 +100,7 @@ class Window:
         wanted = min(lines_at_once(self.rows.output, self.columns.output), self.rows.output)
         return 1 if self.images > 1 and self.rows.output % wanted else wanted
 
-    def spelled(self, line_bytes: int) -> str:
+    def in_c(self, line_bytes: int) -> str:
         pixel_bytes = line_bytes // self.columns.input
         return braces(braces(*self.rows), braces(*self.columns), pixel_bytes, self.is_plain)
 

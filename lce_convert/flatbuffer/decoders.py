@@ -1,4 +1,4 @@
-"""Spell encodings as builtin ops.
+"""Emit the builtin ops that decode an encoding.
 
 A table's rows are decoded as they are looked up. Any other weight is decoded once.
 """
@@ -34,7 +34,7 @@ _MOST_AXES = 4  # that every op can broadcast, on LCE too
 _MOST_PADDING = 0.04  # that strips may add
 
 
-def unspelled(model: Model) -> list[Tensor]:
+def without_decoders(model: Model) -> list[Tensor]:
     return [t for graph in model.subgraphs for t in graph.tensors() if t.encoding and t.is_constant]
 
 
@@ -70,9 +70,9 @@ def bytes_in_file(weight: Weight, encoding: Encoding) -> int:
     return stored + sum(cost.bytes + cost.tensors * name_bytes for cost in costs)
 
 
-def spell_encodings(model: Model) -> None:
+def emit_decoders(model: Model) -> None:
     """Each encoded constant is then written by ops, just before its first reader."""
-    for w in unspelled(model):
+    for w in without_decoders(model):
         if w.encoding and not np.array_equal(w.encoding.real(), w.array):
             w.encoding = None  # a later pass has changed the weight
     weights: dict[Encoding, Weight] = {}

@@ -79,7 +79,7 @@ def follow(model: Model, tensors: list[list[Tensor]]) -> None:
             elif {None, *decoders.constants_behind(tensor)}.issuperset(parts):
                 if _checked(row, parts).check == row.check % (1 << 32):
                     encoding = _encoding(row, tensor, parts)
-                    tensor.encoding = encoding if decoders.spell(tensor, encoding) else None
+                    tensor.encoding = encoding if decoders.match(tensor, encoding) else None
 
 
 class Decoders:
@@ -104,7 +104,7 @@ class Decoders:
     def constants_behind(self, tensor: Tensor) -> list[Tensor]:
         return [t for t in walk([tensor], self.behind) if t.is_constant]
 
-    def spell(self, tensor: Tensor, encoding: Encoding) -> bool:
+    def match(self, tensor: Tensor, encoding: Encoding) -> bool:
         """Whether the ops behind the tensor are still those that we write for this encoding."""
         op = self.writers.get(tensor)
         (found,) = self.behind(tensor) if op and op.code == "READ_VARIABLE" else [tensor]

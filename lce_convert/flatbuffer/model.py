@@ -194,7 +194,7 @@ class Subgraph:
 
 
 @dataclass
-class Signature:
+class SignatureDef:
     subgraph: Subgraph
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
@@ -218,7 +218,7 @@ class Signature:
 @dataclass(eq=False)
 class Model:
     subgraphs: list[Subgraph]
-    signatures: dict[str, Signature]
+    signatures: dict[str, SignatureDef]
     metadata: dict[str, bytes] = field(default_factory=dict)
     extras: dict[str, Any] = field(default_factory=dict)
     trailer: bytes = b""  # a zip archive of labels and vocabularies may follow the flatbuffer
@@ -268,11 +268,13 @@ class Model:
             for operator in subgraph.operators:
                 operator.extras.pop("debugMetadataIndex", None)
 
-    def entry_points(self) -> dict[str, Signature]:
+    def entry_points(self) -> dict[str, SignatureDef]:
         """The signatures, with their tensors in the file's order. A file without any gets one."""
         if not self.signatures:
             main = self.subgraphs[0]
-            return {"serving_default": Signature(main, _named(main.inputs), _named(main.outputs))}
+            return {
+                "serving_default": SignatureDef(main, _named(main.inputs), _named(main.outputs))
+            }
         ordered = {}
         for key in sorted(
             self.signatures, key=lambda k: self.subgraphs.index(self.signatures[k].subgraph)
@@ -285,7 +287,7 @@ class Model:
                 raise ModelError(
                     f"The file's signature {key!r} is damaged. Copy or convert the file again."
                 )
-            ordered[key] = Signature(
+            ordered[key] = SignatureDef(
                 subgraph, _in_order(inputs, subgraph.inputs), _in_order(outputs, subgraph.outputs)
             )
         return ordered
@@ -315,7 +317,7 @@ class Model:
             for g in self.subgraphs
         }
         signatures = {
-            key: Signature(
+            key: SignatureDef(
                 graphs[s.subgraph],
                 *({name: twins[t] for name, t in named.items()} for named in (s.inputs, s.outputs)),
             )

@@ -9,7 +9,7 @@ from lce_convert.common.fields import unpack_fields
 from lce_convert.flatbuffer.model import BITS, Tensor
 
 
-class Kind(Enum):
+class QuantizationKind(Enum):
     """Code names the kinds that it handles. Each value completes "a tensor ..."."""
 
     PLAIN = "without scales"
@@ -19,14 +19,18 @@ class Kind(Enum):
     UNKNOWN = "that is sparse, or has a quantization of its own"
 
 
-def kind_of(tensor: Tensor) -> Kind:
+def kind_of(tensor: Tensor) -> QuantizationKind:
     if "sparsity" in tensor.extras:
-        return Kind.UNKNOWN
+        return QuantizationKind.UNKNOWN
     if "quantization" in tensor.extras:
-        return Kind.BLOCKWISE if "scales" in tensor.parts else Kind.UNKNOWN
+        return QuantizationKind.BLOCKWISE if "scales" in tensor.parts else QuantizationKind.UNKNOWN
     if not tensor.quantization or tensor.dtype.startswith("float"):
-        return Kind.PLAIN
-    return Kind.PER_AXIS if len(tensor.quantization.scale) > 1 else Kind.PER_TENSOR
+        return QuantizationKind.PLAIN
+    return (
+        QuantizationKind.PER_AXIS
+        if len(tensor.quantization.scale) > 1
+        else QuantizationKind.PER_TENSOR
+    )
 
 
 def codes_of(constant: Tensor) -> Array:
@@ -41,9 +45,9 @@ def codes_of(constant: Tensor) -> Array:
 def scale_and_zero(tensor: Tensor) -> tuple[Array, Array]:
     """Both broadcast to the tensor. It raises ValueError for an unknown kind."""
     kind = kind_of(tensor)
-    if kind is Kind.UNKNOWN:
+    if kind is QuantizationKind.UNKNOWN:
         raise ValueError(f"a tensor {kind.value} has no known scale")
-    if kind is Kind.BLOCKWISE:
+    if kind is QuantizationKind.BLOCKWISE:
         block = tensor.extras["quantization"].details.blockSize
 
         def spread(part: Tensor) -> Array:
@@ -51,7 +55,7 @@ def scale_and_zero(tensor: Tensor) -> tuple[Array, Array]:
 
         zero = spread(tensor.parts["zeroPoints"]) if "zeroPoints" in tensor.parts else np.zeros(())
         return spread(tensor.parts["scales"]).astype(np.float32), zero.astype(np.float32)
-    if kind is Kind.PLAIN or not tensor.quantization:
+    if kind is QuantizationKind.PLAIN or not tensor.quantization:
         return np.ones((), np.float32), np.zeros((), np.float32)
     return tensor.quantization.along(len(tensor.shape))
 

@@ -19,7 +19,7 @@ from lce_convert.flatbuffer.model import (
     Model,
     Operator,
     Quantization,
-    Signature,
+    SignatureDef,
     Subgraph,
     Tensor,
     subgraph_references,
@@ -91,7 +91,7 @@ def _model(raw: Any, content: bytes) -> Model:
         subgraph.as_read = own, subgraph.tensors()
         subgraph.spare = len(own) - len(subgraph.as_read[1])
     signatures = {
-        _text(s.signatureKey): Signature(
+        _text(s.signatureKey): SignatureDef(
             subgraphs[s.subgraphIndex],
             *(
                 {_text(m.name): tensors[s.subgraphIndex][m.tensorIndex] for m in maps or []}

@@ -27,8 +27,8 @@ _SMALL = 32  # bytes: a shape or a scalar, which needs no more alignment than it
 
 
 def write(model: Model) -> bytes:
-    if decoders.unspelled(model):
-        decoders.spell_encodings(model := model.copy())
+    if decoders.without_decoders(model):
+        decoders.emit_decoders(model := model.copy())
     packer = _Packer()
     builder = _SharingBuilder(1 << 16)
     builder.Finish(packer.model(model).Pack(builder), IDENTIFIER)

@@ -8,7 +8,7 @@ import numpy as np
 from lce_convert.common import traits
 from lce_convert.errors import UsageError
 from lce_convert.flatbuffer import Editor, edit, editing, lce
-from lce_convert.flatbuffer.model import Model, Operator, Quantization, Signature, Tensor
+from lce_convert.flatbuffer.model import Model, Operator, Quantization, SignatureDef, Tensor
 
 Range = tuple[float, float]
 
@@ -76,7 +76,7 @@ def _encoding(tensor: Tensor) -> tuple[str, Quantization | None]:
     return tensor.dtype, tensor.quantization
 
 
-def retype_inputs(signature: Signature, dtype: str, ranges: Mapping[str, Range]) -> None:
+def retype_inputs(signature: SignatureDef, dtype: str, ranges: Mapping[str, Range]) -> None:
     subgraph, readers = signature.subgraph, signature.subgraph.readers()
     for name, tensor in signature.inputs.items():
         if tensor.dtype == "float32":
@@ -90,7 +90,7 @@ def retype_inputs(signature: Signature, dtype: str, ranges: Mapping[str, Range])
             )
 
 
-def retype_outputs(signature: Signature, dtype: str, ranges: Mapping[str, Range]) -> None:
+def retype_outputs(signature: SignatureDef, dtype: str, ranges: Mapping[str, Range]) -> None:
     subgraph, writers = signature.subgraph, signature.subgraph.writers()
     for name, tensor in signature.outputs.items():
         if tensor.dtype == "float32":

@@ -77,11 +77,11 @@ class LoadOptions:
         shape = self.given_shape(name) if name in self.input_shapes else declared
         if shape is not None and declared is not None and not _refines(shape, declared):
             raise UsageError(
-                f"--input-shape gives {name!r} the shape {_spell(shape)}, but the model declares "
-                f"{_spell(declared)}. Give every size, the batch first, and change only a '?'."
+                f"--input-shape gives {name!r} the shape {_as_text(shape)}, but the model declares "
+                f"{_as_text(declared)}. Give every size, the batch first, and change only a '?'."
             )
         if shape is None or None in shape[1:]:
-            example = "1,224,224,3" if shape is None else _spell((shape[0] or 1, *shape[1:]))
+            example = "1,224,224,3" if shape is None else _as_text((shape[0] or 1, *shape[1:]))
             raise ModelError(
                 f"Input {name!r} has a size that is not known. "
                 f"Fix it with --input-shape {plain(name)}={example.replace('?', 'N')}."
@@ -101,5 +101,5 @@ def _refines(shape: Shape, declared: Shape) -> bool:
     )
 
 
-def _spell(shape: Shape) -> str:
+def _as_text(shape: Shape) -> str:
     return ",".join("?" if size is None else str(size) for size in shape)

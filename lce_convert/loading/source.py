@@ -13,8 +13,8 @@ from lce_convert.reference.on_tensorflow import OnTensorFlow
 from lce_convert.reference.perturbation import Noise
 from lce_convert.reference.protocol import Reference
 from lce_convert.reference.sites import Site
-from lce_convert.targets.lstm_faults import ClippedLstmCell, OverwrittenLstmState
-from lce_convert.targets.target import Fault, Target
+from lce_convert.targets.lstm_workarounds import ClippedLstmCell, OverwrittenLstmState
+from lce_convert.targets.target import Target, Workaround
 
 Doubt = tuple[str, str]  # a guess that verification cannot check, and its cure
 
@@ -38,7 +38,7 @@ class Source(Traced):
     described: ClassVar[str] = ""  # if it is a file that was exported from the true model
     varies_with_xnnpack: ClassVar[bool] = False  # whether its reference does
 
-    def faults(self) -> list[Fault]:
+    def workarounds(self) -> list[Workaround]:
         """What its way through the converter leaves to be mended in the file."""
         return [ClippedLstmCell(), OverwrittenLstmState()]
 

@@ -21,11 +21,11 @@ _FIRST_RUNTIME = {
 }
 
 
-class SpellEncodings(Pass):
-    name = "spell_encodings"
+class EmitDecoders(Pass):
+    name = "emit_decoders"
 
     def finish(self, model: Model, log: Log) -> None:
-        decoders.spell_encodings(model)
+        decoders.emit_decoders(model)
 
 
 class ReturnBits(Pass):

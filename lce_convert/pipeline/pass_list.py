@@ -134,14 +134,14 @@ def in_order(steps: Sequence[Pass]) -> list[Pass]:
     return ordered
 
 
-def spelled(steps: Sequence[Pass]) -> str:
+def as_text(steps: Sequence[Pass]) -> str:
     """As `resolve` takes them."""
     starts_as_usual = tuple(steps[: len(DEFAULT)]) == DEFAULT
     rest = steps[len(DEFAULT) * starts_as_usual :]
-    return ",".join(["default"] * starts_as_usual + [_spelled(step) for step in rest])
+    return ",".join(["default"] * starts_as_usual + [_as_text(step) for step in rest])
 
 
-def _spelled(step: Pass) -> str:
+def _as_text(step: Pass) -> str:
     given = {key: getattr(step, key) for key in options_of(type(step))}
     changed = {k: v for k, v in given.items() if v != getattr(type(step), k, None)}
     return ":".join([name_of(step), *(k if v is True else f"{k}={v}" for k, v in changed.items())])

@@ -22,14 +22,14 @@ class Conversion:
     source: Source
     graph: Graph = field(init=False)
     model: Model | None = None
-    logs: dict["Step", Log] = field(default_factory=dict)
+    logs: dict["NamedStep", Log] = field(default_factory=dict)
     is_lossy: bool = False
     is_fake_quantized: bool = False
     content: bytes = b""
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class NamedStep:
     """What the user sees of one or more stages: a row in the report, and something to blame."""
 
     name: str
@@ -43,7 +43,7 @@ class Step:
 class Stage:
     name: str
     work: Callable[[Conversion, Log], None]
-    step: Step
+    step: NamedStep
     is_separable: bool = False  # whether the rest of its step can run without it
     is_optimization: bool = False  # whether the file is right without it, on every runtime
     without_loss: "Stage | None" = None  # what runs in its place if its step is left out
@@ -101,7 +101,7 @@ def _run_one(stage: Stage, conversion: Conversion, thorough: bool) -> None:
             validation.check_graph(conversion.graph, with_tensorflow=thorough)
 
 
-def _note_idle_passes(logs: dict[Step, Log]) -> None:
+def _note_idle_passes(logs: dict[NamedStep, Log]) -> None:
     """A lossy pass is asked for in order to shrink the file, so its idleness is news."""
     is_calibrated = any(log.changes for step, log in logs.items() if step.calibrates)
     for step, log in logs.items():

@@ -20,7 +20,7 @@ from lce_convert.loading.source import Source
 from lce_convert.passes import DEFAULT
 from lce_convert.pipeline import finishing
 from lce_convert.pipeline.function_pass import name_of
-from lce_convert.pipeline.stage import Conversion, Phases, Stage, Step
+from lce_convert.pipeline.stage import Conversion, NamedStep, Phases, Stage
 from lce_convert.targets import TARGETS
 from lce_convert.targets.lowering import OPTIMIZATIONS, lowering
 from lce_convert.targets.target import Target
@@ -40,21 +40,21 @@ def stages(options: Options, source: Source) -> Phases:
     target, listed = options.target, set(map(type, options.passes))
     needed = [each for each in source.needed_passes() if type(each) not in listed]
     passes = [(each, _step_of(each)) for each in (*needed, *options.passes)]
-    for_target = Step(f"target {target.names[0]}")
-    faults = [(fault, for_target) for fault in (*source.faults(), *target.faults)]
+    for_target = NamedStep(f"target {target.names[0]}")
+    workarounds = [(each, for_target) for each in (*source.workarounds(), *target.workarounds)]
     ends = [finishing.ReturnBits()] if options.packed_outputs else []
     last = [
-        (finishing.SpellEncodings(), Step("spell_encodings")),
-        *((fault, step) for fault, step in faults if fault.phase is Phase.FINISH),
-        *((each, Step(each.name)) for each in (*ends, finishing.Label(target.description))),
+        (finishing.EmitDecoders(), NamedStep("emit_decoders")),
+        *((each, step) for each, step in workarounds if each.phase is Phase.FINISH),
+        *((each, NamedStep(each.name)) for each in (*ends, finishing.Label(target.description))),
     ]
-    float16 = Step("float16", lossy=options.converter.float16)
-    int8 = Step("int8", lossy=options.int8.has_ranges, calibrates=True)
+    float16 = NamedStep("float16", lossy=options.converter.float16)
+    int8 = NamedStep("int8", lossy=options.int8.has_ranges, calibrates=True)
     exact = replace(options.converter, float16=False)
     ranged = replace(options.int8, signs_need_int8=target.signs_need_int8)
     return {
         Phase.READ: [
-            Stage("freeze", _freeze, Step("freeze")),
+            Stage("freeze", _freeze, NamedStep("freeze")),
             *_unseen(source.tidying, is_optimization=True),
         ],
         Phase.REWRITE: [Stage(step.name, partial(_rewrite, each), step) for each, step in passes],
@@ -66,29 +66,31 @@ def stages(options: Options, source: Source) -> Phases:
             _lossy("mlir", partial(_to_model, target), options.converter, exact, float16),
             _lossy("int8", _to_int8, ranged, Int8(), int8),
         ],
-        Phase.SPELL: [
-            *_finishing((fault, step) for fault, step in faults if fault.phase is Phase.SPELL),
+        Phase.EXPAND: [
+            *_finishing((each, step) for each, step in workarounds if each.phase is Phase.EXPAND),
             Stage("check_int8", partial(_check_int8, options.int8), int8),
         ],
         Phase.ENCODE: [*_finishing(passes)],
         Phase.FINISH: [
             *_finishing(last),
             Stage(
-                "restore", partial(_restore, target, [each for each, _ in last]), Step("restore")
+                "restore",
+                partial(_restore, target, [each for each, _ in last]),
+                NamedStep("restore"),
             ),
         ],
     }
 
 
-def without(phases: Phases, left_out: Collection[Stage | Step]) -> Phases:
+def without(phases: Phases, left_out: Collection[Stage | NamedStep]) -> Phases:
     def kept(listed: list[Stage]) -> Iterator[Stage | None]:
         return (s.without_loss if s in left_out or s.step in left_out else s for s in listed)
 
     return {phase: list(filter(None, kept(listed))) for phase, listed in phases.items()}
 
 
-def _step_of(each: Pass) -> Step:
-    return Step(
+def _step_of(each: Pass) -> NamedStep:
+    return NamedStep(
         name_of(each),
         is_pass=True,
         lossy=each.lossy,
@@ -97,7 +99,7 @@ def _step_of(each: Pass) -> Step:
     )
 
 
-def _lowering(options: Options, step: Step) -> Iterator[Stage]:
+def _lowering(options: Options, step: NamedStep) -> Iterator[Stage]:
     for each in lowering(options.target, packed_outputs=options.packed_outputs):
         if each.rewrites:
             is_optional = isinstance(each, OPTIMIZATIONS)
@@ -107,17 +109,17 @@ def _lowering(options: Options, step: Step) -> Iterator[Stage]:
 def _unseen(passes: Sequence[Pass], *, is_optimization: bool = False) -> Iterator[Stage]:
     """Rewrites that the report does not show."""
     for each in passes:
-        yield Stage(each.name, partial(_prepare, each), Step(each.name), True, is_optimization)
+        yield Stage(each.name, partial(_prepare, each), NamedStep(each.name), True, is_optimization)
 
 
-def _finishing(passes: Iterable[tuple[Pass, Step]]) -> Iterator[Stage]:
+def _finishing(passes: Iterable[tuple[Pass, NamedStep]]) -> Iterator[Stage]:
     for each, step in passes:
         if each.finishes:
             yield Stage(name_of(each), partial(_finish, each), step, not step.is_pass)
 
 
-def _lossy(name: str, work: Callable[..., None], given: Any, plain: Any, step: Step) -> Stage:
-    lossless = Stage(name, partial(work, plain), Step(name))
+def _lossy(name: str, work: Callable[..., None], given: Any, plain: Any, step: NamedStep) -> Stage:
+    lossless = Stage(name, partial(work, plain), NamedStep(name))
     return Stage(name, partial(work, given), step, without_loss=lossless)
 
 

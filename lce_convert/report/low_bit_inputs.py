@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from lce_convert.common import traits
 from lce_convert.common.grids import MOST_STEPS
 from lce_convert.flatbuffer import Model, lce
-from lce_convert.flatbuffer.model import Signature
+from lce_convert.flatbuffer.model import SignatureDef
 from lce_convert.graph import Array, Graph, Log, Node, Value, ops
 from lce_convert.graph.ir import Type
 from lce_convert.graph.levels import ladder
@@ -44,7 +44,10 @@ def low_bit_inputs(model: Model) -> LowBitInputs:
     graph, operands = Graph(_NoKernels()), list[tuple[str, Node]]()
     for key, subgraph in enumerate(model.subgraphs):
         unpacked = {op.output for op in subgraph.operators if op.code == lce.DEQUANTIZE}
-        cut, ends = lift(graph, str(key), Signature(subgraph, {}, {})), graph.signatures[str(key)]
+        cut, ends = (
+            lift(graph, str(key), SignatureDef(subgraph, {}, {})),
+            graph.signatures[str(key)],
+        )
         for name in (name for name, tensor in cut.inputs.items() if tensor in unpacked):
             signs = ends.inputs[name].output
             readers = list(signs.users)

@@ -4,16 +4,16 @@ from lce_convert.common.diagnostics import Code
 from lce_convert.common.phases import Phase
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.graph import Log
-from lce_convert.targets import common_faults
+from lce_convert.targets import common_workarounds
 from lce_convert.targets.expansion import expand_binary_ops
 from lce_convert.targets.lce.convolutions import RefusedGroups
 from lce_convert.targets.micro import FirstScaleOnly, UnscaledRelu6
-from lce_convert.targets.target import ZERO_PADDED_BITS, Fault, Target
+from lce_convert.targets.target import ZERO_PADDED_BITS, Target, Workaround
 
 
-class NoBinaryOps(Fault):
+class BinaryOpsAsFloats(Workaround):
     name = "no_binary_ops"
-    phase = Phase.SPELL
+    phase = Phase.EXPAND
 
     def finish(self, model: Model, log: Log) -> None:
         log.changes = {f"{code} as builtin ops": count for code, count in log.changes.items()}
@@ -25,7 +25,13 @@ class NoBinaryOps(Fault):
 TARGET = Target(
     ("builtin",),
     "an older LiteRT or TFLite Micro, with binary layers computed in float",
-    (RefusedGroups(), NoBinaryOps(), FirstScaleOnly(), UnscaledRelu6(), *common_faults.FAULTS),
+    (
+        RefusedGroups(),
+        BinaryOpsAsFloats(),
+        FirstScaleOnly(),
+        UnscaledRelu6(),
+        *common_workarounds.WORKAROUNDS,
+    ),
     frozenset((ZERO_PADDED_BITS,)),
     has_binary_ops=False,
     free_bits=32,

@@ -1,11 +1,11 @@
 """Current LiteRT with our kernels, which have none of LCE's faults."""
 
 from lce_convert.flatbuffer import Editor, Model, Operator, edit, lce
-from lce_convert.targets import common_faults
-from lce_convert.targets.target import NOT_FOR_LCE, Fault, Target
+from lce_convert.targets import common_workarounds
+from lce_convert.targets.target import NOT_FOR_LCE, Target, Workaround
 
 
-class LoadsOnLce(Fault):
+class LoadsOnLce(Workaround):
     """LCE would get some of these ops wrong. It has only their version 1, so it refuses another."""
 
     name = "loads_on_lce"
@@ -18,7 +18,7 @@ class LoadsOnLce(Fault):
 TARGET = Target(
     ("delegate",),
     "current LiteRT with our kernels",
-    (*common_faults.FAULTS, LoadsOnLce()),
+    (*common_workarounds.WORKAROUNDS, LoadsOnLce()),
     has_integer_kernels=True,
     multiplies_codes=True,
     multiplies_signs=True,

@@ -37,9 +37,9 @@ class Expander(Editor):
     def expand(self) -> None:
         if self.signs.keys() & set(self.subgraph.outputs):
             raise InterpreterError(_NO_BITS)
-        self.run(self.spell)
+        self.run(self.emit)
 
-    def spell(self, operator: Operator) -> None:
+    def emit(self, operator: Operator) -> None:
         expansions = {
             lce.QUANTIZE: self.quantize,
             lce.DEQUANTIZE: self.dequantize,

@@ -6,10 +6,10 @@ import numpy as np
 
 from lce_convert.flatbuffer import Editor, Operator, Quantization, edit, lce
 from lce_convert.flatbuffer.integers import is_hybrid
-from lce_convert.targets.target import Fault
+from lce_convert.targets.target import Workaround
 
 
-class StridePastKernel(Fault):
+class StridePastKernel(Workaround):
     """Its XNNPACK is wrong for a SAME convolution whose stride leaves part of the input unread."""
 
     name = "stride_past_kernel"
@@ -34,7 +34,7 @@ class StridePastKernel(Fault):
             conv.inputs[0] = at.pad(x, pads)
 
 
-class EqualScales(Fault):
+class EqualScales(Workaround):
     """A hybrid convolution whose channels all have the same scale reads that scale as zero."""
 
     name = "equal_scales"

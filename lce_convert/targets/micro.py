@@ -8,10 +8,10 @@ from lce_convert.flatbuffer import Editor, Operator, Quantization, Tensor, edit
 from lce_convert.flatbuffer.quantization import scale_and_zero
 from lce_convert.targets.obstacles import has_a_scale_for_each_channel, is_a_rescaling_relu6
 from lce_convert.targets.rescaling import scale_output
-from lce_convert.targets.target import Fault
+from lce_convert.targets.target import Workaround
 
 
-class FirstScaleOnly(Fault):
+class FirstScaleOnly(Workaround):
     """Its DEQUANTIZE uses the first scale for every channel. So the scales are applied later."""
 
     name = "first_scale_only"
@@ -32,7 +32,7 @@ class FirstScaleOnly(Fault):
                 at.finish_in(weights)
 
 
-class UnscaledRelu6(Fault):
+class UnscaledRelu6(Workaround):
     """Its RELU6 on integers keeps the scale of its input, whatever the output's is said to be."""
 
     name = "unscaled_relu6"

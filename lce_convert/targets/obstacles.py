@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from lce_convert.common import traits
 from lce_convert.flatbuffer import Model, Operator, Tensor
 from lce_convert.flatbuffer.options import is_a_plain_lstm
-from lce_convert.flatbuffer.quantization import Kind, kind_of, scale_and_zero
+from lce_convert.flatbuffer.quantization import QuantizationKind, kind_of, scale_and_zero
 from lce_convert.targets.sizing import deciding_operands
 
 # TFLite Micro's ops, by the types of their data. The tests run each op on the real one.
@@ -73,7 +73,7 @@ def has_a_stray_axis(tensor: Tensor) -> bool:
 
 
 def has_a_scale_for_each_channel(op: Operator) -> bool:
-    return op.code == "DEQUANTIZE" and kind_of(op.input(0)) is Kind.PER_AXIS
+    return op.code == "DEQUANTIZE" and kind_of(op.input(0)) is QuantizationKind.PER_AXIS
 
 
 def is_a_rescaling_relu6(op: Operator) -> bool:
@@ -92,7 +92,10 @@ def _micro_lacks(op: Operator) -> Iterator[str]:
             yield " with these weights"
         if op.code == "SPACE_TO_BATCH_ND" and scale_and_zero(x)[1] and op.input(2).array.any():
             yield " that pads with a zero point"
-    if any(kind_of(t) in (Kind.BLOCKWISE, Kind.UNKNOWN) or t.dtype == "int2" for t in tensors):
+    if any(
+        kind_of(t) in (QuantizationKind.BLOCKWISE, QuantizationKind.UNKNOWN) or t.dtype == "int2"
+        for t in tensors
+    ):
         yield " with these weights"
     if has_a_scale_for_each_channel(op):
         yield " with these weights"

@@ -14,8 +14,8 @@ ZERO_PADDED_BITS = "packed output from a layer that pads with zeros"
 NOT_FOR_LCE = b"lce-convert, not for LCE"
 
 
-class Fault(Pass):
-    """Something that a runtime gets wrong or refuses, and how a file avoids it.
+class Workaround(Pass):
+    """How a file avoids something that a runtime gets wrong or refuses.
 
     A `@rule` sees each `BinaryConv` just before it becomes an op, and an `@edit` sees the file.
     """
@@ -27,7 +27,7 @@ class Fault(Pass):
 class Target:
     names: tuple[str, ...]  # its own, and then any others
     summary: str
-    faults: tuple[Fault, ...]
+    workarounds: tuple[Workaround, ...]
     lacks: frozenset[str] = frozenset()  # what lowering must do without
     has_binary_ops: bool = True  # in its files; lowering makes them for every target
     signs_need_int8: bool = False

@@ -2,14 +2,14 @@
 
 from lce_convert.common.diagnostics import Code
 from lce_convert.flatbuffer import Editor, Operator, edit, lce
-from lce_convert.targets.lce import FAULTS, LACKS
+from lce_convert.targets.lce import LACKS, WORKAROUNDS
 from lce_convert.targets.lce.convolutions import NoZeroPadding
-from lce_convert.targets.target import Fault, Target
+from lce_convert.targets.target import Target, Workaround
 
 _USE_INT8 = "Pass quantize with --data, and --inference-input-type int8."
 
 
-class Refusals(Fault):
+class Refusals(Workaround):
     """What only a change to the model or to the flags can mend."""
 
     name = "refusals"
@@ -44,7 +44,7 @@ def _refusal(op: Operator) -> tuple[str, str] | None:
 TARGET = Target(
     ("xcore",),
     "XMOS's tools",
-    (NoZeroPadding(), *FAULTS, Refusals()),
+    (NoZeroPadding(), *WORKAROUNDS, Refusals()),
     LACKS | {lce.POOL, "BitwiseXor"},
     signs_need_int8=True,
     free_bits=32,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from lce_convert.common.phases import Phase
 from lce_convert.errors import Error
-from lce_convert.pipeline.stage import Conversion, Phases, Stage, Step, between, flat, run
+from lce_convert.pipeline.stage import Conversion, NamedStep, Phases, Stage, between, flat, run
 from lce_convert.pipeline.stages import without
 from lce_convert.reference.on_tensorflow import OnTensorFlow
 from lce_convert.verification.cases import TestCase
@@ -12,7 +12,7 @@ from lce_convert.verification.comparison import TOLERANCE
 from lce_convert.verification.metrics import Scale, differences
 from lce_convert.verification.source_model import SOURCE_ERRORS, SourceModel
 
-Culprit = Stage | Step
+Culprit = Stage | NamedStep
 _OURS = "which is a fault in lce-convert"
 
 
@@ -39,9 +39,9 @@ def find_culprit(
 
 
 def accusation(culprit: Culprit) -> str:
-    if isinstance(culprit, Step) and culprit.is_pass:
+    if isinstance(culprit, NamedStep) and culprit.is_pass:
         return f"The first pass that changed the outputs is {culprit.name!r}."
-    if isinstance(culprit, Step) and culprit.lossy:
+    if isinstance(culprit, NamedStep) and culprit.lossy:
         return f"Computing or storing in {culprit.name} is what changed the outputs."
     where = "stage" if isinstance(culprit, Stage) else "lowering for the"
     return f"The {where} {culprit.name!r} changed the outputs, {_OURS}."

@@ -20,7 +20,7 @@ from lce_convert.verification.cases import Outcome, TestCase, UnverifiableError
 from lce_convert.verification.comparator import Comparator
 from lce_convert.verification.converted_model import ConvertedModel, matching_keys, paired
 from lce_convert.verification.input_generator import MOST_SAMPLES, InputGenerator
-from lce_convert.verification.output_kinds import Kind, OutputKind, kind_of
+from lce_convert.verification.output_kinds import Meaning, OutputKind, kind_of
 from lce_convert.verification.settings import calls_worth_making, describe, settings_for
 from lce_convert.verification.source_model import SourceModel
 
@@ -87,7 +87,7 @@ class Comparison:
         tolerance = TOLERANCE if self.tolerance is None else self.tolerance
         by_setting = ([loss.pairs for loss in self._losses(outcomes)] for outcomes in settings)
         errors, shares = zip(*(figures.end_to_end(x, tolerance) for x in by_setting), strict=True)
-        embeddings = [x.cosines.mean() for x in self.losses if x.kind.kind is Kind.EMBEDDINGS]
+        embeddings = [x.cosines.mean() for x in self.losses if x.kind.kind is Meaning.EMBEDDINGS]
         return Verification(
             calls=sum(outcome.error is not None for outcome in first),
             inputs="given" if self.has_samples else "seeded",

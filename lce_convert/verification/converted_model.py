@@ -9,7 +9,7 @@ from lce_convert.common.arrays import as_signs, unpack_bits
 from lce_convert.common.text import plain
 from lce_convert.errors import VerificationError
 from lce_convert.flatbuffer import Model, Tensor, lce
-from lce_convert.flatbuffer.model import Signature
+from lce_convert.flatbuffer.model import SignatureDef
 from lce_convert.reference import final_activations
 from lce_convert.reference.final_activations import FinalActivations
 from lce_convert.runtime.backend import Switches
@@ -112,7 +112,9 @@ class InstrumentedModel:
         return Observation(self.converted.real(key, raw), scores, taps)
 
 
-def _scores_of(signature: Signature, wanted: Mapping[str, FinalActivations]) -> dict[str, Tensor]:
+def _scores_of(
+    signature: SignatureDef, wanted: Mapping[str, FinalActivations]
+) -> dict[str, Tensor]:
     scores = {}
     for name, output in paired(signature.outputs, wanted).items():
         tensor, activations = final_activations.in_file(signature.subgraph, output)

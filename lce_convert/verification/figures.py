@@ -9,7 +9,7 @@ import numpy as np
 from lce_convert.bridge.traced import Arrays
 from lce_convert.common.arrays import Array
 from lce_convert.verification.metrics import Pairs, Scale, differences
-from lce_convert.verification.output_kinds import Kind, OutputKind
+from lce_convert.verification.output_kinds import Meaning, OutputKind
 
 MOVED = 0.1  # of its channel's largest value: a number that is further off is another answer
 LEAST_COSINE = 0.9  # an embedding that has turned further is another answer
@@ -39,7 +39,7 @@ class OutputLoss:
     @cached_property
     def error(self) -> float:
         """The largest error in a channel, or the mean distance between embeddings' directions."""
-        if self.kind.kind is Kind.EMBEDDINGS:
+        if self.kind.kind is Meaning.EMBEDDINGS:
             return float(np.sqrt(np.maximum(2 - 2 * self.cosines, 0)).mean())
         return max(float(errors.max(initial=0)) for errors in self._errors)
 
@@ -56,7 +56,7 @@ class OutputLoss:
     @cached_property
     def top1_agreement(self) -> float | None:
         """How often the largest score is one that should be the largest."""
-        if self.kind.kind is not Kind.CLASSES:
+        if self.kind.kind is not Meaning.CLASSES:
             return None
         axis, hits = self.kind.axis, []
         for got, want in self.pairs:
@@ -70,9 +70,9 @@ class OutputLoss:
         is_a_guess = not self.kind.is_bounded  # since plain scores look like any other numbers
         if self.top1_agreement is not None and not (is_regression and is_a_guess):
             return 1 - self.top1_agreement
-        if self.kind.kind is Kind.YES_OR_NO:
+        if self.kind.kind is Meaning.YES_OR_NO:
             return _share([(got > 0.5) != (want > 0.5) for got, want in self.pairs])
-        if self.kind.kind is Kind.EMBEDDINGS:
+        if self.kind.kind is Meaning.EMBEDDINGS:
             return _share([self.cosines < LEAST_COSINE])
         return _share([errors > MOVED for errors in self._errors])
 

@@ -15,7 +15,7 @@ from lce_convert.flatbuffer import Model
 from lce_convert.verification import edge_cases
 from lce_convert.verification.cases import TestCase, UnverifiableError
 from lce_convert.verification.metrics import varies
-from lce_convert.verification.open_sizes import OpenSizes
+from lce_convert.verification.open_sizes import SizeGenerator
 from lce_convert.verification.random_inputs import GENTLE, OTHER_RANGES, Range
 from lce_convert.verification.source_model import SOURCE_ERRORS, SourceModel
 
@@ -173,8 +173,8 @@ class InputGenerator:
             for number, inputs in enumerate(calls):
                 self._add(key, inputs, description, edge=True, fresh=not number)
 
-    def _open_sizes(self, key: str) -> OpenSizes:
-        return OpenSizes(self.inputs.specs[key], self.file)
+    def _open_sizes(self, key: str) -> SizeGenerator:
+        return SizeGenerator(self.inputs.specs[key], self.file)
 
 
 def _refuse_nan(inputs: Arrays) -> None:

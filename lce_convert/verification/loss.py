@@ -5,7 +5,7 @@ from lce_convert.errors import UsageError, VerificationError
 from lce_convert.report.data import Accuracy, Verification
 from lce_convert.report.rendering import figure
 from lce_convert.verification.comparison import Comparison
-from lce_convert.verification.output_kinds import Kind
+from lce_convert.verification.output_kinds import Meaning
 
 MOST_POINTS = 5  # of accuracy
 MOST_CHANGED = 20  # percent of the answers
@@ -49,7 +49,7 @@ def how_to_see_the_accuracy(result: Verification) -> str:
 
 
 def _warn_of_the_error(comparison: Comparison, result: Verification, log: Log) -> None:
-    if max(comparison.losses, key=lambda loss: loss.error).kind.kind is Kind.EMBEDDINGS:
+    if max(comparison.losses, key=lambda loss: loss.error).kind.kind is Meaning.EMBEDDINGS:
         cause = f"Lossy steps moved the embeddings by {result.error:.0%} of their length."
         log.note(Code.LARGE_LOSS, cause, f"{_CURE}, if that is too much.")
     else:

@@ -18,7 +18,7 @@ _LARGE = (9, 70, 300, 1100)
 _MOST_ACTIVATIONS = 1 << 23  # in a call with a large size
 
 
-class OpenSizes:
+class SizeGenerator:
     def __init__(self, specs: Specs, model: Model) -> None:
         self.declared = {name: shape for name, (_, shape) in specs.items()}
         self.axes = [

@@ -14,7 +14,7 @@ _NORMALIZE = ("L2_NORMALIZATION", "RSQRT", "SQRT")
 _NARROWEST_EMBEDDING = 16
 
 
-class Kind(Enum):
+class Meaning(Enum):
     CLASSES = auto()  # scores or probabilities, of which the largest is the answer
     YES_OR_NO = auto()  # probabilities, each of which is an answer
     EMBEDDINGS = auto()  # vectors along the last axis, of which only the direction counts
@@ -23,7 +23,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class OutputKind:
-    kind: Kind
+    kind: Meaning
     axis: int = -1  # that of the classes, if it has any or labels say that it does
     is_bounded: bool = False  # whether it ends in an activation whose results share one scale
 
@@ -33,19 +33,19 @@ def kind_of(subgraph: Subgraph, output: Tensor) -> OutputKind:
     last, axis = _last_computation(writers, output)
     code = last.code if last else ""
     if not (output.dtype == "float32" or output.quantization):
-        return OutputKind(Kind.NUMBERS)
+        return OutputKind(Meaning.NUMBERS)
     if code in _PROBABILITIES:
-        return OutputKind(Kind.CLASSES, axis, is_bounded=code == "SOFTMAX")
+        return OutputKind(Meaning.CLASSES, axis, is_bounded=code == "SOFTMAX")
     if code in ("LOGISTIC", "TANH"):
-        return OutputKind(Kind.YES_OR_NO if code == "LOGISTIC" else Kind.NUMBERS, axis, True)
+        return OutputKind(Meaning.YES_OR_NO if code == "LOGISTIC" else Meaning.NUMBERS, axis, True)
     is_wide = output.shape[-1:] >= (_NARROWEST_EMBEDDING,) and len(output.shape) <= 3
     if is_wide and _is_normalized(writers, output):
-        return OutputKind(Kind.EMBEDDINGS)
+        return OutputKind(Meaning.EMBEDDINGS)
     long_axes = [i for i, size in enumerate(output.dims) if size != 1 and (i or size)]
     long_axes = [i for i in long_axes if i or len(output.shape) == 1]
     if len(long_axes) == 1:
-        return OutputKind(Kind.CLASSES, long_axes[0] - len(output.shape))
-    return OutputKind(Kind.NUMBERS, axis)
+        return OutputKind(Meaning.CLASSES, long_axes[0] - len(output.shape))
+    return OutputKind(Meaning.NUMBERS, axis)
 
 
 def _last_computation(writers: dict[Tensor, Operator], y: Tensor) -> tuple[Operator | None, int]:

@@ -9,7 +9,7 @@ from networks import BINARY, K, Q, chain, noise
 import lce_convert
 from lce_convert import Converter, flatbuffer
 from lce_convert.bridge import mlir
-from lce_convert.budget.harm import Judge
+from lce_convert.budget.scorer import Scorer
 from lce_convert.common.text import byte_count
 from lce_convert.flatbuffer.decoders import palette_layers
 
@@ -58,10 +58,10 @@ def test_the_layer_that_matters_least_gives_most(rng):
 
 @pytest.mark.parametrize(("harm_of_int8", "is_int8"), [(1.2, True), (1.6, False)])
 def test_a_palette_must_clearly_beat_int8_which_is_faster(monkeypatch, harm_of_int8, is_int8):
-    def harm(self, content):
+    def distortion(self, content):
         return 1.0 if palette_layers(flatbuffer.read(content)) else harm_of_int8
 
-    monkeypatch.setattr(Judge, "harm", harm)
+    monkeypatch.setattr(Scorer, "distortion", distortion)
     _, report = fitted(chain((256,), K.Dense(64)), "24KB", verify=False)
     assert (report.layers[0].stored == "int8") == is_int8
 

@@ -83,7 +83,7 @@ def test_a_damaged_archive_is_a_sentence(cli, model, rng):
     ],
 )
 def test_pass_names_in_any_case_with_hyphens_or_spaces(text):
-    assert pass_list.spelled(pass_list.resolve(text)) == "fuse_bsign,cluster:clusters=4:per_channel"
+    assert pass_list.as_text(pass_list.resolve(text)) == "fuse_bsign,cluster:clusters=4:per_channel"
 
 
 def test_a_layers_name_keeps_its_space():

@@ -11,7 +11,7 @@ from tools import ROOT
 import lce_convert
 from lce_convert import flatbuffer
 from lce_convert.flatbuffer import Emitter, Model, Subgraph, Tensor, edit, hints, table
-from lce_convert.flatbuffer.model import Signature
+from lce_convert.flatbuffer.model import SignatureDef
 from lce_convert.flatbuffer.weights import find_weights
 from lce_convert.graph import Log, Pass
 
@@ -31,7 +31,7 @@ def file_of(*layers):
                 "FULLY_CONNECTED", [y, layer, None], result, table("FullyConnectedOptions"), 6
             )
     graph = Subgraph("main", [x], [y], out.operators)
-    return Model([graph], {"main": Signature(graph, {"x": x}, {"y": y})})
+    return Model([graph], {"main": SignatureDef(graph, {"x": x}, {"y": y})})
 
 
 def codes_in(model):

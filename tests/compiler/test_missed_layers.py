@@ -8,9 +8,9 @@ from lce_convert.graph import evaluate
 from lce_convert.graph.levels import ladder
 from lce_convert.graph.monotone import as_monotone
 from lce_convert.targets import TARGETS
+from lce_convert.targets.lowering.binary_layers import LowerLayers
 from lce_convert.targets.lowering.kernel import Kernel
 from lce_convert.targets.lowering.low_bit_layers import FindLowBitLayers
-from lce_convert.targets.lowering.spelling import SpellLayers
 
 pytestmark = pytest.mark.oldest
 IMAGE, PADS = (1, 4, 4, 32), np.int32([(0, 0), (1, 1), (0, 0), (0, 0)])
@@ -70,7 +70,7 @@ def test_one_typed_layer_has_a_spelling_for_each_target(rng, target, filters):
     kernel = rng.choice(np.float32([-3, -1, 1, 3]), (3, 3, 32, 8))
     graph = graph_of(lambda x: two_bits(x).Conv2D(kernel, **WINDOW), IMAGE)
     assert run(graph, FindLowBitLayers(TARGETS[target]))[0].count("LowBit") == 1
-    run(graph, SpellLayers(TARGETS[target]))
+    run(graph, LowerLayers(TARGETS[target]))
     assert [n.inputs[1].dtype for n in graph.nodes() if n.op == "BinaryConv"] == filters
 
 
@@ -90,7 +90,7 @@ def test_both_spellings_of_a_kernel_add_up_to_it(rng, levels):
 
 def test_a_unit_that_all_channels_share_is_stored_once():
     graph = graph_of(lambda x: (two_bits(x) * 0.3).Conv2D(signs(3, 3, 32, 8), **WINDOW), IMAGE)
-    run(graph, FindLowBitLayers(TARGETS["lce"]), SpellLayers(TARGETS["lce"]))
+    run(graph, FindLowBitLayers(TARGETS["lce"]), LowerLayers(TARGETS["lce"]))
     scaled = graph.signatures["main"].outputs["y0"].inputs[0]
     assert (scaled.op, scaled.node.inputs[1].shape) == ("Mul", ())
 

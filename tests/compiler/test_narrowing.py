@@ -8,7 +8,7 @@ from lce_convert import flatbuffer
 from lce_convert.common.fields import pack_rows, unpack_rows
 from lce_convert.common.grids import Grid
 from lce_convert.flatbuffer import Emitter, Model, Subgraph, Tensor, table
-from lce_convert.flatbuffer.model import Signature
+from lce_convert.flatbuffer.model import SignatureDef
 from lce_convert.graph import Log
 from lce_convert.passes import Cluster, Palettize, Quantize
 from lce_convert.runtime.backend import Switches
@@ -108,7 +108,7 @@ def file_of(*weights, reader="FULLY_CONNECTED"):
             )
     outputs = {op.layer: op.output for op in out.operators}
     graph = Subgraph("main", [x], [*outputs.values()], out.operators)
-    return Model([graph], {"main": Signature(graph, {"x": x}, outputs)})
+    return Model([graph], {"main": SignatureDef(graph, {"x": x}, outputs)})
 
 
 def finished(model, *passes, free_bits=1):

@@ -63,7 +63,7 @@ CASES = {
     ),
     "split_phases": (transposed, IMAGE),
     "find_low_bit_layers": (conv, IMAGE),
-    "spell_layers": (conv, IMAGE),
+    "lower_layers": (conv, IMAGE),
     "push_thresholds": (lambda x: conv(conv(x) * -2 + 3, 1), IMAGE),
     "fuse_outputs": (lambda x: conv(x).Relu() * 2 + 3, IMAGE),
     "keep_ties": (lambda x: (conv(x) * 0.1 + 0.5).Sign(), IMAGE),

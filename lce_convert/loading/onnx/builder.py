@@ -24,7 +24,7 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {}
 KEEP_NARROW_TYPES: set[str] = set()  # the ops that cannot overflow one
 
 
-class RefusedError(Exception):
+class RefusedNodeError(Exception):
     """Its message completes the op's name."""
 
 
@@ -65,7 +65,7 @@ class Builder:
 
     def known(self, value: Value, what: str) -> Array:
         if not value.is_constant:
-            raise RefusedError(f"with {what} that the model computes or takes as an input")
+            raise RefusedNodeError(f"with {what} that the model computes or takes as an input")
         return evaluate(self.graph, value)
 
     def ints(self, given: Value | Sequence[int] | None, what: str) -> list[int] | None:
@@ -76,7 +76,7 @@ class Builder:
     def shape_in(self, given: Value, what: str) -> list[Size]:
         """The sizes that an operand holds, which may be computed from open ones."""
         if not (given.is_constant or given in self.sizes.elements):
-            raise RefusedError(f"with {what} that the model computes or takes as an input")
+            raise RefusedNodeError(f"with {what} that the model computes or takes as an input")
         return self.sizes.elements_of(given)
 
     def cast(self, x: Value, dtype: str) -> Value:
@@ -93,7 +93,7 @@ class Builder:
 
     def reshape(self, x: Value, shape: Sequence[int | None]) -> Value:
         if list(shape).count(None) > 1:
-            raise RefusedError("with several open sizes")
+            raise RefusedNodeError("with several open sizes")
         return ops.reshape(self.graph, x, tuple(shape))
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
@@ -121,10 +121,10 @@ def axis_of(x: Value, axis: int) -> int:
 def within_limits(sizes: Sequence[int | None]) -> None:
     """Refuse a tensor of these sizes if no runtime could hold it."""
     if math.prod(abs(size or 1) for size in sizes) >= LARGEST_TENSOR:
-        raise RefusedError(f"with a tensor of {LARGEST_TENSOR:,} elements or more")
+        raise RefusedNodeError(f"with a tensor of {LARGEST_TENSOR:,} elements or more")
 
 
 def fixed(sizes: Shape) -> list[int]:
     if None in sizes:
-        raise RefusedError("along an axis of open size")
+        raise RefusedNodeError("along an axis of open size")
     return [size or 0 for size in sizes]

@@ -8,7 +8,7 @@ import numpy as np
 
 from lce_convert.common.arrays import compact
 from lce_convert.graph import Value
-from lce_convert.loading.onnx.builder import NARROW_TYPES, Builder, RefusedError, translates
+from lce_convert.loading.onnx.builder import NARROW_TYPES, Builder, RefusedNodeError, translates
 from lce_convert.loading.onnx.network import type_name
 
 # By ONNX's name, with TensorFlow's.
@@ -54,7 +54,7 @@ def _dropout(
     seed: int = 0,
 ) -> Value:
     if training and b.known(training, "a training mode").any():
-        raise RefusedError("in training mode")
+        raise RefusedNodeError("in training mode")
     return x
 
 
@@ -80,7 +80,7 @@ def _reciprocal(b: Builder, x: Value) -> Value:
 @translates("Pow")
 def _power(b: Builder, x: Value, y: Value) -> Value:
     if "int" in x.dtype and "int" not in y.dtype:
-        raise RefusedError("of integers to a float")
+        raise RefusedNodeError("of integers to a float")
     if y.is_constant and not y.dims and (exponent := float(b.known(y, "an exponent"))) in (0.5, 2):
         return b.op("Sqrt", x) if exponent < 1 else b.op("Mul", x, x)
     return b.op("Pow", x, b.cast(y, x.dtype))
@@ -138,7 +138,7 @@ def _cast_like(
 
 def _converted(b: Builder, x: Value, dtype: str) -> Value:
     if dtype not in ("float32", "float64", "float16", "int64", "int32", "bool", *NARROW_TYPES):
-        raise RefusedError(f"to {dtype}")
+        raise RefusedNodeError(f"to {dtype}")
     if dtype == "bool" and x.dtype != "bool":
         return b.op("NotEqual", b.cast(x, "float32") if x.dtype in NARROW_TYPES else x, 0.0)
     return b.cast(x, dtype)

@@ -17,7 +17,7 @@ from onnx import helper
 from lce_convert.common.arrays import Array
 from lce_convert.common.text import gist
 from lce_convert.errors import InterpreterError
-from lce_convert.loading.onnx.network import OLDEST_OPSET, Network, Step, type_name
+from lce_convert.loading.onnx.network import OLDEST_OPSET, Network, OnnxNode, type_name
 
 QONNX_OPS = ("Quant", "IntQuant", "BipolarQuant", "Trunc", "MultiThreshold", "XnorPopcountMatMul")
 _MOST_BYTES_TO_COPY = 1 << 28
@@ -33,7 +33,7 @@ _ROUND: dict[str, Callable[[Array], Any]] = {
 }
 
 
-def has_channels_last(step: Step) -> bool:
+def has_channels_last(step: OnnxNode) -> bool:
     """As hls4ml's files have. That goes for a convolution's kernel too."""
     return step.domain.endswith(".channels_last") and step.op in (
         "Conv",
@@ -44,10 +44,10 @@ def has_channels_last(step: Step) -> bool:
 
 class Evaluator:
     def __init__(self, network: Network) -> None:
-        self.network, self.sessions = network, dict[Step, Any]()
+        self.network, self.sessions = network, dict[OnnxNode, Any]()
 
     @cached_property
-    def start(self) -> tuple[dict[str, Array], list[Step]]:
+    def start(self) -> tuple[dict[str, Array], list[OnnxNode]]:
         """The tensors that no input changes, and the steps that are left."""
         known, left = dict(self.network.constants), []
         for step in self.network.steps:
@@ -58,7 +58,7 @@ class Evaluator:
         needed = {*self.network.outputs, *(name for step in left for name in step.inputs)}
         return {name: array for name, array in known.items() if name in needed}, left
 
-    def outputs_of(self, step: Step, known: dict[str, Array]) -> dict[str, Array]:
+    def outputs_of(self, step: OnnxNode, known: dict[str, Array]) -> dict[str, Array]:
         inputs: list[Any] = [known[name] if name else None for name in step.inputs]
         with np.errstate(all="ignore"):
             if step.op in QONNX_OPS:
@@ -74,7 +74,7 @@ class Evaluator:
             n: np.moveaxis(y, 1, -1) if moved else y for n, y in zip(names, results, strict=True)
         }
 
-    def _linear(self, step: Step, x: Array, scale: Array, zero: Array | None = None) -> Array:
+    def _linear(self, step: OnnxNode, x: Array, scale: Array, zero: Array | None = None) -> Array:
         def spread(numbers: Array) -> Array:
             axis, block = step.attrs.get("axis", 1), step.attrs.get("block_size", 0)
             if block and numbers.ndim:
@@ -94,7 +94,7 @@ class Evaluator:
         codes = np.clip(np.rint(x / spread(scale)) + shift, *_limits(bits, is_signed, False))
         return np.asarray(codes, f"{'i' if is_signed else 'u'}{-(-bits // 8)}")
 
-    def _on_onnxruntime(self, step: Step, inputs: Sequence[Array | None]) -> list[Array]:
+    def _on_onnxruntime(self, step: OnnxNode, inputs: Sequence[Array | None]) -> list[Array]:
         fed = {
             f"x{i}": np.require(x, requirements="C") for i, x in enumerate(inputs) if x is not None
         }
@@ -107,7 +107,7 @@ class Evaluator:
                 f"onnxruntime fails on {step.name or step.op!r}: {gist(error)}"
             ) from error
 
-    def _session(self, step: Step, fed: dict[str, Array]) -> Any:
+    def _session(self, step: OnnxNode, fed: dict[str, Array]) -> Any:
         names = [f"x{i}" * bool(name) for i, name in enumerate(step.inputs)]
         node = helper.make_node(
             step.op, names, [f"y{i}" * bool(name) for i, name in enumerate(step.outputs)]
@@ -177,7 +177,7 @@ def _limits(bits: Any, is_signed: bool, is_narrow: bool) -> tuple[float, float]:
     return (is_narrow - count / 2, count / 2 - 1) if is_signed else (0, count - 1 - is_narrow)
 
 
-def _qonnx(step: Step, x: Array, *given: Array) -> Any:
+def _qonnx(step: OnnxNode, x: Array, *given: Array) -> Any:
     attrs, one = step.attrs, np.float32(1)
     if step.op == "BipolarQuant":
         return np.where(x >= 0, one, -one) * given[0]

@@ -12,7 +12,7 @@ from lce_convert.graph import Value, ops
 from lce_convert.loading.onnx.builder import (
     UNPROVEN,
     Builder,
-    RefusedError,
+    RefusedNodeError,
     axis_of,
     fixed,
     translates,
@@ -98,7 +98,7 @@ def _repeats(own: Size, wanted: Size) -> Size:
         return 1
     if isinstance(own, int):
         raise ValueError(f"an axis of {own} cannot become one of {wanted}")
-    raise RefusedError(UNPROVEN)
+    raise RefusedNodeError(UNPROVEN)
 
 
 @translates("Tile", moves=True)
@@ -119,7 +119,7 @@ def _reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value
         sizes[rest] = quotient(product(own), product(sizes[:rest] + sizes[rest + 1 :]))
     dims = [size if isinstance(size, int) else None for size in sizes]
     if dims.count(None) != 1 or None not in x.dims:
-        raise RefusedError(UNPROVEN)
+        raise RefusedNodeError(UNPROVEN)
     if min(size for size in [1, *dims] if size is not None) < 1:
         raise ValueError("a size is out of range")
     return b.reshape(x, dims)
@@ -137,7 +137,7 @@ def _squeeze(b: Builder, x: Value, given: Value | None = None, *, axes: Ints = N
     listed = b.ints(given or axes, "axes") or [i for i, n in enumerate(fixed(x.dims)) if n == 1]
     dropped = {axis_of(x, axis) for axis in listed}
     if any(x.dims[axis] != 1 for axis in dropped):
-        raise RefusedError("along an axis of open size, or of more than one element")
+        raise RefusedNodeError("along an axis of open size, or of more than one element")
     return b.reshape(x, [size for axis, size in enumerate(x.dims) if axis not in dropped])
 
 
@@ -258,7 +258,7 @@ def _pad(
     cuts = {axis: -np.minimum(both, 0) for axis, both in enumerate(sides) if both.min() < 0}
     x = _sliced(b, x, {axis: slice(int(c[0]), -int(c[1]) or (1 << 31)) for axis, c in cuts.items()})
     if 0 in x.dims:
-        raise RefusedError("that cuts off a whole axis")
+        raise RefusedNodeError("that cuts off a whole axis")
     sides = np.maximum(sides, 0)
     within_limits([(size or 1) + int(both.sum()) for size, both in zip(x.dims, sides, strict=True)])
     if not sides.any():

@@ -2,16 +2,16 @@
 
 import re
 
-from lce_convert.loading.onnx.network import Network, Step
+from lce_convert.loading.onnx.network import Network, OnnxNode
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "Gather", "XnorPopcountMatMul")
 _PARAMETER = re.compile(r"(.+)\.(weight|bias)")
 _QUANTIZER = re.compile(r"\.?\b(\w+_quant|export_handler)\b.*")  # Brevitas's, inside a layer
 
 
-def layers_of(network: Network) -> dict[Step, str]:
+def layers_of(network: Network) -> dict[OnnxNode, str]:
     """A node outside any module goes with the one before it, unless it has weights."""
-    layers: dict[Step, str] = {}
+    layers: dict[OnnxNode, str] = {}
     parameters = {
         name: found[1] if (found := _PARAMETER.fullmatch(name)) else ""
         for name in network.constants
@@ -40,12 +40,12 @@ def layers_of(network: Network) -> dict[Step, str]:
     return layers
 
 
-def _has_swallowed_a_norm(step: Step) -> bool:
+def _has_swallowed_a_norm(step: OnnxNode) -> bool:
     """PyTorch's new exporter then puts the node in the norm's module."""
     return any("aten._native_batch_norm" in entry.value for entry in step.proto.metadata_props)
 
 
-def _module_of(step: Step) -> str:
+def _module_of(step: OnnxNode) -> str:
     """PyTorch's new exporter lists the modules around a node. Its old one names it after them."""
     for entry in step.proto.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes":

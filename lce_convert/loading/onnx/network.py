@@ -31,7 +31,7 @@ _DAMAGE += (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class OnnxNode:
     """A node. An input or an output that is left out has an empty name."""
 
     op: str
@@ -48,7 +48,7 @@ class Network:
     opset: int
     inputs: dict[str, tuple[str, Shape | None]]
     outputs: list[str]
-    steps: list[Step]  # those that the outputs need, in order
+    steps: list[OnnxNode]  # those that the outputs need, in order
     constants: dict[str, Array]
     types: dict[str, str]  # of the constants and the zero points, since NumPy has no int4
     batch_names: dict[str, str]  # what each input calls its first size, if anything
@@ -106,7 +106,7 @@ def _network(model: onnx.ModelProto, path: Path | None) -> Network:
             attrs = {a.name: _attribute(a, path) for a in node.attribute}
             domain = "" if node.domain == "ai.onnx" else node.domain
             ends = list(node.input), list(node.output)
-            steps.append(Step(node.op_type, domain, node.name, *ends, attrs, node))
+            steps.append(OnnxNode(node.op_type, domain, node.name, *ends, attrs, node))
     inputs = {x.name: _declared(x) for x in graph.input if x.name not in tensors}
     outputs = list(dict.fromkeys(y.name for y in graph.output))
     steps = _needed(steps, outputs, {*inputs, *tensors})
@@ -132,7 +132,7 @@ def _network(model: onnx.ModelProto, path: Path | None) -> Network:
 
 
 def _types(
-    model: onnx.ModelProto, steps: list[Step], tensors: dict[str, onnx.TensorProto]
+    model: onnx.ModelProto, steps: list[OnnxNode], tensors: dict[str, onnx.TensorProto]
 ) -> dict[str, str]:
     """A zero point may pass through nodes, and its type decides the range of the codes."""
     codes = {name: tensor.data_type for name, tensor in tensors.items()}
@@ -150,11 +150,11 @@ def _check_names(graph: onnx.GraphProto) -> None:
             raise ValueError(f"{kind} has no name")
 
 
-def _needed(steps: list[Step], outputs: list[str], given: set[str]) -> list[Step]:
+def _needed(steps: list[OnnxNode], outputs: list[str], given: set[str]) -> list[OnnxNode]:
     """Some tools leave the nodes out of order."""
     writers = {name: step for step in steps for name in step.outputs}
-    ordered: dict[Step, None] = {}
-    pending, entered = outputs[::-1], set[Step]()
+    ordered: dict[OnnxNode, None] = {}
+    pending, entered = outputs[::-1], set[OnnxNode]()
     while pending:
         name = pending[-1]
         if not name or name in given or writers.get(name) in ordered:

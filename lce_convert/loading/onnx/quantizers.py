@@ -6,7 +6,7 @@ import numpy as np
 
 from lce_convert.common.arrays import Array, compact
 from lce_convert.graph import Value
-from lce_convert.loading.onnx.builder import Builder, RefusedError, axis_of, fixed, translates
+from lce_convert.loading.onnx.builder import Builder, RefusedNodeError, axis_of, fixed, translates
 from lce_convert.loading.onnx.network import type_name
 
 Mode = Literal["ROUND", "HALF_EVEN", "CEIL", "FLOOR", "UP", "DOWN", "HALF_UP", "HALF_DOWN"]
@@ -128,7 +128,7 @@ def _quantize_linearly(
 ) -> Value:
     dtype = b.true_types.get(zero, zero.dtype) if zero else type_name(output_dtype or 2)
     if dtype not in _WIDTHS or {x.dtype, scale.dtype} != {"float32"}:
-        raise RefusedError(f"from {x.dtype} to {dtype}")
+        raise RefusedNodeError(f"from {x.dtype} to {dtype}")
     whole = b.op("Round", _apply(b, "RealDiv", x, _spread(b, scale, x, axis, block_size)))
     if zero:
         whole = _apply(b, "AddV2", whole, _spread(b, b.cast(zero, "float32"), x, axis, block_size))
@@ -150,7 +150,7 @@ def _dequantize_linearly(
     output_dtype: Literal[0, 1] = 0,
 ) -> Value:
     if "int" not in x.dtype or scale.dtype != "float32":
-        raise RefusedError(f"from {x.dtype} to {scale.dtype}")
+        raise RefusedNodeError(f"from {x.dtype} to {scale.dtype}")
     y = b.cast(x, "float32")
     if zero:
         y = _apply(b, "Sub", y, _spread(b, b.cast(zero, "float32"), x, axis, block_size))
@@ -181,7 +181,7 @@ def _apply(b: Builder, name: str, x: Value, operand: Value) -> Value:
 def _number(b: Builder, width: Value) -> float:
     given = compact(b.known(width, "a width"))
     if given.size != 1 or not 1 <= given.item() <= 32:
-        raise RefusedError("with a width for each channel, or one that is not from 1 to 32")
+        raise RefusedNodeError("with a width for each channel, or one that is not from 1 to 32")
     return float(given.item())
 
 

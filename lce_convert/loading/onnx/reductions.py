@@ -7,7 +7,7 @@ import numpy as np
 
 from lce_convert.common.arrays import element_count
 from lce_convert.graph import Value
-from lce_convert.loading.onnx.builder import Builder, RefusedError, axis_of, fixed, translates
+from lce_convert.loading.onnx.builder import Builder, RefusedNodeError, axis_of, fixed, translates
 
 # What is done to each element, the reduction, and what is done to its result.
 _REDUCTIONS = {
@@ -55,7 +55,7 @@ def _multiply_and_add(
 @translates("Einsum")
 def _einsum(b: Builder, *operands: Value, equation: str) -> Value:
     if len(operands) != 2 or "->" not in equation:
-        raise RefusedError("without two operands and the axes of its result")
+        raise RefusedNodeError("without two operands and the axes of its result")
     return b.op("Einsum", *operands, equation=equation.replace(" ", ""))
 
 

@@ -14,7 +14,7 @@ from lce_convert.common.arrays import Array
 from lce_convert.graph import Graph, Value, evaluate
 from lce_convert.graph.ir import upstream
 from lce_convert.loading.onnx.evaluator import Evaluator
-from lce_convert.loading.onnx.network import Step
+from lce_convert.loading.onnx.network import OnnxNode
 from lce_convert.loading.onnx.translation import KEY
 from lce_convert.reference import final_activations
 from lce_convert.reference.perturbation import OpRounding
@@ -31,7 +31,7 @@ class OnnxReference(Reference):
         graph: Graph,
         sites: list[Site],
         tensors: Mapping[str, tuple[str, int]],
-        makers: Mapping[str, Step],
+        makers: Mapping[str, OnnxNode],
         *,
         perturbed: bool,
     ) -> None:
@@ -43,7 +43,7 @@ class OnnxReference(Reference):
             name: nodes[node].outputs[i] for name, (node, i) in tensors.items() if node in nodes
         }
         own = [site for site in sites if site.value.node.name in makers]
-        self.sites: dict[Step, list[Site]] = defaultdict(list)
+        self.sites: dict[OnnxNode, list[Site]] = defaultdict(list)
         for site in own:
             self.sites[makers[site.value.node.name]].append(site)
         self.scores: dict[str, Value] = {}
@@ -79,7 +79,7 @@ class OnnxReference(Reference):
         scores = {name: self._value_of(y, known) for name, y in self.scores.items()}
         yield Outputs({name: tensors[name] for name in self.evaluator.network.outputs}, scores)
 
-    def _roundings(self) -> dict[Step, OpRounding]:
+    def _roundings(self) -> dict[OnnxNode, OpRounding]:
         constants, steps = self.evaluator.start
         found = {
             step: OpRounding.of(step.op, place, [constants.get(name) for name in step.inputs])
@@ -87,7 +87,7 @@ class OnnxReference(Reference):
         }
         return {step: rounding for step, rounding in found.items() if rounding}
 
-    def _operands(self, step: Step, tensors: Arrays, perturbation: int) -> Arrays:
+    def _operands(self, step: OnnxNode, tensors: Arrays, perturbation: int) -> Arrays:
         """Those of the step that are not constant."""
         constants, _ = self.evaluator.start
         operands = {name: tensors[name] for name in step.inputs if name and name not in constants}
@@ -97,7 +97,7 @@ class OnnxReference(Reference):
         return operands
 
     def _stop_in(
-        self, step: Step, known: Known, operands: Arrays, results: Arrays
+        self, step: OnnxNode, known: Known, operands: Arrays, results: Arrays
     ) -> Generator[Stop, None, Arrays]:
         """Stop at the step's sites, and return its results as their new values make them."""
         inside = known | self._by_value(operands)

@@ -9,7 +9,7 @@ from lce_convert.graph import Value, ops
 from lce_convert.loading.onnx.builder import (
     UNPROVEN,
     Builder,
-    RefusedError,
+    RefusedNodeError,
     axis_of,
     fixed,
     translates,
@@ -52,7 +52,7 @@ def _resize(
     listed = [axis_of(x, axis) for axis in axes or range(len(x.dims))]
     changes = _changes(b, x, listed, scales, sizes)
     if b.opset < 11 and any(scale < 1 for _, _, scale in changes.values()):
-        raise RefusedError("to a smaller size, before opset 11")
+        raise RefusedNodeError("to a smaller size, before opset 11")
 
     def taps(how: Coordinates, rounding: Nearest, change: tuple[int, int, float]) -> Taps:
         places = _places(how, *change)
@@ -97,7 +97,7 @@ def _changes(
         for axis, new in zip(axes, b.shape_in(sizes, "sizes"), strict=True):
             if new != (old := b.sizes.shape_of(x)[axis]):
                 if not (isinstance(old, int) and isinstance(new, int)):
-                    raise RefusedError(UNPROVEN)
+                    raise RefusedNodeError(UNPROVEN)
                 found[axis] = old, new, new / old
     elif scales:
         for axis, scale in zip(axes, b.known(scales, "scales"), strict=True):
@@ -113,7 +113,7 @@ def _places(how: Coordinates, old: int, new: int, scale: float) -> Array:
     index, factor = np.arange(new, dtype=np.float32), np.float32(scale)
     centred = (index + np.float32(0.5)) / factor - np.float32(0.5)
     if how == "align_corners" and new != round(old * scale, 3):
-        raise RefusedError("with align_corners and a scale that gives no whole size")
+        raise RefusedNodeError("with align_corners and a scale that gives no whole size")
     return {
         "asymmetric": index / factor,
         "align_corners": index * np.float32(old - 1) / np.float32(max(new - 1, 1)),

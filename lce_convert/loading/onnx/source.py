@@ -7,7 +7,7 @@ from lce_convert.bridge.kernels import TensorFlowKernels
 from lce_convert.bridge.traced import NoState
 from lce_convert.graph import Graph
 from lce_convert.loading.onnx.evaluator import Evaluator, WholeFile
-from lce_convert.loading.onnx.network import Network, Step
+from lce_convert.loading.onnx.network import Network, OnnxNode
 from lce_convert.loading.onnx.reference import OnnxReference
 from lce_convert.loading.onnx.translation import translate
 from lce_convert.loading.options import LoadOptions
@@ -23,7 +23,7 @@ class OnnxSource(Source):
     evaluator: Evaluator
     whole_file: WholeFile
     tensors: dict[str, tuple[str, int]]  # the node of the graph that computes each, and its output
-    makers: dict[str, Step]  # of each node of the graph
+    makers: dict[str, OnnxNode]  # of each node of the graph
 
     tidying = (CancelTransposes(),)
     described = "the ONNX file"

@@ -21,12 +21,12 @@ from lce_convert.loading.onnx.builder import (
     NARROW_TYPES,
     TRANSLATIONS,
     Builder,
-    RefusedError,
+    RefusedNodeError,
     within_limits,
 )
 from lce_convert.loading.onnx.evaluator import QONNX_OPS, has_channels_last
 from lce_convert.loading.onnx.names import layers_of
-from lce_convert.loading.onnx.network import Network, Step
+from lce_convert.loading.onnx.network import Network, OnnxNode
 from lce_convert.loading.onnx.open_sizes import OpenSize, OpenSizes
 
 KEY = "serving_default"
@@ -41,7 +41,7 @@ _NAMED_NODES = 3
 @dataclass
 class Translated:
     values: dict[str, Value] = field(default_factory=dict)  # by the tensor's name
-    makers: dict[Node, Step] = field(default_factory=dict)
+    makers: dict[Node, OnnxNode] = field(default_factory=dict)
 
 
 def translate(network: Network, shapes: Mapping[str, Shape], graph: Graph) -> Translated:
@@ -91,7 +91,7 @@ def translate(network: Network, shapes: Mapping[str, Shape], graph: Graph) -> Tr
     return made
 
 
-def _translate(b: Builder, step: Step, values: dict[str, Value]) -> list[str]:
+def _translate(b: Builder, step: OnnxNode, values: dict[str, Value]) -> list[str]:
     """Returns why it is refused. After a refused node, only ops and attributes are judged."""
     is_known = not step.domain or step.op in QONNX_OPS or has_channels_last(step)
     if step.op not in TRANSLATIONS or not is_known:
@@ -122,14 +122,14 @@ def _translate(b: Builder, step: Step, values: dict[str, Value]) -> list[str]:
             b, step, function, [values[x] if x else None for x in step.inputs], given | attrs
         )
         if any(step.outputs[len(results) :]):
-            raise RefusedError(f"with more than {len(results)} of its outputs")
+            raise RefusedNodeError(f"with more than {len(results)} of its outputs")
         named = {
             name: _checked(b, y) for name, y in zip(step.outputs, results, strict=False) if name
         }
         for node in b.graph.created:
             b.sizes.follow(node)
         values.update(named)
-    except RefusedError as reason:
+    except RefusedNodeError as reason:
         return [str(reason)]
     except failures as error:
         return [f"whose inputs and attributes do not fit each other: {gist(error, 100)}"]
@@ -137,13 +137,17 @@ def _translate(b: Builder, step: Step, values: dict[str, Value]) -> list[str]:
 
 
 def _results(
-    b: Builder, step: Step, function: Callable[..., Any], inputs: list[Any], attrs: dict[str, Any]
+    b: Builder,
+    step: OnnxNode,
+    function: Callable[..., Any],
+    inputs: list[Any],
+    attrs: dict[str, Any],
 ) -> list[Value]:
     narrow = [
         x for x in inputs if x and x.dtype in NARROW_TYPES and step.op not in _READ_NARROW_TYPES
     ]
     if narrow and step.op not in KEEP_NARROW_TYPES:
-        raise RefusedError(f"on {narrow[0].dtype}")
+        raise RefusedNodeError(f"on {narrow[0].dtype}")
     inputs = [b.cast(x, "float32") if x in narrow else x for x in inputs]
     moved = (2 if step.op == "Conv" else 1) * has_channels_last(step)
     inputs[:moved] = [b.move_axis(x, -1, 1) for x in inputs[:moved]]
@@ -158,18 +162,18 @@ def _results(
 
 def _checked(b: Builder, y: Value) -> Value:
     if y.shape is None or y.dims.count(None) > 1:
-        raise RefusedError("with a result of unknown size")
+        raise RefusedNodeError("with a result of unknown size")
     within_limits(y.dims)
     if not y.is_constant and math.prod(size or 1 for size in y.dims) > _LARGEST_ACTIVATION:
-        raise RefusedError("with a result of more than 2 GiB")
+        raise RefusedNodeError("with a result of more than 2 GiB")
     if not y.is_constant and (y.dtype not in _TYPES or 0 in y.dims):
-        raise RefusedError("with an empty result" if 0 in y.dims else f"on {y.dtype}")
+        raise RefusedNodeError("with an empty result" if 0 in y.dims else f"on {y.dtype}")
     if not y.is_constant or y.op == "Const" or math.prod(n or 1 for n in y.dims) > _FOLDED:
         return y
     return b.constant(evaluate(b.graph, y), y.dtype)
 
 
-def _is_default(b: Builder, step: Step, name: str) -> bool:
+def _is_default(b: Builder, step: OnnxNode, name: str) -> bool:
     if step.op in QONNX_OPS or not onnx.defs.has(step.op):
         return False
     try:

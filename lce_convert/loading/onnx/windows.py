@@ -10,7 +10,13 @@ from lce_convert.common.arrays import Array
 from lce_convert.common.floats import LIMIT
 from lce_convert.flatbuffer.lce import same_padding
 from lce_convert.graph import Value, ops
-from lce_convert.loading.onnx.builder import Builder, RefusedError, fixed, translates, within_limits
+from lce_convert.loading.onnx.builder import (
+    Builder,
+    RefusedNodeError,
+    fixed,
+    translates,
+    within_limits,
+)
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Ints = Sequence[int] | None
@@ -70,7 +76,7 @@ class _Window:
 
 def to_image(b: Builder, x: Value, most_axes: int = 2) -> Value:
     if not 1 <= len(x.dims) - 2 <= most_axes:
-        raise RefusedError(f"over {len(x.dims) - 2} axes")
+        raise RefusedNodeError(f"over {len(x.dims) - 2} axes")
     x = b.move_axis(x, 1, -1)
     return b.reshape(x, (x.dims[0], 1, *x.dims[1:])) if len(x.dims) == 3 else x
 
@@ -151,7 +157,7 @@ def _convolve_transposed(
         before.min() < 0
         or ((made := np.maximum(whole, before + sizes)) >= whole + window.strides).any()
     ):
-        raise RefusedError("with an output that is padded by a whole stride")
+        raise RefusedNodeError("with an output that is padded by a whole stride")
     parts, width = [], fixed(image.dims[3:])[0] // group
     for start in range(0, group * width, width):
         own, taps = (ops.part(b.graph, v, 3, start, start + width) for v in (image, kernel))
@@ -195,7 +201,7 @@ def _pool(
 ) -> Value:
     image, window = to_image(b, x), _Window.of(x, kernel_shape, strides, dilations, pads, auto_pad)
     if max(window.rates) > 1:
-        raise RefusedError("with a dilation")
+        raise RefusedNodeError("with a dilation")
     given = window.pads.copy()
     if ceil_mode and auto_pad == "NOTSET":  # a last window counts if it starts before the padding
         span = np.add(window.sizes, given.sum(axis=1)) - window.taps

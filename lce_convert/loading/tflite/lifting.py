@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from lce_convert.common.arrays import Shape
 from lce_convert.flatbuffer import Operator, Tensor
-from lce_convert.flatbuffer.model import Signature, unfused
+from lce_convert.flatbuffer.model import SignatureDef, unfused
 from lce_convert.flatbuffer.options import Watched
-from lce_convert.flatbuffer.quantization import Kind, kind_of
+from lce_convert.flatbuffer.quantization import QuantizationKind, kind_of
 from lce_convert.graph import Graph, Node, Skip, Value, ir
 from lce_convert.loading.tflite.operators import LIFTERS
 
@@ -26,7 +26,7 @@ class Cut:
     tensors: dict[str, Tensor] = field(default_factory=dict)  # by the node that computes each
 
 
-def lift(graph: Graph, key: str, signature: Signature) -> Cut:
+def lift(graph: Graph, key: str, signature: SignatureDef) -> Cut:
     """Afterwards each lifted op of the file has its activation as an op of its own."""
     lifter, operators = _Lifter(graph, key), []
     for name, tensor in signature.inputs.items():
@@ -83,7 +83,7 @@ class _Lifter:
             and not operator.is_custom
             and all(
                 t.dtype in _TYPES
-                and kind_of(t) is Kind.PLAIN
+                and kind_of(t) is QuantizationKind.PLAIN
                 and not (t.is_variable or t in self.opaque)
                 and t.size
                 for t in (*operator.operands, *operator.outputs)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lce_convert.bridge.traced import Arrays
 from lce_convert.common.arrays import Array
 from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
-from lce_convert.flatbuffer.model import Signature
+from lce_convert.flatbuffer.model import SignatureDef
 from lce_convert.graph import Log
 from lce_convert.loading.tflite.lifting import Cut
 from lce_convert.reference import final_activations
@@ -23,7 +23,7 @@ class _Piece:
     """Ops that follow each other. Each piece is a signature, so that all share the file's state."""
 
     name: str
-    signature: Signature
+    signature: SignatureDef
     rounding: OpRounding | None  # if it is one op, which is perturbed
     stop: tuple[Site, Tensor, Tensor] | None  # the site that it ends in, with its operand and value
 
@@ -102,7 +102,7 @@ class FileReference(Reference):
         is_quantized = bool(tensor.quantization) and "int" in tensor.dtype
         return tensor.dtype == "float32" or (is_quantized and self.noise is Noise.FLOATS_AND_CODES)
 
-    def _describe_outputs(self, key: str, signature: Signature) -> None:
+    def _describe_outputs(self, key: str, signature: SignatureDef) -> None:
         writers, self.scores[key] = signature.subgraph.writers(), {}
         for name, y in signature.outputs.items():
             self.last_layers[key, name] = [writers[y].layer] if y in writers else []
@@ -171,7 +171,7 @@ def _float_constant(x: Tensor | None) -> Array | None:
 
 def _signature_of(
     operators: list[Operator], wanted: set[Tensor], writers: dict[Tensor, Operator]
-) -> Signature:
+) -> SignatureDef:
     written = dict.fromkeys(y for op in operators for y in op.outputs)
     read = dict.fromkeys(x for op in operators for x in op.operands)
     earlier = [x for x in read if x not in written and x.size and not x.is_constant]
@@ -179,4 +179,4 @@ def _signature_of(
     inputs = [x for x in earlier if x.dtype != "resource" and (x in writers or not x.is_variable)]
     outputs = [y for y in written if y in wanted]
     named = ({f"t{i}": tensor for i, tensor in enumerate(ends)} for ends in (inputs, outputs))
-    return Signature(Subgraph("", inputs, outputs, [*handles, *operators]), *named)
+    return SignatureDef(Subgraph("", inputs, outputs, [*handles, *operators]), *named)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from lce_convert.common.diagnostics import Code, Log
 from lce_convert.flatbuffer import Model, Operator, Tensor, lce
 from lce_convert.flatbuffer.layers import name_layers
-from lce_convert.flatbuffer.model import Signature
+from lce_convert.flatbuffer.model import SignatureDef
 from lce_convert.flatbuffer.weights import has_binary_kernel
 from lce_convert.loading.tflite.lifting import Cut
 from lce_convert.targets.delegate import is_barred_from_lce
@@ -78,7 +78,7 @@ def _unpacked_weights(model: Model) -> int:
     return sum(op.input(1).size for op in model.operators() if has_binary_kernel(op))
 
 
-def _ends(signature: Signature) -> list[Tensor]:
+def _ends(signature: SignatureDef) -> list[Tensor]:
     return [*signature.subgraph.outputs, *signature.subgraph.inputs]
 
 

@@ -31,7 +31,7 @@ from lce_convert.runtime.runner import Runner
 from lce_convert.runtime.trial import refuse_if_unsafe
 from lce_convert.targets.expansion import expand_binary_ops
 from lce_convert.targets.obstacles import has_a_stray_axis
-from lce_convert.targets.target import Fault, Target
+from lce_convert.targets.target import Target, Workaround
 
 
 @dataclass(kw_only=True)
@@ -56,7 +56,7 @@ class FileSource(Source):
     def forms(self) -> dict[bytes, widening.Form]:
         return widening.widen(self.original.copy())
 
-    def faults(self) -> list[Fault]:
+    def workarounds(self) -> list[Workaround]:
         return [widening.NarrowAgain(self.forms)]
 
     def needed_passes(self) -> list[Pass]:

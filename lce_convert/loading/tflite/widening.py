@@ -14,9 +14,9 @@ import numpy as np
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.flatbuffer import Editor, Model, Operator, Tensor, edit, editing, sparse
-from lce_convert.flatbuffer.quantization import Kind, kind_of
+from lce_convert.flatbuffer.quantization import QuantizationKind, kind_of
 from lce_convert.graph import Log
-from lce_convert.targets.target import Fault
+from lce_convert.targets.target import Workaround
 
 _FEWEST = 128  # numbers, whose form saves more than its op takes
 _LARGEST = 1 << 29  # numbers, whose floats a file could hold
@@ -56,7 +56,7 @@ def widen_beside_signs(model: Model) -> None:
 
 
 @dataclass(frozen=True)
-class NarrowAgain(Fault):
+class NarrowAgain(Workaround):
     name = "narrow_again"
     forms: dict[bytes, Form]
 
@@ -67,7 +67,9 @@ class NarrowAgain(Fault):
 
 def _narrow_operands(forms: dict[bytes, Form], at: Editor, op: Operator) -> None:
     for index, x in enumerate(op.inputs):
-        is_plain = x and x.is_constant and x.dtype == "float32" and kind_of(x) is Kind.PLAIN
+        is_plain = (
+            x and x.is_constant and x.dtype == "float32" and kind_of(x) is QuantizationKind.PLAIN
+        )
         if not (x and is_plain and x.size >= _FEWEST) or op.is_custom or x in at.subgraph.outputs:
             continue
         if (form := forms.get(x.digest)) and form.stored.shape == x.shape:

@@ -1,6 +1,6 @@
 """Larq Compute Engine 0.16, with any of its kernels. Its files also run on ours."""
 
-from lce_convert.targets import common_faults
+from lce_convert.targets import common_workarounds
 from lce_convert.targets.lce.convolutions import RefusedGroups, WrongZeroPadding
 from lce_convert.targets.lce.deep_filters import DeepFilters
 from lce_convert.targets.lce.moving_tensors import MovingInputs, UnpinnableInputs
@@ -9,16 +9,18 @@ from lce_convert.targets.lce.tensor_table import MovingTensorTable
 from lce_convert.targets.lce.versions import OldVersions
 from lce_convert.targets.target import LOOPS, ZERO_PADDED_BITS, Target
 
-FAULTS = (
+WORKAROUNDS = (
     WrongZeroPadding(),
     RefusedGroups(),
     DeepFilters(),
     UnpinnableInputs(),
     NegativeZero(),
-    *common_faults.FAULTS,
+    *common_workarounds.WORKAROUNDS,
     OldVersions(),
     MovingInputs(),
     MovingTensorTable(),
 )
 LACKS = frozenset((LOOPS, ZERO_PADDED_BITS))
-TARGET = Target(("lce", "arm"), "LiteRT with our kernels, or Larq Compute Engine", FAULTS, LACKS)
+TARGET = Target(
+    ("lce", "arm"), "LiteRT with our kernels, or Larq Compute Engine", WORKAROUNDS, LACKS
+)

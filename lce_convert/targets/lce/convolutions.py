@@ -3,10 +3,10 @@
 from lce_convert.graph import Capture, Graph, Value, op, rule
 from lce_convert.targets.lowering.legal import one_for_each_group, padded_with_ones
 from lce_convert.targets.lowering.nodes import conv_of, extents_of
-from lce_convert.targets.target import Fault
+from lce_convert.targets.target import Workaround
 
 
-class WrongZeroPadding(Fault):
+class WrongZeroPadding(Workaround):
     """It is wrong if the window is larger than the input, and refused for odd channel counts."""
 
     name = "wrong_zero_padding"
@@ -17,7 +17,7 @@ class WrongZeroPadding(Fault):
         return None if fits and conv_of(root).channels % 2 == 0 else padded_with_ones(graph, root)
 
 
-class RefusedGroups(Fault):
+class RefusedGroups(Workaround):
     """LCE's default kernel takes no grouped filter, and neither does an old CONV_2D."""
 
     name = "refused_groups"
@@ -27,7 +27,7 @@ class RefusedGroups(Fault):
         return one_for_each_group(graph, root)
 
 
-class NoZeroPadding(Fault):
+class NoZeroPadding(Workaround):
     """For the runtimes that pad with +1 alone."""
 
     name = "no_zero_padding"

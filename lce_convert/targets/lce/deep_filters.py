@@ -17,13 +17,13 @@ from lce_convert.flatbuffer import lce
 from lce_convert.graph import Capture, Graph, Value, op, ops, rule
 from lce_convert.targets.lowering.legal import padded_with_ones
 from lce_convert.targets.lowering.nodes import NO_PADS, binary_conv, contents, conv_of
-from lce_convert.targets.target import Fault
+from lce_convert.targets.target import Workaround
 
 DEEPEST = 2028  # words; LCE rounds a filter up to blocks of four, and 2,032 are too many
 _ACTIVATIONS = {lce.RELU: "Relu", lce.RELU6: "Relu6"}
 
 
-class DeepFilters(Fault):
+class DeepFilters(Workaround):
     name = "deep_filters"
 
     @rule(op.BinaryConv(Capture("x"), Capture("w")))

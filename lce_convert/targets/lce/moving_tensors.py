@@ -11,7 +11,7 @@ from lce_convert.common.phases import Phase
 from lce_convert.flatbuffer import Editor, Model, Operator, Subgraph, edit, lce
 from lce_convert.targets.expansion import expand_binary_ops
 from lce_convert.targets.sizing import is_sized_late
-from lce_convert.targets.target import Fault
+from lce_convert.targets.target import Workaround
 
 _VARYING_SIZE = (
     "an input of varying size beside a loop, a computed shape, tf.slice or top_k breaks LCE's "
@@ -25,11 +25,11 @@ def suits_indirect_kernel(model: Model) -> bool:
     return not in_loops and all(conv.input(0).is_variable for _, conv in _at_risk(model))
 
 
-class UnpinnableInputs(Fault):
+class UnpinnableInputs(Workaround):
     """A variable has a fixed size, so some layers must stay float."""
 
     name = "unpinnable_inputs"
-    phase = Phase.SPELL
+    phase = Phase.EXPAND
 
     def finish(self, model: Model, log: Log) -> None:
         if any(conv.input(0).resizable for _, conv in _at_risk(model)):
@@ -39,7 +39,7 @@ class UnpinnableInputs(Fault):
             expand_binary_ops(model)
 
 
-class MovingInputs(Fault):
+class MovingInputs(Workaround):
     name = "moving_inputs"
 
     def finish(self, model: Model, log: Log) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lce_convert.common import traits
 from lce_convert.flatbuffer import Editor, Operator, Tensor, edit, lce
-from lce_convert.targets.target import Fault
+from lce_convert.targets.target import Workaround
 
 # These make none: they convert integers, or add up from a bias or from +0.0.
 _NEVER = ("DEQUANTIZE", "CAST", "ABS", "EXP", "LOGISTIC", "SOFTMAX", lce.DEQUANTIZE)
@@ -16,7 +16,7 @@ _PASS_ON = traits.PICKS | traits.PADS | traits.JOINS | traits.SPLITS | traits.EX
 _PASS_ON |= {"AVERAGE_POOL_2D", "GATHER", "SUB", *traits.RELUS}
 
 
-class NegativeZero(Fault):
+class NegativeZero(Workaround):
     name = "negative_zero"
 
     @edit(lce.QUANTIZE)

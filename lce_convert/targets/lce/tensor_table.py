@@ -9,7 +9,7 @@ from lce_convert.flatbuffer import Model, Operator, lce
 from lce_convert.flatbuffer.integers import is_hybrid
 from lce_convert.graph import Log
 from lce_convert.targets.sizing import is_sized_late
-from lce_convert.targets.target import Fault
+from lce_convert.targets.target import Workaround
 
 _ROOM, _HEADROOM = 128, 16
 # The most scratch tensors of the ops that add theirs when they are prepared, and not before.
@@ -28,7 +28,7 @@ _HAVE_SCRATCH = (
 _MOST_SCRATCH = 12
 
 
-class MovingTensorTable(Fault):
+class MovingTensorTable(Workaround):
     name = "moving_tensor_table"
 
     def finish(self, model: Model, log: Log) -> None:

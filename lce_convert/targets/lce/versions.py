@@ -5,7 +5,7 @@ from lce_convert.flatbuffer import lce
 from lce_convert.flatbuffer.model import Model, Operator, listing
 from lce_convert.flatbuffer.schema import schema
 from lce_convert.graph import Log
-from lce_convert.targets.target import Fault
+from lce_convert.targets.target import Workaround
 
 # LCE 0.16 is built on TensorFlow Lite 2.16. These are its ops that go past version 1.
 _NEWEST_IN_LCE = {
@@ -46,7 +46,7 @@ def _is_too_new(op: Operator) -> bool:
     return is_hybrid or op.version > newest_in_lce(op.code)
 
 
-class OldVersions(Fault):
+class OldVersions(Workaround):
     name = "old_versions"
 
     def finish(self, model: Model, log: Log) -> None:

@@ -1,4 +1,4 @@
-"""Spell each binary convolution as a layer that multiplies integers.
+"""Emit each binary convolution as a layer that multiplies integers.
 
 Before: LceBconv2d(LceQuantize(x))
 After:  CONV_2D(6 where x < 0 and else 0, an int8 kernel), or FULLY_CONNECTED with 2-bit weights

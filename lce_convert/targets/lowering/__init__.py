@@ -5,6 +5,7 @@ them. Once a batch norm is folded into a multiplier and a bias, its exact ties a
 """
 
 from lce_convert.graph import Pass
+from lce_convert.targets.lowering.binary_layers import LowerLayers
 from lce_convert.targets.lowering.canonical import Canonicalize
 from lce_convert.targets.lowering.casts import WholeNumbersInFloat
 from lce_convert.targets.lowering.emission import EmitKernels
@@ -15,7 +16,6 @@ from lce_convert.targets.lowering.outputs import FuseOutputs
 from lce_convert.targets.lowering.packing import KeepPacked, MaterializeFlips
 from lce_convert.targets.lowering.products import CanonicalizeProducts, ScaleAfterwards
 from lce_convert.targets.lowering.sign_products import PackSignProducts
-from lce_convert.targets.lowering.spelling import SpellLayers
 from lce_convert.targets.lowering.thresholds import PushThresholds
 from lce_convert.targets.lowering.ties import KeepTies
 from lce_convert.targets.lowering.transposed import SplitPhases
@@ -34,12 +34,12 @@ def lowering(target: Target, *, packed_outputs: bool = False) -> list[Pass]:
         *([PackSignProducts()] if target.multiplies_signs else []),
         SplitPhases(target.most_steps),
         FindLowBitLayers(target),
-        SpellLayers(target),
+        LowerLayers(target),
         PushThresholds(target),
         FuseOutputs(),
         KeepTies(),
         Legalize(),
-        *target.faults,
+        *target.workarounds,
         EmitKernels(),
         PackResults(packed_outputs),
         KeepPacked(target),

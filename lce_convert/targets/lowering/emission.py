@@ -1,4 +1,4 @@
-"""Spell each BinaryConv and Step with the ops of the file.
+"""Emit the ops of the file for each BinaryConv and Step.
 
 Before: BinaryConv(Step(x))
 After:  LceBconv2d(LceQuantize(Bsign(x - threshold)))

@@ -1,4 +1,4 @@
-"""Spell a low-bit layer as one that multiplies codes.
+"""Lower a low-bit layer to one that multiplies codes.
 
 Before: LowBit(Round(Clip(x) / step) * step)
 After:  IntegerConv(LceEncode(x)), and at last LceIntegerConv2d

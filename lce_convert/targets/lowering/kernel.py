@@ -1,4 +1,4 @@
-"""A kernel of few, evenly spaced values, and the filters that it can be spelled as."""
+"""A kernel of few, evenly spaced values, and the filters that it can be split into."""
 
 from collections.abc import Iterator
 

@@ -28,7 +28,7 @@ class CanonicalizeProducts(Pass):
         return None if is_plain else _as_matmul(graph, root, self.most_steps)
 
     @rule(op.Einsum(_A, _B))
-    def spell_out_einsum(self, graph: Graph, root: Value) -> Value | None:
+    def expand_einsum(self, graph: Graph, root: Value) -> Value | None:
         return _as_matmul(graph, root, self.most_steps)
 
 

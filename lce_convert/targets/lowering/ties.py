@@ -1,6 +1,6 @@
 """Keep a sum exact where a later sign could tell the difference.
 
-The kernels compute `(K - tally) * multiplier + bias` with K folded into the bias, which rounds. A
+The kernels compute `(K - count) * multiplier + bias` with K folded into the bias, which rounds. A
 value that is exactly on a threshold in the source would then fall on either side.
 
 Before: BinaryConv(x), with the multiplier 0.1 and the bias 0.3

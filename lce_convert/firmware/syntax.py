@@ -1,4 +1,4 @@
-"""Numbers, types and names as C spells them."""
+"""Numbers, types and names in the syntax of C."""
 
 import re
 from typing import Any
@@ -27,11 +27,11 @@ def number(x: Any) -> str:
 def braces(*items: Any, **fields: Any) -> str:
     """An initializer. A string is taken as code. Fields are in order, as C++ cannot name them."""
 
-    def spelled(item: Any) -> str:
+    def in_c(item: Any) -> str:
         return item if isinstance(item, str) else number(item)
 
-    named = (f"/*{name}*/{spelled(item)}" for name, item in fields.items())
-    return "{" + ", ".join([*map(spelled, items), *named]) + "}"
+    named = (f"/*{name}*/{in_c(item)}" for name, item in fields.items())
+    return "{" + ", ".join([*map(in_c, items), *named]) + "}"
 
 
 def block(head: str, *lines: str) -> list[str]:
@@ -62,8 +62,8 @@ def wrapped(text: str, width: int = 100) -> str:
 
 def elements(values: Array) -> str:
     flat = values.ravel()
-    spelled = map(number, flat) if flat.dtype.kind == "f" else map(str, (flat * 1).tolist())
-    return "{" + ", ".join(spelled) + "}"
+    in_c = map(number, flat) if flat.dtype.kind == "f" else map(str, (flat * 1).tolist())
+    return "{" + ", ".join(in_c) + "}"
 
 
 def comment(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The faults that every runtime has, or that MLIR brings to every file."""
+"""Workarounds for the faults that every runtime has, or that MLIR brings to every file."""
 
 from dataclasses import replace
 
@@ -13,12 +13,12 @@ from lce_convert.flatbuffer import Editor, Operator, Tensor, edit, lce, table
 from lce_convert.flatbuffer.weights import by_channel
 from lce_convert.targets.lce_builtins import EqualScales, StridePastKernel
 from lce_convert.targets.rescaling import scale_output
-from lce_convert.targets.target import Fault
+from lce_convert.targets.target import Workaround
 
 _IN_PLACE = traits.ARITHMETIC | {"DIV", "SOFTMAX", "DYNAMIC_UPDATE_SLICE"}
 
 
-class OverwrittenView(Fault):
+class OverwrittenView(Workaround):
     """Without XNNPACK an op may work in place on a reshape of a tensor that is still needed.
 
     The planner counts the readers of the first tensor in a block of memory and of the last, but
@@ -48,7 +48,7 @@ def _views_at_risk(at: Editor) -> set[Tensor]:
     return at_risk
 
 
-class RootOfZero(Fault):
+class RootOfZero(Workaround):
     """XNNPACK's RSQRT gives NaN for zero, where a norm may count on infinity and then cap it."""
 
     name = "root_of_zero"
@@ -65,14 +65,14 @@ def _adds_an_epsilon(op: Operator | None) -> bool:
     return any(t.is_constant and t.dtype == "float32" and (t.array > 0).all() for t in floors)
 
 
-class FoldedScale(Fault):
+class FoldedScale(Workaround):
     """MLIR folds a scale into a kernel of few levels that stays float, and its sums then round.
 
     A sum that should be exactly zero gets either sign, so the scale is taken out again.
     """
 
     name = "folded_scale"
-    phase = Phase.SPELL
+    phase = Phase.EXPAND
 
     @edit(*traits.PLAIN_LAYERS)
     def scale_afterwards(self, at: Editor, op: Operator) -> None:
@@ -101,4 +101,4 @@ def _tying_scales(op: Operator) -> tuple[Array, Array] | None:
     return (codes.T if op.code in traits.UNITS_LAST else codes).reshape(kernel.shape), scales
 
 
-FAULTS = (FoldedScale(), OverwrittenView(), RootOfZero(), EqualScales(), StridePastKernel())
+WORKAROUNDS = (FoldedScale(), OverwrittenView(), RootOfZero(), EqualScales(), StridePastKernel())

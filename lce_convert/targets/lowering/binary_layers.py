@@ -1,4 +1,4 @@
-"""Spell each low-bit layer as convolutions of signs, unless integers are faster.
+"""Lower each low-bit layer to convolutions of signs, unless integers are faster.
 
 Before: LowBit(x), where x and the kernel each take two values
 After:  BinaryConv(Step(x), packed kernel) * scale + offset
@@ -27,8 +27,8 @@ from lce_convert.targets.target import Target
 
 
 @dataclass(frozen=True)
-class SpellLayers(MergesLayouts):
-    name = "spell_layers"
+class LowerLayers(MergesLayouts):
+    name = "lower_layers"
     target: Target
 
     @rule(op.LowBit(Capture("x")))

@@ -14,7 +14,7 @@ from lce_convert.pipeline.stage import Conversion, Phases, between, run
 from lce_convert.pipeline.stages import Options, stages
 
 
-class Workshop:
+class CandidateBuilder:
     """Each list is added to the user's own. Only cast tables need the graph, and so MLIR."""
 
     def __init__(self, options: Options, source: Source, limits: Limits) -> None:
@@ -38,7 +38,7 @@ class Workshop:
         casts = tuple(each for each in added if isinstance(each, CastTables))
         if casts not in self.starts:
             self.starts[casts] = run(
-                between(self._stages(casts), Phase.READ, Phase.SPELL), self.source
+                between(self._stages(casts), Phase.READ, Phase.EXPAND), self.source
             )
         return self.starts[casts]
 

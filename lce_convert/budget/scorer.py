@@ -20,7 +20,7 @@ MOST_CALLS, MOST_SEEDED_CALLS, FEWEST_CALLS = 1024, 64, 16
 _WORK = 400_000_000  # activations to compute for each candidate
 
 
-class Judge:
+class Scorer:
     """It never sees a label, and where there are enough samples it leaves half of them alone."""
 
     def __init__(self, source: Source, content: bytes, samples: Any) -> None:
@@ -42,7 +42,7 @@ class Judge:
             raise UsageError("There are no samples to choose by. Give at least one.")
         self.wanted = self._scores(content)
 
-    def harm(self, content: bytes) -> float:
+    def distortion(self, content: bytes) -> float:
         """The mean squared error of each output, over that output's variance."""
         total = 0.0
         for output, got in self._scores(content).items():

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lce_convert.flatbuffer import Editor, Operator, edit
-from lce_convert.targets.target import Fault
+from lce_convert.targets.target import Workaround
 
 _STATES = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": (18, 19),
@@ -11,7 +11,7 @@ _STATES = {
 }
 
 
-class ClippedLstmCell(Fault):
+class ClippedLstmCell(Workaround):
     """MLIR clips its cell at 10, which Keras does not."""
 
     name = "clipped_lstm_cell"
@@ -21,7 +21,7 @@ class ClippedLstmCell(Fault):
         op.options.cellClip = 0.0
 
 
-class OverwrittenLstmState(Fault):
+class OverwrittenLstmState(Workaround):
     """It overwrites its initial state, which the next call or another op may read."""
 
     name = "overwritten_lstm_state"
