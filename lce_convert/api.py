@@ -68,12 +68,12 @@ def convert_keras_model(
     experimental_default_int8_range: tuple[float, float] | None = None,
     verify: bool = True,
 ) -> bytes:
-    """As `larq_compute_engine.convert_keras_model`."""
+    """Convert a model with the arguments of `larq_compute_engine.convert_keras_model`."""
     return convert(**locals())
 
 
 def convert_saved_model(saved_model_dir: str | os.PathLike[str], **options: Any) -> bytes:
-    """As `larq_compute_engine.convert_saved_model`, with the keywords of `convert_keras_model`."""
+    """Convert a SavedModel as LCE does, with the keywords of `convert_keras_model`."""
     return convert_keras_model(saved_model_dir, **options)
 
 
@@ -111,12 +111,12 @@ def verify(
 
 
 def inspect(tflite: FileOrContent) -> Report:
-    """Where the bytes of any .tflite go."""
+    """Report where the bytes of any .tflite go."""
     return survey(content_of(tflite))
 
 
 def configured(model: Any, **keywords: Any) -> Converter:
-    """From keywords of `convert`. Most are attributes of the same name."""
+    """A converter with the keywords of `convert`, most of which become its attributes."""
     if isinstance(model, str | os.PathLike):  # a bad file is refused before TensorFlow loads
         model = loading.identify(model, allow_lambda=keywords["allow_lambda"])
 

@@ -223,7 +223,7 @@ class Converter(tf.lite.TFLiteConverter):
 
 @dataclass
 class _Result:
-    """One conversion, with what its report is made of."""
+    """A finished conversion, with what its report is made of."""
 
     stages: Phases
     conversion: Conversion

@@ -15,7 +15,7 @@ class UsageError(Error, ValueError):
 
 
 class RecipeError(UsageError):
-    """One whose cure is some lines of code."""
+    """A usage error whose cure is some lines of code."""
 
     def __init__(self, message: str, code: str = "") -> None:
         super().__init__(f"{message}\n{code}")

@@ -53,7 +53,7 @@ def rewrite(model: Any, *passes: PassSpec) -> Rewrite:
 def check_pass(
     model: Any, *passes: PassSpec, tolerance: float | None = None, data: Any = None
 ) -> Rewrite:
-    """As `rewrite`, and assert that a second run changes nothing and that the file verifies."""
+    """Do `rewrite`, and assert that a second run changes nothing and that the file verifies."""
     once, twice = rewrite(model, *passes), rewrite(model, *passes, passes[-1])
     if once.after != twice.after:
         raise AssertionError(f"a second run changed\n{once.after}\ninto\n{twice.after}")

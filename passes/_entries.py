@@ -296,7 +296,7 @@ class Densifier:
 
 
 def column_of(graph: Graph, indices: Value) -> tuple[Value, int] | None:
-    """If this is `matrix[:, k]`, the matrix and k."""
+    """The matrix and k, if the indices are `matrix[:, k]`."""
     picked = ops.behind(indices, "Cast")
     if picked.op != "StridedSlice" or not all(v.is_constant for v in picked.node.inputs[1:]):
         return None

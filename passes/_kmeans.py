@@ -12,7 +12,7 @@ _SAMPLE = 4096
 
 
 def cluster(values: Array, count: int, init: Init, rng: np.random.Generator) -> Array:
-    """Each value, replaced by the nearest of at most `count` centroids."""
+    """The values, each replaced by the nearest of at most `count` centroids."""
     ordered = np.sort(values).astype(np.float64)
     if np.count_nonzero(np.diff(ordered)) < count:
         return values

@@ -80,7 +80,7 @@ class Cluster(Pass):
 
 
 def _has_few_values(weights: Array, count: int) -> bool:
-    """In each channel, as binary and ternary kernels have. Clustering could only harm those."""
+    """Whether each channel has few values, as in a binary kernel, which clustering would harm."""
     rows = weights.reshape(-1, weights.shape[-1])
     if len(np.unique(rows[:, 0])) > count:
         return False

@@ -123,7 +123,7 @@ class _ZeroIsPositive(Pass):
 
     @rule(op.Sign(Capture("x")))
     def take_zero_for_one(self, graph: Graph, root: Value, x: Value) -> Value | None:
-        """Only a bare sign. The signs within a ternary quantizer need their zeros."""
+        """Fuse a bare sign only, since the signs within a ternary quantizer need their zeros."""
         later = walk([root], lambda v: [n.output for n in v.users if n.op in stairs.OPS])
         is_part = _follows(x, _JUMPS) or any(v.op in _JUMPS and v is not root for v in later)
         return None if is_part or root.is_constant or x.dtype != "float32" else ops.bsign(graph, x)
@@ -135,9 +135,10 @@ def _terms(
     """The value as a weighted sum: each part, its weight, and whether it is split no further."""
     inputs = value.node.inputs
     parts = list(zip(inputs, _SIGNS_OF_TERMS.get(value.op, ()), strict=False))
-    for scale, rest in (inputs, inputs[::-1]) if value.op == "Mul" else ():
-        if scale.is_constant and scale.shape == ():
-            parts = [(rest, float(evaluate(graph, scale)))]
+    if value.op == "Mul":
+        for scale, rest in (inputs, inputs[::-1]):
+            if scale.is_constant and scale.shape == ():
+                parts = [(rest, float(evaluate(graph, scale)))]
     is_last = value in whole or not (parts and depth)
     yield value, factor, is_last
     for part, weight in () if is_last else parts:

@@ -31,14 +31,14 @@ class Delegate(interpreter.Delegate):
 
 @cache
 def instruction_sets() -> tuple[str, ...]:
-    """Those that this processor has, fastest first."""
+    """The instruction sets that this processor has, fastest first."""
     name_at = ctypes.CDLL(str(LIBRARY)).lce_delegate_isa
     name_at.argtypes, name_at.restype = [ctypes.c_size_t], ctypes.c_char_p
     return tuple(n.decode() for n in itertools.takewhile(bool, map(name_at, itertools.count())))
 
 
 def nanoseconds() -> int:
-    """On the clock of the option `profile`."""
+    """The time on the clock that the option `profile` uses."""
     return int(_clock()())
 
 

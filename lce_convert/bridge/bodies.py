@@ -41,12 +41,15 @@ def open_bodies(graph: Graph) -> Graph:
         graph.library.function.extend(
             f for f in body.library.function if f.signature.name not in known
         )
-    for fill in list(graph.initializers) if graph.bodies else ():
-        if fill.op == "AssignVariableOp" and _never_written(graph, handle := fill.inputs[0]):
-            for reader in [node for node in handle.users if node.op in READS]:
-                read_from(graph, reader, fill.inputs[1])
-            if not any(_reads(graph, node, handle) for node in handle.users if node is not fill):
-                graph.initializers.remove(fill)
+    if graph.bodies:
+        for fill in list(graph.initializers):
+            if fill.op == "AssignVariableOp" and _never_written(graph, handle := fill.inputs[0]):
+                for reader in [node for node in handle.users if node.op in READS]:
+                    read_from(graph, reader, fill.inputs[1])
+                if not any(
+                    _reads(graph, node, handle) for node in handle.users if node is not fill
+                ):
+                    graph.initializers.remove(fill)
     return tidy(graph) if graph.bodies else graph
 
 
@@ -65,11 +68,13 @@ def close_bodies(serialized: Serialized, keys: Sequence[str]) -> None:
 
 
 def _candidates(graph: Graph) -> Iterator[tuple[Node, Any]]:
-    """Those with one caller, a layer, a jump and no effects."""
+    """The functions that have one caller, a layer, a jump and no effects."""
     functions = {f.signature.name: f for f in graph.library.function}
     calls = [(n, n.attrs[a].func.name) for n in graph.nodes() for a in _CALLERS.get(n.op, ())]
     anywhere = {node.op for f in functions.values() for node in f.node_def}
-    for caller, name in calls if not any(op.startswith(_EFFECTS) for op in anywhere) else ():
+    if any(op.startswith(_EFFECTS) for op in anywhere):
+        return
+    for caller, name in calls:
         inner = [
             functions[name],
             *functions_called(functions[name].node_def, [*functions.values()]),

@@ -68,7 +68,7 @@ class ApproximateErf(Pass):
 
 
 def _scalings(graph: Graph, value: Value) -> list[tuple[Value, float, float]]:
-    """Each value of which this one is `slope * it + offset`, from itself on."""
+    """The values of which this one is `slope * value + offset`, starting with itself."""
     found = [(value, 1.0, 0.0)]
     for chain in monotone.scalar_chains(graph, value):
         if found[-1][0].op not in traits.AFFINE:

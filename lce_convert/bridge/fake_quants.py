@@ -15,7 +15,7 @@ _OPS = [f"FakeQuantWithMinMax{kind}" for kind in ("Args", "Vars", "VarsPerChanne
 
 
 def is_trained_for_int8(graph: Graph) -> bool:
-    """With fewer bits, or on weights alone, int8 ops would round what the model does not."""
+    """Whether activations are fake-quantized to 8 bits. If not, int8 ops would round anew."""
     activations = (n for n in graph.nodes() if n.op in _OPS and not n.is_constant)
     return {node.attrs.get("num_bits", 8) for node in activations} == {8}
 

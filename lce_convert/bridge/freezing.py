@@ -78,7 +78,7 @@ def is_repeatable(source: Traced) -> bool:
 
 
 def _count_axes_from_the_front(graph: Graph) -> None:
-    """So that no rule has to think of a negative axis in a permutation."""
+    """Remove negative axes from permutations, so that no rule has to think of them."""
     for node in graph.nodes():
         if node.op == "Transpose" and node.inputs[1].is_constant:
             if ((order := evaluate(graph, node.inputs[1])) < 0).any():
@@ -106,7 +106,7 @@ def _freeze_resource(graph: Graph, node: Node, source: Traced) -> None:
 
 
 def _fill_unsaved_variable(graph: Graph, node: Node) -> None:
-    """It may be written before it is read. `freeze` refuses it otherwise."""
+    """Fill a variable that has no saved value. `freeze` refuses it if it is read unwritten."""
     blank = graph.constant(0, node.attrs["dtype"])
     _initialize(graph, "AssignVariableOp", node.output, blank)
     graph.initializers[-1].name = _UNSAVED

@@ -75,7 +75,9 @@ def to_serialized(graph: Graph, *, whole: bool) -> tuple[Serialized, dict[Node, 
     )
     for node in nodes:
         definition = graph_def.node.add(name=names[node])
-        definition.input.extend(names[v.node] + f":{v.index}" * bool(v.index) for v in node.inputs)
+        definition.input.extend(
+            names[v.node] + (f":{v.index}" if v.index else "") for v in node.inputs
+        )
         definition.input.extend("^" + names[earlier] for earlier in node.after)
         op, attrs = node.op, node.attrs
         if op == "Output":
@@ -151,21 +153,25 @@ def _infer_types(serialized: Serialized, definitions: list[Any]) -> dict[str, li
 
 
 def _types_of(definition: Any, outputs: list[Any]) -> list[Type]:
-    """Keras often knows a size that inference cannot derive, so what was recorded counts too."""
     shapes = [_as_shape(output.shape) for output in outputs]
-    for name in (SHAPES, "_output_shapes") if any(s is None or None in s for s in shapes) else ():
+    if any(shape is None or None in shape for shape in shapes):
+        _add_recorded_sizes(definition, shapes)
+    return [
+        (attributes.dtype_name(y.dtype), shape) for y, shape in zip(outputs, shapes, strict=True)
+    ]
+
+
+def _add_recorded_sizes(definition: Any, shapes: list[Shape | None]) -> None:
+    """Keras often knows a size that inference cannot derive, so what was recorded counts too."""
+    for name in (SHAPES, "_output_shapes"):
         records = definition.attr[name].list.shape if name in definition.attr else []
         for index, recorded in enumerate(records[: len(shapes)]):
             inferred, known = shapes[index], _as_shape(recorded)
             if inferred is None or known is None or len(inferred) != len(known):
                 shapes[index] = known if inferred is None else inferred
             else:
-                shapes[index] = tuple(
-                    b if a is None else a for a, b in zip(inferred, known, strict=True)
-                )
-    return [
-        (attributes.dtype_name(y.dtype), shape) for y, shape in zip(outputs, shapes, strict=True)
-    ]
+                pairs = zip(inferred, known, strict=True)
+                shapes[index] = tuple(b if a is None else a for a, b in pairs)
 
 
 def _as_shape(proto: Any) -> Shape | None:

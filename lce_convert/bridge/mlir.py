@@ -75,7 +75,7 @@ def convert(graph: Graph, settings: Settings) -> Model:
 
 
 def _converted(graph: Graph, flags: dict[str, Any], hidden: list[Node]) -> tuple[Model, list[Node]]:
-    """Some of MLIR's fusions break a valid graph. It is then fenced off from the ops it names."""
+    """Run MLIR. If one of its fusions breaks the graph, fence off the ops that it names."""
     fenced: set[Node] = set()
     _join_initializers(graph)
     while True:

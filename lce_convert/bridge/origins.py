@@ -23,7 +23,7 @@ def named_in(text: str, nodes: list[Node]) -> list[Node]:
 
 
 def origin_in(text: str, nodes: list[Node]) -> Node | None:
-    """Of several fused nodes, the one with the weights stands for all."""
+    """The node that a fused name stands for, which is the one with weights if there is one."""
     named = named_in(text, nodes)
     weighted = [node for node in named if node.op in traits.WEIGHTED]
     return next((node for node in (*weighted, *named) if node.layer), None)
@@ -44,7 +44,9 @@ def _origins(subgraph: Subgraph, nodes: list[Node]) -> dict[Operator, Node | Non
         op: origin_in(";".join(t.name for t in op.outputs), nodes) for op in subgraph.operators
     }
     writers = subgraph.writers()
-    for reader in reversed(subgraph.operators) if any(n.op in CALLS for n in nodes) else ():
+    if not any(node.op in CALLS for node in nodes):
+        return found
+    for reader in reversed(subgraph.operators):
         for index, tensor in enumerate(reader.operands):
             if (node := found[reader]) and tensor in writers and not found[writers[tensor]]:
                 is_inside = node.op in CALLS and reader.code not in traits.RECURRENT

@@ -9,7 +9,7 @@ _NARROW = ("float16", "bfloat16")
 
 
 def widen_mixed_precision(graph: Graph) -> None:
-    """Its mark is a layer that computes in 16 bits. A cast that only rounds is left alone."""
+    """Use float32 in a graph whose layers compute in 16 bits. Casts that only round stay."""
     nodes = graph.nodes()
     if not any(node.op in traits.WEIGHTED and node.output.dtype in _NARROW for node in nodes):
         return

@@ -28,7 +28,7 @@ def is_fake_quant(node: Node) -> bool:
 
 
 class FoldConstants(Pass):
-    """Only a weight's final value goes into the protobuf, not its latent one."""
+    """Evaluate constants, so that only a weight's final value goes into the protobuf."""
 
     name = "fold_constants"
 
@@ -55,26 +55,26 @@ def _is_large_table(value: Value) -> bool:
 
 
 class AvoidMlirFaults(Pass):
-    """Each rule names what MLIR would refuse or get wrong."""
+    """Rewrite what MLIR would refuse or get wrong."""
 
     name = "avoid_mlir_faults"
 
     @rule(op.TopKV2(Capture("x"), Constant("k")))
     def narrow_k(self, graph: Graph, root: Value, k: Array) -> None:
-        """It knows only an int32 k."""
+        """MLIR knows only an int32 k."""
         if k.dtype != "int32":
             graph.set_input(root.node, 1, graph.constant(k, "int32"))
 
     @rule(op.Mul(Constant("slope"), op.Relu(op.Neg(Capture("x"))).named("below")))
     def rank_slope(self, graph: Graph, root: Value, slope: Array, x: Value, below: Value) -> None:
-        """It makes one op of a PReLU only if the slope has all axes but the first."""
+        """MLIR makes one op of a PReLU only if the slope has all axes but the first."""
         if x.shape and 0 < slope.ndim < len(x.shape) - 1:
             ranked = slope.reshape((1,) * (len(x.shape) - 1 - slope.ndim) + slope.shape)
             graph.set_input(root.node, int(root.node.inputs[0] is below), graph.constant(ranked))
 
     @rule(op("Add", "AddV2", "Sub", "Mul"))
     def make_scalar(self, graph: Graph, root: Value) -> None:
-        """It folds a constant of shape [1] wrongly into a later Dense."""
+        """MLIR folds a constant of shape [1] wrongly into a later Dense."""
         inputs = root.node.inputs
         for index, x in enumerate(inputs):
             if x.op == "Const" and x.shape == (1,) and inputs[1 - index].dims:
@@ -82,7 +82,7 @@ class AvoidMlirFaults(Pass):
 
     @rule(op("Add", "AddV2", "Sub")(Capture("codes"), Scalar("shift")))
     def keep_zero_point(self, graph: Graph, root: Value, codes: Value, shift: float) -> None:
-        """It folds a zero point into the next layer's bias, so a sum of zeros gets either sign."""
+        """MLIR folds a zero point into the next bias, so a sum of zeros gets either sign."""
         is_clamped_next = all(user.op in traits.EXTREMES for user in root.users)
         if root.dtype == "float32" and shift % 1 == 0 and _are_whole(codes) and not is_clamped_next:
             index = int(root.node.inputs[0] is codes)

@@ -77,7 +77,7 @@ def output_properties(graph_def: Any, keep: Iterable[str]) -> dict[str, list[Any
 
 
 def function_as_graph_def(function: Any) -> tuple[Any, dict[str, str]]:
-    """With a placeholder for each argument. Also the name that each tensor has there."""
+    """A function's body with placeholders for arguments, and each tensor's name in it."""
     recorded = function.attr["_input_shapes"].list.shape if "_input_shapes" in function.attr else []
     shapes = [tf.TensorShape(shape) for shape in recorded] or None
     with tf.Graph().as_default():

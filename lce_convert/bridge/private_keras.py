@@ -11,7 +11,7 @@ import tensorflow as tf
 
 
 def major_version(model: Any) -> int | None:
-    """Which Keras a model belongs to, if any. Neither is imported to find out."""
+    """The version of Keras that a model belongs to, if any, found without importing one."""
     for version, package in ((2, "tf_keras"), (3, "keras")):
         if package in sys.modules and isinstance(model, sys.modules[package].Model):
             return version
@@ -62,7 +62,7 @@ def unsafe_lambdas(keras: Any, allowed: bool) -> Any:
 def model_from_h5_config(keras: Any, config: dict[str, Any], custom_objects: dict[str, Any]) -> Any:
     legacy = "saving.legacy" if keras.__name__ == "tf_keras" else "legacy.saving"
     json_utils = _module(
-        keras, legacy + (".saved_model" * (keras.__name__ == "tf_keras")) + ".json_utils"
+        keras, legacy + (".saved_model" if keras.__name__ == "tf_keras" else "") + ".json_utils"
     )
 
     def decode(item: Any) -> Any:  # tuples and shapes are saved as tagged dicts

@@ -52,7 +52,7 @@ def callees(node: Any) -> list[str]:
 
 
 def functions_called(nodes: Sequence[Any], functions: Sequence[Any]) -> list[Any]:
-    """At any depth. Of two functions with one name, the later counts."""
+    """The functions that the nodes call, at any depth. Of two with one name, the later counts."""
     by_name = {function.signature.name: function for function in functions}
 
     def called_by(callers: Sequence[Any]) -> list[str]:
@@ -74,7 +74,7 @@ def all_nodes(graph_def: Any) -> list[Any]:
 
 
 def constants_behind(graph_def: Any, body: "Body", tensor: str) -> Iterator[Array]:
-    """Those whose values reach the tensor, also as arguments of its function."""
+    """The constants whose values reach the tensor, also as arguments of its function."""
 
     def sources(name: str) -> list[str]:
         node = body.producer(name)
@@ -106,11 +106,11 @@ class Body:
     def tensor(self, node: Any, index: int = 0, argument: str | None = None) -> str:
         """`argument` names the output in a function, if TensorFlow does not know the op."""
         if self.function is None:
-            return str(node.name + f":{index}" * bool(index))
+            return str(node.name + (f":{index}" if index else ""))
         return f"{node.name}:{argument or private.op_def(node.op).output_arg[index].name}:0"
 
     def producer(self, tensor: str) -> Any:
-        """None for a function's argument."""
+        """The node that writes the tensor, or None for a function's argument."""
         return next((node for node in self.nodes if node.name == node_name(tensor)), None)
 
     def add(self, op: str, near: Any, inputs: Sequence[str], **types: tf.DType) -> Any:

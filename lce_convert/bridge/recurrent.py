@@ -16,7 +16,9 @@ def fix_recurrent_sizes(graph: Graph) -> None:
     batches = {x.output.dims[:1] for s in graph.signatures.values() for x in s.inputs.values()}
     batch = next(iter(batches.pop()), None) if len(batches) == 1 else None
     layers = {f.signature.name: f for f in graph.library.function if "api_implements" in f.attr}
-    for node in graph.nodes() if graph.library.function else ():
+    if not graph.library.function:
+        return
+    for node in graph.nodes():
         if node.op in CALLS and node.attrs["f"].func.name in layers:
             infer_shapes(graph)  # an earlier RNN may have settled this one's input
             leading = node.inputs[0].dims[:2]
@@ -41,7 +43,7 @@ def _fix_list(graph: Graph, node: Node, batch: int) -> None:
 
 
 def _settle(graph: Graph, value: Value, leading: Shape) -> None:
-    """By a reshape, which also checks the sizes while running."""
+    """Give a value its leading sizes by a reshape, which also checks them while running."""
     known = (*leading, *(None,) * len(value.dims))
     shape = tuple(size or other for size, other in zip(value.dims, known, strict=False))
     if value.users and shape != value.dims and shape.count(None) <= 1:

@@ -81,7 +81,7 @@ def _is_large(read: tf.Tensor) -> bool:
 
 
 def _reader(op: tf.Operation) -> tuple[tf.Tensor, tf.Tensor] | None:
-    """For a variable: whether it has a value, and that value."""
+    """The tensors that say whether a variable has a value, and what that value is."""
     if op.type in ("Variable", "VariableV2"):
         return tf.raw_ops.IsVariableInitialized(ref=op.outputs[0]), op.outputs[0]
     if op.type == "VarHandleOp":

@@ -51,7 +51,7 @@ def _order_effects_only(nodes: list[Node]) -> None:
 
 
 def _keep_order(nodes: list[Node]) -> None:
-    """In TF1's control flow, control edges say which branch a node belongs to."""
+    """Pin the control edges of TF1's control flow, which say what branch a node belongs to."""
     for node in nodes:
         node.after = [earlier for earlier in node.after if not earlier.is_removed]
         for earlier in node.after:

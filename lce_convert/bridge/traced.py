@@ -30,7 +30,7 @@ class State(Protocol):
     """The contents of a model's variables and tables, by the node that holds the handle."""
 
     def variable(self, node: str) -> Array | None:
-        """None if the handle is not a variable's."""
+        """The value of a variable, or None if the handle is not a variable's."""
 
     def table(self, node: str, key_dtype: str, value_dtype: str) -> tuple[Array, Array]: ...
 
@@ -45,7 +45,7 @@ class NoState:
 
 @dataclass
 class Traced:
-    """With its input shapes settled."""
+    """A model as a graph and its state, with its input shapes settled."""
 
     serialized: Serialized
     state: State

@@ -89,7 +89,7 @@ def _freeze_steady_state(graph: Graph, fill: Node) -> None:
 
 
 def _is_in_one_signature(graph: Graph, fill: Node) -> bool:
-    """Else the order of its uses is up to the caller."""
+    """Whether one signature has all uses of a variable. If not, the caller decides their order."""
     uses = set(fill.inputs[0].users) - {fill}
     return any(uses.issubset(upstream(s.outputs.values())) for s in graph.signatures.values())
 

@@ -15,7 +15,7 @@ from lce_convert.pipeline.stages import Options, stages
 
 
 class CandidateBuilder:
-    """Each list is added to the user's own. Only cast tables need the graph, and so MLIR."""
+    """Makes the file for passes that are added to the user's. Only cast tables need MLIR again."""
 
     def __init__(self, options: Options, source: Source, limits: Limits) -> None:
         self.options, self.source, self.limits = options, source, limits

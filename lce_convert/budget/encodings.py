@@ -32,20 +32,22 @@ class LayerChoice:
 
 
 def choices(builder: CandidateBuilder, scorer: Scorer, size: int) -> Iterator[list[LayerChoice]]:
-    """For each layer that can shrink. `size` is that of the file with none of them."""
+    """The choices of each layer that can shrink. `size` is that of the file with none of them."""
     layers = defaultdict(list)
     for weight in find_weights(builder.unfinished(), ("float32", "int8")):
         layers[weight.layer].append(weight)
     for layer, weights in layers.items():
         largest, found = max(weights, key=lambda weight: weight.tensor.size), []
-        for encoding in _encodings(largest) if layer else ():
+        if not layer:
+            continue
+        for encoding in _encodings(largest):
             content = builder.file(passes_of([LayerChoice(layer, encoding, 0, 0)]))
             if (saving := size - builder.limits.size_of(content)) > 0:
                 distortion = scorer.distortion(content) if encoding.lossy else 0
                 found.append(
                     LayerChoice(layer, encoding, saving, distortion * latency_penalty(content))
                 )
-        if layer and largest.is_table:
+        if largest.is_table:
             found += _casts(builder, scorer, layer)
         if found:
             yield found

@@ -21,7 +21,7 @@ _WORK = 400_000_000  # activations to compute for each candidate
 
 
 class Scorer:
-    """It never sees a label, and where there are enough samples it leaves half of them alone."""
+    """Measures a file's distortion without labels, on half of the samples if there are enough."""
 
     def __init__(self, source: Source, content: bytes, samples: Any) -> None:
         model = flatbuffer.read(content)
@@ -54,7 +54,7 @@ class Scorer:
         return total if np.isfinite(total) else np.inf
 
     def _scores(self, content: bytes) -> dict[tuple[str, str], Array]:
-        """Those before a last softmax, which would hide most of an error."""
+        """A file's outputs before a last softmax, which would hide most of an error."""
         model, taps, found = flatbuffer.read(content), {}, defaultdict(list)
         model.signatures = model.entry_points()
         for key, signature in model.signatures.items():

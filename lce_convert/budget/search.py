@@ -66,7 +66,7 @@ def fit(options: Options, source: Source, limits: Limits, samples: Any) -> tuple
 
 
 def _with_enough_ram(builder: CandidateBuilder, samples: Any) -> CandidateBuilder:
-    """With activations in int8, if floats take too much."""
+    """The builder, or one with activations in int8 if floats take too much RAM."""
     options, limits = builder.options, builder.limits
     if not limits.ram or limits.has_ram_for(content := builder.file()):
         return builder
@@ -89,9 +89,7 @@ def _least_distorted(
         raise ConversionError(limits.too_large(content))
     near = [each for each in assignments if each.saving >= excess - _SLACK]
     tried = [*near[: _MOST_TRIED // 2], *(p for p in near if p.saving >= excess)]
-    listed = (
-        passes_of(each.chosen) for each in list(dict.fromkeys(tried))[:_MOST_TRIED]
-    )
+    listed = (passes_of(each.chosen) for each in list(dict.fromkeys(tried))[:_MOST_TRIED])
 
     def fitting(candidates: Iterable[Sequence[Pass]]) -> Iterator[tuple[Sequence[Pass], bytes]]:
         files = ((added, builder.file(added)) for added in candidates)

@@ -33,7 +33,7 @@ def parse(argv: list[str]) -> tuple[str, argparse.Namespace]:
     command = argv.pop(0) if argv and argv[0] in _COMMANDS else "convert"
     define = _COMMANDS[command]
     parser = _Parser(
-        prog="lce-convert" + f" {command}" * (command != "convert"),
+        prog="lce-convert" if command == "convert" else f"lce-convert {command}",
         description=define.__doc__,
         epilog=_OTHER_COMMANDS if command == "convert" else None,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -49,7 +49,7 @@ def parse(argv: list[str]) -> tuple[str, argparse.Namespace]:
     args, rest = parser.parse_known_args(_joined(argv))
     if rest:
         is_output = hasattr(args, "output") and not rest[0].startswith("-")
-        hint = ". An output needs -o" * is_output
+        hint = ". An output needs -o" if is_output else ""
         parser.error(f"unrecognized arguments: {' '.join(rest)}{hint}")
     args.given = {word.partition("=")[0] for word in argv if word.startswith("--")}
     return command, args
@@ -115,7 +115,7 @@ def _convert(parser: Any) -> None:
 
     add = partial(_add, parser.add_argument_group("types and special ops"))
     for end in ("input", "output"):
-        types = ["float32", "int8", "uint8"] + ["bits"] * (end == "output")
+        types = ["float32", "int8", "uint8"] + (["bits"] if end == "output" else [])
         meaning = f"give each float {end} another type: {', '.join(types[1:])}"
         add(f"--inference-{end}-type TYPE", meaning, choices=types, type=str.lower)
     guess = partial(add, dest="experimental_default_int8_range", type=_range)

@@ -45,12 +45,9 @@ _FOR_SAVED_MODELS = {
 
 
 def convert(args: Namespace) -> None:
-    for flag in (
-        ()
-        if args.verify
-        else sorted(args.given & {"--tolerance", "--labels", "--expect", "--max-loss"})
-    ):
-        raise UsageError(f"{flag} is for verification. Leave out either it or --no-verify.")
+    checks = sorted(args.given & {"--tolerance", "--labels", "--expect", "--max-loss"})
+    if checks and not args.verify:
+        raise UsageError(f"{checks[0]} is for verification. Leave out either it or --no-verify.")
     if args.labels and not args.data:
         raise UsageError("Labels need their samples. Give those with --data.")
     if args.expect and not args.data:
@@ -81,7 +78,7 @@ def convert(args: Namespace) -> None:
     else:
         outputs.check(output := outputs.file_path(args.output, usual), args.output, inputs)
     if args.json:
-        files.check_writable(args.json, [*inputs, *[output] * (not in_c)])
+        files.check_writable(args.json, inputs if in_c else [*inputs, output])
     given = args.data, args.labels, args.expect
     samples, labels, expect = (load_arrays(path) if path else None for path in given)
     with terminal.progress() as show:
@@ -172,7 +169,8 @@ def passes(args: Namespace) -> None:
             terminal.complain("warning", str(error))
             continue
         traits = ["lossy" if getattr(maker, "lossy", False) else "lossless"]
-        traits += ["default"] * (any(type(each) is maker for each in DEFAULT))
+        if any(type(each) is maker for each in DEFAULT):
+            traits.append("default")
         print(f"{plain(name)} ({', '.join(traits)})")
         for line in (maker.__doc__ or "").strip().splitlines()[:1]:
             print(f"    {plain(line)}")
@@ -190,7 +188,7 @@ BY_NAME: dict[str, Callable[[Namespace], None]] = {
 
 
 def _choose_keras(model: Found) -> None:
-    """This process is ours, so imported code gets the `tf.keras` that the model was saved with."""
+    """Give imported code the `tf.keras` that the model was saved with. This process is ours."""
     if "tensorflow" not in sys.modules:
         os.environ["TF_USE_LEGACY_KERAS"] = "0" if getattr(model, "keras", 2) == 3 else "1"
         os.environ["KERAS_BACKEND"] = "tensorflow"

@@ -11,12 +11,12 @@ from lce_convert.loading.files import Found, ModelFile, OnnxFile, TfliteFile
 
 
 def usual_path(model: Found, *, in_c: bool) -> Path:
-    """Beside the model."""
+    """The default output, which lies beside the model."""
     path = model.path if model.path.name not in ("", "..") else model.path.resolve()
     stem = path.stem if isinstance(model, ModelFile | OnnxFile | TfliteFile) else path.name
     if in_c:
         return path.with_name(stem if stem != path.name else f"{stem}_c")
-    return path.with_name(stem + ".small" * isinstance(model, TfliteFile) + ".tflite")
+    return path.with_name(stem + (".small" if isinstance(model, TfliteFile) else "") + ".tflite")
 
 
 def file_path(given: str | None, usual: Path) -> Path:
@@ -34,7 +34,7 @@ def check(path: Path, given: str | None, inputs: Sequence[Path]) -> None:
 
 
 def check_c_folder(folder: Path, inputs: Sequence[Path]) -> None:
-    """It may hold the rest of the firmware, and C that an earlier run wrote."""
+    """Check the folder for C. It may hold other firmware, and C that an earlier run wrote."""
     if folder.is_file():
         raise OutputError(
             f"The C would go in the folder {str(folder)!r}, but that is a file. "

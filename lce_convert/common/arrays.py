@@ -42,7 +42,7 @@ def unpack_bits(packed: Array, channels: int) -> Array:
 
 
 def bits_to_tell_apart(codes: Array) -> int:
-    """Of an array of bytes."""
+    """The bits that tell the distinct values of an array of bytes apart."""
     return max(1, int(np.count_nonzero(np.bincount(codes.view(np.uint8).ravel())) - 1).bit_length())
 
 
@@ -83,7 +83,7 @@ def relative_error(approximation: Array, exact: Array) -> float:
 
 
 def row_scales(rows: Array, largest_code: float) -> Array:
-    """For each row, the float32 step with which its largest value gets the largest code."""
+    """The float32 scale of each row, with which its largest value gets the largest code."""
     limits = np.finfo(np.float32)
     coarsest = np.nextafter(
         limits.max / np.float32(largest_code), np.float32(0)

@@ -27,7 +27,7 @@ class CrashError(RuntimeError):
 
 class Child:
     def __init__(self, *modules: str) -> None:
-        """It imports the modules while we go on."""
+        """Start the process, which imports the modules while we go on."""
         path = os.pathsep.join(map(os.path.abspath, filter(None, sys.path)))
         self.process = subprocess.Popen(
             [sys.executable, "-c", f"import {__name__} as child; child.serve()", *modules],

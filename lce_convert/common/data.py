@@ -27,7 +27,7 @@ def loaded(data: Any) -> Any:
 
 
 def replayable(data: Any) -> Any:
-    """As `loaded`. Samples are gone through more than once, so an iterator's are kept."""
+    """The loaded data, in a form that can be gone through more than once."""
     if not isinstance(data, Iterator):
         return loaded(data)
     (kept,) = itertools.tee(data, 1)
@@ -35,7 +35,7 @@ def replayable(data: Any) -> Any:
 
 
 def of_signature(data: Any, key: str) -> Any:
-    """As with the stock converter, a dataset may yield `(signature, inputs)`."""
+    """The samples for one signature. A dataset may yield `(signature, inputs)`."""
     source = getattr(data, "input_gen", data)
 
     def items() -> Iterator[Any]:
@@ -48,7 +48,7 @@ def of_signature(data: Any, key: str) -> Any:
 
 
 def labels_in(data: Any, inputs: Collection[str]) -> Any:
-    """Those that an archive holds beside its samples, or None."""
+    """The labels that an archive holds beside its samples, or None."""
     if not isinstance(data, Mapping) or len(data) < 2:
         return None
     names: Sequence[str] = LABELS
@@ -143,7 +143,7 @@ def calls(
 def counted_samples(
     data: Any, specs: Specs, encode: Encode = lambda name, x: x
 ) -> Iterator[tuple[dict[str, Array], int | None]]:
-    """As `calls`, from a file, from arrays, or from what a `representative_dataset` yields."""
+    """What `calls` gives for a file, for arrays, or for a `representative_dataset`."""
     data = loaded(getattr(data, "input_gen", data))
     items = data() if callable(data) else data if isinstance(data, Iterator) else [data]
     for item in items:
@@ -189,8 +189,10 @@ def _as_type(name: str, given: Any, dtype: str, encode: Encode) -> Array:
 
 
 def _with_all_axes(array: Array, shape: Shape) -> Array:
-    """One sample may lack the batch axis, and an image with one channel that axis."""
-    forms = [array, array[None], *[array[..., None], array[None, ..., None]] * (shape[-1:] == (1,))]
+    """The array with the batch axis, or an image's single channel, if it lacks them."""
+    forms = [array, array[None]]
+    if shape[-1:] == (1,):
+        forms += [array[..., None], array[None, ..., None]]
     return next((form for form in forms if _fits(form.shape, (None, *shape[1:]))), array)
 
 

@@ -56,7 +56,7 @@ def load_arrays(path: str | os.PathLike[str]) -> Array | dict[str, Array]:
 
 
 def encoded(outputs: Mapping[str, Array], suffix: str) -> bytes:
-    """In the format that the suffix names. A .npy or a text holds one array."""
+    """The outputs in the format that the suffix names. A .npy or a text holds one array."""
     file = io.BytesIO()
     if suffix == ".json":
         listed = {

@@ -62,7 +62,7 @@ class Diagnostic:
 
     @property
     def reason(self) -> str:
-        """Of a rewrite that was declined, as reports up to version 3 have it."""
+        """Why a rewrite was declined, in the words of reports up to version 3."""
         return (
             f"binary, but computed in float: {self.text}" if self.code in STAYS_FLOAT else self.text
         )

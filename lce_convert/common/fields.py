@@ -61,7 +61,7 @@ def unpack_rows(packed: Array, bits: int, width: int) -> Array:
 
 
 def _packed(rows: Array, bits: int) -> Array:
-    """Each row is padded to a multiple of eight codes, which take `bits` bytes."""
+    """Pack rows that are padded to a multiple of eight codes, which take `bits` bytes."""
     fields = rows.view(np.uint8) & np.uint8((1 << bits) - 1)
     octets = np.pad(fields, ((0, 0), (0, -rows.shape[1] % 8))).reshape(len(rows), -1, 8)
     words = np.zeros((*octets.shape[:2], 1), "<u8")

@@ -133,7 +133,7 @@ def alias(path: Path, name: str) -> Iterator[Path]:
 
 
 def readable_by_tensorflow(folder: Path) -> contextlib.AbstractContextManager[Path]:
-    """It takes a checkpoint's path for a shell pattern."""
+    """The folder under a path that TensorFlow does not take for a shell pattern."""
     is_pattern = re.search(r"[][*?]", str(folder.absolute()))
     return alias(folder, "model") if is_pattern else contextlib.nullcontext(folder)
 

@@ -41,7 +41,7 @@ class Grid:
 
     @cached_property
     def bits(self) -> int:
-        """With many steps, a range that is centred on zero may be wider than any channel's own."""
+        """The width of a code. With many steps, it is that of the widest channel."""
         if self.steps <= FEW_STEPS:
             return self.steps.bit_length()
         used = np.ptp(self.codes.reshape(-1, self.codes.shape[-1]), axis=0).max()
@@ -77,7 +77,7 @@ def whole_multiples(rows: Array, most: int = FEW_STEPS) -> tuple[Array, Array] |
 
 
 def steps_between(rows: Array, low: Any, high: Any, most: int = FEW_STEPS) -> Array | None:
-    """For each row, the fewest even steps from low to high that meet all its values."""
+    """The fewest even steps from low to high that meet all the values of each row."""
     low, width = (np.resize(x, (len(rows), 1)) for x in (low, np.where(high > low, high - low, 1)))
     steps = np.zeros(len(rows), int)
     probed = slice(None, None, -(-len(rows) // _PROBED_ROWS))  # which give a float kernel away
@@ -94,7 +94,7 @@ def steps_between(rows: Array, low: Any, high: Any, most: int = FEW_STEPS) -> Ar
 
 
 def _fewest_steps(shares: Array, counts: Array) -> Array:
-    """Or 0. Counts are ruled out on a few values, and the lowest that is left is tried on all."""
+    """The lowest count that fits each row, or 0. A few values rule most counts out."""
 
     def misses(values: Array, by: Array) -> Array:
         places = values * by.astype(np.float32)

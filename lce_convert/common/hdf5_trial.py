@@ -11,7 +11,7 @@ PATIENCE = 5  # seconds for the attributes of one object
 
 
 def read_heaps(path: str, *member: str) -> None:
-    """For a child process, which exits if one read takes too long."""
+    """Read a file's attributes in a child process, which exits if one read takes too long."""
     with contextlib.suppress(Exception):  # the caller will meet the same one, and explain it
         source = zipfile.Path(path, *member).open("rb") if member else path
         with h5py.File(source, "r") as file:

@@ -4,7 +4,7 @@ from enum import IntEnum, auto
 
 
 class Phase(IntEnum):
-    """In order. Each comment says what holds once that phase has run."""
+    """The phases of a conversion, in order. Each comment says what holds after that phase."""
 
     READ = auto()  # the graph is frozen, and computes what the source does
     REWRITE = auto()  # the passes have run, so a sign is a `Bsign`

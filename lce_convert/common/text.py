@@ -43,7 +43,7 @@ def _bare(name: str) -> str:
 
 
 def byte_count(given: int | str) -> int:
-    """Of a size such as 32000, 32KB or 1.5 MiB. It raises ValueError."""
+    """The bytes in a size such as 32000, 32KB or 1.5 MiB. It raises ValueError."""
     found = _SIZE.fullmatch(str(given).strip())
     if not found:
         raise ValueError(given)

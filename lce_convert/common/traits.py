@@ -11,7 +11,7 @@ def named(names: str) -> Ops:
 
 
 def of_files(group: Ops) -> list[str]:
-    """Without TensorFlow's names, which a custom op may have."""
+    """The ops of a group without TensorFlow's names, which a custom op may have."""
     return sorted(filter(str.isupper, group))
 
 

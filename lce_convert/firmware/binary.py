@@ -68,7 +68,7 @@ def convolution(program: Program, op: Operator) -> None:
 
 
 def _epilogue(program: Program, op: Operator, accums: str, depth: int) -> list[str]:
-    """In terms of accumulators, folded as the delegate folds them."""
+    """The C that turns accumulators into results, folded as the delegate folds them."""
     y, units = op.output, op.input(1).shape[0]
     if y.dtype == "int32":
         thresholds = 2 * np.clip(op.input(4).array, 0, depth) - (op.input(4).array < 0)

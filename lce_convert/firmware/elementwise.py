@@ -100,7 +100,7 @@ def _template(op: Operator) -> str:
 
 
 def encode(program: Program, op: Operator) -> None:
-    """Each step rounds as it does in the delegate."""
+    """Write the step for LceEncode, in which each operation rounds as in the delegate."""
     given = lce.Rounding(*op.input(1).array)
     shift, times, over, offset, low, high = map(number, op.input(1).array[:6])
     place = f"({_begin(program, op, {'a': op.input(0)})['a']} + {shift})"
@@ -114,7 +114,7 @@ def encode(program: Program, op: Operator) -> None:
 
 
 def _begin(program: Program, op: Operator, operands: dict[str, Tensor]) -> dict[str, str]:
-    """Each operand's element `i`. A line is a row if one is broadcast, and else an element."""
+    """Start a step, and return each operand's element `i`. A broadcast goes by rows."""
     y = op.output
     is_flat = all(x.size in (1, y.size) for x in operands.values())
     width = 1 if is_flat else width_of(y)
@@ -123,7 +123,7 @@ def _begin(program: Program, op: Operator, operands: dict[str, Tensor]) -> dict[
     elements = {}
     for letter, x in operands.items():
         if x.size == y.size:
-            start = f"(row - lines.first) * {width} + " * (width > 1)
+            start = f"(row - lines.first) * {width} + " if width > 1 else ""
             elements[letter] = f"{program.lines(x, width)}[{start}i]"
         elif x.size == 1:
             elements[letter] = f"{program.whole(x)}[0]"
@@ -163,7 +163,7 @@ def _stored(y: Tensor, result: str) -> str:
 
 
 def broadcast_place(own: Sequence[int], wanted: Sequence[int], place: str) -> str:
-    """Where a broadcast operand has what goes with this place of the result."""
+    """The index into a broadcast operand that goes with this index of the result."""
     sizes = [1] * (len(wanted) - len(own)) + list(own)
     terms = [
         f"{place} / {math.prod(wanted[axis + 1 :])} % {size} * {math.prod(sizes[axis + 1 :])}"

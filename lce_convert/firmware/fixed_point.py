@@ -76,7 +76,7 @@ def shift_left(x: int, shift: int, bits: int = 31) -> int:
 
 
 def exponential(x: int, whole_bits: int) -> int:
-    """Of an x up to zero: a polynomial within a quarter, and a factor for each higher bit."""
+    """The exponential of an x up to zero: a polynomial, and a factor for each higher bit."""
     quarter = 1 << 29 - whole_bits
     rest = x % quarter - quarter
     t = (rest << whole_bits) + (1 << 28)
@@ -99,7 +99,7 @@ def twice_reciprocal(x: int) -> int:
 
 
 def inverse_root(x: int) -> Multiplier:
-    """Of a number of a few bits, by Newton's method."""
+    """The inverse square root of a number of a few bits, by Newton's method."""
     if x <= 1:
         return Multiplier(ONE, 0)
     pairs = (31 - x.bit_length()) // 2 - 1

@@ -48,7 +48,7 @@ _STEP, _WINDOW, _LOOP = 85, 150, 80
 
 @dataclass(frozen=True)
 class Share:
-    """Of one layer. `ram` is all that is in use while it runs."""
+    """The memory of one layer. `ram` is all that is in use while it runs."""
 
     name: str
     flash: int

@@ -49,7 +49,7 @@ _WITH_WEIGHTS = traits.PLAIN_LAYERS | {"BATCH_MATMUL", LSTM}
 
 
 def generate(model: Model) -> tuple[Program, SignatureDef]:
-    """Each output of the signature is a tensor that a step writes, and no other output is."""
+    """The program for a model, and its signature, in which each output has its own tensor."""
     program, signature = _prepared(model.copy())
     refused: dict[str, str] = {}
     for op in (part for whole in signature.subgraph.operators for part in split(whole)):
@@ -97,7 +97,7 @@ def _check_kinds(op: Operator) -> None:
 
 
 def _decode_operands(program: Program, op: Operator) -> None:
-    """Each reader gets a decoder of its own, so that none need store its result."""
+    """Give each encoded operand a decoder of its own, so that none need store its result."""
     op.inputs = list(op.inputs)
     for index, tensor in enumerate(op.inputs[:1] if op.code in _WITH_WEIGHTS else op.inputs):
         if tensor and tensor.encoding and op.code not in traits.LOOKUPS:

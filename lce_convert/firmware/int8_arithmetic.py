@@ -39,7 +39,7 @@ def _looked_up(program: Program, op: Operator) -> str:
 
 
 def _steps(program: Program, op: Operator) -> str:
-    """From the result's zero point."""
+    """The C for an op's result, in steps from its zero point."""
     a, b = (f"({letter} - {zero_of(x)})" for letter, x in zip("ab", op.operands, strict=True))
     first, second, last = map(scale_of, (*op.operands, op.output))
     if op.code == "DIV":

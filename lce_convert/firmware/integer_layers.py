@@ -64,7 +64,7 @@ class IntegerKernel:
 
 
 def _in_parts(codes: Array, bits: int) -> Array:
-    """Each row in whole words, as packed.h and packed_in_parts.h describe them."""
+    """Pack each row in whole words, as packed.h and packed_in_parts.h describe them."""
     parts, below = [], bits
     for width in (4, 2, 1):
         if bits & width:

@@ -67,7 +67,10 @@ class Interface:
         yield (
             "The arrays must not overlap. All calls share static memory, so make one at a time.",
             f"void {name}_run({', '.join(typed)})",
-            [*[f"if (!has_started) {name}_reset();"] * has_state, f"{name}_run_in({own});"],
+            [
+                *([f"if (!has_started) {name}_reset();"] if has_state else []),
+                f"{name}_run_in({own});",
+            ],
         )
         memory = [f"void *{what}" for what in self._memory]
         state = "(char *)state" if has_state else "NULL"
@@ -88,7 +91,8 @@ class Interface:
             yield remark, f"void {name}_reset_in(void *state)", list(self._resets())
         if self.vector:
             remark = "Runs the model on a stored input, and returns 0 if the outputs are right."
-            remark += " It resets the state." * has_state
+            if has_state:
+                remark += " It resets the state."
             yield remark, f"int {name}_self_test(void)", list(self._self_test(self.vector))
 
     def _resets(self) -> Iterator[str]:
@@ -103,7 +107,7 @@ class Interface:
                 yield f"memset({place}, {content[0]}, {bytes_of(tensor)});"
 
     def _self_test(self, vector: Vector) -> Iterator[str]:
-        ends, reset = self.plan.ends, [f"{self.name}_reset();"] * bool(self.plan.state_bytes)
+        ends, reset = self.plan.ends, ([f"{self.name}_reset();"] if self.plan.state_bytes else [])
         outputs = [end for end in ends if end.startswith("output")]
         for (end, t), values in zip(ends.items(), [*vector.inputs, *vector.outputs], strict=True):
             stored = f"right_{end}" if end in outputs else end

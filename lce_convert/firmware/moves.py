@@ -137,7 +137,7 @@ def _by_blocks(image: Array, block: int) -> Array:
 
 
 def _index(masks: Any, begins: Array, ends: Array, strides: Array) -> tuple[Any, ...]:
-    """Of the right elements in the right order, whatever axes of one element the result has."""
+    """NumPy's index for a strided slice, up to the result's axes of one element."""
     index: list[Any] = []
     ranges = masks.beginMask, masks.endMask
     ellipsis, shrunk, new = masks.ellipsisMask, masks.shrinkAxisMask, masks.newAxisMask

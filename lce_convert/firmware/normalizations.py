@@ -28,7 +28,7 @@ def normalization(program: Program, op: Operator) -> None:
     x, width = op.input(0), width_of(op.output)
     if x.dtype != "float32" and not is_in_integers(op):
         raise UnsupportedFormError(f"on {x.dtype}")
-    kernel = op.code.lower() + "_int8" * is_int8(x)
+    kernel = op.code.lower() + ("_int8" if is_int8(x) else "")
     step = program.step_by_lines(op, f"{kernel}.h", width=width, like=x)
     given = [f"{program.lines(x, width)} + (row - lines.first) * {width}", str(width)]
     if is_int8(x):

@@ -22,7 +22,7 @@ class Plan:
 
     @cached_property
     def ends(self) -> dict[str, Tensor]:
-        """By the name of its parameter."""
+        """The inputs and outputs, by the names of their parameters."""
         inputs = {f"input_{i}": x for i, x in enumerate(self.signature.inputs.values())}
         return inputs | {f"output_{i}": y for i, y in enumerate(self.signature.outputs.values())}
 

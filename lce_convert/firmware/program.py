@@ -86,14 +86,14 @@ class Program:
         self._at_once: dict[Tensor, int] = {}
 
     def step(self, op: Operator, *kernels: str) -> ProgramStep:
-        """One that does all its work in one call."""
+        """Add a step that does all its work in one call."""
         self.steps.append(ProgramStep(op, list(kernels), changes_state=op.output in self.state))
         return self.steps[-1]
 
     def step_by_lines(
         self, op: Operator, *kernels: str, width: int, like: Tensor | None = None, per: int = 0
     ) -> ProgramStep:
-        """It keeps pace with the writer of `like`, of which a line takes `per` elements."""
+        """Add a step that keeps pace with the writer of `like`, `per` elements to a line."""
         step = self.step(op, *kernels)
         step.width, step.lines = width, op.output.size // width
         pace = self.pace(like or op.output, per or width)
@@ -105,7 +105,7 @@ class Program:
     def step_by_window(
         self, op: Operator, window: Window, *kernels: str
     ) -> tuple[ProgramStep, str]:
-        """Also its input, of which the body sees `band.window`."""
+        """Add a step that slides a window, and return it and its input's `band.window`."""
         x, pixels = op.input(0), window.images * window.rows.output
         step = self.step(op, "window.h", *kernels)
         step.lines, step.at_once, step.period = pixels, window.at_once, window.rows.output
@@ -165,7 +165,7 @@ class Program:
         return "NULL" if values is None else self.array(np.asarray(values, np.float32))
 
     def integers(self, values: Array) -> str:
-        """They wrap around."""
+        """Define an array of int32, in which larger values wrap around."""
         return self.array(np.asarray(values, np.int64).astype(np.int32))
 
     def define(self, kind: str, value: Array | str) -> str:

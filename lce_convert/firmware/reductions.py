@@ -44,7 +44,8 @@ def pool(program: Program, op: Operator) -> None:
     if window.is_plain:
         ys, xs = f"{{0, {rows.window}}}", f"{{0, {columns.window}}}"
     corner = f"lce_pixel_at(&band.window, {x}, at.y + (int32_t)ys.first, at.x + (int32_t)xs.first)"
-    unrolled, wide = "LCE_UNROLLED " * (window.is_plain and window.taps <= 9), TYPES[fold.dtype]
+    unrolled = "LCE_UNROLLED " if window.is_plain and window.taps <= 9 else ""
+    wide = TYPES[fold.dtype]
     each_tap = block(
         f"{unrolled}for (size_t x = 0; x < xs.count; x++)",
         f"const {wide} a = ({wide})corner[(y * {columns.input} + x) * {channels} + i];",
@@ -91,7 +92,7 @@ def largest(program: Program, op: Operator) -> None:
 
 
 def _reduce(program: Program, op: Operator, count: int, width: int) -> None:
-    """Its lines are the input's, which can thus be streamed. `count` make one of the result."""
+    """Write a step that streams its input's lines. `count` of them make one of the result."""
     x, step = op.input(0), program.step(op)
     step.lines, step.at_once = x.size // width, program.pace(x, width)
     fold, inputs = _fold(program, op, count), program.lines(x, width)

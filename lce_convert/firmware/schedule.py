@@ -17,7 +17,7 @@ _CALL = 200  # bytes that could be copied in the time that one more call of a st
 
 @dataclass(frozen=True)
 class Buffer:
-    """It has the latest elements of a result. When it is full, `drop` of them leave at once."""
+    """Room for the latest elements of a result. When it is full, `drop` of them leave at once."""
 
     size: int
     drop: int
@@ -26,9 +26,10 @@ class Buffer:
     def serving(cls, reads: Sequence[tuple[int, int]], chunk: int) -> "Buffer":
         """A read is the number of elements written by then, and the first that it needs."""
         size = max(chunk, *(written - start for written, start in reads))
-        for drop in range(min(size, _MOST_DROPPED * chunk), 0, -chunk) if size % chunk == 0 else ():
-            if all(-(-(written - size) // drop) * drop <= start for written, start in reads):
-                return cls(size, drop)
+        if size % chunk == 0:
+            for drop in range(min(size, _MOST_DROPPED * chunk), 0, -chunk):
+                if all(-(-(written - size) // drop) * drop <= start for written, start in reads):
+                    return cls(size, drop)
         return cls(size, 1)
 
 

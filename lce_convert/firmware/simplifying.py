@@ -52,7 +52,7 @@ def _fold_sizes(at: Editor, op: Operator) -> None:
 
 @edit("TRANSPOSE_CONV")
 def _spread_input(at: Editor, op: Operator) -> None:
-    """It is a convolution with the kernel turned around, on an input with zeros in between."""
+    """Make a transposed convolution a plain one, on an input with zeros in between."""
     (shape, w, x, *bias), y, given, places = op.operands, op.output, op.options, []
     if not shape.is_constant or not (w.is_constant or w.encoding):
         return

@@ -33,7 +33,7 @@ def file_names(name: str) -> list[str]:
 
 
 def kernel_texts(kernels: Iterable[str]) -> dict[str, str]:
-    """These and all that they include, each after what it needs."""
+    """The texts of these kernels and all that they include, each after what it needs."""
     texts: dict[str, str] = {}
 
     def add(folder: str, file: str) -> None:
@@ -81,13 +81,17 @@ def _code(interface: Interface) -> Iterator[str]:
 
 def _constant(constant: StaticData) -> str:
     kind, bracket, _ = constant.kind.partition("[")
-    declared = constant.name + "[]" * bool(bracket) + " LCE_ALIGNED" * kind.endswith("int8_t")
+    declared = (
+        constant.name
+        + ("[]" if bracket else "")
+        + (" LCE_ALIGNED" if kind.endswith("int8_t") else "")
+    )
     value = constant.value if isinstance(constant.value, str) else elements(constant.value)
     return wrapped(f"static const {kind} {declared} = {value};")
 
 
 def _step(program: Program, stage: FusedSteps, step: ProgramStep) -> Iterator[str]:
-    """It waits for all that it reads before it takes a pointer, since buffers move."""
+    """The C of a step. It waits for all inputs before it takes a pointer, since buffers move."""
     yield from step.head if step.width else ["(void)lines;"]
     reads = [list(_read(program, stage, step, i, read)) for i, read in enumerate(step.reads)]
     yield from (line for lines in reads for line in lines if line.startswith("if"))

@@ -61,11 +61,11 @@ def _in_floats(op: Operator) -> Iterator[Operator]:
 
 
 def _on_codes(op: Operator) -> Iterator[Operator]:
-    """Between views of its tensors that have no scale."""
+    """The op on bare codes, between views of its tensors that have no scale."""
     bare = {t: t.twin() if t.quantization else t for t in (*op.operands, op.output)}
     views = [*((x, bare[x]) for x in op.operands), (bare[op.output], op.output)]
     *before, after = (
-        [Operator("RESHAPE", [x], [y], layer=op.layer)] * (x is not y) for x, y in views
+        ([Operator("RESHAPE", [x], [y], layer=op.layer)] if x is not y else []) for x, y in views
     )
     yield from (view for found in before for view in found)
     yield replace(op, inputs=[bare[x] for x in op.operands], outputs=[bare[op.output]])

@@ -67,7 +67,7 @@ def elements(values: Array) -> str:
 
 
 def comment(text: str) -> str:
-    """Of a model's name nothing is left that could end the comment or continue its line."""
+    """A comment, without anything that could end it or continue its line."""
     return "// " + re.sub(r"[^\w .,:()'-]", "_", text[:200], flags=re.ASCII).rstrip()
 
 

@@ -48,7 +48,7 @@ def table_of(op: Operator, codes: Array) -> Array:
 
 
 def sigmoid_table() -> Array:
-    """For an LSTM. Each entry is moved by half of what interpolation loses beside it."""
+    """The sigmoid for an LSTM. Each entry is moved by half of what interpolation loses."""
     at, between = (65536 / (1 + np.exp(-(np.arange(257) + half) / 24)) for half in (0, 0.5))
     table = np.rint(at[:-1] + (between[:-1] - (at[:-1] + at[1:]) / 2) / 2)
     return np.append(table[:-1], 65535).astype(np.uint16)
@@ -99,7 +99,7 @@ def _squashing(op: Operator) -> Steps:
 
 
 def _hard_swish(op: Operator) -> Steps:
-    """In 16 bits."""
+    """A hard swish in 16 bits."""
     fine = scale_of(op.input(0)) / np.float32(128)
     out, gate = (Multiplier.of(fine / x) for x in (scale_of(op.output), np.float32(3 / 32768)))
     short_out, short_gate = (min((x.value + (1 << 15)) >> 16, 32767) for x in (out, gate))

@@ -22,7 +22,7 @@ from lce_convert.flatbuffer.quantization import (
 
 
 def encoding_of(constant: Tensor) -> Encoding:
-    """Its kind must be known. What the kernels cannot read becomes floats."""
+    """The encoding of a constant of a known kind. What the kernels cannot read becomes floats."""
     (scale, zero), kind, shape = scale_and_zero(constant), kind_of(constant), constant.shape
     if kind is QuantizationKind.PLAIN and constant.dtype not in BITS:
         return Encoding(shape, constant.array)
@@ -65,7 +65,7 @@ def described(program: Program, coded: Encoding, codes: Array) -> str:
 
 
 def element(program: Program, tensor: Tensor, place: str) -> str:
-    """One element of any tensor. Of an encoded one, only that is decoded."""
+    """The C for one element of any tensor. Of an encoded one, only that element is decoded."""
     if not tensor.encoding:
         return f"{program.whole(tensor)}[{place}]"
     coded, shape = tensor.encoding.with_zero_in_palettes(), tensor.shape
@@ -85,7 +85,7 @@ def element(program: Program, tensor: Tensor, place: str) -> str:
 
 
 def drop_decoders(model: Model) -> None:
-    """Each tensor that they wrote is then a constant, or has its encoding."""
+    """Remove the decoding ops. Each tensor that they wrote is then constant or encoded."""
     main = model.subgraphs[0]
     for op in (op for op in main.operators if op.outputs):
         y, stored = op.output, op.input(0) if op.code == "DEQUANTIZE" else None

@@ -72,7 +72,7 @@ class Window:
 
     @classmethod
     def of_rows(cls, count: int) -> "Window":
-        """That of a Dense layer."""
+        """The window of a Dense layer."""
         return cls(1, Axis(count, output=count), Axis(1))
 
     @property
@@ -81,7 +81,7 @@ class Window:
 
     @property
     def pixels(self) -> int:
-        """Of one image of the output."""
+        """The pixels of one image of the output."""
         return self.rows.output * self.columns.output
 
     @property

@@ -71,7 +71,7 @@ def bytes_in_file(weight: Weight, encoding: Encoding) -> int:
 
 
 def emit_decoders(model: Model) -> None:
-    """Each encoded constant is then written by ops, just before its first reader."""
+    """Have ops write each encoded constant, just before its first reader."""
     for w in without_decoders(model):
         if w.encoding and not np.array_equal(w.encoding.real(), w.array):
             w.encoding = None  # a later pass has changed the weight
@@ -116,7 +116,7 @@ def _is_decoded_by_row(weight: Weight, encoding: Encoding) -> bool:
 
 
 def _as_stored(weight: Weight, encoding: Encoding) -> Encoding:
-    """In strips, if our kernels could then read it in place."""
+    """The encoding in strips, if our kernels could then read it in place."""
     is_dense = all(op.code == "FULLY_CONNECTED" and op.input(1) is w for op, w in weight.uses)
     values = encoding.values
     has_one_palette = values is not None and values.dtype == np.float32 and len(values) == 1
@@ -236,7 +236,7 @@ def _indices_in_rows(out: Emitter, packed: Tensor, bits: int, width: int) -> Ten
 
 
 def _fields_of_bytes(out: Emitter, packed: Tensor, bits: int) -> Tensor:
-    """For a last axis of one byte, a float for each of its fields, with that field in its units."""
+    """Widen a last axis of one byte to a float for each field, with that field in its units."""
     fields = _as_floats(out, packed)
     if len(places := _places(bits)) > 1:
         fields = out.arithmetic("MUL", fields, places)
@@ -245,7 +245,7 @@ def _fields_of_bytes(out: Emitter, packed: Tensor, bits: int) -> Tensor:
 
 
 def _spanning_fields(out: Emitter, packed: Tensor, bits: int, count: int) -> Tensor:
-    """For a last axis of bytes, an int32 for each field, with that field in its lowest bits.
+    """Widen a last axis of bytes to an int32 for each field, with it in the lowest bits.
 
     These are integers since a delegate may compute floats in 16 bits, which do not hold two bytes.
     """

@@ -34,7 +34,7 @@ class Editor(Emitter):
         return self.subgraph.writers()
 
     def once(self, analysis: Callable[["Editor"], Found]) -> Found:
-        """Its result for this subgraph, from the first time that a rule asked."""
+        """The result of an analysis of this subgraph, from the first time that a rule asked."""
         if analysis not in self._found:
             self._found[analysis] = analysis(self)
         found: Found = self._found[analysis]
@@ -71,7 +71,7 @@ def edit(*codes: str) -> Callable[[Rule], Rule]:
 
 
 def apply(model: Model, *rules: Any, log: Log | None = None) -> None:
-    """Each rule makes one pass over every subgraph."""
+    """Have each rule make one pass over every subgraph."""
     for rule in rules:
         for subgraph in model.subgraphs:
             at = Editor(model, subgraph, log)

@@ -29,7 +29,7 @@ class Emitter:
         return self.op(code, [x, other], x.twin(), options)
 
     def pad(self, x: Tensor, pads: Any) -> Tensor:
-        """With zeros."""
+        """Pad a tensor with zeros."""
         padded = x.twin(shape=tuple((x.shape + np.sum(pads, axis=1)).tolist()))
         padded.quantization = x.quantization
         return self.op(

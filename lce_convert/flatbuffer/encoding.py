@@ -184,7 +184,7 @@ class Encoding:
         return not self.block and varying <= {axis} and (len(self.shape) > 1 or not varying)
 
     def along_channels(self, numbers: Array) -> Array:
-        """One number for each channel, shaped to broadcast."""
+        """The numbers, one for each channel, shaped to broadcast."""
         return numbers.reshape([-1 if i == self.axis else 1 for i in range(len(self.shape))])
 
     def real(self) -> Array:

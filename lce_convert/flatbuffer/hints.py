@@ -134,7 +134,7 @@ class Decoders:
         given: Encoding,
         indices: Mapping[Subgraph, Mapping[Tensor, int]],
     ) -> list[_Hint]:
-        """None, if its ops no longer read what its encoding has."""
+        """The hint for a tensor, unless its ops no longer read what its encoding has."""
         constants = self.constants_behind(tensor)
         parts = [None if part is None else _holding(part, constants) for part in given.parts]
         if [part is None for part in parts] != [part is None for part in given.parts]:
@@ -186,7 +186,7 @@ def _encoding(row: _Hint, tensor: Tensor, parts: Sequence[Tensor | None]) -> Enc
 
 
 def _migrate(model: Model) -> None:
-    """Without a hint, as up to version 3 of the report, it is worked out from the ops."""
+    """Work the encodings out from the ops of a file without hints, as up to report version 3."""
     if not any(op.code == "GATHER" for op in model.operators()):
         return
     writers = {t: op for subgraph in model.subgraphs for t, op in subgraph.writers().items()}

@@ -35,7 +35,7 @@ def is_hybrid(op: Operator) -> bool:
 
 
 def rounds_its_input(op: Operator) -> bool:
-    """As a hybrid layer does, and any other op with float results and integer weights."""
+    """Whether an op has float results and integer weights, as a hybrid layer does."""
     has_weights = op.code in traits.WEIGHTED or op.code == "UNIDIRECTIONAL_SEQUENCE_LSTM"
     return has_weights and op.output.dtype == "float32" and op.input(1).dtype in ("int8", *BITS)
 
@@ -46,7 +46,7 @@ def computes_in_integers(model: Model) -> bool:
 
 
 def _narrowest(codes: Array) -> str:
-    """Each row must be whole bytes. An older LiteRT has no int2."""
+    """The narrowest type in which each row is whole bytes. An older LiteRT has no int2."""
     for dtype, bits in BITS.items():
         fits = -(1 << bits - 1) <= codes.min() and codes.max() < 1 << bits - 1
         if fits and codes.shape[1] * bits % 8 == 0 and hasattr(schema.TensorType, dtype.upper()):

@@ -83,7 +83,7 @@ def _halves_behind(tensor: Tensor, writers: dict[Tensor, Operator]) -> Tensor | 
 
 
 def _origin(name: str) -> str:
-    """Of the names that a fused op lists, the one that stands for its weights."""
+    """The name that stands for a fused op's weights, of those that it lists."""
     listed = name.split(";")
     modules = [found for part in listed[:-1] if (found := _MODULES.fullmatch(part))]
     if not modules:

@@ -76,12 +76,12 @@ def widths(layer: Operator) -> tuple[int, int]:
 
 
 def holds_integers(operator: Operator) -> bool:
-    """No runtime takes such a filter. It is on its way to a target that multiplies integers."""
+    """Whether a filter is int8. No runtime takes that, so its target must still rewrite it."""
     return operator.code == CONV and operator.input(1).dtype == "int8"
 
 
 def pads_with_zeros(operator: Operator) -> bool:
-    """Which the optimized kernels can do only for a float output."""
+    """Whether an op pads with zeros, which the optimized kernels do only for float outputs."""
     given = options(operator) if operator.code == CONV else {}
     return given.get("padding") == SAME and given["pad_values"] == 0
 
@@ -108,7 +108,7 @@ def unknown_ops(model: Model) -> list[Operator]:
 
 
 def packed_channels(subgraph: Subgraph) -> dict[Tensor, int]:
-    """Each packed activation, with the number of channels that its words hold."""
+    """The packed activations, each with the number of channels that its words hold."""
     channels: dict[Tensor, int] = {}
     for op in subgraph.operators:
         sources = [tensor for tensor in op.operands if tensor in channels]

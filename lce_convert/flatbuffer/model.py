@@ -179,7 +179,7 @@ class Subgraph:
         return {tensor: operator for operator in self.operators for tensor in operator.outputs}
 
     def upstream(self, operators: Iterable[Operator]) -> set[Operator]:
-        """These, and all that they depend on."""
+        """The given ops, and all that they depend on."""
         writers = self.writers()
         return set(walk(operators, lambda op: (writers[t] for t in op.operands if t in writers)))
 
@@ -372,7 +372,7 @@ def subgraph_references(operator: Operator) -> dict[str, int]:
 
 
 def unfused(operator: Operator) -> list[Operator]:
-    """With its activation as an op of its own."""
+    """The op with its activation as an op of its own."""
     activation = ACTIVATIONS.get(getattr(operator.options, "fusedActivationFunction", 0))
     if activation is None:
         return [operator]
@@ -383,7 +383,7 @@ def unfused(operator: Operator) -> list[Operator]:
 
 
 def listing(operators: list[Operator]) -> str:
-    """Each kind of op once, with the first layer that has it."""
+    """A list of the kinds of these ops, each with the first layer that has it."""
     layers = {operator.code: operator.layer for operator in reversed(operators)}
     return ", ".join(
         plain(code) + (f" (layer {layer!r})" if layer else "")

@@ -72,7 +72,7 @@ def lossless(model: Model, weight: Weight, *, sparingly: bool = False) -> Choice
 def worthwhile(
     model: Model, choices: list[Choice], share: float = NEGLIGIBLE_SHARE
 ) -> Iterator[Choice]:
-    """Without the smallest savings, as far as they are negligible in the file."""
+    """The choices without the smallest savings, as far as those are negligible in the file."""
     stored = {
         t.data.ctypes.data: t.nbytes
         for g in model.subgraphs
@@ -89,7 +89,7 @@ def worthwhile(
 
 
 def stored_wide(model: Model, choices: Iterable[Choice]) -> set[Weight]:
-    """Those of a finished file that matter. The bar is higher than for sparing them."""
+    """The weights of a finished file that are too wide, by a higher bar than `worthwhile`."""
     wide = [
         x for x in choices if _is_trained(x.weight) and x.saving >= _LEAST_SHARE * x.weight.nbytes
     ]
@@ -103,7 +103,7 @@ def _is_trained(weight: Weight) -> bool:
 
 
 def _indexed(encoding: Encoding) -> Encoding:
-    """Only floats are scattered as they are."""
+    """An int8 encoding as indices into a palette, since only floats are scattered as they are."""
     if encoding.values is not None or encoding.data.dtype != np.int8:
         return encoding
     values, indices = np.arange(-128, 128, dtype=np.float32), encoding.codes.view(np.uint8) ^ 128

@@ -56,7 +56,7 @@ class Watched:
         return getattr(self._table, name)
 
     def unread(self) -> list[str]:
-        """Those that are not at their default."""
+        """The fields that were not read, and are not at their default."""
         given = vars(self._table) if self._table is not None else {}
         defaults = vars(type(self._table)()) if given else {}
         return [n for n, x in given.items() if n not in self._read and x != defaults[n]]

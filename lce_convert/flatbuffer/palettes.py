@@ -35,7 +35,7 @@ def find_encoding(rows: Array, *, allow_blocks: bool = True) -> Encoding | None:
 
 
 def find_shared_palette(rows: Array) -> Encoding | None:
-    """One list of values for all channels, without scales."""
+    """An encoding with one list of values for all channels, and no scales."""
     if not _has_few_values(rows):
         return None
     values = np.unique(rows.flat[:_GLANCE])
@@ -185,7 +185,7 @@ def _are_among(x: Array, values: Array) -> Array:
 
 
 def _ranks(rows: Array) -> tuple[Array, Array]:
-    """Each row in order, and how many of its distinct values come before each."""
+    """The sorted rows, and how many of a row's distinct values come before each element."""
     ordered = np.sort(rows, axis=1)
     return ordered, np.cumsum(np.diff(ordered, axis=1, prepend=ordered[:, :1]) != 0, axis=1)
 

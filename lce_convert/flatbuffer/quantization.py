@@ -34,7 +34,7 @@ def kind_of(tensor: Tensor) -> QuantizationKind:
 
 
 def codes_of(constant: Tensor) -> Array:
-    """As int8 at least, however narrowly they are stored."""
+    """A constant's codes as int8 at least, however narrowly they are stored."""
     if constant.dtype not in BITS or constant.data is None:
         return constant.array
     spare = 8 - BITS[constant.dtype]
@@ -43,7 +43,7 @@ def codes_of(constant: Tensor) -> Array:
 
 
 def scale_and_zero(tensor: Tensor) -> tuple[Array, Array]:
-    """Both broadcast to the tensor. It raises ValueError for an unknown kind."""
+    """The scale and zero point, which broadcast. It raises ValueError for an unknown kind."""
     kind = kind_of(tensor)
     if kind is QuantizationKind.UNKNOWN:
         raise ValueError(f"a tensor {kind.value} has no known scale")

@@ -144,7 +144,7 @@ def _tensor(raw: Any, buffers: list[Array | None]) -> Tensor:
 
 
 def _bits_of(dtype: str) -> int:
-    """Or 0 where that varies or is not known."""
+    """The width of an element, or 0 where that varies or is not known."""
     is_plain = dtype in np.sctypeDict and dtype not in ("string", "uint4")
     return BITS.get(dtype) or (8 * np.dtype(dtype).itemsize if is_plain else 0)
 
@@ -169,7 +169,7 @@ def _operator(raw: Any, codes: list[Any], tensors: list[Tensor], content: bytes)
 
 
 def _extras(raw: Any, names: tuple[str, ...]) -> dict[str, Any]:
-    """Those that this version of the schema has, and that are not at their default."""
+    """The named fields that this version of the schema has, unless they are at their default."""
     given, defaults = vars(raw), vars(type(raw)())
     return {n: given[n] for n in names if n in given and given[n] is not defaults[n]}
 

@@ -7,7 +7,7 @@ from lce_convert.flatbuffer.model import Tensor
 
 
 def densified(tensor: Tensor) -> Array:
-    """It raises ValueError or IndexError if the tensor is damaged."""
+    """The values of a sparse tensor. It raises ValueError or IndexError if that is damaged."""
     given, rank = tensor.extras["sparsity"], len(tensor.shape)
     order = np.asarray(given.traversalOrder).tolist()
     places: list[Array] = []  # on each level, for each entry so far

@@ -58,7 +58,7 @@ def store_palettes(
 def store_as_int8(
     model: Model, log: Log, wanted: Callable[[str], bool], *, min_size: int = SMALLEST
 ) -> None:
-    """Where the target allows, a kernel of few levels is multiplied as integers instead."""
+    """Store weights as int8. Where the target allows, few levels are multiplied as integers."""
     for weight in find_weights(model):
         if not wanted(weight.layer) or not takes_int8(weight):
             continue

@@ -14,7 +14,7 @@ from lce_convert.flatbuffer.palettes import find_encoding
 
 @dataclass(eq=False)
 class Weight:
-    """One constant matrix. Several signatures or loop bodies may each have a tensor for it."""
+    """A constant matrix. Several signatures or loop bodies may each have a tensor for it."""
 
     uses: list[tuple[Operator, Tensor]] = field(default_factory=list)
     source_bytes: int = 0  # which it takes if it is left as the source has stored it
@@ -74,7 +74,7 @@ def channel_axis(op: Operator, kernel: Tensor) -> int:
 
 
 def by_channel(op: Operator, kernel: Tensor) -> Array:
-    """As a matrix with a row a channel."""
+    """A kernel as a matrix with a row for each channel."""
     array = kernel.encoding.real() if kernel.encoding and not kernel.is_constant else kernel.array
     moved = np.moveaxis(array, channel_axis(op, kernel), 0)
     return moved.reshape(len(moved), -1)
@@ -96,7 +96,7 @@ def find_weights(model: Model, dtypes: tuple[str, ...] = ("float32",)) -> list[W
 
 
 def has_binary_kernel(op: Operator) -> bool:
-    """In floats."""
+    """Whether an op has a float kernel with two values in each channel."""
     kernels = (
         t
         for t in op.operands

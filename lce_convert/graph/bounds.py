@@ -18,10 +18,11 @@ def peak_factor(graph: Graph, x: Value, divisor: Value) -> float:
     inputs = divisor.node.inputs
     if divisor.op == "Max" and inputs[0].op == "Abs" and inputs[0].node.inputs[0] is x:
         return float(divisor.shape == () or divisor.node.attrs.get("keep_dims", False))
-    for scale, rest in (inputs, inputs[::-1]) if divisor.op == "Mul" else ():
-        constant = broadcast_constant(graph, scale)
-        if constant is not None and not constant.ndim and constant > 0:
-            return float(constant) * peak_factor(graph, x, rest)
+    if divisor.op == "Mul":
+        for scale, rest in (inputs, inputs[::-1]):
+            constant = broadcast_constant(graph, scale)
+            if constant is not None and not constant.ndim and constant > 0:
+                return float(constant) * peak_factor(graph, x, rest)
     return 0
 
 

@@ -18,7 +18,7 @@ _NEVER_CONSTANT = {"Output", *traits.CALLS, *traits.TF1_CONTROL, *_NEW_LISTS}
 
 
 class Value:
-    """One output of a node. `dtype` is TensorFlow's name for it; None is an unknown size."""
+    """An output of a node. `dtype` is TensorFlow's name for it; None is an unknown size."""
 
     __slots__ = ("dtype", "index", "node", "shape", "users")
 
@@ -172,7 +172,7 @@ class Graph:
                 pending.append(value.node)
 
     def sweep(self, earlier: Iterable[Node]) -> None:
-        """After control edges have changed: detach those of the nodes that are no longer live."""
+        """Detach the nodes that are no longer live, after control edges have changed."""
         live = self.nodes()
         for node in set(earlier).difference(live):
             node.is_removed = True

@@ -37,7 +37,7 @@ def ladder(graph: Graph, value: Value, most_steps: int = FEW_STEPS) -> Levels | 
 def _possible(
     graph: Graph, value: Value, *, prove: bool, roundings: int = _MOST_ROUNDINGS
 ) -> Levels | None:
-    """All the values that it can take. The search goes back through so many `roundings`."""
+    """The values that a tensor can take. The search goes back through so many `roundings`."""
     node, earlier = value.node, partial(_possible, graph, prove=prove, roundings=roundings)
     if value.op in ("Bsign", "Step", "Flip"):
         return -1.0, 1.0
@@ -108,7 +108,7 @@ def pad_value(graph: Graph, padded: Value) -> float | None:
 
 
 def has_few_values(x: Array) -> bool:
-    """Up to rounding, and fewer than so small an array would have by chance."""
+    """Whether an array has few values, up to rounding, and fewer than it would by chance."""
     ordered = np.sort(x, axis=None).astype(np.float64)
     slack = 1e-4 * np.abs(ordered[1:]) + 1e-6 * np.abs(ordered).max(initial=0)
     return bool(np.count_nonzero(np.diff(ordered) > slack) < min(MOST_LEVELS, 2 + x.size // 2))

@@ -41,7 +41,7 @@ class Monotone:
         return result.reshape(np.broadcast_shapes(np.shape(x), self.shape))
 
     def slope_and_offset(self) -> tuple[Array, Array]:
-        """Of an `AFFINE` op, in float64."""
+        """The slope and the offset of an `AFFINE` op, in float64."""
         offset = self.at(0, np.float64)
         return self.at(1, np.float64) - offset, offset
 

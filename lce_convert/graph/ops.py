@@ -14,7 +14,7 @@ from lce_convert.graph.ir import Graph, Value
 
 
 def build(graph: Graph, op: str, *operands: Any, **attrs: Any) -> Value:
-    """Any TensorFlow op, by its `tf.raw_ops` name. Type attributes and the shape are inferred."""
+    """Add any op, by its `tf.raw_ops` name. Type attributes and the shape are inferred."""
     inputs = [x if isinstance(x, Value) else graph.constant(x) for x in operands]
     if op in ELEMENTWISE:
         dtype = (
@@ -54,7 +54,7 @@ def cast(graph: Graph, x: Value, dtype: str) -> Value:
 
 
 def reshape(graph: Graph, x: Value, shape: Shape) -> Value:
-    """One size may be None."""
+    """Reshape a value to a shape of which one size may be None."""
     while x.shape != shape and x.op in traits.RESHAPES:
         x = x.node.inputs[0]
     if x.shape == shape:

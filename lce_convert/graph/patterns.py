@@ -17,7 +17,7 @@ Bindings = dict[str, Any]
 
 @dataclass(frozen=True)
 class Capture:
-    """Any value."""
+    """A pattern that matches any value, and captures it."""
 
     name: str
 
@@ -38,7 +38,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Scalar:
-    """One number, however it is broadcast, captured as that number."""
+    """A pattern that matches one number, however it is broadcast, and captures that number."""
 
     name: str
 
@@ -60,7 +60,7 @@ class Op:
         return replace(self, operands=operands)
 
     def named(self, alias: str) -> Op:
-        """Also capture the op's own result."""
+        """The same pattern, which also captures the op's own result."""
         return replace(self, alias=alias)
 
     def match(self, graph: Graph, value: Value, found: Bindings) -> Iterator[Bindings]:

@@ -83,7 +83,7 @@ class _Rule:
 
 
 def _methods(kind: type[Pass]) -> dict[str, Callable[..., Any]]:
-    """In the order of their definition."""
+    """The methods of a pass, in the order of their definition."""
     members = {name: item for base in reversed(kind.__mro__) for name, item in vars(base).items()}
     return {name: item for name, item in members.items() if inspect.isfunction(item)}
 

@@ -48,7 +48,7 @@ class Stairs:
 
 
 def find_stairs(graph: Graph, value: Value) -> Iterator[Stairs]:
-    """For each operand of which the value is such a function, the nearest first."""
+    """The value as a piecewise constant function of each operand that allows it, nearest first."""
     expression = _Expression(graph, value)
     for operand in expression.operands():
         if stairs := expression.stairs(operand):

@@ -28,7 +28,7 @@ _NEED_ONE_SCALE = traits.JOINS | traits.EXTREMES | traits.CHOICES | {"PADV2"}
 
 @dataclass(frozen=True)
 class Int8:
-    """Where the ranges come from, and which types the file's ends have."""
+    """The settings for int8: the source of the ranges, and the types of inputs and outputs."""
 
     samples: Any = None
     wanted: Callable[[str], bool] = lambda layer: True
@@ -173,8 +173,9 @@ def _set_ranges(
             # Saturating costs nothing here, so the steps can be fine.
             limit = min(spreads[op.output].typical, possible) or 1.0
             reach = -limit, limit
-        for tensor in between if reach or not signs_need_int8 else ():
-            tensor.range = reach
+        if reach or not signs_need_int8:
+            for tensor in between:
+                tensor.range = reach
 
 
 def _quantized(model: Model, spared: set[Operator]) -> bytes:

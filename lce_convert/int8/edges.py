@@ -42,7 +42,7 @@ def move_in_float(at: Editor, widen: Operator, *, outputs_too: bool) -> None:
 
 
 def tidy(model: Model, *rules: Callable[[Editor, Operator], None]) -> None:
-    """Each rule may leave conversions that nothing reads."""
+    """Apply each rule, and drop the conversions that it leaves unread."""
     for rule in rules:
         editing.apply(model, rule)
         for subgraph in model.subgraphs:

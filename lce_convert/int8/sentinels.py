@@ -38,7 +38,7 @@ def pad_pools_within_range(subgraph: Subgraph, spreads: dict[Tensor, Spread]) ->
 
 
 def masked_tensors(subgraph: Subgraph) -> set[Tensor]:
-    """Those between a sentinel and an op that ignores it, whether or not any sample is masked."""
+    """The tensors between a sentinel and an op that ignores it, even if no sample is masked."""
     readers, writers = subgraph.readers(), subgraph.writers()
 
     def later(tensor: Tensor) -> Iterator[Tensor]:

@@ -16,7 +16,7 @@ _PASS_VALUES_ON = (*_KEEP_SIGNS, *traits.ARITHMETIC, *traits.JOINS)
 
 
 def only_binarized(subgraph: Subgraph) -> Iterator[tuple[Operator, Operator, list[Tensor]]]:
-    """Each sign, the op that alone decides it, and the tensors between, whose signs suffice."""
+    """The signs, each with the op that alone decides it, and the tensors between the two."""
     readers, writers = subgraph.readers(), subgraph.writers()
     for sign in signs_in(subgraph):
         tensor, between = sign.input(0), []
@@ -29,7 +29,7 @@ def only_binarized(subgraph: Subgraph) -> Iterator[tuple[Operator, Operator, lis
 
 
 def has_own_bias(op: Operator) -> bool:
-    """Or could be given one."""
+    """Whether a layer has a constant bias, or could be given one."""
     return op.code in traits.PLAIN_LAYERS and all(tensor.is_constant for tensor in op.operands[1:])
 
 
@@ -81,7 +81,7 @@ def round_down_before_signs(subgraph: Subgraph, log: Log) -> None:
 
 
 def _coarsest_step(tensor: Tensor, writers: Mapping[Tensor, Operator]) -> float:
-    """Of the int8 tensors whose values reach this one, or 0."""
+    """The largest scale of the int8 tensors whose values reach this one, or 0."""
 
     def sources(t: Tensor) -> list[Tensor]:
         is_passed_on = not t.quantization and t in writers and writers[t].code in _PASS_VALUES_ON

@@ -17,7 +17,7 @@ _EVEN_OUT = (*traits.WEIGHTED, *lce.OPS, *traits.PROBABILITIES, "LOG_SOFTMAX")
 def uneven_tensors(
     subgraph: Subgraph, spreads: Mapping[Tensor, Spread], float_ends: Iterable[Tensor]
 ) -> set[Tensor]:
-    """Between two layers a small channel has little say. At the model's ends it is a value."""
+    """The tensors that one scale cannot serve. A small channel counts at the model's ends."""
     readers, writers = subgraph.readers(), subgraph.writers()
 
     def later(tensor: Tensor) -> Iterator[Tensor]:

@@ -12,7 +12,7 @@ _SAFETENSORS_HEAD = re.compile(rb'(?s).{4}\0{4}\{\s*"')
 
 
 def recipe_for(path: Path, head: bytes) -> str | None:
-    """Nothing is unpickled, since that would run the file."""
+    """How to export a file of another framework. Unpickling would run it, so none is done."""
     suffix = path.suffix.lower()
     if _TORCH_HEAD.match(head) or suffix in (".pt", ".pth", ".pt2"):
         return f"is a PyTorch file, which must be exported first. {_TORCH}"

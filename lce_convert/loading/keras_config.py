@@ -27,7 +27,7 @@ _NOT_ON_TENSORS = re.compile(
 
 
 def screen(config: Config, *, allow_lambda: bool) -> None:
-    """Nothing in a model file runs as code unless asked, and nothing reads another file."""
+    """Refuse a model that would run code without being asked to, or read another file."""
     for item in objects(config):
         item.pop("compile_config", None)  # losses and metrics are never loaded
         kind, settings = item["class_name"], _settings(item)
@@ -96,7 +96,7 @@ def mend(config: Config, lookup: Lookup, is_stock: Callable[[str], bool]) -> lis
 
 
 def names_used(config: Config) -> set[str]:
-    """Of classes, activations and quantizers."""
+    """The names of the classes, activations and quantizers in a model's configuration."""
     names = set()
     for item in objects(config):
         functions = [

@@ -21,10 +21,11 @@ _PARTS = 32
 def assigning_frugally(keras: Any, model: Any) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(private_keras.reading_with(keras, _in_parts, LARGE_WEIGHT))
-        for weight in model.weights if model.built else ():
-            if weight.dtype == "float32" and math.prod(weight.shape) >= LARGE_WEIGHT:
-                frugal = functools.partial(_assign, weight.assign, weight.shape)
-                stack.enter_context(mock.patch.object(weight, "assign", frugal))
+        if model.built:
+            for weight in model.weights:
+                if weight.dtype == "float32" and math.prod(weight.shape) >= LARGE_WEIGHT:
+                    frugal = functools.partial(_assign, weight.assign, weight.shape)
+                    stack.enter_context(mock.patch.object(weight, "assign", frugal))
         yield
 
 

@@ -184,7 +184,7 @@ def _in_call_order(graph_def: Any, inputs: dict[str, str]) -> dict[str, str]:
 
 
 def _order(names: Any, preferred: list[str]) -> list[str]:
-    """As preferred, and otherwise with output_2 before output_10."""
+    """The names in the preferred order, and otherwise with output_2 before output_10."""
     numbered = sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name))
     return list(dict.fromkeys([*(name for name in preferred if name in names), *numbered]))
 

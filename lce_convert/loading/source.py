@@ -29,7 +29,7 @@ class Substitute(NamedTuple):
 
 @dataclass(kw_only=True)
 class Source(Traced):
-    """As it stands, a model of TensorFlow's. Another kind overrides what differs."""
+    """A model of TensorFlow's that is to be converted. Another kind overrides what differs."""
 
     call: Callable[[str, Arrays], Arrays]  # runs a signature on its own runtime, untouched by us
     doubts: list[Doubt] = field(default_factory=list)
@@ -43,11 +43,11 @@ class Source(Traced):
         return [ClippedLstmCell(), OverwrittenLstmState()]
 
     def needed_passes(self) -> list[Pass]:
-        """Those that must run even if the user's list lacks them."""
+        """The passes that must run even if the user's list lacks them."""
         return []
 
     def input_names(self) -> dict[str, list[str]]:
-        """Of each signature. The graph may have more."""
+        """The inputs of each signature. The graph may have more."""
         return {key: list(names) for key, names in self.serialized.inputs.items()}
 
     def encode(self, key: str, name: str, x: Array) -> Array:
@@ -70,7 +70,7 @@ class Source(Traced):
         return freezing.is_repeatable(self)
 
     def rejoin(self, converted: Model | None, log: Log) -> Model:
-        """With whatever its graph left out. There is no model if that was everything."""
+        """The converted model, if there is one, with whatever the graph left out."""
         assert converted
         return converted
 
@@ -78,5 +78,5 @@ class Source(Traced):
         """What its users rely on, and finishing has changed."""
 
     def substitute(self, model: Model, content: bytes, target: Target) -> Substitute | None:
-        """For a conversion that was asked for nothing special, and has gained nothing."""
+        """A better file, for a conversion that was asked for nothing and has gained nothing."""
         return None

@@ -185,7 +185,7 @@ def _trace(entries: dict[str, _Entry], options: LoadOptions, layer_names: frozen
         specs = [tf.TensorSpec(shapes[key, name], spec.dtype) for name, spec in entry.specs.items()]
         function = functions[key] = _concrete(entry.call, specs)
         rename = _merge(
-            serialized, state, function, f"PartitionedCall_{number}/" * (len(entries) > 1)
+            serialized, state, function, (f"PartitionedCall_{number}/" if len(entries) > 1 else "")
         )
         names = _flat_names(function.structured_outputs, entry.output_names, "output")
         tensors = tf.nest.flatten(function.structured_outputs)

@@ -63,7 +63,7 @@ class CancelTransposes(MergesLayouts):
 
     @rule(op(*traits.ARITHMETIC, *traits.DIVISIONS)(Capture("a"), Capture("b")))
     def broadcast_before(self, graph: Graph, root: Value, a: Value, b: Value) -> Value | None:
-        """One operand has a number for each channel, as after a mean. It is cheap to transpose."""
+        """Move a transpose past an op whose other operand is small, as after a mean."""
         for whole, other in ((a, b), (b, a)):
             order = (
                 _order(graph, whole) if whole.shape == root.shape and not other.is_constant else []

@@ -23,7 +23,7 @@ class Dumps:
             ) from error
 
     def save(self, stage: str, subject: Graph | flatbuffer.Model) -> None:
-        """In a graph, large weights appear as placeholders of their shape."""
+        """Write the model after a stage. In a graph, large weights appear as placeholders."""
         stem = f"{next(self.numbers):02}_{re.sub(r'[^A-Za-z0-9_]', '_', stage)}"
         if isinstance(subject, Graph):
             graph_def = to_serialized(subject, whole=False)[0].graph_def

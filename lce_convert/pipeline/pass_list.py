@@ -42,7 +42,7 @@ def resolve(
 
 
 def options_of(maker: Any) -> dict[str, Any]:
-    """Each option's type."""
+    """The type of each option of a pass."""
     if not dataclasses.is_dataclass(maker) or not inspect.isclass(maker):
         return {}
     hints = typing.get_type_hints(maker)
@@ -50,7 +50,7 @@ def options_of(maker: Any) -> dict[str, Any]:
 
 
 def _split(text: str, modules: Sequence[ModuleType]) -> list[str]:
-    """At commas and spaces. Options may follow their pass after those as well as after a colon."""
+    """Split a list of passes at commas and spaces, after which options may follow too."""
     specs: list[str] = []
     for gap, word in re.findall(r"([\s,]*)([^\s,]+)", re.sub(r"\s*([:=+])\s*", r"\1", text)):
         head, last = word.partition(":")[0], specs[-1] if specs else ""
@@ -125,7 +125,7 @@ def _check_order(steps: list[Pass]) -> None:
 
 
 def in_order(steps: Sequence[Pass]) -> list[Pass]:
-    """Each after those that it follows, and otherwise as they are."""
+    """The passes, each after those that it follows, and otherwise in the given order."""
     waiting, ordered = list(steps), []
     while waiting:
         others = {name_of(step) for step in waiting}
@@ -135,10 +135,10 @@ def in_order(steps: Sequence[Pass]) -> list[Pass]:
 
 
 def as_text(steps: Sequence[Pass]) -> str:
-    """As `resolve` takes them."""
+    """A list of passes as the text that `resolve` takes."""
     starts_as_usual = tuple(steps[: len(DEFAULT)]) == DEFAULT
     rest = steps[len(DEFAULT) * starts_as_usual :]
-    return ",".join(["default"] * starts_as_usual + [_as_text(step) for step in rest])
+    return ",".join((["default"] if starts_as_usual else []) + [_as_text(step) for step in rest])
 
 
 def _as_text(step: Pass) -> str:

@@ -29,7 +29,7 @@ def import_all(items: Importable | Iterable[Importable]) -> list[ModuleType]:
 
 
 def available(modules: Sequence[ModuleType]) -> dict[str, Callable[[], PassMaker]]:
-    """Each pass by name. An installed one is imported only when it is asked for."""
+    """The passes by name. An installed one is imported only when it is asked for."""
     found: dict[str, Callable[[], PassMaker]] = {
         point.name: point.load for point in entry_points(group=ENTRY_POINTS)
     }
@@ -82,7 +82,7 @@ def _import(name: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Under its own name where that is free, as Lambda layers look for their module by name."""
+    """Import a file under its own name if that is free, since Lambda layers look for it."""
     name = path.stem
     while name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(path):
         name += "_"

@@ -53,7 +53,7 @@ Phases = dict[Phase, list[Stage]]
 
 
 def between(phases: Phases, first: Phase, last: Phase) -> Phases:
-    """Both are included."""
+    """The phases from `first` to `last`, with both of them."""
     return {phase: stages for phase, stages in phases.items() if first <= phase <= last}
 
 

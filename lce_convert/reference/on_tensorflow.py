@@ -97,12 +97,13 @@ class OnTensorFlow(Reference):
             for y in filter(_is_activation, node.outputs):
                 perturb = partial(_result, rounding, y.index)
                 self.successors.setdefault(y, self._perturbed(self._tensor(y), perturb))
-        for node in nodes if self.successors else ():
-            for index, x in enumerate(node.inputs):
-                tensor = self.successors.get(x, self._tensor(x))
-                if node in roundings and _is_activation(x):
-                    tensor = self._perturbed(tensor, partial(_operand, roundings[node], index))
-                self.definitions[self.names[node]].input[index] = tensor
+        if self.successors:
+            for node in nodes:
+                for index, x in enumerate(node.inputs):
+                    tensor = self.successors.get(x, self._tensor(x))
+                    if node in roundings and _is_activation(x):
+                        tensor = self._perturbed(tensor, partial(_operand, roundings[node], index))
+                    self.definitions[self.names[node]].input[index] = tensor
 
     def _perturbed(self, tensor: str, perturb: Perturb) -> str:
         node = self.callbacks.node_for(perturb)

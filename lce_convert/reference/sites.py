@@ -90,10 +90,11 @@ def fresh_layers(value: Value, seen: set[Node]) -> list[str]:
 
 def _step_at(graph: Graph, value: Value) -> tuple[Site | None, list[Node]]:
     step, inner = monotone.find_step(graph, value), [value.node]
-    for chain in monotone.scalar_chains(graph, value) if step else ():
-        if step and chain.operand is step.operand:
-            return Site(value, step.operand, chain, [(step.below, step.above)], True), inner
-        inner.append(chain.operand.node)
+    if step:
+        for chain in monotone.scalar_chains(graph, value):
+            if chain.operand is step.operand:
+                return Site(value, step.operand, chain, [(step.below, step.above)], True), inner
+            inner.append(chain.operand.node)
     return None, []
 
 

@@ -11,7 +11,7 @@ WORTH_ADVICE = 3000  # bytes saved
 
 
 def savings(weights: Mapping[Weight, Choice | None], tried: Collection[str]) -> Iterator[str]:
-    """Each weight comes with its lossless encoding. `tried` have declined this layer."""
+    """Advice for a layer's weights and their lossless encodings. `tried` have declined it."""
     saved = {"palettize": 0, "cast_tables": 0, "quantize": 0}
     for weight, lossless in weights.items():
         if lossless:

@@ -18,7 +18,7 @@ def assemble(
     budget: Budget | None,
     in_c: Plan | None,
 ) -> Report:
-    """Each of `passes` has a row, and any other log has one if it counted a change."""
+    """A conversion's report. Each of `passes` has a row, as has any log that counted a change."""
     diagnostics = diagnostics_in(logs, budget)
     report = _completed(survey(content, diagnostics), diagnostics, logs, passes)
     report.budget = budget

@@ -84,7 +84,7 @@ def _layers(report: Findings) -> str:
     parts = ", ".join(f"{n:,} for {what}" for what, n in report.overhead_parts.items())
     rows.append(summed("(graph overhead)", report.overhead, []))
     rows.append(summed("total", report.size, report.layers))
-    return table(rows, "<<<>><") + f"\nThe overhead, in bytes, is {parts}." * bool(parts)
+    return table(rows, "<<<>><") + (f"\nThe overhead, in bytes, is {parts}." if parts else "")
 
 
 def _shares(report: Findings, firmware: Firmware) -> str:
@@ -163,7 +163,7 @@ def _verification(result: Verification) -> str:
     if result.sign_flips:
         parts.append(f"Rounding flipped {counted(result.sign_flips, 'sign')}")
     is_proof = result.tolerance is not None and result.is_telling and not result.mostly_differs
-    against = f" against {result.against}" * bool(result.against)
+    against = f" against {result.against}" if result.against else ""
     return f"{'Verified' if is_proof else 'Compared'}{against}: {'. '.join(parts)}."
 
 
@@ -209,8 +209,8 @@ def _accuracy(found: Accuracy, budget: Budget | None) -> list[str]:
     def both(source: float | None, file: float | None) -> str:
         return f"{figure(found, source)} for the source and {figure(found, file)} for the file"
 
-    samples = counted(found.samples, "sample") + f" of the output {found.output!r}" * bool(
-        found.output
+    samples = counted(found.samples, "sample") + (
+        f" of the output {found.output!r}" if found.output else ""
     )
     lines = [f"{found.metric.capitalize()}: {both(found.source, found.file)}, on {samples}."]
     if found.unseen_samples:

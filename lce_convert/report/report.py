@@ -60,12 +60,12 @@ class Report(Findings):
 
 
 def _revive(fields: dict[str, Any], **kinds: type) -> None:
-    """Each part may be null, and an earlier version lacks some."""
+    """Turn fields into objects. Each may be null, and an earlier version lacks some."""
     fields.update({key: kind(**fields[key]) for key, kind in kinds.items() if fields.get(key)})
 
 
 def _diagnostics_of_version_1(fields: dict[str, Any]) -> list[dict[str, str]]:
-    """It had only the words, so they get the two general codes."""
+    """The diagnostics of a report that had only their words, with the two general codes."""
     rows = [("declined", d["pass_name"], d["layer"], d["reason"]) for d in fields["declines"]]
     rows += [("warning", "", "", warning) for warning in fields["warnings"]]
     return [dict(zip(("code", "pass_name", "layer", "cause"), row, strict=True)) for row in rows]

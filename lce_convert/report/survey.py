@@ -69,7 +69,7 @@ def _parts(model: Model, overhead: int) -> dict[str, int]:
 
 
 def _runtimes(model: Model) -> str:
-    extras = ["Select TF ops"] * bool(lce.select_tf_ops(model))
+    extras = ["Select TF ops"] if lce.select_tf_ops(model) else []
     if unknown := sorted({op.code for op in lce.unknown_ops(model)}):
         extras.append(f"custom ops ({', '.join(unknown)})")
     needs = f" with {' and '.join(extras)}" if extras else ""
@@ -188,7 +188,7 @@ class _Surveyor:
         return bits_to_tell_apart(stored.array) if stored and stored.dtype == "int8" else None
 
     def _why_float(self) -> str:
-        """For a layer with signs on both sides, of which no stage has said more."""
+        """The advice for a float layer with signs on both sides, if no stage has said more."""
         if self.diagnostics is None:
             return "binary, but not packed; the report of its conversion would say why"
         return "binary, but not packed"

@@ -26,10 +26,10 @@ class Backend(Protocol):
 
     @staticmethod
     def kernels(model: Model, switches: Switches) -> Sequence[str | None]:
-        """Those that are installed and right for the model, fastest first."""
+        """The kernels that are installed and right for the model, fastest first."""
 
     def __init__(self, model: Model, content: bytes | None, switches: Switches) -> None:
         """`content`, if given, is the model as written."""
 
     def run(self, key: str, inputs: Sequence[Array]) -> list[Array]:
-        """One call of a signature, in the order of `Model.entry_points`."""
+        """Call a signature once, with inputs in the order of `Model.entry_points`."""

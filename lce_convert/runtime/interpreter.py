@@ -70,7 +70,7 @@ class Interpreter:
         )
 
     def run(self, inputs: Any, signature: str | None = None) -> dict[str, Array]:
-        """One call, with inputs of exactly the file's shapes. Returns the outputs by name."""
+        """Make one call with inputs of exactly the file's shapes. Returns the outputs by name."""
         key = self._known(signature or self._key)
         arrays = self._by_name(inputs, key)
         data.check_shapes(arrays, self._runner.specs(key))
@@ -146,7 +146,7 @@ class Interpreter:
         return data.by_name(given, self._runner.specs(key), self._runner.signatures[key].encode)
 
     def _is_one_call(self, arrays: list[Any]) -> bool:
-        """If so nothing need be checked or cut, which would take longer than a small model."""
+        """Whether the arrays need no check or cut, which would take longer than a small model."""
         return [type(x) is np.ndarray and (x.shape, x.dtype) for x in arrays] == self._one_call
 
     def _calls(self, x: Any, batch_size: int) -> Iterator[tuple[dict[str, Array], int | None]]:

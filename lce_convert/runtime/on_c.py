@@ -26,7 +26,7 @@ def compiler() -> str | None:
 
 
 class OnC:
-    """It runs only when it is asked for, and in another process."""
+    """Generated C as a back end. It runs only when it is asked for, and in another process."""
 
     KERNELS: ClassVar[Sequence[str]] = ("c",)
 

@@ -40,7 +40,7 @@ def environment(threads: int = 1) -> Any:
 
 
 def profiling_delegate(threads: int, log: str) -> Any:
-    """One that writes a line to the file for each op that it runs."""
+    """A delegate that writes a line to the file for each op that it runs."""
     return _kernels().Delegate(delegate().isa, threads=threads, profile=log)
 
 

@@ -44,7 +44,7 @@ def lce_extension() -> Any:
 
 
 class OnLce:
-    """It has neither signatures nor resizing, so it gets a file for each signature and shape."""
+    """LCE as a back end. It cannot resize, so it gets a file for each signature and shape."""
 
     KERNELS: ClassVar[Sequence[str]] = ("default", "indirect", "reference")
 
@@ -67,7 +67,7 @@ class OnLce:
 
     @staticmethod
     def suits_reference(model: Model) -> bool:
-        """That kernel refuses to pad an odd number of channels with zeros."""
+        """Whether LCE's reference kernel takes the model. It cannot pad odd channels with zeros."""
         padded = (op for op in model.operators() if lce.pads_with_zeros(op))
         return not any(lce.options(op)["channels_in"] % 2 for op in padded)
 

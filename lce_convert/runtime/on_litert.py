@@ -16,7 +16,7 @@ from lce_convert.targets.expansion import expand_binary_ops
 
 
 class OnLitert:
-    """With builtin ops alone. Binary ones are expanded in memory."""
+    """LiteRT with builtin ops alone. Binary ones are expanded in memory."""
 
     KERNELS: ClassVar[Sequence[str]] = ("builtin",)
 

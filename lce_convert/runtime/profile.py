@@ -23,7 +23,7 @@ class LayerTime:
 
 
 def profile(content: bytes, threads: int, runs: int) -> dict[tuple[str, str], LayerTime]:
-    """By layer and op. A last row, with neither, holds the time after the last op of ours."""
+    """The time of each layer and op. A last row holds the time after the last op of ours."""
     model = flatbuffer.read(content)
     if not is_of_use(model):
         raise UsageError("--profile times low-bit layers, and this file has none. Leave it out.")

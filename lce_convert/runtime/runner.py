@@ -28,7 +28,7 @@ class MissingKernelError(InterpreterError):
 
 
 class RuntimeCrashError(InterpreterError):
-    """Only an isolated runner lives to raise it."""
+    """The runtime has crashed. Only an isolated runner lives to raise this."""
 
 
 def choose(model: Model, switches: Switches) -> tuple[type[Backend], str | None]:
@@ -69,7 +69,7 @@ class Runner:
         self.reset()
 
     def reset(self) -> None:
-        """By loading the file again, since no runtime can reset every kind of state."""
+        """Reset the state by loading the file again, since no runtime can reset every kind."""
         try:
             with self.lock:
                 self.backend = self.load()

@@ -30,7 +30,7 @@ class Timing:
 
 
 def benchmark(content: bytes, threads: Sequence[int], runs: int) -> list[Timing]:
-    """Each combination of kernel, XNNPACK and threads that can run the file."""
+    """Time each combination of kernel, XNNPACK and threads that can run the file."""
     model = flatbuffer.read(content)
     *tuned, expanded = (backend.kernels(model, Switches()) for backend in BACKENDS)
     kernels = [kernel for offered in tuned for kernel in offered] or expanded

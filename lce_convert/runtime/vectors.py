@@ -16,7 +16,7 @@ _TRIES, _NUDGE = 8, 1e-5
 
 
 def vector_for(model: Model) -> Vector:
-    """It is random, so that no sample of the user's ends up in the source.
+    """A test vector. It is random, so that no sample of the user's ends up in the source.
 
     Another compiler may round floats otherwise, so it prefers one on which that flips no sign.
     """
@@ -49,7 +49,7 @@ def vector_for(model: Model) -> Vector:
 
 
 def _random(x: Tensor, rng: np.random.Generator) -> Array:
-    """Without a scale, whole numbers may be ids, and so are small."""
+    """A random input. Whole numbers without a scale may be ids, and so are small."""
     if x.dtype.startswith("float"):
         return (rng.integers(1, 1024, x.shape) / 1024).astype(x.dtype)
     low, high = (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max) if x.quantization else (0, 1)

@@ -20,7 +20,7 @@ _NO_BITS = (
 
 
 def expand_binary_ops(model: Model) -> None:
-    """And those on codes."""
+    """Replace the binary ops, and those on codes, with builtin ones."""
     expand_integer_ops(model)
     for subgraph in model.subgraphs:
         Expander(model, subgraph).expand()

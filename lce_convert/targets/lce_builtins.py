@@ -10,7 +10,7 @@ from lce_convert.targets.target import Workaround
 
 
 class StridePastKernel(Workaround):
-    """Its XNNPACK is wrong for a SAME convolution whose stride leaves part of the input unread."""
+    """LCE's XNNPACK is wrong for a SAME convolution whose stride leaves some input unread."""
 
     name = "stride_past_kernel"
 

@@ -22,7 +22,7 @@ class ClippedLstmCell(Workaround):
 
 
 class OverwrittenLstmState(Workaround):
-    """It overwrites its initial state, which the next call or another op may read."""
+    """A fused LSTM overwrites its initial state, which the next call or another op may read."""
 
     name = "overwritten_lstm_state"
 

@@ -12,7 +12,7 @@ from lce_convert.targets.target import Workaround
 
 
 class FirstScaleOnly(Workaround):
-    """Its DEQUANTIZE uses the first scale for every channel. So the scales are applied later."""
+    """TFLite Micro's DEQUANTIZE uses the first scale for every channel, so scales come later."""
 
     name = "first_scale_only"
 
@@ -33,7 +33,7 @@ class FirstScaleOnly(Workaround):
 
 
 class UnscaledRelu6(Workaround):
-    """Its RELU6 on integers keeps the scale of its input, whatever the output's is said to be."""
+    """TFLite Micro's RELU6 on integers keeps its input's scale, whatever the output's is."""
 
     name = "unscaled_relu6"
 
@@ -50,7 +50,7 @@ def _widens_channels(op: Operator) -> bool:
 
 
 def _scales_for_layers(at: Editor) -> dict[Tensor, Array]:
-    """Of the kernels whose scales go by the output channels of every reader."""
+    """The scales of the kernels for which they go by the output channels of every reader."""
     found = {}
     for op in filter(_widens_channels, at.subgraph.operators):
         (scales, zeros), w = scale_and_zero(op.input(0)), op.output

@@ -61,7 +61,7 @@ def on_litert(model: Model) -> str | None:
 
 
 def xnnpack_refuses(model: Model) -> bool:
-    """It claims a layer with pruned integer weights, and then fails on it."""
+    """Whether a layer has pruned integer weights, which XNNPACK claims and then fails on."""
     dense = {op.output for op in model.operators() if op.code == "DENSIFY"}
     kernels = (op.input(1) for op in model.operators() if op.code == "FULLY_CONNECTED")
     return any(w.dtype == "int8" and (w in dense or "sparsity" in w.extras) for w in kernels)
@@ -81,7 +81,7 @@ def is_a_rescaling_relu6(op: Operator) -> bool:
 
 
 def _micro_lacks(op: Operator) -> Iterator[str]:
-    """Each completes the op's name."""
+    """The forms of an op that TFLite Micro lacks, each as words that complete its name."""
     if op.code not in MICRO_TYPES:
         yield ""
     tensors, data = [*op.operands, *op.outputs], op.operands[_DATA_OPERAND.get(op.code, 0) :][:1]
@@ -99,9 +99,10 @@ def _micro_lacks(op: Operator) -> Iterator[str]:
         yield " with these weights"
     if has_a_scale_for_each_channel(op):
         yield " with these weights"
-    for y in op.outputs if op.code in ("CAST", "ARG_MAX", "ARG_MIN", "SHAPE") else ():
-        if y.dtype not in (*MICRO_TYPES["CAST"], "uint32"):
-            yield f" to {y.dtype}"
+    if op.code in ("CAST", "ARG_MAX", "ARG_MIN", "SHAPE"):
+        for y in op.outputs:
+            if y.dtype not in (*MICRO_TYPES["CAST"], "uint32"):
+                yield f" to {y.dtype}"
     if op.code in ("GATHER", "GATHER_ND") and op.input(1).dtype != "int32":
         yield f" for {op.input(1).dtype} ids"
     if op.code == "CONCATENATION" and len(op.inputs) > _MOST_JOINED:

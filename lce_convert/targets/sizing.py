@@ -30,7 +30,7 @@ _DECIDING_OPERANDS = {
 
 
 def deciding_operands(op: Operator) -> list[Tensor] | None:
-    """Those whose values set the size of the result, or None if that is not known."""
+    """The operands whose values set the size of the result, or None if that is not known."""
     return op.operands[_DECIDING_OPERANDS[op.code]] if op.code in _DECIDING_OPERANDS else None
 
 

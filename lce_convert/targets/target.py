@@ -39,10 +39,10 @@ class Target:
 
     @property
     def most_steps(self) -> int:
-        """Between the levels of an input or a kernel that lowering has a use for."""
+        """The most steps between an input's or a kernel's levels that lowering has a use for."""
         return MOST_STEPS if self.multiplies_codes else FEW_STEPS
 
     @property
     def multiplies_integers(self) -> bool:
-        """In place of signs."""
+        """Whether its layers multiply integers in place of signs."""
         return self.has_integer_kernels and not self.has_binary_ops

@@ -106,7 +106,7 @@ class _Caster:
         )
 
     def _restore_halves(self, body: Body, rows: str) -> bool:
-        """If the rows come from a checkpoint, have them read as they are now stored."""
+        """Have rows that come from a checkpoint read as they are now stored."""
         node = body.producer(rows)
         if node is None and "restore_fn" in body.function.signature.name:
             position = [arg.name for arg in body.function.signature.input_arg].index(rows)
@@ -140,10 +140,11 @@ class _Caster:
             else:
                 node.attr["T"].type = _HALF
                 self._save_halves(body, node, body.tensor(node))
-        for argument in body.function.signature.output_arg if results else ():
-            if argument.name in results:
-                argument.type = _HALF
-                self._retype_spec(body, "output_signature")
+        if results:
+            for argument in body.function.signature.output_arg:
+                if argument.name in results:
+                    argument.type = _HALF
+                    self._retype_spec(body, "output_signature")
 
     def _retype_spec(self, body: Body, field: str) -> None:
         """The object graph describes each function again. Its only float is the rows."""

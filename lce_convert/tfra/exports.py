@@ -142,11 +142,12 @@ def _skip_file_loading(graph_def: Any) -> None:
             node.op, node.input[:] = "IdentityN", node.input[:1]
             node.ClearField("attr")
             node.attr["T"].list.type.append(tf.bool.as_datatype_enum)
-        for node in body.nodes if branches else ():
-            if node.op == "MatchingFiles":
-                listed, node.op = body.tensor(node), "Identity"
-                node.attr["T"].type = tf.string.as_datatype_enum
-                body.reroute(listed, body.tensor(node))
+        if branches:
+            for node in body.nodes:
+                if node.op == "MatchingFiles":
+                    listed, node.op = body.tensor(node), "Identity"
+                    node.attr["T"].type = tf.string.as_datatype_enum
+                    body.reroute(listed, body.tensor(node))
 
 
 def _loads_files(node: Any, graph_def: Any) -> bool:

@@ -34,7 +34,7 @@ TABLE = "MutableHashTableOfTensorsV2"
 
 @dataclass(eq=False)
 class _Lookup:
-    """Each shard's keys and rows, and the row for any other key."""
+    """A lookup in a table: each shard's keys and rows, and the row for any other key."""
 
     shards: tuple[Node, ...]
     default: Array
@@ -107,7 +107,7 @@ class _SimplifyLookups(Pass):
     def drop_unique(
         self, graph: Graph, unique: Value, rows: Value, index: Value, axis: int
     ) -> Value | None:
-        """It saves TFRA some lookups, but gives every later tensor a varying size."""
+        """Drop a Unique, which saves TFRA lookups but gives every later tensor a varying size."""
         if axis or index is not unique.node.outputs[1]:
             return None
         return _frozen(graph, unique.node.inputs[0], _lookup_of(rows))

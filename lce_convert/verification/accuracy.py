@@ -76,7 +76,7 @@ def _rows_in(arrays: Arrays) -> int:
 
 
 def _joined(runs: list[Arrays], count: int) -> Arrays:
-    """With the first axis for the samples, even if an output has no batch axis."""
+    """The outputs of all runs, with a first axis for the samples even if they had none."""
     outputs = {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
     return {
         name: y.reshape(count, -1, *y.shape[1:]) if len(y) > count and not len(y) % count else y
@@ -97,7 +97,7 @@ def _by_sample(labels: Array, count: int) -> Array:
 
 
 def _scoring(outputs: Arrays, labels: Array, class_axes: dict[str, int]) -> tuple[str, str, Score]:
-    """Of the outputs that the labels fit, the one with the best accuracy or the least error."""
+    """The output that fits the labels with the best accuracy or the least error."""
     fits = [
         (name, *found)
         for name, y in outputs.items()
@@ -144,7 +144,7 @@ def _score_of(y: Array, labels: Array, axis: int) -> tuple[str, Score] | None:
 
 
 def _are_yes_and_no(levels: Array) -> bool:
-    """They may be 0 and 1 or -1 and +1, and smoothing moves both inwards."""
+    """Whether labels are 0 and 1 or -1 and +1. Smoothing moves both inwards."""
     if len(levels) != 2:
         return levels.tolist() in ([0], [1], [-1])
     low, high = levels.tolist()

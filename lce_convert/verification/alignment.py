@@ -36,7 +36,7 @@ class WrongSite(NamedTuple):
 
 @dataclass
 class Alignment:
-    """One call of the source, made in step with the file."""
+    """A call of the source, made in step with the file."""
 
     observation: Observation
     outputs: Outputs = field(init=False)
@@ -55,7 +55,7 @@ class Aligner:
         cases: Sequence[TestCase],
         noise: Noise,
     ) -> None:
-        """It learns from the ordinary `cases` which tensor holds each site."""
+        """Learn from the ordinary `cases` which tensor holds each site."""
         xnnpack = converted.switches.xnnpack
         self.reference = source.by_sites(xnnpack=xnnpack)
         self.control = Control(source, noise, xnnpack=xnnpack)
@@ -144,7 +144,7 @@ class Aligner:
         return min(failed.values(), default=None)
 
     def _proposals(self, stop: Stop, edge: Edge | None, taps: Taps) -> list[tuple[Reading, Array]]:
-        """For a whole value, the nearest one. For an edge, the latest tensor comes first.
+        """The file's candidates for a site: the nearest value, or for an edge the latest first.
 
         The steps on the way to a sign may break its ties otherwise, and later layers read the last.
         """
@@ -162,14 +162,15 @@ class Aligner:
             return 0
         x = np.broadcast_to(stop.operand, proposal.shape)
         places = np.flatnonzero((proposal != stop.value) & np.isfinite(x))
-        for other in self.control.operands(stop.site) if places.size else ():
-            if other.shape != x.shape:
-                continue
-            with np.errstate(all="ignore"):
-                error = MARGIN * np.abs(other.flat[places] - x.flat[places].astype(np.float32))
-            low, high = stop.site.bounds(x, np.nan_to_num(error, nan=np.inf), places)
-            is_wrong = (proposal.flat[places] < low) | (proposal.flat[places] > high)
-            places = places[is_wrong]
-            if not places.size or (is_wrong.all() and places.size >= _BEYOND_CHANCE):
-                break
+        if places.size:
+            for other in self.control.operands(stop.site):
+                if other.shape != x.shape:
+                    continue
+                with np.errstate(all="ignore"):
+                    error = MARGIN * np.abs(other.flat[places] - x.flat[places].astype(np.float32))
+                low, high = stop.site.bounds(x, np.nan_to_num(error, nan=np.inf), places)
+                is_wrong = (proposal.flat[places] < low) | (proposal.flat[places] > high)
+                places = places[is_wrong]
+                if not places.size or (is_wrong.all() and places.size >= _BEYOND_CHANCE):
+                    break
         return places.size

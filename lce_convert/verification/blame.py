@@ -48,7 +48,7 @@ def accusation(culprit: Culprit) -> str:
 
 
 def cause_outside_the_stages(stages: Phases, wrong: Conversion, case: TestCase | None) -> str:
-    """For a file that is wrong without any of them. `case` is where it was seen to be."""
+    """The cause for a file that is wrong without any stage. `case` is where it was seen to be."""
     left_out = next(reversed([left_out for _, left_out in _ever_fewer(stages, wrong)]), [])
     bare = between(without(stages, left_out), Phase.READ, Phase.LOWER)
     if case and wrong.model and _is_misread(bare, SourceModel(wrong.source, wrong.model), case):
@@ -60,7 +60,7 @@ def cause_outside_the_stages(stages: Phases, wrong: Conversion, case: TestCase |
 
 
 def _optimizations(stages: Phases, wrong: Conversion) -> Iterator[tuple[Culprit, list[Culprit]]]:
-    """Each by itself, the last first."""
+    """The optimizations to leave out, each by itself, the last first."""
     suspects: list[Culprit] = [*reversed(flat(stages)), *reversed(wrong.logs)]
     return ((suspect, [suspect]) for suspect in suspects if suspect.is_optimization)
 

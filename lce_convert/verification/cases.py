@@ -9,7 +9,7 @@ from lce_convert.reference.protocol import Outputs
 
 @dataclass(frozen=True, eq=False)
 class TestCase:
-    """One call of a signature. A model that keeps a state gets its test cases in order."""
+    """A call of a signature. A model that keeps a state gets its test cases in order."""
 
     key: str
     inputs: Arrays

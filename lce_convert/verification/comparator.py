@@ -97,12 +97,13 @@ class Comparator:
         doubts = self.errors(case.key, got, want)
         doubts = {x: errors for x, errors in doubts.items() if _largest(errors) > self.tolerance}
         allowed: Errors = {}
-        for outputs in control if doubts else ():
-            for result, errors in self.errors(case.key, outputs, want).items():
-                allowed[result] = np.maximum(allowed.get(result, 0), MARGIN * errors)
-            doubts = {x: e for x, e in doubts.items() if not self._is_within(e, allowed[x])}
-            if not doubts:
-                break
+        if doubts:
+            for outputs in control:
+                for result, errors in self.errors(case.key, outputs, want).items():
+                    allowed[result] = np.maximum(allowed.get(result, 0), MARGIN * errors)
+                doubts = {x: e for x, e in doubts.items() if not self._is_within(e, allowed[x])}
+                if not doubts:
+                    break
         return next(iter(doubts), None)
 
     def _is_within(self, errors: Array, allowed: Array) -> bool:
@@ -161,7 +162,7 @@ class _Session:
         return self._judge_by_control(case, got, want.values)
 
     def _call_both(self, case: TestCase) -> tuple[Outputs, Outputs]:
-        """Where XNNPACK matters to the source, like is compared with like."""
+        """Call the file and the source, with the same XNNPACK setting where that matters."""
         is_rerun = self.reference is not self.source.plain()
         if case.resets_state:
             self.converted.runner.reset()

@@ -32,7 +32,7 @@ class RuntimeFaultError(VerificationError):
 
 
 class Comparison:
-    """Its constructor raises `VerificationError` if the file differs from the source."""
+    """A file beside its source. The constructor raises `VerificationError` if they differ."""
 
     def __init__(
         self,
@@ -62,12 +62,12 @@ class Comparison:
 
     @cached_property
     def losses(self) -> list[figures.OutputLoss]:
-        """Of each output, on the first setting."""
+        """The loss of each output, on the first setting."""
         return self._losses(next(iter(self.outcomes.values())))
 
     @cached_property
     def kinds(self) -> dict[tuple[str, str], OutputKind]:
-        """Of each output, by the source's key and name."""
+        """The kind of each output, by the source's key and name."""
         signatures, kinds = self.model.entry_points(), {}
         for key, own in self.keys.items():
             names, signature = self.source.plain().final_activations[key], signatures[own]
@@ -108,7 +108,7 @@ class Comparison:
         )
 
     def _run_on_each(self, settings: Sequence[Switches]) -> None:
-        """Once one runtime shows that the int8 ops are right, others may round them otherwise."""
+        """Run every setting. Once one shows the int8 ops right, others may round otherwise."""
         tolerance = None if self.lossy else self.tolerance
         comparator = Comparator(self.source, self.cases, tolerance, self.generator.count)
         failures = self._failures(settings, comparator, Noise.FLOATS)

@@ -21,7 +21,7 @@ class _Call:
 
 
 class Control:
-    """Each run is made only when it is asked for, and only as far as needed."""
+    """Perturbed runs of the source, each made only when asked for and only as far as needed."""
 
     def __init__(self, source: SourceModel, noise: Noise, *, xnnpack: bool) -> None:
         self.source, self.noise, self.xnnpack = source, noise, xnnpack
@@ -77,7 +77,7 @@ class Control:
 
 
 class _Run:
-    """One perturbed run, which waits where it was last looked at."""
+    """A perturbed run, which waits where it was last looked at."""
 
     def __init__(self, events: Iterator[tuple[_Call, Stop | Outputs]]) -> None:
         self.events = events

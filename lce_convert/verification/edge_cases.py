@@ -38,7 +38,7 @@ class Pattern:
 
 
 def over_time(x: Array) -> list[Array]:
-    """One input for each call of a long run: first `x`, and then its opposite."""
+    """The inputs for the calls of a long run: first `x`, and then its opposite."""
     opposite = -x if x.dtype.kind == "f" else ~x
     return [x if call < _TURN * RUN_OF_CALLS else opposite for call in range(RUN_OF_CALLS)]
 

@@ -45,7 +45,7 @@ class OutputLoss:
 
     @cached_property
     def cosines(self) -> Array:
-        """Between each embedding and the source's, without those of padding."""
+        """The cosine between each embedding and the source's, without those of padding."""
         found = []
         for (got, want), inputs in zip(self.pairs, self.inputs, strict=True):
             is_token = _is_token(inputs, want.shape[:-1])
@@ -66,7 +66,7 @@ class OutputLoss:
         return _share(hits) if hits else None
 
     def changed_answers(self, *, is_regression: bool) -> float:
-        """Their share. An answer is a class, a yes or a no, a direction, or else each number."""
+        """The share of changed answers: classes, yes or no, directions, or else numbers."""
         is_a_guess = not self.kind.is_bounded  # since plain scores look like any other numbers
         if self.top1_agreement is not None and not (is_regression and is_a_guess):
             return 1 - self.top1_agreement
@@ -84,7 +84,7 @@ class OutputLoss:
 
 
 def _is_token(inputs: Arrays, shape: tuple[int, ...]) -> Array:
-    """Where a sequence is no padding: by its mask, or else where some id is not zero."""
+    """The places of a sequence that are no padding, by its mask or else by its ids."""
     alike = {name: x for name, x in inputs.items() if x.shape == shape and x.dtype.kind in "biuf"}
     masks = [x for name, x in alike.items() if "mask" in name.lower()]
     ids = [x for x in alike.values() if x.dtype.kind in "iu"]

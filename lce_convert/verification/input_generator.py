@@ -32,7 +32,7 @@ class _RejectedError(UnverifiableError):
 
 
 class InputGenerator:
-    """It runs the source on each candidate, and keeps those that the source takes."""
+    """Makes the test cases. It runs the source on each candidate, and keeps those that run."""
 
     def __init__(self, source: SourceModel, file: Model, size: int, *, lossy: bool) -> None:
         self.source, self.inputs, self.file, self.lossy = source, source.inputs, file, lossy
@@ -123,7 +123,7 @@ class InputGenerator:
         return any(np.isnan(y).any() for y in outputs.values() if y.dtype.kind == "f")
 
     def _add_noise(self, key: str, count: int, spread: Range | None, description: str = "") -> None:
-        """With open sizes the source may reject some calls, but it must take one."""
+        """Add random calls. With open sizes the source may reject some, but it must take one."""
         sizes, before = self._open_sizes(key), len(self.cases)
         count = sizes.calls(count)
         for call in range(count):

@@ -20,7 +20,7 @@ def check_limit(limit: float | None) -> None:
 
 
 def judge(comparison: Comparison, result: Verification, limit: float | None, log: Log) -> None:
-    """Only the user's own samples can make it fail."""
+    """Warn of a lossy file's loss, or refuse it. Only the user's own samples can make it fail."""
     found = result.accuracy
     if result.lossy and result.inputs == "given":
         if found and found.metric == "accuracy":

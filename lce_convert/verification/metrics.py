@@ -32,7 +32,7 @@ class _Channels(NamedTuple):
         return cls(sizes.max(others, initial=0, keepdims=True), np.asarray(counts))
 
     def scales(self) -> Array:
-        """Each channel's peak, once it has shown enough values for a low one to be no chance.
+        """The peak of each channel, once it has shown enough values for a low one to count.
 
         Each value halves the least scale, from that of the whole output.
         """
@@ -47,10 +47,11 @@ class Scale:
         sizes = [magnitudes(y) for y in outputs]
         self.typical = statistics.median([float(x.max(initial=0)) for x in sizes] or [0])
         self.channels: dict[int, _Channels] = {}
-        for axis in _channel_axes(outputs[0]) if len({y.ndim for y in outputs}) == 1 else ():
-            if len({y.shape[axis] for y in outputs}) == 1:
-                peaks, counts = zip(*(_Channels.of(x, axis) for x in sizes), strict=True)
-                self.channels[axis] = _Channels(np.max(peaks, axis=0), np.sum(counts, axis=0))
+        if len({y.ndim for y in outputs}) == 1:
+            for axis in _channel_axes(outputs[0]):
+                if len({y.shape[axis] for y in outputs}) == 1:
+                    peaks, counts = zip(*(_Channels.of(x, axis) for x in sizes), strict=True)
+                    self.channels[axis] = _Channels(np.max(peaks, axis=0), np.sum(counts, axis=0))
 
     def of_whole(self, want: Array) -> float:
         """The output's largest value, in this call or in a typical one."""
@@ -74,7 +75,7 @@ class Scale:
 
 
 def differences(got: Array, want: Array) -> Array:
-    """For each element. Integers and strings are right or wrong, and so is the shape."""
+    """The difference at each element. Integers, strings and the shape are right or wrong."""
     if got.shape != want.shape:
         return np.full(want.shape if want.size else (1,) * want.ndim, np.inf, np.float32)
     if want.dtype.kind not in "fc":

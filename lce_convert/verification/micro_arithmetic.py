@@ -48,7 +48,7 @@ def dense(op: Operator, x: Array) -> Array:
 
 
 def lstm(op: Operator, x: Array, hidden: Array, cell: Array) -> tuple[Array, Array, Array]:
-    """Its result, and the two parts of its state afterwards."""
+    """The result of an int8 LSTM, and the two parts of its state afterwards."""
     shown, cell_scale = op.input(HIDDEN), float(scale_of(op.input(CELL)))
     clip = op.options.cellClip / cell_scale if op.options.cellClip > 0 else np.inf
     limits = (-int(clip), int(clip)) if clip < _INT16[1] else _INT16
@@ -75,7 +75,7 @@ def _gate(op: Operator, gate: int, x: Array, hidden: Array) -> Array:
 
 
 def _product(x: Tensor, codes: Array, w: Tensor, bias: Tensor | None, result: float) -> Array:
-    """In steps of the result's scale. A single scale of the weights is multiplied in float32."""
+    """A layer's sums in steps of the result's scale. A single scale is multiplied in float32."""
     assert w.quantization
     rows = codes.reshape(-1, w.shape[1]).astype(np.int64) - zero_of(x)
     sums = rows @ (w.array.astype(np.int64) - zero_of(w)).T + (bias.array if bias else 0)

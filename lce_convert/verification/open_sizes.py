@@ -89,7 +89,7 @@ class SizeGenerator:
 
 
 def _extent(op: Operator) -> int:
-    """Of its window along the longer axis, or 0."""
+    """The length of an op's window along the longer axis, or 0."""
     options = vars(op.options) if op.options else {}
     if "strideW" not in options:
         return 0

@@ -104,15 +104,18 @@ class Taps:
     def agreements(
         self, site: Site, edge: Edge | None, own: Array
     ) -> Iterator[tuple[tuple[bool, int], Array]]:
-        """For each way to read them, the share of each tensor's samples that agree."""
+        """The share of each tensor's samples that agree, for each way to read them."""
         fits, places = self.sizes == own.size, _places(own.size)
         orders = [(False, fits, places)]
-        for count in np.unique(self.channels[fits]) if own.ndim > 1 else ():
-            if own.shape[1] == count if own.ndim > 2 else own.shape[1] % count == 0:
-                rest = own.size // len(own) // count
-                row, pixel, channel = np.unravel_index(places, (len(own), rest, count))
-                moved = (row * count + channel) * rest + pixel
-                orders += [(True, fits & (self.channels == count), moved)] * int(rest > 1 < count)
+        if own.ndim > 1:
+            for count in np.unique(self.channels[fits]):
+                if own.shape[1] == count if own.ndim > 2 else own.shape[1] % count == 0:
+                    rest = own.size // len(own) // count
+                    row, pixel, channel = np.unravel_index(places, (len(own), rest, count))
+                    moved = (row * count + channel) * rest + pixel
+                    orders += [(True, fits & (self.channels == count), moved)] * int(
+                        rest > 1 < count
+                    )
         for is_moved, rows, at in orders:
             wanted, samples = own.flat[at], self.samples[rows]
             for number, flip in enumerate(site.flips if edge else site.flips[:1]):
@@ -126,7 +129,7 @@ class Taps:
 
 
 class Evidence:
-    """Which tensors hold one edge of one site, by all the calls so far."""
+    """What the calls so far say of which tensors hold one edge of one site."""
 
     def __init__(self) -> None:
         self.agreement: dict[tuple[bool, int], Array] = defaultdict(lambda: np.zeros(1))

@@ -63,7 +63,7 @@ class Verifier:
         return self._concluded(comparison, comparison.result())
 
     def verify_conversion(self, stages: Phases, made: Conversion) -> Verification | None:
-        """None, and a warning, if the comparison cannot be made."""
+        """Verify a conversion. It warns and returns None if the comparison cannot be made."""
         try:
             if self.in_c:
                 comparison, result = self._compare_c(stages, made)

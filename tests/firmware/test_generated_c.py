@@ -229,6 +229,36 @@ def test_layers_of_few_bits_stay_integers_and_packed():
     assert text.count("lce_packed_products") == 3
 
 
+@pytest.mark.parametrize("bits", [3, 5, 6, 7])
+def test_codes_that_span_bytes_stay_packed(rng, tmp_path, bits):
+    half = 1 << bits - 1
+    w = (rng.integers(-half, half, (3, 3, 21, 40)) * rng.uniform(0.5, 1, 40) / half).astype("f")
+
+    def layer(x):
+        return tf.nn.conv2d(tf.round(tf.clip_by_value(x, 0, 1) * 15) / 15, w, 1, "SAME")
+
+    content = lce_convert.convert(trace(layer, (1, 5, 5, 21)), target="delegate")
+    assert "lce_packed_in_parts_products" in sources(flatbuffer.read(content), "net")["net.c"]
+    assert footprint.weight_bytes(plan_of(content)) < 1.1 * w.size * bits / 8 + 16 * 40
+    assert_as_litert(content, tmp_path, lambda: [rng.random((1, 5, 5, 21), "f")])
+
+
+def test_an_int8_layer_reads_a_palette_of_three_bits(rng, tmp_path):
+    model = chain((200,), K.Dense(200))
+    options = {"target": "delegate", "data": noise(model, rng, 32), "verify": False}
+    content = convert(model, "cluster:clusters=8,quantize", **options)
+    assert footprint.weight_bytes(plan_of(content)) < 1.1 * 200 * 200 * 3 / 8 + 16 * 200
+    assert_as_litert(content, tmp_path, lambda: noise(model, rng), 0.02)
+
+
+def test_blocks_are_read_where_they_lie(rng, tmp_path):
+    codes, zero = rng.integers(16, size=(96, 8, 32)), rng.integers(16, size=(96, 8, 1))
+    w = ((codes - zero) * rng.uniform(0.5, 1, zero.shape)).astype("f").reshape(96, 256).T
+    content = lce_convert.convert(trace(lambda x: x @ w, (2, 256)), format="c", max_ram="4KB")
+    assert footprint.weight_bytes(plan_of(content)) < 1.1 * w.size * (4 + 40 / 32) / 8
+    assert_as_litert(content, tmp_path, lambda: [rng.standard_normal((2, 256), "f")])
+
+
 def test_sizes_that_are_computed_from_shapes_and_ends_in_uint8(rng):
     model = chain(
         (8, 8, 1), K.Conv2DTranspose(4, 3), K.UpSampling2D(), K.Reshape((-1,)), K.Dense(2)

@@ -103,7 +103,11 @@ def edits_of(op):
         yield lambda op: vars(op).update(code="ADD", options=flatbuffer.table("AddOptions"))
     if op.code == "CUMSUM":
         yield lambda op: setattr(op.options, "exclusive", True)
-    if op.code in ("MUL", "FLOOR_MOD", "ADD"):
+    if op.code == "FLOOR_DIV":
+        yield lambda op: with_operand(op, op.input(1).array * 2)
+    if op.code == "GATHER" and op.options.axis:
+        yield lambda op: with_operand(op, op.input(1).array[::-1])
+    if op.code in ("MUL", "FLOOR_MOD", "ADD") and op.input(1).is_constant:
         yield lambda op: with_operand(op, op.input(1).array // 2)
     if op.code == "TRANSPOSE":
         yield lambda op: with_operand(op, [2, 0, 1, 3])
@@ -133,7 +137,9 @@ def test_a_hint_is_not_believed_once_an_op_behind_it_is_edited(monkeypatch):
                 differing.add(code)
                 main = flatbuffer.read(flatbuffer.write(edited)).subgraphs[0]
                 assert not any(tensor.encoding for tensor in main.tensors())
-    assert differing == {"ADD", "SUB", "MUL", "CUMSUM", "FLOOR_MOD", "TRANSPOSE"}
+    assert differing == set(
+        ["ADD", "SUB", "MUL", "CUMSUM", "FLOOR_MOD", "FLOOR_DIV", "GATHER", "TRANSPOSE"]
+    )
 
 
 def test_every_kind_of_palette_is_taken_over(cases):

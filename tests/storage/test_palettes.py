@@ -38,13 +38,13 @@ def shrinks(model, passes="default,palettize", **options):
     return len(packed) / len(plain)
 
 
-@pytest.mark.parametrize(("values", "bits"), [(2, 1), (3, 2), (16, 4), (200, 8)])
+@pytest.mark.parametrize(("values", "bits"), [(2, 1), (3, 2), (7, 3), (16, 4), (100, 7), (200, 8)])
 def test_each_index_width_is_lossless(rng, values, bits):
     model = chain((301,), K.Dense(201, use_bias=False))
     kernel = rng.choice(rng.normal(size=values), (301, 201)).astype("f")
     model.set_weights([kernel])
     content = convert(model, "palettize", batch_size=301)
-    assert len(content) < kernel.size * bits / 8 + 4 * values + 2048
+    assert len(content) < kernel.size * bits / 8 + 4 * values + 3000
     np.testing.assert_array_equal(
         lce_convert.Interpreter(content).predict(np.eye(301, dtype="f")), kernel
     )

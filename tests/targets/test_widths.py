@@ -73,12 +73,15 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize("name", LAYERS)
-def test_any_layer_is_stored_at_its_width_and_right_on_every_runtime(name):
+@pytest.mark.parametrize(
+    ("name", "bits"),
+    [*((name, 4) for name in LAYERS), ("dense", 3), ("3D", 5), ("depthwise", 6), ("table", 7)],
+)
+def test_any_layer_is_stored_at_its_width_and_right_on_every_runtime(name, bits):
     shape, of_kernel, axis, layer = LAYERS[name]
-    w = levels(4, *of_kernel, axis=axis)
+    w = levels(bits, *of_kernel, axis=axis)
     content, report = converted(lambda x: layer(x, w), shape, strict=True)
-    assert len(content) < 1.1 * w.size / 2 + 4 * w.shape[axis] + 5000
+    assert len(content) < 1.1 * w.size * bits / 8 + 4 * w.shape[axis] + 5000
     assert ("--target litert" in report.runtime) == (name != "table")
     x = (
         rng.integers(2000, size=(2, 5), dtype="i")
@@ -88,6 +91,26 @@ def test_any_layer_is_stored_at_its_width_and_right_on_every_runtime(name):
     plain = Interpreter(model_content=content)
     for where, predict in (*runtimes(content), ("LiteRT", lambda x: call(plain, x))):
         assert error(*predict([x]), layer(tf.constant(x), w).numpy()) < 1e-5, where
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_norm_is_not_folded_into_the_quantized_layers_after_it(is_shared):
+    gamma, beta = rng.uniform(0.5, 2, (2, 256)).astype("f")
+    kernels = {"query": levels(4, 256, 256), "key": levels(4, 256, 256)}
+
+    def block(x):
+        x = tf.nn.l2_normalize(x, -1) * gamma + beta
+        with tf.name_scope("query"):
+            y = x @ kernels["query"]
+        with tf.name_scope("key"):
+            return tf.tanh(y) * ((x if is_shared else tf.sin(y)) @ kernels["key"])
+
+    content, report = converted(block, (1, 4, 256), strict=True)
+    stored = {layer.name: layer.stored for layer in report.layers if layer.bytes > 20_000}
+    assert stored == dict.fromkeys(kernels, "4-bit grid")
+    graphs = lce_convert.flatbuffer.read(content).subgraphs
+    names = [tensor.name for graph in graphs for tensor in graph.tensors()]
+    assert len(set(names)) == len(names)
 
 
 def test_strict_fails_for_few_values_in_float():

@@ -25,7 +25,7 @@ KEEP_NARROW_TYPES: set[str] = set()  # the ops that cannot overflow one
 
 
 class RefusedNodeError(Exception):
-    """Its message completes the op's name."""
+    """A node cannot be translated. The message completes the op's name."""
 
 
 def translates(*names: str, moves: bool = False) -> Callable[[Translation], Translation]:
@@ -69,7 +69,7 @@ class Builder:
         return evaluate(self.graph, value)
 
     def ints(self, given: Value | Sequence[int] | None, what: str) -> list[int] | None:
-        """Of an input, or of the attribute that it was in an earlier opset."""
+        """The integers of an input, or of the attribute that it was in an earlier opset."""
         listed = np.ravel(self.known(given, what)).tolist() if isinstance(given, Value) else given
         return None if listed is None else list(listed)
 

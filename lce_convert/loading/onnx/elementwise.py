@@ -151,7 +151,7 @@ def _leaky_relu(b: Builder, x: Value, *, alpha: float = 0.01) -> Value:
 
 @translates("PRelu")
 def _prelu(b: Builder, x: Value, slope: Value) -> Value:
-    """As Keras writes it, of which MLIR makes one op."""
+    """A PReLU as Keras writes it, of which MLIR makes one op."""
     if slope.is_constant and (alpha := compact(b.known(slope, ""))).size == 1:
         return b.op("LeakyRelu", x, alpha=float(alpha.item()))
     negative = b.op("Mul", b.op("Neg", slope), b.op("Relu", b.op("Neg", x)))

@@ -34,7 +34,7 @@ _ROUND: dict[str, Callable[[Array], Any]] = {
 
 
 def has_channels_last(step: OnnxNode) -> bool:
-    """As hls4ml's files have. That goes for a convolution's kernel too."""
+    """Whether a node, and its kernel too, has channels last, as in hls4ml's files."""
     return step.domain.endswith(".channels_last") and step.op in (
         "Conv",
         "MaxPool",
@@ -108,9 +108,9 @@ class Evaluator:
             ) from error
 
     def _session(self, step: OnnxNode, fed: dict[str, Array]) -> Any:
-        names = [f"x{i}" * bool(name) for i, name in enumerate(step.inputs)]
+        names = [(f"x{i}" if name else "") for i, name in enumerate(step.inputs)]
         node = helper.make_node(
-            step.op, names, [f"y{i}" * bool(name) for i, name in enumerate(step.outputs)]
+            step.op, names, [(f"y{i}" if name else "") for i, name in enumerate(step.outputs)]
         )
         node.attribute.extend(step.proto.attribute)
         inputs = [
@@ -135,7 +135,7 @@ class WholeFile:
 
     @cached_property
     def session(self) -> Any:
-        """None if onnxruntime lacks an op or the opset, or if a copy would take much memory."""
+        """A session, or None if onnxruntime lacks an op or a copy would take much memory."""
         if sum(x.nbytes for x in self.network.constants.values()) > _MOST_BYTES_TO_COPY:
             return None
         try:
@@ -164,7 +164,7 @@ def _open(model: onnx.ModelProto | Path) -> Any:
 
 @cache
 def _onnxruntime() -> Any:
-    """It would otherwise tell its maker about each model."""
+    """Import onnxruntime without its telemetry, which would report each model."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 

@@ -35,7 +35,8 @@ def layers_of(network: Network) -> dict[OnnxNode, str]:
         layers[step] = re.sub(
             r"[/;]", ".", module or own or before or step.name.strip("/") or step.op
         )
-        with_weights.update([layers[step]] * is_layer)
+        if is_layer:
+            with_weights.add(layers[step])
         latest.update({name: layers[step] for name in step.outputs if name not in parameters})
     return layers
 
@@ -51,9 +52,9 @@ def _module_of(step: OnnxNode) -> str:
         if entry.key == "pkg.torch.onnx.name_scopes":
             return _QUANTIZER.sub("", ["", "", *re.findall(r"'([^']*)'", entry.value)][-2])
     path: list[str] = []
-    for part in step.name.split("/")[1:-1] if step.name.startswith("/") else ():
-        is_a_child = path and part.startswith(
-            path[-1] + "."
-        )  # of a Sequential, which it names again
-        path[len(path) - bool(is_a_child) :] = [part]
+    if step.name.startswith("/"):
+        for part in step.name.split("/")[1:-1]:
+            # The child of a Sequential names it again.
+            is_a_child = path and part.startswith(path[-1] + ".")
+            path[len(path) - bool(is_a_child) :] = [part]
     return _QUANTIZER.sub("", ".".join(path))

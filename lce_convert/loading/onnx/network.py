@@ -57,7 +57,7 @@ class Network:
 
 
 def read(path: Path) -> Network:
-    """Its errors complete a sentence that starts with the file's name."""
+    """Read an ONNX file. An error completes a sentence that starts with the file's name."""
     if path.stat().st_size >= LARGEST_PROTO:
         raise ModelError("is over 2 GiB, which ONNX cannot be. Save its weights as external data.")
     try:
@@ -151,7 +151,7 @@ def _check_names(graph: onnx.GraphProto) -> None:
 
 
 def _needed(steps: list[OnnxNode], outputs: list[str], given: set[str]) -> list[OnnxNode]:
-    """Some tools leave the nodes out of order."""
+    """The nodes that the outputs need, in order. Some tools leave them out of order."""
     writers = {name: step for step in steps for name in step.outputs}
     ordered: dict[OnnxNode, None] = {}
     pending, entered = outputs[::-1], set[OnnxNode]()

@@ -30,7 +30,7 @@ Size = int | OpenSize | None  # None if nothing is proven of it
 
 
 class OpenSizes:
-    """Each value has at most one open axis."""
+    """What is proved about open sizes, of which each value has at most one."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph

@@ -134,7 +134,7 @@ def _accumulate(
 
 @translates("Softmax", "LogSoftmax")
 def _softmax(b: Builder, x: Value, *, axis: int | None = None) -> Value:
-    """Up to opset 12 it took all the axes from that one on."""
+    """A softmax, which up to opset 12 took all the axes from the given one on."""
     axis = axis_of(x, (-1 if b.opset >= 13 else 1) if axis is None else axis)
     if b.opset >= 13:
         return b.move_axis(b.op(b.op_type, b.move_axis(x, axis, -1)), -1, axis)
@@ -179,7 +179,7 @@ def _normalize_by_group(
     epsilon: float = 1e-5,
     stash_type: Literal[1] = 1,
 ) -> Value:
-    """Up to opset 20 its weights went by group."""
+    """A group norm, whose weights went by group up to opset 20."""
     groups = b.reshape(x, (x.dims[0], num_groups, int(np.prod(fixed(x.dims[1:]))) // num_groups))
     y = _standardized(b, groups, 2, epsilon)[0]
     y = y if b.opset < 21 else b.reshape(y, x.dims)
@@ -207,7 +207,7 @@ def _normalize_by_layer(
 def _standardized(
     b: Builder, x: Value, first: int, epsilon: float, *, centres: bool = True
 ) -> tuple[Value, ...]:
-    """Over the axes from the first on. The mean and the inverse of the spread come with it."""
+    """The value standardized over the axes from `first` on, its mean and its inverse spread."""
     axes = np.arange(first, len(x.dims), dtype=np.int32)
     mean = b.op("Mean", x, axes, keep_dims=True)
     x = b.op("Sub", x, mean) if centres else x

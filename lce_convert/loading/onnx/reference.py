@@ -88,7 +88,7 @@ class OnnxReference(Reference):
         return {step: rounding for step, rounding in found.items() if rounding}
 
     def _operands(self, step: OnnxNode, tensors: Arrays, perturbation: int) -> Arrays:
-        """Those of the step that are not constant."""
+        """The operands of a node that are not constant."""
         constants, _ = self.evaluator.start
         operands = {name: tensors[name] for name in step.inputs if name and name not in constants}
         if rounding := self.roundings.get(step):

@@ -91,7 +91,7 @@ def _resize(
 def _changes(
     b: Builder, x: Value, axes: list[int], scales: Value | None, sizes: Value | None
 ) -> dict[int, tuple[int, int, float]]:
-    """By axis: the old size, the new one, and the scale."""
+    """The old size, the new one and the scale of each axis that changes."""
     found = {}
     if sizes and 0 not in sizes.dims:
         for axis, new in zip(axes, b.shape_in(sizes, "sizes"), strict=True):
@@ -109,7 +109,7 @@ def _changes(
 
 
 def _places(how: Coordinates, old: int, new: int, scale: float) -> Array:
-    """In float32, as runtimes have them, since a tie decides the nearest neighbour."""
+    """The coordinates to sample, in float32 as in runtimes, since a tie picks a neighbour."""
     index, factor = np.arange(new, dtype=np.float32), np.float32(scale)
     centred = (index + np.float32(0.5)) / factor - np.float32(0.5)
     if how == "align_corners" and new != round(old * scale, 3):

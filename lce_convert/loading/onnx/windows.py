@@ -24,7 +24,7 @@ Ints = Sequence[int] | None
 
 @dataclass
 class _Window:
-    """One of a single axis gets another of one element in front."""
+    """A sliding window. If it has a single axis, it gets another of one element in front."""
 
     sizes: list[int]
     taps: list[int]
@@ -42,7 +42,7 @@ class _Window:
         pads: Ints,
         auto_pad: AutoPad,
     ) -> "_Window":
-        count, lead = len(x.dims) - 2, [1] * (len(x.dims) == 3)
+        count, lead = len(x.dims) - 2, ([1] if len(x.dims) == 3 else [])
         sizes, taps, strides, rates = (
             [*lead, *(given or [1] * count)] for given in (fixed(x.dims[2:]), taps, strides, rates)
         )
@@ -86,7 +86,7 @@ def from_image(b: Builder, y: Value, like: Value) -> Value:
 
 
 def _kernel(b: Builder, w: Value) -> Value:
-    """With its window first, and then its two axes of channels, swapped."""
+    """A kernel with its window first, and then its two axes of channels, swapped."""
     w = b.reshape(w, (*w.dims[:2], 1, w.dims[2])) if len(w.dims) == 3 else w
     return b.transpose(w, [*range(2, len(w.dims)), 1, 0])
 
@@ -219,7 +219,7 @@ def _pool(
 
 
 def _counts(window: _Window, counted: Array) -> Array:
-    """Of the elements in each window, with so much of the padding."""
+    """The number of elements in each window, with so much of the padding."""
     counts = []
     for size, taps, stride, pads, more in zip(
         window.sizes, window.taps, window.strides, window.pads, counted, strict=True

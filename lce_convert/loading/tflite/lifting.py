@@ -91,7 +91,7 @@ class _Lifter:
         )
 
     def _lift(self, operator: Operator) -> bool:
-        """Only if each option was read, and TensorFlow agrees on the type of each result."""
+        """Lift an op, if each of its options is read and TensorFlow agrees on the types."""
         operands = [tensor and self._value(tensor) for tensor in operator.inputs]
         self.graph.created, options = [], Watched(operator.options)
         failures: tuple[type[Exception], ...] = (Skip, *self.graph.kernels.errors)

@@ -24,16 +24,17 @@ def rejoin(source: Model, cuts: dict[str, Cut], converted: Model | None, log: Lo
     if _STALE[0] in source.metadata:
         cause = "The file's offline memory plan fits its old tensors only, so it is left out."
         log.note(Code.WARNING, cause, "Plan the new file again.")
-    for key, part in converted.signatures.items() if converted else ():
-        cut, old, new = cuts[key], source.signatures[key], model.signatures[key]
-        twins = dict(zip(old.subgraph.tensors(), new.subgraph.tensors(), strict=True))
-        pairs = zip(old.subgraph.operators, new.subgraph.operators, strict=True)
-        carried = [twin for op, twin in pairs if op in cut.carried]
-        successors = {part.inputs[name]: twins[x] for name, x in cut.inputs.items()}
-        successors |= {twins[y]: part.outputs[name] for name, y in cut.outputs.items()}
-        new.subgraph.operators = [*part.subgraph.operators, *carried]
-        model.substitute(new.subgraph, successors)
-        new.subgraph.operators = list(_in_order(part.subgraph.operators, carried))
+    if converted:
+        for key, part in converted.signatures.items():
+            cut, old, new = cuts[key], source.signatures[key], model.signatures[key]
+            twins = dict(zip(old.subgraph.tensors(), new.subgraph.tensors(), strict=True))
+            pairs = zip(old.subgraph.operators, new.subgraph.operators, strict=True)
+            carried = [twin for op, twin in pairs if op in cut.carried]
+            successors = {part.inputs[name]: twins[x] for name, x in cut.inputs.items()}
+            successors |= {twins[y]: part.outputs[name] for name, y in cut.outputs.items()}
+            new.subgraph.operators = [*part.subgraph.operators, *carried]
+            model.substitute(new.subgraph, successors)
+            new.subgraph.operators = list(_in_order(part.subgraph.operators, carried))
     if converted:
         model.oldest_runtime = max(model.oldest_runtime, converted.oldest_runtime)
     return model
@@ -91,7 +92,7 @@ def _binary_ops(model: Model) -> Counter[str]:
 
 
 def _in_order(lifted: list[Operator], carried: list[Operator]) -> Iterator[Operator]:
-    """Each op after its inputs. Carried ones keep their own order, since they may have effects."""
+    """All ops, each after its inputs. Carried ones keep their order, as they may have effects."""
     unwritten = {y for op in (*lifted, *carried) for y in op.outputs}
     for last in itertools.chain(carried, [None]):
         waiting = []

@@ -36,7 +36,7 @@ from lce_convert.targets.target import Target, Workaround
 
 @dataclass(kw_only=True)
 class FileSource(Source):
-    """It means just what its ops do, and those that cannot be lifted are carried over."""
+    """A .tflite, which means just what its ops do. Those that cannot be lifted are carried over."""
 
     content: bytes
     original: Model
@@ -60,7 +60,7 @@ class FileSource(Source):
         return [widening.NarrowAgain(self.forms)]
 
     def needed_passes(self) -> list[Pass]:
-        """Its packed layers are lifted as floats, and must not end up so."""
+        """The pass for signs, since packed layers are lifted as floats and must not stay so."""
         return [FuseBsign()] if self.is_packed else []
 
     def input_names(self) -> dict[str, list[str]]:
@@ -81,7 +81,7 @@ class FileSource(Source):
         return FileReference(self.model, self.cuts, sites, xnnpack=xnnpack, noise=noise)
 
     def has_a_second_opinion(self) -> bool:
-        """Only its packed ops differ from those of the reference."""
+        """Whether the file can check the reference, from which only its packed ops differ."""
         return self.is_packed and not self.model.keeps_state()
 
     def rejoin(self, converted: Model | None, log: Log) -> Model:

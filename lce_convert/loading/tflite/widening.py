@@ -44,13 +44,14 @@ def widen(model: Model, but: Set[Operator] = frozenset()) -> dict[bytes, Form]:
                 forms[wide.digest] = form
 
     editing.apply(model, read_floats)
-    for subgraph in model.subgraphs if forms else ():
-        subgraph.drop_unread("DEQUANTIZE", "DENSIFY")
+    if forms:
+        for subgraph in model.subgraphs:
+            subgraph.drop_unread("DEQUANTIZE", "DENSIFY")
     return forms
 
 
 def widen_beside_signs(model: Model) -> None:
-    """Before lifting, which must see the constants of a sign."""
+    """Widen the constants of a model that has signs, since lifting must see them."""
     if any(op.code in traits.JUMPS for op in model.operators()):
         widen(model)
 

@@ -7,7 +7,7 @@ from lce_convert.targets.target import Workaround
 
 
 class WrongZeroPadding(Workaround):
-    """It is wrong if the window is larger than the input, and refused for odd channel counts."""
+    """LCE's zero padding is wrong for a window past the input, and refused for odd channels."""
 
     name = "wrong_zero_padding"
 
@@ -28,7 +28,7 @@ class RefusedGroups(Workaround):
 
 
 class NoZeroPadding(Workaround):
-    """For the runtimes that pad with +1 alone."""
+    """Some runtimes pad with +1 alone."""
 
     name = "no_zero_padding"
 

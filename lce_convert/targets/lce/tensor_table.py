@@ -32,7 +32,9 @@ class MovingTensorTable(Workaround):
     name = "moving_tensor_table"
 
     def finish(self, model: Model, log: Log) -> None:
-        for subgraph in model.subgraphs if lce.is_used(model) else ():
+        if not lce.is_used(model):
+            return
+        for subgraph in model.subgraphs:
             operators, count = subgraph.operators, len(subgraph.tensors())
             prepared_last = operators if any(map(is_sized_late, operators)) else operators[-1:]
             scratch = sum(map(_most_scratch, operators))

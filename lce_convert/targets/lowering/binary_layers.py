@@ -48,7 +48,7 @@ class LowerLayers(MergesLayouts):
 
     @rule(op.LowBit(Capture("x")))
     def convolve_signs(self, graph: Graph, root: Value, x: Value) -> Value:
-        """With x = scale * signs + offset, the product is scale * dot + offset * sum(kernel).
+        """Lower a layer to signs: x = scale * signs + offset gives scale * dot + offset * sum.
 
         The terms are added up in units in which they are exact, so that a zero stays one.
         """

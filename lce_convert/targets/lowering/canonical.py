@@ -103,10 +103,11 @@ class Canonicalize(Pass):
         """A quantizer to int8 and a clip to fewer bits make four ops, where two will do."""
         clamps: list[monotone.Monotone] = []
         value = root
-        for chain in monotone.scalar_chains(graph, root) if not root.is_constant else ():
-            if value.op not in traits.EXTREMES or (value is not root and value.is_shared):
-                break
-            clamps, value = [*clamps, chain], chain.operand
+        if not root.is_constant:
+            for chain in monotone.scalar_chains(graph, root):
+                if value.op not in traits.EXTREMES or (value is not root and value.is_shared):
+                    break
+                clamps, value = [*clamps, chain], chain.operand
         if len(clamps) < 3:
             return None
         low, high = clamps[-1].at([-np.inf, np.inf])

@@ -34,7 +34,7 @@ class WholeNumbersInFloat(Pass):
 
 
 def _in_float(graph: Graph, value: Value) -> Value | None:
-    """None unless each step is known to fit its type."""
+    """The same integers computed in float, or None unless each step is known to fit its type."""
     inputs = value.node.inputs
     if value.op == "Cast":
         x = inputs[0]

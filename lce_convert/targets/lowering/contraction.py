@@ -20,7 +20,7 @@ class Contraction:
     summed: str
 
     def arranged(self, graph: Graph, operand: int, *groups: str) -> Value:
-        """With an axis for each group."""
+        """An operand, with one axis for each group of its axes."""
         value, axes = self.operands[operand]
         ordered = ops.transpose(graph, value, [axes.index(axis) for axis in "".join(groups)])
         sizes = dict(zip(axes, value.dims, strict=True))
@@ -35,7 +35,7 @@ class Contraction:
 
 
 def contraction(product: Value, *, swapped: bool = False) -> Contraction | None:
-    """None if a size is in doubt, or it takes a diagonal or sums an axis of one operand."""
+    """A product as a contraction. None for a size in doubt, a diagonal, or a one-sided sum."""
     values, equation = [*product.node.inputs, product], _equation(product)
     if any(value.shape is None or value.dims.count(None) > 1 for value in values):
         return None
@@ -67,10 +67,10 @@ def _equation(product: Value) -> str:
         return str(product.node.attrs["equation"])
     (a, b), (flips_a, flips_b) = product.node.inputs, transposes(product)
     left, right = "ki" if flips_a else "ik", "jk" if flips_b else "kj"
-    left, right = ("..." * (len(v.dims) > 2) + axes for v, axes in ((a, left), (b, right)))
+    left, right = (("..." if len(v.dims) > 2 else "") + axes for v, axes in ((a, left), (b, right)))
     return f"{left},{right}->...ij"
 
 
 def _lettered(term: str, rank: int, spare: str) -> str:
-    """With a letter for each axis that an ellipsis stands for."""
+    """A term of an equation, with a letter for each axis that an ellipsis stands for."""
     return term.replace("...", spare[: max(0, rank - len(term) + 3)][::-1])

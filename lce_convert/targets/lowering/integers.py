@@ -30,7 +30,7 @@ def takes_integers(target: Target, layer: LowBit) -> bool:
 
 
 def multiply_codes(graph: Graph, y: Value, x: Value, layer: LowBit) -> Value:
-    """With x = unit * (codes - first) + rest, the rest goes into the bias."""
+    """Lower a layer to codes. With x = unit * (codes - first) + rest, the rest joins the bias."""
     known, first = layer.levels, _code_of_zero(layer) or 0
     numbers, zero, scale = layer.kernel.signed()
     rows = np.ascontiguousarray(numbers.reshape(-1, len(zero)).T)
@@ -74,7 +74,7 @@ def emit(graph: Graph, y: Value) -> Value:
 
 
 def _code_of_zero(layer: LowBit) -> int | None:
-    """That of the padding, which must be a level. Without one, that of the level nearest to 0."""
+    """The code of the padding, which must be a level, or else of the level nearest to 0."""
     is_padded = layer.conv.pads != NO_PADS
     distances = np.abs(np.array(layer.levels) - layer.conv.pad_value * is_padded)
     is_a_level = distances.min() <= 1e-4 * (layer.levels[1] - layer.levels[0])

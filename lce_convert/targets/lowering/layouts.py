@@ -11,7 +11,7 @@ from lce_convert.graph import Capture, Constant, Graph, Pass, Value, evaluate, o
 
 
 class MergesLayouts(Pass):
-    """Each stage leaves reshapes and transposes that meet, and the next rule needs them gone."""
+    """A stage that also merges the reshapes and transposes that its own rules leave."""
 
     @rule(op(*traits.RESHAPES)(Capture("x")))
     def merge_reshapes(self, graph: Graph, root: Value, x: Value) -> Value | None:
@@ -30,7 +30,7 @@ class MergesLayouts(Pass):
     def cancel_around_reshape(
         self, graph: Graph, root: Value, y: Value, inner: Value, x: Value
     ) -> Value | None:
-        """If the reshape only joins axes, or adds some of one element, and all end up in order."""
+        """Cancel transposes around a reshape that joins or adds axes, if all end up in order."""
         if not all(map(is_layout, (inner, y, root))):
             return None
         axes = zip(_order(graph, inner), inner.dims, strict=True)
@@ -59,7 +59,7 @@ def is_layout(value: Value) -> bool:
 
 
 def is_sized(value: Value) -> bool:
-    """At most one size is unknown, so a constant can describe the shape."""
+    """Whether at most one size is unknown, so that a constant can describe the shape."""
     return value.shape is not None and value.shape.count(None) <= 1
 
 

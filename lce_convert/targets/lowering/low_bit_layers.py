@@ -120,7 +120,7 @@ def _peel_padding(graph: Graph, conv: Value, x: Value) -> tuple[Value, Any, floa
 def _flattened_window(
     graph: Graph, x: Value, depth: int, units: int
 ) -> tuple[int, int, int] | None:
-    """After Flatten, a window over the whole image reads packed pixels as they are."""
+    """The window over a whole image, with which a Dense after Flatten reads packed pixels."""
 
     def behind_elementwise(value: Value) -> Value:
         while (link := monotone.as_monotone(graph, value)) is not None:

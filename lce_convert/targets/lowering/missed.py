@@ -23,7 +23,7 @@ _OPAQUE |= {"LowBit", "TensorListGetItem", "TensorListStack"}
 
 
 def why_float(graph: Graph, layer: Value) -> Skip | None:
-    """For a layer whose input has few values, or was meant to."""
+    """Why a layer stays float, if its input has few values or was meant to."""
     x, w = ops.operand_and_kernel(layer)
     if (unpadded := ops.behind(x, *_PADDING)).is_constant:
         return None
@@ -52,7 +52,7 @@ def why_float(graph: Graph, layer: Value) -> Skip | None:
 
 
 def why_not_a_kernel(graph: Graph, layer: Value) -> Skip:
-    """For a layer whose input has few levels, and whose kernel has not."""
+    """Why a layer stays float whose input has few levels, and whose kernel has not."""
     _, w = ops.operand_and_kernel(layer)
     if not w.is_constant and ladder(graph, w):
         cause = "a product of two binarized activations is computed in float"
@@ -63,7 +63,7 @@ def why_not_a_kernel(graph: Graph, layer: Value) -> Skip:
 
 
 def _what_is_in_the_way(graph: Graph, value: Value) -> Skip | None:
-    """Between the value and a sign."""
+    """What keeps a layer from using the sign that lies before this value."""
     while value.op in traits.PICKS | _PADDING | traits.MONOTONE:
         if value.op == "Bsign":
             cause = "its input is scaled by channel, or padded unevenly, after the sign"
@@ -114,7 +114,7 @@ def _stand_in(graph: Graph, source: Value, spread: float, rng: np.random.Generat
 
 
 def _is_coarse(y: Array) -> bool:
-    """In all, or in each channel."""
+    """Whether an array has few values, in all or in each channel."""
     rows = y.reshape(-1, *y.shape[-1:]).T
     by_channel = math.prod(rows.shape[1:]) >= _FEWEST_A_CHANNEL and all(map(has_few_values, rows))
     return by_channel or (y.size >= FEWEST and has_few_values(y[y != 0]) and has_few_values(y))

@@ -53,7 +53,7 @@ class LowBit:
 
 
 def shared_filter(graph: Graph, packed: Array) -> Value:
-    """One node for each packed filter, so that a shared layer's filter has several users."""
+    """The one node for a packed filter, so that a shared layer's filter has several users."""
     key = hashlib.blake2b(np.ascontiguousarray(packed).data).digest(), packed.shape
     if key not in graph.filters or graph.filters[key].node.is_removed:
         graph.filters[key] = ops.sealed(graph, packed)
@@ -72,7 +72,7 @@ def contents(sealed: Value) -> Array:
 
 
 def has_packed_filter(conv: Value) -> bool:
-    """If so, its sums are those of signs alone."""
+    """Whether a convolution's filter is packed, so that its sums are those of signs alone."""
     return conv.node.inputs[1].dtype == "int32"
 
 

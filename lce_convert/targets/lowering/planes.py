@@ -14,7 +14,7 @@ MOST_PRODUCTS = 8  # of planes in a layer; docs/benchmarks.md shows where float 
 
 
 def of(steps: int) -> list[tuple[int, int]]:
-    """Each bit's weight, and the least remainder that sets it. The weights add up to `steps`."""
+    """The weight of each plane, and the least remainder that sets it. They add up to `steps`."""
     powers = [1 << bit for bit in reversed(range(steps.bit_length() - 1))]
     return [(steps - sum(powers), sum(powers) + 1), *zip(powers, powers, strict=True)]
 
@@ -34,5 +34,5 @@ def exact_units(*parts: Any) -> tuple[Array, list[Array]]:
 
 
 def pay(*widths: int) -> bool:
-    """For a layer whose input and kernel have so many bits."""
+    """Whether planes pay for a layer whose input and kernel have so many bits."""
     return math.prod(widths) <= MOST_PRODUCTS and max(widths) <= FEW_STEPS.bit_length()

@@ -43,7 +43,7 @@ class ScaleAfterwards(Pass):
         is_plain = not flips_x and len(w.dims) == (4 if root.op == "Conv2D" else 2)
         if scaled.op not in ("Mul", "RealDiv") or not is_plain or not is_sized(x):
             return None
-        orders = [scaled.node.inputs] + [scaled.node.inputs[::-1]] * (scaled.op == "Mul")
+        orders = [scaled.node.inputs] + ([scaled.node.inputs[::-1]] if scaled.op == "Mul" else [])
         for codes, scale in orders:
             summed = scale.dims[1:] if root.op == "Conv2D" else scale.dims[-1:]
             if (

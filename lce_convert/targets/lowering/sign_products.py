@@ -37,6 +37,6 @@ class PackSignProducts(MergesLayouts):
 
 
 def _magnitude(graph: Graph, x: Value) -> float:
-    """Of computed floats that differ only in their signs, or else 0."""
+    """The magnitude of computed floats that differ only in their signs, or else 0."""
     known = levels(graph, x) if x.dtype == "float32" and not x.is_constant else None
     return float(known[1]) if known and len(known) == 2 and known[0] == -known[1] else 0.0

@@ -57,7 +57,7 @@ class PushThresholds(MergesLayouts):
 
     @rule(op("AvgPool", "Mean")(op(*traits.AFFINE).named("y")))
     def average_before_affine(self, graph: Graph, root: Value, y: Value) -> Value | None:
-        """So that a batch norm that a sign also reads is computed on the small tensor alone."""
+        """Average first, so that a batch norm that a sign also reads sees only the small tensor."""
         others = [user for user in y.users if user is not root.node]
         link = monotone.as_monotone(graph, y)
         if link is None or len(link.shape) > 1 or not _averages_pixels(graph, root):
@@ -141,7 +141,7 @@ def _is_sign_of_a_binary_layer(node: Node) -> bool:
 
 
 def _is_needed(value: Value) -> bool:
-    """By more than steps, of which three levels have two."""
+    """Whether anything but steps reads the value. Three levels have two steps."""
     return any(user.op != "Step" for user in value.users)
 
 
@@ -151,12 +151,12 @@ def _threshold(value: Value) -> Array:
 
 
 def _is_fused(value: Value) -> bool:
-    """At this stage only a threshold gives a convolution a bias."""
+    """Whether a convolution has a threshold, which alone gives it a bias at this stage."""
     return value.op == "BinaryConv" and bool(np.any(conv_of(value).bias))
 
 
 def _origin(graph: Graph, value: Value) -> Value:
-    """Where a threshold on this value would end up."""
+    """The value on which a threshold on this one would end up."""
     while not value.is_shared:
         link = monotone.as_monotone(graph, value)
         if link is None and not is_layout(value) and value.op != "MaxPool":

@@ -61,7 +61,7 @@ class SplitPhases(Pass):
 
 
 def _taps(size: int, window: int, stride: int, padding: str) -> list[dict[int, int]]:
-    """For each phase along one axis: the taps that reach it, by how far ahead they read."""
+    """The taps that reach each phase along one axis, by how far ahead they read."""
     before = lce.same_padding(size, window, stride)[0] if padding == "SAME" else 0
     return [
         {(shift - tap) // stride: tap for tap in range(window)[shift % stride :: stride][::-1]}
