@@ -137,9 +137,16 @@ def test_a_hint_is_not_believed_once_an_op_behind_it_is_edited(monkeypatch):
                 differing.add(code)
                 main = flatbuffer.read(flatbuffer.write(edited)).subgraphs[0]
                 assert not any(tensor.encoding for tensor in main.tensors())
-    assert differing == set(
-        ["ADD", "SUB", "MUL", "CUMSUM", "FLOOR_MOD", "FLOOR_DIV", "GATHER", "TRANSPOSE"]
-    )
+    assert differing == {
+        "ADD",
+        "SUB",
+        "MUL",
+        "CUMSUM",
+        "FLOOR_MOD",
+        "FLOOR_DIV",
+        "GATHER",
+        "TRANSPOSE",
+    }
 
 
 def test_every_kind_of_palette_is_taken_over(cases):
