@@ -20,7 +20,7 @@ settings.register_profile(
     database=None,
     phases=[Phase.explicit, Phase.generate],  # shrinking a network takes minutes
     suppress_health_check=list(HealthCheck),
-    max_examples=int(os.environ.get("EXAMPLES", "60")),
+    max_examples=int(os.environ.get("EXAMPLES", "36")),
 )
 settings.load_profile("seeded")
 

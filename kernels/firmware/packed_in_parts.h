@@ -37,7 +37,8 @@ LCE_KERNEL void lce_packed_in_parts_products(const lce_int8_layer *layer,
     if (bits & 2) from = lce_join_part(from, depth, 2, bits & 4, row);
     if (bits & 1) lce_join_part(from, depth, 1, bits & 6, row);
     for (size_t i = 0; packed->values && i < depth; i++) {
-      row[i] = packed->values[unit * packed->values_apart + ((uint8_t)row[i] >> (8 - bits))];
+      const size_t index = (size_t)(uint8_t)row[i] >> (8 - bits);
+      row[i] = packed->values[unit * packed->values_apart + index];
     }
     lce_sums(patches, row, 1, sums);
     for (size_t i = 0; i < slots && !packed->values; i++) sums[i * LCE_UNITS] >>= 8 - bits;

@@ -21,6 +21,7 @@ from lce_convert.graph import (
 
 FAKE_QUANT = ("FakeQuantWithMinMax", "QuantizeAndDequantize")
 SEALED_TABLE_BYTES = 1 << 20
+_EPSILON = 1e-3  # of an earlier constant
 
 
 def is_fake_quant(node: Node) -> bool:
@@ -87,6 +88,24 @@ class AvoidMlirFaults(Pass):
         if root.dtype == "float32" and shift % 1 == 0 and _are_whole(codes) and not is_clamped_next:
             index = int(root.node.inputs[0] is codes)
             graph.set_input(root.node, index, ops.sealed(graph, np.asarray(shift, np.float32)))
+
+    @rule(op("Add", "AddV2", "Sub")(Capture("x"), Scalar("epsilon")))
+    def keep_epsilon(self, graph: Graph, root: Value, x: Value, epsilon: float) -> None:
+        """MLIR adds a constant to an earlier one, beside which an epsilon vanishes."""
+        if root.dtype == "float32" and 0 < abs(epsilon) < _EPSILON * _largest_shift(x):
+            index = int(root.node.inputs[0] is x)
+            graph.set_input(root.node, index, ops.sealed(graph, np.asarray(epsilon, np.float32)))
+
+
+def _largest_shift(x: Value) -> float:
+    """The largest constant that is added to this value by the arithmetic just before it."""
+    largest = 0.0
+    while x.op in traits.ARITHMETIC and any(operand.op == "Const" for operand in x.node.inputs):
+        other, constant = sorted(x.node.inputs, key=lambda operand: operand.op == "Const")
+        if x.op in traits.SUMS:
+            largest = max(largest, float(np.abs(constant.node.attrs["value"]).max(initial=0)))
+        x = other
+    return largest
 
 
 def _are_whole(x: Value) -> bool:

@@ -51,7 +51,7 @@ def unpack_fields(packed: Array, bits: int, count: int) -> Array:
 
 def unpack_rows(packed: Array, bits: int, width: int) -> Array:
     """The inverse of `pack_rows`."""
-    stored = packed.view(np.uint8)
+    stored = np.ascontiguousarray(packed).view(np.uint8)
     octets = np.pad(stored, ((0, 0), (0, -stored.shape[1] % bits))).reshape(len(stored), -1, bits)
     words = np.pad(octets, ((0, 0), (0, 0), (0, 8 - bits))).view("<u8")[..., 0]
     codes = np.empty((*words.shape, 8), np.uint8)

@@ -79,6 +79,14 @@ class Encoding:
         return bits_to_tell_apart(self.data) if self.data.dtype == np.int8 else None
 
     @property
+    def spare_bytes(self) -> int:
+        """What its indices take beyond their true width."""
+        if self.values is None:
+            return 0
+        count = self.size if self.gaps is None else self.gaps.size
+        return self.data.nbytes - packed_size(count, bits_for(self.values.shape[1]))
+
+    @property
     def is_whole(self) -> bool:
         """Whether there are as many codes as its shape needs."""
         if self.strip_height:

@@ -69,7 +69,9 @@ def follow(model: Model, tensors: list[list[Tensor]]) -> None:
         return
     decoders = Decoders(model)
     numbers, width = np.frombuffer(model.metadata.pop(NAME), "<i4"), len(_Hint._fields)
-    for fields in () if numbers.size % width else numbers.reshape(-1, width):
+    if numbers.size % width:
+        return
+    for fields in numbers.reshape(-1, width):
         row = _Hint(*fields.tolist())
         with contextlib.suppress(ValueError, IndexError):  # another tool has rewritten the file
             tensor = tensors[row.subgraph][row.tensor]

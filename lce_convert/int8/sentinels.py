@@ -38,7 +38,7 @@ def pad_pools_within_range(subgraph: Subgraph, spreads: dict[Tensor, Spread]) ->
 
 
 def masked_tensors(subgraph: Subgraph) -> set[Tensor]:
-    """The tensors between a sentinel and an op that ignores it, even if no sample is masked."""
+    """Masks, and the tensors from a sentinel to an op that ignores it, whatever the samples."""
     readers, writers = subgraph.readers(), subgraph.writers()
 
     def later(tensor: Tensor) -> Iterator[Tensor]:
@@ -49,9 +49,12 @@ def masked_tensors(subgraph: Subgraph) -> set[Tensor]:
             writers[tensor].operands if tensor in writers and writers[tensor].code in _CARRY else []
         )
 
-    starts = (y for op in subgraph.operators if _brings_a_sentinel(op) for y in op.outputs)
+    starts = [op for op in subgraph.operators if _brings_a_sentinel(op)]
     ends = (op.input(0) for op in subgraph.operators if op.code in _IGNORE_EXTREMES)
-    return set(walk(starts, later)).intersection(walk(ends, earlier))
+    ignored = set(walk(ends, earlier))
+    masks = (op.output for op in starts if op.code == "MUL" and op.output in ignored)
+    scores = set(walk((y for op in starts for y in op.outputs), later)) & ignored
+    return scores | {mask for mask in walk(masks, earlier) if not mask.is_constant}
 
 
 def _brings_a_sentinel(op: Operator) -> bool:

@@ -125,6 +125,7 @@ class _Surveyor:
         noted = [d for d in self.diagnostics or () if (d.layer or UNNAMED) == name]
         total = sum(tensor.nbytes + sparse.index_bytes(tensor) for _, tensor in row.constants)
         ideal = total - sum(self._excess(op, tensor) for op, tensor in row.constants)
+        ideal -= _spare_in_codes(row)
         advice = [d.text for d in noted if d.code in (*STAYS_FLOAT, *_ALSO_SAID)]
         stayed_float = any(d.code in STAYS_FLOAT for d in noted)
         if not advice and row.constants and any(map(has_binary_kernel, row.ops)):
@@ -192,6 +193,13 @@ class _Surveyor:
         if self.diagnostics is None:
             return "binary, but not packed; the report of its conversion would say why"
         return "binary, but not packed"
+
+
+def _spare_in_codes(row: _LayerContents) -> int:
+    """The bytes by which a layer's palette indices are wider than their values need."""
+    encodings = {y.encoding for op in row.ops for y in op.outputs if y.encoding}
+    own = {tensor.nbytes for _, tensor in row.constants}  # another layer may hold the codes
+    return sum(each.spare_bytes for each in encodings if each.data.nbytes in own)
 
 
 def _stored(row: _LayerContents) -> str:

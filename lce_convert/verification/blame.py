@@ -1,9 +1,12 @@
 """Find the stage that made a file wrong, by converting again without it."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
+from lce_convert import flatbuffer
 from lce_convert.common.phases import Phase
 from lce_convert.errors import Error
+from lce_convert.loading.source import Source
 from lce_convert.pipeline.stage import Conversion, NamedStep, Phases, Stage, between, flat, run
 from lce_convert.pipeline.stages import without
 from lce_convert.reference.on_tensorflow import OnTensorFlow
@@ -24,9 +27,11 @@ def find_culprit(
     only_optimizations: bool = False,
 ) -> Culprit | None:
     """The last stage or step without which the file is right. `check` raises if one is wrong."""
-    tried = {wrong.content}
+    tried, idle = {wrong.content}, _idle_stages(stages, wrong.source)
     suspects = _optimizations(stages, wrong) if only_optimizations else _ever_fewer(stages, wrong)
     for suspect, left_out in suspects:
+        if suspect in idle:
+            continue
         try:
             trial = run(without(stages, left_out), wrong.source)
             if trial.content not in tried:
@@ -57,6 +62,37 @@ def cause_outside_the_stages(stages: Phases, wrong: Conversion, case: TestCase |
         "It differs without any of our rewrites too, "
         "so the cause is TensorFlow's converter or the runtime."
     )
+
+
+def _idle_stages(stages: Phases, source: Source) -> set[Stage]:
+    """The stages that change nothing, found in one conversion and not in one for each."""
+    conversion, idle, before = Conversion(source), set(), None
+    for phase, listed in stages.items():
+        for stage in listed:
+            after = _snapshot(run({phase: [stage]}, source, start=conversion))
+            if after == before:
+                idle.add(stage)
+            before = after
+    return idle
+
+
+def _snapshot(conversion: Conversion) -> object:
+    if conversion.model:
+        return flatbuffer.write(conversion.model)
+    return [
+        (node, node.op, [*node.inputs], {name: _Same(x) for name, x in node.attrs.items()})
+        for node in conversion.graph.nodes()
+    ]
+
+
+@dataclass(eq=False)
+class _Same:
+    """Compares by identity, since an attribute may be a large array."""
+
+    value: object
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
 
 
 def _optimizations(stages: Phases, wrong: Conversion) -> Iterator[tuple[Culprit, list[Culprit]]]:

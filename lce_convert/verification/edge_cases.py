@@ -54,7 +54,9 @@ def special_values(
     if use.limit:
         lists["the first and last rows of a table"] = [0, use.limit - 1]
     if use.landmarks and (is_free or like.dtype.kind == "f") and not use.keys:
-        lists["values that the model compares with"] = _around_each(use.landmarks, like.dtype)
+        # In calls of their own, since a tie is exact only where no other element has to round.
+        lists["values that the model compares with"] = use.landmarks
+        lists["values beside those that it compares with"] = _beside_each(use.landmarks, like.dtype)
     if like.dtype in (np.int32, np.int64) and (is_free or use.limit) and not use.sets_a_size:
         reach = use.limit or 1000
         lists["negative integers"] = [-1, -reach, *rng.integers(-reach, 0, 6)]
@@ -65,10 +67,10 @@ def special_values(
             yield description, x
 
 
-def _around_each(landmarks: list[Array], dtype: np.dtype[Any]) -> list[Array]:
+def _beside_each(landmarks: list[Array], dtype: np.dtype[Any]) -> list[Array]:
     if dtype.kind == "f":
-        return [x * (1 + side * _BESIDE) for side in (0, -1, 1) for x in landmarks]
-    return [np.rint(x) + side for side in (0, -1, 1) for x in landmarks]
+        return [x * (1 + side * _BESIDE) for side in (-1, 1) for x in landmarks]
+    return [np.rint(x) + side for side in (-1, 1) for x in landmarks]
 
 
 def _spread_over_calls(values: list[Any], like: Array) -> Iterator[Array]:

@@ -25,6 +25,7 @@ _TAKE_ANY_INTEGER = traits.ELEMENTWISE | traits.CASTS | traits.JOINS | traits.LO
 _TAKE_ANY_INTEGER |= traits.named("FloorDiv FloorMod Shape")
 _HALVES = np.arange(-6, 7, dtype=np.float32) / 2
 _MOST_LANDMARKS = 32
+_FAINTEST = 1e-30  # below it products are subnormal, which only some runtimes take for zero
 
 
 @dataclass
@@ -117,7 +118,8 @@ def _landmarks(graph: Graph, x: Value) -> list[Array]:
         for user in value.users:
             for level in _levels(graph, user, value):
                 landmark, _ = monotone.crossing(chain, np.asarray(level, np.float32))
-                landmark = np.where(np.abs(landmark) < np.inf, landmark, np.float32(0))
+                is_usable = (np.abs(landmark) > _FAINTEST) & np.isfinite(landmark)
+                landmark = np.where(is_usable, landmark, np.float32(0))
                 if landmark.any():
                     found[landmark.tobytes()] = landmark
             for y in (y for y in user.outputs if y not in seen):

@@ -97,7 +97,7 @@ def test_the_report_adds_up_and_advises(tmp_path, cli):
     code, out, _ = cli(tmp_path / "m.h5", "--json", tmp_path / "r.json", "--passes", "fuse_bsign")
     report = json.loads((tmp_path / "r.json").read_text())
     rows = {row["name"]: row for row in report["layers"]}
-    assert (code, report["format_version"]) == (0, 5)
+    assert (code, report["format_version"]) == (0, 6)
     assert (
         sum(row["bytes"] for row in rows.values()) + report["overhead"]
         == (tmp_path / "m.tflite").stat().st_size

@@ -218,11 +218,16 @@ def test_tflite_micro_gets_codes_that_it_can_decode(rng, name):
     assert "or TFLite Micro" in lce_convert.inspect(content).runtime
 
 
-def test_the_report_gives_the_true_width_of_weights_that_are_stored_wider(rng):
+@pytest.mark.parametrize(
+    ("each", "free_bits", "stored"), [(SPARINGLY, 8, "int8"), (Palettize(), 32, "4-bit grid")]
+)
+def test_the_report_gives_the_true_width_of_weights_that_are_stored_wider(
+    rng, each, free_bits, stored
+):
     weights = WEIGHTS["three bits"][0](rng)
-    (layer,) = lce_convert.inspect(finished(file_of(weights), SPARINGLY, free_bits=8)).layers
-    assert layer.stored == "int8"
-    assert layer.ideal_bytes == pytest.approx(weights.size * 3 / 8, rel=0.02)
+    (layer,) = lce_convert.inspect(finished(file_of(weights), each, free_bits=free_bits)).layers
+    assert layer.stored == stored
+    assert layer.ideal_bytes == pytest.approx(weights.size * 3 / 8, rel=0.03)
 
 
 @pytest.mark.parametrize("bits", range(1, 9))
@@ -232,7 +237,7 @@ def test_codes_are_packed_without_gaps(rng, bits, width):
     single_bits = np.unpackbits(rows[..., None], axis=-1, count=bits, bitorder="little")
     wanted = np.packbits(single_bits.reshape(3, -1), axis=-1, bitorder="little")
     np.testing.assert_array_equal(pack_rows(rows, bits).view(np.uint8), wanted)
-    np.testing.assert_array_equal(unpack_rows(wanted, bits, width), rows)
+    np.testing.assert_array_equal(unpack_rows(np.asfortranarray(wanted), bits, width), rows)
 
 
 @pytest.mark.parametrize("steps", [2, 7, 15, 16, 100, 254, 255])

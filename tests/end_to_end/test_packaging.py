@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -34,8 +35,20 @@ def wheel_of(sdist, folder, **environment):
     return next(folder.glob("*.whl"))
 
 
-def test_the_wheel_holds_every_module_and_nothing_else(sdist, tmp_path):
-    wheel = wheel_of(sdist, tmp_path)
+@pytest.fixture(scope="module")
+def wheels(sdist, tmp_path_factory):
+    """By whether the machine that builds it has a compiler."""
+
+    @cache
+    def wheel(has_compiler):
+        environment = {} if has_compiler else {"CC": "no-such-compiler"}
+        return wheel_of(sdist, tmp_path_factory.mktemp("wheel"), **environment)
+
+    return wheel
+
+
+def test_the_wheel_holds_every_module_and_nothing_else(wheels):
+    wheel = wheels(has_compiler=True)
     names = set(zipfile.ZipFile(wheel).namelist())
     info = f"lce_convert-{lce_convert.__version__}.dist-info"
     tree = os.walk(ROOT / "lce_convert", followlinks=True)
@@ -57,17 +70,18 @@ def test_the_wheel_holds_every_module_and_nothing_else(sdist, tmp_path):
         (False, False),
     ],
 )
-def test_the_wheel_installs_converts_and_verifies(sdist, tmp_path, has_compiler, has_lce):
+def test_the_wheel_installs_converts_and_verifies(wheels, tmp_path, has_compiler, has_lce):
     """The dependencies are lent by this environment, which saves downloading TensorFlow."""
-    wheel = wheel_of(sdist, tmp_path, **{} if has_compiler else {"CC": "no-such-compiler"})
+    wheel = wheels(has_compiler=has_compiler)
     lent, environment = tmp_path / "lent", tmp_path / "environment"
     withheld = ("lce_convert", "__editable__", *["larq_compute_engine"] * (not has_lce))
     lent.mkdir()
     for package in Path(sysconfig.get_path("purelib")).iterdir():
         if not package.name.startswith(withheld):
             (lent / package.name).symlink_to(package)
-    subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-    subprocess.run([environment / "bin/pip", "install", "-q", "--no-deps", wheel], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
+    pip = sys.executable, "-m", "pip", "--python", environment / "bin/python"
+    subprocess.run([*pip, "install", "-q", "--no-deps", wheel], check=True)
     (next(environment.glob("lib/*/site-packages")) / "lent.pth").write_text(str(lent))
 
     def command(*arguments):

@@ -28,7 +28,8 @@ SETUPS += [
 ]
 LOW_BIT_OPS = {"LceBconv2d", "LceIntegerConv2d"}
 # Of dyadic networks, each with a form that few have.
-RARE_SEEDS = (117, 120, 155, 170, 199, 290, 328, 425, 541, 629)
+RARE_SEEDS = (42, 117, 120, 155, 170, 199, 290, 328, 425, 541, 629)
+ABORTS_ONEDNN = 22  # a wide network whose reference must keep clear of its fusions
 
 
 def left_in_float(report):
@@ -37,7 +38,7 @@ def left_in_float(report):
     return [(x.name, x.advice) for x in layers]
 
 
-@pytest.mark.parametrize("seed", range(settings().max_examples // 2))
+@pytest.mark.parametrize("seed", sorted({*range(settings().max_examples // 2), ABORTS_ONEDNN}))
 def test_layers_of_any_width_match_keras(seed):
     try:
         network = WideNetwork(seed)

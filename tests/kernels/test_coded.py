@@ -75,7 +75,7 @@ def test_palettes_outlast_a_resize(rng, delegate):
         np.testing.assert_allclose(*call(ours, [x]), *call(plain, [x]), rtol=1e-5)
 
 
-@pytest.mark.parametrize("field", range(2, len(hints._Row._fields)))
+@pytest.mark.parametrize("field", range(2, len(hints._Hint._fields)))
 def test_a_hint_that_does_not_fit_is_left_to_the_ops(monkeypatch, field):
     model, inputs, wanted = dense_in_place(2)
     assert is_read_in_place(load(model, in_place()))
@@ -122,21 +122,32 @@ def edited_files(content):
             yield op.code, model
 
 
+def weights_in(content):
+    """As the converter reads them from the hints."""
+    tensors = flatbuffer.read(content).subgraphs[0].tensors()
+    return [tensor.encoding.real() for tensor in tensors if tensor.encoding]
+
+
 def test_a_hint_is_not_believed_once_an_op_behind_it_is_edited(monkeypatch):
     real, differing, written = hints.hint, set(), []
     for seed in range(24):
+        monkeypatch.undo()
         model, inputs, wanted = (decoded_weights, dense_in_place)[seed % 2](seed)
         monkeypatch.setattr(hints, "hint", lambda *x: written.append(real(*x)) or written[-1])
         content = flatbuffer.write(model)
         assert not is_decoded_by_ops(load(model, in_place()))
         monkeypatch.setattr(hints, "hint", lambda *_: written[-1])
         for code, edited in edited_files(content):
-            plain = call(load(edited), inputs)
+            try:
+                plain = call(load(edited), inputs)
+            except RuntimeError:  # an index now lies past its palette
+                assert is_decoded_by_ops(load(edited, in_place()))
+                continue
             assert_same(call(load(edited, in_place()), inputs), plain, (seed, code))
             if not np.array_equal(plain[0], wanted[0]):
                 differing.add(code)
-                main = flatbuffer.read(flatbuffer.write(edited)).subgraphs[0]
-                assert not any(tensor.encoding for tensor in main.tensors())
+                (before,), after = weights_in(content), weights_in(flatbuffer.write(edited))
+                assert not any(np.array_equal(w, before) for w in after), (seed, code)
     assert differing == {
         "ADD",
         "SUB",

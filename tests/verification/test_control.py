@@ -81,8 +81,9 @@ def test_a_chaotic_source_does_not_excuse_the_file_of_another():
 def test_a_runtime_may_round_int8_in_its_own_way_once_another_is_exact(monkeypatch):
     model = trained(chain((12, 12, 3), K.Conv2D(16, 3), K.Conv2D(16, 3), K.Flatten(), K.Dense(64)))
     samples = lambda: ([normal(1, 12, 12, 3)] for _ in range(8))  # noqa: E731
-    source = stock(model, 1, optimizations=["DEFAULT"], representative_dataset=samples)
-    other = Switches(xnnpack=False, reference_kernels=True)
+    integers = {"optimizations": [tf.lite.Optimize.DEFAULT], "inference_input_type": tf.int8}
+    source = stock(model, 1, representative_dataset=samples, **integers)
+    other = Switches(reference_kernels=True)
     monkeypatch.setattr(comparison, "settings_for", lambda model: [Switches(), other])
     assert lce_convert.verify(source, source).unsteady_calls
     file = flatbuffer.read(source)

@@ -94,13 +94,13 @@ def test_an_attention_mask_sets_no_range(name, are_samples_masked):
 
 
 def test_exact_int8_c_gets_no_word_of_loss():
-    kernel = normal(16, 16)
+    kernel = normal(256, 256) / 8
     function = lce_convert.testing.trace(
-        lambda x: tf.nn.softmax(tf.tanh(x @ kernel) @ kernel), (1, 16)
+        lambda x: tf.nn.softmax(tf.tanh(x @ kernel) @ kernel), (1, 256)
     )
-    samples = lambda: ([normal(1, 16)] for _ in range(8))  # noqa: E731
+    samples = lambda: ([normal(1, 256)] for _ in range(8))  # noqa: E731
     converter = Converter(
-        stock(function, optimizations=["DEFAULT"], representative_dataset=samples)
+        stock(function, optimizations=[tf.lite.Optimize.DEFAULT], representative_dataset=samples)
     )
     converter.format = "c"
     converter.convert()

@@ -54,9 +54,11 @@ class Builder:
         dtype = next(
             (x.dtype for x in operands if isinstance(x, Value) and x.dtype != "bool"), None
         )
-        given = (
+        given = [
             self.constant(x, dtype or "float32") if isinstance(x, float) else x for x in operands
-        )
+        ]
+        if name in ops.ELEMENTWISE:
+            _check_elementwise([x for x in given if isinstance(x, Value)])
         return ops.build(self.graph, name, *given, **attrs)
 
     def constant(self, array: Any, dtype: str | None = None) -> Value:
@@ -128,3 +130,11 @@ def fixed(sizes: Shape) -> list[int]:
     if None in sizes:
         raise RefusedNodeError("along an axis of open size")
     return [size or 0 for size in sizes]
+
+
+def _check_elementwise(operands: list[Value]) -> None:
+    """The graph library infers such ops by itself, and trusts their operands."""
+    types = sorted({x.dtype for x in operands} - {"bool"})
+    if types[1:]:
+        raise RefusedNodeError(f"on {types[0]} and {types[1]} together")
+    np.broadcast_shapes(*(tuple(1 if n is None else n for n in x.dims) for x in operands))
