@@ -30,7 +30,9 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def seeded(request):
+    if isinstance(shared := getattr(request.module, "rng", None), np.random.Generator):
+        shared.bit_generator.state = np.random.default_rng(0).bit_generator.state
     if tf := sys.modules.get("tensorflow"):
         tf.keras.backend.clear_session()
         tf.keras.utils.set_random_seed(0)

@@ -10,7 +10,7 @@ After:  MatMul(x * sealed factors + sealed shifts, kernel)
 from collections.abc import Iterator
 
 from lce_convert.common import traits
-from lce_convert.flatbuffer.palettes import find_encoding
+from lce_convert.flatbuffer.palettes import find_encodings
 from lce_convert.graph import Graph, Node, Pass, Value, op, ops, rule, walk
 
 _PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
@@ -61,8 +61,7 @@ def _has_quantized_kernel(layer: Node) -> bool:
     is_transposed = layer.attrs.get("transpose_b") or layer.attrs.get("adj_y")
     kernel = kernel.reshape(-1, kernel.shape[-1])
     rows = (kernel if is_transposed else kernel.T)[:_SAMPLED_UNITS]
-    found = find_encoding(rows) if rows.size else None
-    return found is not None and found.nbytes < rows.nbytes / 2
+    return rows.size > 0 and any(each.nbytes < rows.nbytes / 2 for each in find_encodings(rows))
 
 
 def _seal_vectors(graph: Graph, node: Node) -> None:

@@ -85,7 +85,8 @@ class AvoidMlirFaults(Pass):
     def keep_zero_point(self, graph: Graph, root: Value, codes: Value, shift: float) -> None:
         """MLIR folds a zero point into the next bias, so a sum of zeros gets either sign."""
         is_clamped_next = all(user.op in traits.EXTREMES for user in root.users)
-        if root.dtype == "float32" and shift % 1 == 0 and _are_whole(codes) and not is_clamped_next:
+        is_a_zero_point = (shift % 1 == 0 and _are_whole(codes)) or _are_signs(codes, abs(shift))
+        if root.dtype == "float32" and is_a_zero_point and not is_clamped_next:
             index = int(root.node.inputs[0] is codes)
             graph.set_input(root.node, index, ops.sealed(graph, np.asarray(shift, np.float32)))
 
@@ -113,3 +114,14 @@ def _are_whole(x: Value) -> bool:
     x = ops.behind(x, *traits.EXTREMES, *traits.SUMS, *traits.RELUS, *traits.PICKS)
     is_an_integer = x.op == "Cast" and "int" in x.node.inputs[0].dtype
     return not x.is_constant and (is_an_integer or x.op in ("Round", "Rint", "Floor", "Ceil"))
+
+
+def _are_signs(x: Value, magnitude: float) -> bool:
+    """Whether they are signs of this magnitude, so that adding it gives zeros."""
+    if ops.behind(x, "Mul", *traits.PICKS).op != "Bsign":
+        return False
+    scaled = ops.behind(x, *traits.PICKS).node
+    factors = [
+        c.node.attrs["value"] for c in scaled.inputs if scaled.op == "Mul" and c.op == "Const"
+    ]
+    return bool(np.all(np.abs(factors[0] if factors else 1) == np.float32(magnitude)))

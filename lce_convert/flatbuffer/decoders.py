@@ -18,6 +18,8 @@ from lce_convert.flatbuffer.model import Model, Operator, Quantization, Subgraph
 from lce_convert.flatbuffer.schema import table
 from lce_convert.flatbuffer.weights import Weight
 
+DECODING_SUBGRAPH = "palettes"
+
 
 class _Cost(NamedTuple):
     """An upper bound on what some ops take in the file."""
@@ -28,7 +30,7 @@ class _Cost(NamedTuple):
 
 _DECODER, _VARIABLE, _READER = _Cost(1100, 12), _Cost(700, 4), _Cost(250, 2)
 _WIDENING, _SPANNING, _BLOCKS = _Cost(256, 1), _Cost(900, 6), _Cost(600, 4)
-_NAME_BYTES = 12  # beyond the layer's
+_NUMBER_BYTES = 12  # of a tensor's name, beyond its layer's
 _ZERO_POINT_BYTES = 8
 _MOST_AXES = 4  # that every op can broadcast, on LCE too
 _MOST_PADDING = 0.04  # that strips may add
@@ -66,8 +68,11 @@ def bytes_in_file(weight: Weight, encoding: Encoding) -> int:
         costs = [_WIDENING] * uses
     else:
         costs = [*decoder, _VARIABLE, *[_READER] * len(weight.tensors)]
-    name_bytes = len(weight.layer.encode()) + _NAME_BYTES
-    return stored + sum(cost.bytes + cost.tensors * name_bytes for cost in costs)
+    named = sum(cost.tensors for cost in costs)
+    if needs_a_variable(weight, encoding):
+        named = sum(part is not None for part in encoding.parts) + 2 * len(weight.tensors)
+    ops = sum(cost.bytes + cost.tensors * _NUMBER_BYTES for cost in costs)
+    return stored + ops + named * len(weight.layer.encode())
 
 
 def emit_decoders(model: Model) -> None:
@@ -108,7 +113,7 @@ def emit_decoders(model: Model) -> None:
         for signature in model.entry_points().values():
             options = table("CallOnceOptions", initSubgraphIndex=len(model.subgraphs))
             signature.subgraph.operators.insert(0, Operator("CALL_ONCE", [], [], options))
-        model.subgraphs.append(Subgraph("palettes", [], [], once.operators))
+        model.subgraphs.append(Subgraph(DECODING_SUBGRAPH, [], [], once.operators))
 
 
 def _is_decoded_by_row(weight: Weight, encoding: Encoding) -> bool:

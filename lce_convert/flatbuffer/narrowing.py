@@ -51,12 +51,12 @@ def lossless(model: Model, weight: Weight, *, sparingly: bool = False) -> Choice
     is_widened = any(op.code == "DEQUANTIZE" for op, _ in weight.uses)
     if weight.nbytes <= _FEWEST_BYTES or is_widened or (sparingly and not _is_trained(weight)):
         return None
-    rows, palette = weight.by_channel(), weight.find_encoding()
+    rows, palettes = weight.by_channel(), weight.find_encodings()
     plain = Encoding(weight.tensor.shape, weight.tensor.array, bits=32, axis=weight.channel_axis)
     is_pruned = rows.dtype == np.float32 and np.count_nonzero(rows) < 0.8 * rows.size
-    best = smallest(model, weight, palette, plain if is_pruned else None)
+    best = smallest(model, weight, *palettes, plain if is_pruned else None)
     is_costly = sparingly and model.free_bits > 1 and bool(best and best.is_slower)
-    may_be_int8 = palette and (is_costly or palette.bits > 4 or rows.size < _FEW_WEIGHTS)
+    may_be_int8 = palettes and (is_costly or palettes[0].bits > 4 or rows.size < _FEW_WEIGHTS)
     if may_be_int8 and not (sparingly and model.free_bits > 8):
         whole = _as_int8(weight, rows)
         if (

@@ -1,4 +1,4 @@
-"""Find the smallest encoding of a matrix with a row a channel, to the rounding of floats."""
+"""Find the encodings of a matrix with a row a channel, to the rounding of floats."""
 
 from dataclasses import replace
 
@@ -16,10 +16,11 @@ _ROUNDING = 5e-7  # of a weight: what a scale that was folded in, and is taken o
 _LOOSEST = 1e-4  # of a weight, however small it is beside the others of its row
 
 
-def find_encoding(rows: Array, *, allow_blocks: bool = True) -> Encoding | None:
+def find_encodings(rows: Array, *, allow_blocks: bool = True) -> list[Encoding]:
+    """The smallest first. A later one may still win once its zeros are left out."""
     shared = find_shared_palette(rows)
     if shared and shared.bits == 1:
-        return shared
+        return [shared]
     is_float = rows.dtype.kind == "f" and all_finite(rows)
     grid = _on_a_grid(rows) if is_float else None
     found = [shared, grid]
@@ -31,7 +32,7 @@ def find_encoding(rows: Array, *, allow_blocks: bool = True) -> Encoding | None:
             found.append(
                 _in_blocks(rows, min(map(_size, filter(None, found)), default=rows.nbytes))
             )
-    return min(filter(None, found), key=_size, default=None)
+    return sorted(filter(None, found), key=_size)
 
 
 def find_shared_palette(rows: Array) -> Encoding | None:

@@ -9,7 +9,7 @@ from lce_convert.common import traits
 from lce_convert.common.arrays import Array, two_levels
 from lce_convert.flatbuffer.encoding import Encoding
 from lce_convert.flatbuffer.model import Model, Operator, Tensor
-from lce_convert.flatbuffer.palettes import find_encoding
+from lce_convert.flatbuffer.palettes import find_encodings
 
 
 @dataclass(eq=False)
@@ -58,10 +58,10 @@ class Weight:
     def by_channel(self) -> Array:
         return by_channel(self.uses[0][0], self.tensor)
 
-    def find_encoding(self) -> Encoding | None:
-        """The smallest encoding that gives its values."""
-        found = find_encoding(self.by_channel(), allow_blocks=self.channel_axis == 0)
-        return found and self.laid_out(found)
+    def find_encodings(self) -> list[Encoding]:
+        """The encodings that give its values, the smallest first."""
+        found = find_encodings(self.by_channel(), allow_blocks=self.channel_axis == 0)
+        return [self.laid_out(each) for each in found]
 
     def laid_out(self, rows: Encoding) -> Encoding:
         """An encoding of `by_channel`, in the weight's own shape."""

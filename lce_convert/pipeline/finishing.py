@@ -19,6 +19,7 @@ _FIRST_RUNTIME = {
     ("FULLY_CONNECTED", 12): (2, 17, 0),
     ("FULLY_CONNECTED", 14): (2, 21, 0),
 }
+_LARGEST_SHAPE_BYTES = 32
 
 
 class EmitDecoders(Pass):
@@ -86,9 +87,12 @@ def _name_tensors(model: Model) -> None:
 
 
 def _layers_of_tensors(subgraph: Subgraph) -> dict[Tensor, str]:
-    """A constant belongs to the first layer that reads it."""
+    """A constant belongs to its first reader. Of decoding ops only the weights need a layer."""
     layers: dict[Tensor, str] = {}
     for op in subgraph.operators:
-        for tensor in (*op.outputs, *(t for t in op.operands if t.is_constant)):
+        own = [*op.outputs, *(t for t in op.operands if t.is_constant)]
+        if subgraph.name == decoders.DECODING_SUBGRAPH:
+            own = [t for t in own if t.nbytes > _LARGEST_SHAPE_BYTES]
+        for tensor in own:
             layers.setdefault(tensor, op.layer)
     return layers | {tensor: "" for tensor in subgraph.tensors() if tensor not in layers}

@@ -26,12 +26,8 @@ from lce_convert.targets import obstacles
 from lce_convert.targets.delegate import is_barred_from_lce
 
 UNNAMED = "(unnamed)"
-_COMPUTES = (
-    {lce.CONV, lce.INTEGER_CONV, lce.PRODUCT},
-    traits.WEIGHTED,
-    traits.RECURRENT,
-    traits.LOOKUPS,
-)
+_LOW_BIT_OPS = {lce.CONV, lce.INTEGER_CONV, lce.PRODUCT}
+_COMPUTES = _LOW_BIT_OPS, traits.WEIGHTED, traits.RECURRENT, traits.LOOKUPS
 _ALSO_SAID = (Code.EXPANDED, Code.FLOAT_PRODUCT, Code.SIGN_WITH_ZERO)
 
 
@@ -40,15 +36,18 @@ class _LayerContents:
     ops: list[Operator] = field(default_factory=list)
     constants: list[tuple[Operator, Tensor]] = field(default_factory=list)
 
+    @property
+    def main_op(self) -> Operator:
+        """The op that does the layer's work."""
+        return next((op for group in _COMPUTES for op in self.ops if op.code in group), self.ops[0])
+
 
 def survey(content: bytes, diagnostics: Sequence[Diagnostic] | None = None) -> Report:
     """`diagnostics` are those of the conversion that made the file, if that is known."""
     model = flatbuffer.read(content)
     surveyor = _Surveyor(model, diagnostics)
-    layers = [surveyor.describe(name, row) for name, row in _rows(model).items()]
-    layers = [
-        x for x in layers if x.bytes or x.advice or "binary" in x.computed or "bits" in x.computed
-    ]
+    described = ((surveyor.describe(name, row), row) for name, row in _rows(model).items())
+    layers = [x for x, row in described if x.bytes or x.advice or surveyor.widths(row)]
     overhead = len(content) - sum(layer.bytes for layer in layers)
     return Report(
         len(content), overhead, _runtimes(model), layers, overhead_parts=_parts(model, overhead)
@@ -136,12 +135,11 @@ class _Surveyor:
         advice += savings({weight: self.lossless[weight] for weight in weights}, declined)
         if any(op.code == lce.CONV for op in row.ops) and total - ideal >= max(1024, total / 10):
             advice.append("a filter is padded to 32 input channels; use a multiple of 32")
-        computed = self._computed(row)
-        if _suits_integers(row, computed) and not is_barred_from_lce(self.model):
+        if self._suits_integers(row) and not is_barred_from_lce(self.model):
             advice.append("--target delegate would multiply integers")
         stayed_float |= not self.wide.isdisjoint(weights)
         said = "; ".join(dict.fromkeys(advice))
-        return Layer(name, _stored(row), computed, total, ideal, said, stayed_float)
+        return Layer(name, _stored(row), self._computed(row), total, ideal, said, stayed_float)
 
     def _excess(self, op: Operator, tensor: Tensor) -> int:
         """The bytes that a constant takes beyond the bits that its values need."""
@@ -163,21 +161,30 @@ class _Surveyor:
             )
         return max(0, tensor.nbytes - math.ceil(count * bits / 8))
 
+    def widths(self, row: _LayerContents) -> tuple[int, int] | None:
+        """The bits of a low-bit layer's input and weights. None for any other layer."""
+        op = row.main_op
+        if op.code in _LOW_BIT_OPS:
+            return lce.widths(op)
+        is_float = op.code in traits.WEIGHTED and op.output.dtype == "float32" and not is_hybrid(op)
+        bits = self._weight_bits(row, op) if is_float else None
+        return (self.inputs.bits.get(op.layer, 32), bits) if bits else None
+
     def _computed(self, row: _LayerContents) -> str:
-        op = ([op for group in _COMPUTES for op in row.ops if op.code in group] or row.ops)[0]
+        op, widths = row.main_op, self.widths(row)
         result = op.output.dtype if op.outputs else ""
-        if op.code in (lce.CONV, lce.INTEGER_CONV, lce.PRODUCT):
-            kind = "binary" if lce.widths(op) == (1, 1) else "{} x {} bits".format(*lce.widths(op))
+        if widths and op.code in _LOW_BIT_OPS:
+            kind = "binary" if widths == (1, 1) else "{} x {} bits".format(*widths)
             return f"{kind} -> {'bits' if result == 'int32' else result}"
+        if widths:
+            return "{} x {} bits in float32".format(*widths)
         if is_hybrid(op):
             return f"{op.code.lower()} int8 -> float32"
-        if (
-            op.code in traits.WEIGHTED
-            and result == "float32"
-            and (bits := self._weight_bits(row, op))
-        ):
-            return f"{self.inputs.bits.get(op.layer, 32)} x {bits} bits in float32"
         return "lookup" if op.code in traits.LOOKUPS else f"{op.code.lower()} {result}".strip()
+
+    def _suits_integers(self, row: _LayerContents) -> bool:
+        widths = self.widths(row) if row.main_op.code in ("CONV_2D", "FULLY_CONNECTED") else None
+        return widths is not None and widths[0] < 32 and widths != (1, 1)
 
     def _weight_bits(self, row: _LayerContents, layer: Operator) -> int | None:
         w = layer.input(1)
@@ -214,8 +221,3 @@ def _stored(row: _LayerContents) -> str:
         return f"{tensor.table_bits}-bit palette"
     kind = {16: "float16", 4: "int4"}.get(tensor.table_bits, tensor.dtype)
     return f"pruned {kind}" if "sparsity" in tensor.extras else kind
-
-
-def _suits_integers(row: _LayerContents, computed: str) -> bool:
-    is_low_bit = computed.endswith("bits in float32") and not computed.startswith(("32 x", "1 x 1"))
-    return is_low_bit and any(op.code in ("CONV_2D", "FULLY_CONNECTED") for op in row.ops)

@@ -130,7 +130,7 @@ def weights_in(content):
 
 def test_a_hint_is_not_believed_once_an_op_behind_it_is_edited(monkeypatch):
     real, differing, written = hints.hint, set(), []
-    for seed in range(24):
+    for seed in (*range(24), *range(24, 60, 2)):
         monkeypatch.undo()
         model, inputs, wanted = (decoded_weights, dense_in_place)[seed % 2](seed)
         monkeypatch.setattr(hints, "hint", lambda *x: written.append(real(*x)) or written[-1])

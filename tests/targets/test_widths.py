@@ -143,6 +143,7 @@ QUANTIZERS = {
 }
 
 
+@pytest.mark.all_calls
 def test_a_step_that_rounding_crosses_before_a_pool_raises_no_alarm():
     first, second = levels(4, 3, 3, 8, 64), levels(3, 1, 1, 64, 4)
 

@@ -130,6 +130,12 @@ def test_a_zero_point_is_not_folded_into_a_layer():
     np.testing.assert_array_equal(got, *outputs_of(model, x=x))
 
 
+def test_a_float_layer_gives_zeros_for_a_binary_input_of_zeros():
+    kernel, x = normal(16, 32), -np.ones((1, 16), "f")
+    layer = trace(lambda x: tf.sign(tf.where(x > 0, 0.87, 0.0) @ kernel), x.shape)
+    assert not Interpreter(lce_convert.convert(layer)).predict(x).any()
+
+
 @dataclass(frozen=True)
 class SwapTanh(Pass):
     name = "cancel_transposes"
