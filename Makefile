@@ -8,6 +8,7 @@ BUILD_FILES := pyproject.toml kernels/setup.py kernels/CMakeLists.txt kernels/co
 # NumPy 2 that it forbids.
 WITHOUT_DEPENDENCIES := qkeras==0.9.0 larq==0.14.0
 PLATFORMS := manylinux_2_17_x86_64 manylinux_2_17_aarch64 win_amd64 macosx_12_0_arm64
+INSTALL := pip install --quiet --no-compile
 PYTEST := -m pytest -q -n 2 --dist loadgroup
 # Only these files are collected, since the others may import what an environment lacks.
 marked = $$(grep -rlE 'mark\.($(1))' tests --include='*.py')
@@ -60,22 +61,22 @@ lock:
 .venv-zoo/pinned: requirements/zoo.txt
 .venv/pinned .venv-tf216/pinned .venv-zoo/pinned:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet -r $^
+	$(@D)/bin/$(INSTALL) -r $^
 	touch $@
 
 %/installed: %/pinned $(BUILD_FILES)
-	$(@D)/bin/pip install --quiet --no-deps --editable . $(WITHOUT_DEPENDENCIES)
+	$(@D)/bin/$(INSTALL) --no-deps --editable . $(WITHOUT_DEPENDENCIES)
 	touch $@
 
 # As a user installs it, with nothing pinned. It must convert before the tests' tools are there,
 # and they may not change a version that it chose.
 .venv-newest/installed: requirements/newest.in $(BUILD_FILES)
 	$(NEWEST_PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --editable .
+	$(@D)/bin/$(INSTALL) --editable .
 	$(@D)/bin/lce-convert tests/exports/torch.new.onnx -o $(@D)/first.tflite
 	$(@D)/bin/pip freeze --exclude-editable >$(@D)/chosen.txt
-	$(@D)/bin/pip install --quiet -r $< -c $(@D)/chosen.txt
-	$(@D)/bin/pip install --quiet --no-deps tensorflow-model-optimization $(WITHOUT_DEPENDENCIES)
+	$(@D)/bin/$(INSTALL) -r $< -c $(@D)/chosen.txt
+	$(@D)/bin/$(INSTALL) --no-deps tensorflow-model-optimization $(WITHOUT_DEPENDENCIES)
 	touch $@
 
 build/arm/python: .ci/arm-python | .venv/installed
