@@ -8,12 +8,13 @@ from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.common.grids import FEW_STEPS, MOST_STEPS, steps_between
 from lce_convert.graph import monotone, stairs
-from lce_convert.graph.evaluation import broadcast_constant
+from lce_convert.graph.evaluation import broadcast_constant, evaluate
 from lce_convert.graph.ir import Graph, Value
 from lce_convert.graph.rounded import as_rounded
 
 MOST_LEVELS = FEW_STEPS + 1  # for planes, and for a sample to show few values
 FEWEST = 8  # elements, for few values among them to mean anything
+_CLOSE = 1e-3  # of a value, or of the typical one
 _MOST_ROUNDINGS = 1  # since a chain of quantizers may lead back through the whole network
 
 Levels = tuple[float, ...]  # in rising order
@@ -30,8 +31,13 @@ def ladder(graph: Graph, value: Value, most_steps: int = FEW_STEPS) -> Levels | 
     found = _possible(graph, value, prove=True)
     if found is None or len(found) > most_steps + 1:
         return None
-    steps = steps_between(np.array([found]), found[0], found[-1], most_steps)
-    return None if steps is None else tuple(np.linspace(found[0], found[-1], steps[0] + 1).tolist())
+    if (steps := steps_between(np.array([found]), found[0], found[-1], most_steps)) is None:
+        return None
+    even = np.linspace(found[0], found[-1], steps[0] + 1)
+    # Beside one huge value, all others would pass for the same level.
+    misses = np.abs(np.subtract.outer(found, even)).min(axis=1)
+    is_met = misses <= _CLOSE * np.maximum(np.abs(found), np.median(np.abs(found)))
+    return tuple(even.tolist()) if is_met.all() else None
 
 
 def _possible(
@@ -41,6 +47,10 @@ def _possible(
     node, earlier = value.node, partial(_possible, graph, prove=prove, roundings=roundings)
     if value.op in ("Bsign", "Step", "Flip"):
         return -1.0, 1.0
+    if value.op == "MaxPool" and (fill := _fill_beside_each_window(graph, value)) is not None:
+        inner = earlier(node.inputs[0].node.inputs[0])
+        if inner and fill <= inner[0]:
+            return inner
     if value.op in (*traits.PICKS, "Split"):
         return earlier(node.inputs[value.op == "Split"])
     found: set[float] = set()
@@ -60,6 +70,16 @@ def _possible(
     elif value.dtype == "float32":
         found = _of_elementwise(graph, value, prove, roundings - (value.op in traits.ROUNDINGS))
     return tuple(sorted(found)) if 2 <= len(found) <= MOST_STEPS + 1 else None
+
+
+def _fill_beside_each_window(graph: Graph, pool: Value) -> float | None:
+    """The number that a pool's input is padded with, if no window holds only that."""
+    padded = pool.node.inputs[0]
+    if padded.op not in ("Pad", "PadV2") or not padded.node.inputs[1].is_constant:
+        return None
+    widest = evaluate(graph, padded.node.inputs[1]).max(axis=1)
+    is_narrow = pool.node.attrs["padding"] == "VALID" and (widest < pool.node.attrs["ksize"]).all()
+    return pad_value(graph, padded) if is_narrow else None
 
 
 def _of_elementwise(graph: Graph, value: Value, prove: bool, roundings: int) -> set[float]:

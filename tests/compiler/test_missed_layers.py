@@ -28,6 +28,7 @@ def two_bits(x):
         (lambda x: x.Sign().Transpose([0, 2, 1, 3]), (-1, 0, 1)),
         (lambda x: x.Bsign().Pad(PADS), (-1, 0, 1)),
         (lambda x: x.Bsign().PadV2(PADS, 0.5), (-1, -0.5, 0, 0.5, 1)),
+        (lambda x: x.Bsign().PadV2(PADS, -1e30), None),
         (two_bits, (0, 1, 2, 3)),
         (lambda x: x.Round(), None),
         (lambda x: x.Bsign() * np.arange(32), None),

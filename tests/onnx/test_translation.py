@@ -83,6 +83,16 @@ def test_a_count_of_thresholds_is_a_low_bit_input():
     assert count_ops(lce_convert.convert(w.model(y), target="delegate"))["LceIntegerConv2d"] == 1
 
 
+@pytest.mark.parametrize("target", ["lce", "delegate"])
+@pytest.mark.parametrize("bits", [1, 2])
+def test_a_pools_padding_is_no_level_of_its_result(bits, target):
+    w = Writer(x=(1, 32, 9, 10))
+    codes = w.Quant("x", 0.7, 0.0, float(bits), **QONNX)
+    pooled = w.MaxPool(codes, kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2])
+    y = w.Conv(pooled, np.sign(normal(16, 32, 3, 3)), pads=[1] * 4)
+    assert count_ops(lce_convert.convert(w.model(y), target=target))["LceBconv2d"]
+
+
 def channels_last(w):
     domain = {"domain": "qonnx.custom_op.channels_last"}
     y = w.Conv(w.Transpose("x", perm=[0, 2, 3, 1]), normal(6, 3, 2, 4), **domain)
