@@ -12,7 +12,7 @@ _TENSOR_NUMBER = re.compile(r"#\d+$")
 
 def tensor_names(layer: str) -> Iterator[str]:
     """The names for a layer's tensors: its own, and then that with #1, #2 and so on."""
-    if layer and not _TENSOR_NUMBER.search(layer):
+    if not _TENSOR_NUMBER.search(layer):
         yield layer
     for number in itertools.count(1):
         yield f"{layer}#{number}"

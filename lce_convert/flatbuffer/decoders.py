@@ -5,7 +5,6 @@ A table's rows are decoded as they are looked up. Any other weight is decoded on
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,19 +17,9 @@ from lce_convert.flatbuffer.model import Model, Operator, Quantization, Subgraph
 from lce_convert.flatbuffer.schema import table
 from lce_convert.flatbuffer.weights import Weight
 
-DECODING_SUBGRAPH = "palettes"
-
-
-class _Cost(NamedTuple):
-    """An upper bound on what some ops take in the file."""
-
-    bytes: int
-    tensors: int  # each of which also takes its name
-
-
-_DECODER, _VARIABLE, _READER = _Cost(1100, 12), _Cost(700, 4), _Cost(250, 2)
-_WIDENING, _SPANNING, _BLOCKS = _Cost(256, 1), _Cost(900, 6), _Cost(600, 4)
-_NUMBER_BYTES = 12  # of a tensor's name, beyond its layer's
+# Upper bounds on what the ops and their tensors take in the file.
+_DECODER_BYTES, _VARIABLE_BYTES, _READER_BYTES, _WIDENING_BYTES = 1100, 700, 250, 256
+_SPANNING_BYTES, _BLOCK_BYTES = 900, 600  # more, for codes that span bytes, and for blocks
 _ZERO_POINT_BYTES = 8
 _MOST_AXES = 4  # that every op can broadcast, on LCE too
 _MOST_PADDING = 0.04  # that strips may add
@@ -55,24 +44,18 @@ def needs_a_variable(weight: Weight, encoding: Encoding) -> bool:
 
 def bytes_in_file(weight: Weight, encoding: Encoding) -> int:
     stored, uses = encoding.nbytes + encoding.palette_offset_bytes, len(weight.uses)
-    decoder = [_DECODER]
+    extras = []
     if encoding.values is not None and spans_bytes(encoding.bits):
-        decoder.append(_SPANNING)
+        extras.append(_SPANNING_BYTES)
     if encoding.block:
-        decoder.append(_BLOCKS)
+        extras.append(_BLOCK_BYTES)
+    decoder = _DECODER_BYTES + sum(extras)
     if _is_decoded_by_row(weight, encoding):
-        stored += 4 * (1 + len(decoder)) * encoding.shape[1]  # for numbers that go by the column
-        costs = [*decoder, _READER] * uses
-    elif encoding.is_plain_int8:
-        stored += _ZERO_POINT_BYTES * np.asarray(encoding.scale).size
-        costs = [_WIDENING] * uses
-    else:
-        costs = [*decoder, _VARIABLE, *[_READER] * len(weight.tensors)]
-    named = sum(cost.tensors for cost in costs)
-    if needs_a_variable(weight, encoding):
-        named = sum(part is not None for part in encoding.parts) + 2 * len(weight.tensors)
-    ops = sum(cost.bytes + cost.tensors * _NUMBER_BYTES for cost in costs)
-    return stored + ops + named * len(weight.layer.encode())
+        by_column = 4 * (2 + len(extras)) * encoding.shape[1]
+        return stored + by_column + (decoder + _READER_BYTES) * uses
+    if encoding.is_plain_int8:
+        return stored + _ZERO_POINT_BYTES * np.asarray(encoding.scale).size + _WIDENING_BYTES * uses
+    return stored + decoder + _VARIABLE_BYTES + _READER_BYTES * len(weight.tensors)
 
 
 def emit_decoders(model: Model) -> None:
@@ -113,7 +96,7 @@ def emit_decoders(model: Model) -> None:
         for signature in model.entry_points().values():
             options = table("CallOnceOptions", initSubgraphIndex=len(model.subgraphs))
             signature.subgraph.operators.insert(0, Operator("CALL_ONCE", [], [], options))
-        model.subgraphs.append(Subgraph(DECODING_SUBGRAPH, [], [], once.operators))
+        model.subgraphs.append(Subgraph("palettes", [], [], once.operators))
 
 
 def _is_decoded_by_row(weight: Weight, encoding: Encoding) -> bool:

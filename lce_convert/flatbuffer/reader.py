@@ -88,6 +88,7 @@ def _model(raw: Any, content: bytes) -> Model:
             tensor.parts = {
                 n: own[details[n]] for n in ("scales", "zeroPoints") if details.get(n, -1) >= 0
             }
+        _note_layers(subgraph)
         subgraph.as_read = own, subgraph.tensors()
         subgraph.spare = len(own) - len(subgraph.as_read[1])
     signatures = {
@@ -154,7 +155,7 @@ def _operator(raw: Any, codes: list[Any], tensors: list[Tensor], content: bytes)
     name = OP_NAMES[max(code.builtinCode, code.deprecatedBuiltinCode)]
     start, length = raw.largeCustomOptionsOffset, raw.largeCustomOptionsSize
     custom_options = content[start : start + length] if length else bytes(_list(raw.customOptions))
-    operator = Operator(
+    return Operator(
         _text(code.customCode) if name == "CUSTOM" else name,
         [None if index == -1 else _pick(tensors, [index])[0] for index in _list(raw.inputs)],
         _pick(tensors, raw.outputs),
@@ -164,8 +165,13 @@ def _operator(raw: Any, codes: list[Any], tensors: list[Tensor], content: bytes)
         _pick(tensors, raw.intermediates),
         _extras(raw, _OPERATOR_EXTRAS),
     )
-    operator.layer = without_tensor_number(operator.output.name) if operator.outputs else ""
-    return operator
+
+
+def _note_layers(subgraph: Subgraph) -> None:
+    """Give each op the name of its result, or else that of the op before. See `name_layers`."""
+    layer = ""
+    for op in (op for op in subgraph.operators if op.outputs):
+        op.layer = layer = without_tensor_number(op.output.name) or layer
 
 
 def _extras(raw: Any, names: tuple[str, ...]) -> dict[str, Any]:

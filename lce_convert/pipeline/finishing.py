@@ -1,5 +1,6 @@
 """The last stages: packed outputs, tensors' names, and the oldest runtime that loads the file."""
 
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -19,7 +20,6 @@ _FIRST_RUNTIME = {
     ("FULLY_CONNECTED", 12): (2, 17, 0),
     ("FULLY_CONNECTED", 14): (2, 21, 0),
 }
-_LARGEST_SHAPE_BYTES = 32
 
 
 class EmitDecoders(Pass):
@@ -75,24 +75,28 @@ def _share_small_constants(model: Model) -> None:
 
 
 def _name_tensors(model: Model) -> None:
-    """Name each tensor after its layer, so that `inspect` finds the layers again."""
+    """Name the tensors from which `inspect` finds the layers again. No two get the same name."""
     ends: dict[Tensor, str] = {}
     for key, signature in model.signatures.items():
         signature.subgraph.name = key
         ends |= {t: name for name, t in (*signature.outputs.items(), *signature.inputs.items())}
     taken, names_for = set(ends.values()), cache(tensor_names)
     for subgraph in model.subgraphs:
-        for tensor, layer in _layers_of_tensors(subgraph).items():
-            tensor.name = ends.get(tensor) or next(n for n in names_for(layer) if n not in taken)
+        for tensor in subgraph.tensors():
+            tensor.name = ends.get(tensor, "")
+        for tensor, layer in _markers(subgraph, ends):
+            if layer and not tensor.name:
+                tensor.name = next(name for name in names_for(layer) if name not in taken)
 
 
-def _layers_of_tensors(subgraph: Subgraph) -> dict[Tensor, str]:
-    """A constant belongs to its first reader. Of decoding ops only the weights need a layer."""
-    layers: dict[Tensor, str] = {}
-    for op in subgraph.operators:
-        own = [*op.outputs, *(t for t in op.operands if t.is_constant)]
-        if subgraph.name == decoders.DECODING_SUBGRAPH:
-            own = [t for t in own if t.nbytes > _LARGEST_SHAPE_BYTES]
-        for tensor in own:
-            layers.setdefault(tensor, op.layer)
-    return layers | {tensor: "" for tensor in subgraph.tensors() if tensor not in layers}
+def _markers(subgraph: Subgraph, ends: Container[Tensor]) -> Iterator[tuple[Tensor, str]]:
+    """The first result of each run of a layer's ops. Names for the others would only cost bytes."""
+    latest = None
+    for op in (op for op in subgraph.operators if op.outputs):
+        if op.output in ends:  # whose name is the signature's, so its weights tell the layer
+            constants = (t for t in op.operands if t.is_constant)
+            if largest := max(constants, key=lambda t: t.nbytes, default=None):
+                yield largest, op.layer
+        elif op.layer != latest:
+            yield op.output, op.layer
+        latest = None if op.output in ends else op.layer

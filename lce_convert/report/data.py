@@ -86,11 +86,14 @@ class Verification:
     expected: Expected | None = None
     unsteady_calls: int = 0  # beyond the tolerance, where the source differs as far from itself
     cosine: float | None = None  # the mean one between embeddings and the source's
+    differing_values: float | None = None  # the share beyond the tolerance, end to end
 
     @property
     def mostly_differs(self) -> bool:
-        """Whether most samples of a lossless file get other outputs than from the source."""
-        return self.end_to_end_agreement is not None and self.end_to_end_agreement < 0.5
+        """Whether most samples of a lossless file differ, and in more than a stray value."""
+        are_strays = self.differing_values is not None and self.differing_values < 0.01
+        agreement = self.end_to_end_agreement
+        return agreement is not None and agreement < 0.5 and not are_strays
 
 
 @dataclass

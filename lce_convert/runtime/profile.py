@@ -6,7 +6,6 @@ from pathlib import Path
 
 from lce_convert import flatbuffer
 from lce_convert.common.files import scratch_folder
-from lce_convert.common.layers import without_tensor_number
 from lce_convert.errors import UsageError
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.on_delegate import is_of_use, nanoseconds, profiling_delegate
@@ -27,18 +26,16 @@ def profile(content: bytes, threads: int, runs: int) -> dict[tuple[str, str], La
     model = flatbuffer.read(content)
     if not is_of_use(model):
         raise UsageError("--profile times low-bit layers, and this file has none. Leave it out.")
+    _name_after_layers(model)
     with scratch_folder() as folder:
         log = Path(folder, "log")
         switches = Switches(threads, delegates=[profiling_delegate(threads, str(log))])
-        call = one_call(Runner(model, switches, content))
+        call = one_call(Runner(model, switches))
         start = nanoseconds()
         ends = [(call(), nanoseconds())[1] for _ in range(runs)]
         del call, switches  # which closes the log
         lines = [line.split("\t") for line in log.read_text(errors="replace").split("\n")[:-1]]
-    events = [
-        (int(began), int(ended), without_tensor_number(name), op)
-        for began, ended, op, name in lines
-    ]
+    events = [(int(began), int(ended), layer, op) for began, ended, op, layer in lines]
     rows: dict[tuple[str, str], LayerTime] = defaultdict(LayerTime)
     for began, ended, layer, op in sorted([*events, *((end, end, "", "") for end in ends)]):
         if began >= start:
@@ -46,3 +43,10 @@ def profile(content: bytes, threads: int, runs: int) -> dict[tuple[str, str], La
             rows[layer, op].own += (ended - began) / runs / 1e6
             start = ended
     return rows
+
+
+def _name_after_layers(model: flatbuffer.Model) -> None:
+    """The delegate notes an op by the name of one of its tensors."""
+    for op in model.operators():
+        for tensor in (*op.outputs, *(t for t in op.operands if t.is_constant)):
+            tensor.name = op.layer

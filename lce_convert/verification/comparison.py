@@ -85,8 +85,8 @@ class Comparison:
         settings, (first, *_) = self.outcomes.values(), self.outcomes.values()
         is_telling = all(map(self.generator.is_telling, self.keys))
         tolerance = TOLERANCE if self.tolerance is None else self.tolerance
-        by_setting = ([loss.pairs for loss in self._losses(outcomes)] for outcomes in settings)
-        errors, shares = zip(*(figures.end_to_end(x, tolerance) for x in by_setting), strict=True)
+        outputs = (loss.pairs for outcomes in settings for loss in self._losses(outcomes))
+        end_to_end = figures.end_to_end(outputs, tolerance)
         embeddings = [x.cosines.mean() for x in self.losses if x.kind.kind is Meaning.EMBEDDINGS]
         return Verification(
             calls=sum(outcome.error is not None for outcome in first),
@@ -100,8 +100,9 @@ class Comparison:
             settings=list(map(describe, self.outcomes)),
             is_telling=is_telling,
             hard_calls=sum(case.is_edge_case for case in self.cases),
-            end_to_end_error=max(errors),
-            end_to_end_agreement=None if self.lossy else min(shares),
+            end_to_end_error=end_to_end.error,
+            end_to_end_agreement=None if self.lossy else end_to_end.agreeing_samples,
+            differing_values=None if self.lossy else end_to_end.differing_values,
             against=self.source.source.described,
             unsteady_calls=max(sum(x.is_within_control for x in outcomes) for outcomes in settings),
             cosine=float(min(embeddings)) if embeddings else None,

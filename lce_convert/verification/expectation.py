@@ -26,8 +26,8 @@ def compare_with(
     tolerance = comparison.tolerance or TOLERANCE
     runs = on_every_sample(comparison, samples, switches)
     saved = _by_call(expected, runs.wanted)
-    _, of_source = figures.end_to_end(_by_output(runs.wanted, saved), tolerance)
-    error, of_file = figures.end_to_end(_by_output(runs.got, saved), tolerance)
+    of_source = figures.end_to_end(_by_output(runs.wanted, saved), tolerance).agreeing_samples
+    error, of_file, _ = figures.end_to_end(_by_output(runs.got, saved), tolerance)
     where = comparison.source.source.described or "the source"
     cause = f"Only {of_source:.0%} of the samples give your saved outputs, already in {where}."
     if of_source < (_LEAST_WITH_STEPS if comparison.source.has_jumps else 1):

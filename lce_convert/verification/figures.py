@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,17 +16,33 @@ MOVED = 0.1  # of its channel's largest value: a number that is further off is a
 LEAST_COSINE = 0.9  # an embedding that has turned further is another answer
 
 
-def end_to_end(outputs: Iterable[Pairs], tolerance: float) -> tuple[float, float]:
-    """The largest error, and the share of samples within the tolerance in the worst output."""
-    largest, least = 0.0, 1.0
+class EndToEnd(NamedTuple):
+    """Each figure is that of the worst output."""
+
+    error: float = 0.0
+    agreeing_samples: float = 1.0
+    differing_values: float = 0.0
+
+    def or_worse(self, other: "EndToEnd") -> "EndToEnd":
+        return EndToEnd(
+            max(self.error, other.error),
+            min(self.agreeing_samples, other.agreeing_samples),
+            max(self.differing_values, other.differing_values),
+        )
+
+
+def end_to_end(outputs: Iterable[Pairs], tolerance: float) -> EndToEnd:
+    worst = EndToEnd()
     for pairs in outputs:
-        scale, errors = Scale([want for _, want in pairs]), []
+        scale, by_sample, differing, count = Scale([want for _, want in pairs]), [], 0, 0
         for got, want in pairs:
-            rows = np.atleast_2d(differences(got, want)) / scale.of_whole(want)
-            errors += rows.max(axis=tuple(range(1, rows.ndim)), initial=0).tolist()
-        largest = max([largest, *errors])
-        least = min(least, float(np.mean(np.less_equal(errors or [0], tolerance))))
-    return largest, least
+            errors = np.atleast_2d(differences(got, want)) / scale.of_whole(want)
+            by_sample += errors.max(axis=tuple(range(1, errors.ndim)), initial=0).tolist()
+            differing += int(np.count_nonzero(errors > tolerance))
+            count += errors.size
+        agreeing = float(np.mean(np.less_equal(by_sample or [0], tolerance)))
+        worst = worst.or_worse(EndToEnd(max([0.0, *by_sample]), agreeing, differing / (count or 1)))
+    return worst
 
 
 @dataclass

@@ -18,6 +18,7 @@ from lce_convert.firmware.fixed_point import zero_of
 from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.emitter import signs_in
 from lce_convert.flatbuffer.integers import rounds_its_input
+from lce_convert.flatbuffer.quantization import QuantizationKind, kind_of, real_values
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.on_c import IN_C
 from lce_convert.runtime.runner import Runner
@@ -74,6 +75,7 @@ class _Pieces:
         expand_binary_ops(model)
         for op in model.operators():
             op.version = 1  # the reference kernels are registered for fewer versions than they run
+            op.inputs = [x and _without_blocks(x) for x in op.inputs]
         switches = Switches(xnnpack=False, kernel="builtin", reference_kernels=True)
         self.runner = Runner(model, switches, isolated=True)
 
@@ -99,6 +101,12 @@ class _Pieces:
         y, *after = micro_arithmetic.lstm(op, x, *before)
         self.states.update(zip(state, after, strict=True))
         return y
+
+
+def _without_blocks(tensor: Tensor) -> Tensor:
+    """Blockwise weights as floats, since no reference kernel reads them."""
+    is_blockwise = tensor.is_constant and kind_of(tensor) is QuantizationKind.BLOCKWISE
+    return Tensor.of(real_values(tensor)) if is_blockwise else tensor
 
 
 def _rounded(subgraph: Subgraph) -> dict[Tensor, Operator]:

@@ -129,7 +129,7 @@ def test_a_file_keeps_its_meaning(name):
     converter = Converter(source)
     converter.target, converter.format = "delegate", need("cc") and "c"
     try:
-        model = flatbuffer.read(converter.convert(verify=False))
+        model = flatbuffer.read(converter.convert(verify=name == "blockwise"))
     except lce_convert.ConversionError as refusal:
         assert name == "an ignored tanh", refusal
     else:

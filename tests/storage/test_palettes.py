@@ -131,11 +131,6 @@ MODELS = {
 }
 
 
-def without_names(content):
-    """A wrapper makes its layer's name longer."""
-    return len(content) - lce_convert.inspect(content).overhead_parts["names"]
-
-
 def same_stripped_or_not(wrapped, strip, tmp_path, rng, passes="palettize", name="wrapped.h5"):
     (x,) = noise(wrapped, rng)
     before = wrapped.get_weights()
@@ -146,7 +141,7 @@ def same_stripped_or_not(wrapped, strip, tmp_path, rng, passes="palettize", name
     contents.append(convert(stripped, passes, verify=True))
     for content in contents:
         assert error(lce_convert.Interpreter(content).predict(x), stripped(x).numpy()) < 1e-5
-        assert without_names(content) == pytest.approx(without_names(contents[-1]), abs=600)
+        assert len(content) == pytest.approx(len(contents[-1]), abs=600)
     return len(contents[0]) / (4 * stripped.count_params())
 
 

@@ -109,7 +109,7 @@ def test_a_norm_is_not_folded_into_the_quantized_layers_after_it(is_shared):
     stored = {layer.name: layer.stored for layer in report.layers if layer.bytes > 20_000}
     assert stored == dict.fromkeys(kernels, "4-bit grid")
     graphs = lce_convert.flatbuffer.read(content).subgraphs
-    names = [tensor.name for graph in graphs for tensor in graph.tensors()]
+    names = [tensor.name for graph in graphs for tensor in graph.tensors() if tensor.name]
     assert len(set(names)) == len(names)
 
 

@@ -102,6 +102,13 @@ def test_a_report_starts_by_saying_that_most_outputs_differ():
     assert "Verified" not in text
 
 
+def test_a_stray_value_in_each_sample_still_counts_as_verified():
+    w = Writer(x=(1, 16, 96, 96))
+    report = verified(w.model(quantized(w, w.Conv("x", normal(16, 16, 3, 3) / 12), 0.0217)))
+    assert report.verification.end_to_end_agreement < 0.5
+    assert "Verified" in str(report)
+
+
 EPSILONS = {
     "after a difference": lambda x: (x - 1023.0) / ((x - tf.reduce_min(x)) + 1e-8),
     "under a constant": lambda x: tf.math.log((1023.0 - x) + 1e-6),

@@ -13,6 +13,7 @@ import numpy as np
 
 from lce_convert.common.arrays import Array, Shape
 from lce_convert.graph import Graph, Value, evaluate, ops
+from lce_convert.graph.evaluation import ELEMENTWISE
 from lce_convert.loading.onnx.open_sizes import OpenSizes, Size
 
 Translation = TypeVar("Translation", bound=Callable[..., Any])
@@ -57,7 +58,7 @@ class Builder:
         given = [
             self.constant(x, dtype or "float32") if isinstance(x, float) else x for x in operands
         ]
-        if name in ops.ELEMENTWISE:
+        if name in ELEMENTWISE:
             _check_elementwise([x for x in given if isinstance(x, Value)])
         return ops.build(self.graph, name, *given, **attrs)
 
