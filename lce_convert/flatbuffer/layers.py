@@ -36,6 +36,12 @@ def name_layers(model: Model) -> None:
             decoders.writers.get(tensor, op).layer = op.layer
 
 
+def constants_of(op: Operator, writers: dict[Tensor, Operator]) -> list[Tensor]:
+    """An op's constants as the file stores them, the largest first. That one names its layer."""
+    stored = (_halves_behind(t, writers) or t for t in op.operands)
+    return sorted((t for t in stored if t.is_constant), key=lambda t: -t.nbytes)
+
+
 def _is_widened(op: Operator | None) -> bool:
     return op is not None and op.code == "DEQUANTIZE" and op.input(0).is_constant
 
@@ -45,8 +51,7 @@ def _names(subgraph: Subgraph, outputs: dict[Tensor, str]) -> dict[Operator, str
     writers, readers, layers = subgraph.writers(), subgraph.readers(), set[str]()
     for op in subgraph.operators:
         earlier = writers.get(op.operands[0]) if op.operands else None
-        stored = (_halves_behind(t, writers) or t for t in op.operands)
-        constants = sorted((t for t in stored if t.is_constant), key=lambda t: -t.nbytes)
+        constants = constants_of(op, writers)
         named = [*(without_tensor_number(t.name) for t in constants[:1]), op.layer]
         products = (part for name in named for part in name.split(";") if _PRODUCT.search(part))
         candidates = [*products] if op.code in traits.WEIGHTED else []

@@ -7,6 +7,7 @@ from functools import cache
 from lce_convert.common.layers import tensor_names
 from lce_convert.errors import UsageError
 from lce_convert.flatbuffer import Model, Subgraph, Tensor, decoders, lce
+from lce_convert.flatbuffer.layers import constants_of
 from lce_convert.graph import Log, Pass
 
 # The ops that we write after MLIR, where they need more than TensorFlow Lite 1.14.
@@ -91,12 +92,10 @@ def _name_tensors(model: Model) -> None:
 
 def _markers(subgraph: Subgraph, ends: Container[Tensor]) -> Iterator[tuple[Tensor, str]]:
     """The first result of each run of a layer's ops. Names for the others would only cost bytes."""
-    latest = None
+    latest, writers = None, subgraph.writers()
     for op in (op for op in subgraph.operators if op.outputs):
         if op.output in ends:  # whose name is the signature's, so its weights tell the layer
-            constants = (t for t in op.operands if t.is_constant)
-            if largest := max(constants, key=lambda t: t.nbytes, default=None):
-                yield largest, op.layer
+            yield from ((largest, op.layer) for largest in constants_of(op, writers)[:1])
         elif op.layer != latest:
             yield op.output, op.layer
         latest = None if op.output in ends else op.layer
