@@ -20,16 +20,17 @@ from networks import (
 
 import lce_convert
 from lce_convert import flatbuffer
+from lce_convert.flatbuffer.layers import name_layers
 from lce_convert.graph import Pass, op, rule
 from lce_convert.testing import trace
 
 
 def with_operand(content, layer, operand, change):
-    file = flatbuffer.read(content)
+    name_layers(file := flatbuffer.read(content))
     (conv,) = [
         each
         for each in file.operators()
-        if each.code in ("LceBconv2d", "CONV_2D") and each.input(1).name == layer
+        if each.code in ("LceBconv2d", "CONV_2D") and each.layer == layer
     ]
     conv.inputs[operand] = flatbuffer.Tensor.of(change(conv.input(operand).array))
     return flatbuffer.write(file)
