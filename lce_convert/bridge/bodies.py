@@ -41,16 +41,15 @@ def open_bodies(graph: Graph) -> Graph:
         graph.library.function.extend(
             f for f in body.library.function if f.signature.name not in known
         )
-    if graph.bodies:
-        for fill in list(graph.initializers):
-            if fill.op == "AssignVariableOp" and _never_written(graph, handle := fill.inputs[0]):
-                for reader in [node for node in handle.users if node.op in READS]:
-                    read_from(graph, reader, fill.inputs[1])
-                if not any(
-                    _reads(graph, node, handle) for node in handle.users if node is not fill
-                ):
-                    graph.initializers.remove(fill)
-    return tidy(graph) if graph.bodies else graph
+    if not graph.bodies:
+        return graph
+    for fill in list(graph.initializers):
+        if fill.op == "AssignVariableOp" and _never_written(graph, handle := fill.inputs[0]):
+            for reader in [node for node in handle.users if node.op in READS]:
+                read_from(graph, reader, fill.inputs[1])
+            if not any(_reads(graph, node, handle) for node in handle.users if node is not fill):
+                graph.initializers.remove(fill)
+    return tidy(graph)
 
 
 def close_bodies(serialized: Serialized, keys: Sequence[str]) -> None:

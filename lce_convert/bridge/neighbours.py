@@ -13,7 +13,7 @@ from lce_convert.common import traits
 from lce_convert.flatbuffer.palettes import find_encodings
 from lce_convert.graph import Graph, Node, Pass, Value, op, ops, rule, walk
 
-_PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+_PRODUCTS = traits.PRODUCTS | {"BatchMatMul"}
 _LINEAR = traits.AFFINE - traits.BATCH_NORMS
 _SAMPLED_UNITS = 64
 

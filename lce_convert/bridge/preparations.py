@@ -87,15 +87,19 @@ class AvoidMlirFaults(Pass):
         is_clamped_next = all(user.op in traits.EXTREMES for user in root.users)
         is_a_zero_point = (shift % 1 == 0 and _are_whole(codes)) or _are_signs(codes, abs(shift))
         if root.dtype == "float32" and is_a_zero_point and not is_clamped_next:
-            index = int(root.node.inputs[0] is codes)
-            graph.set_input(root.node, index, ops.sealed(graph, np.asarray(shift, np.float32)))
+            _seal_term(graph, root, codes, shift)
 
     @rule(op("Add", "AddV2", "Sub")(Capture("x"), Scalar("epsilon")))
     def keep_epsilon(self, graph: Graph, root: Value, x: Value, epsilon: float) -> None:
         """MLIR adds a constant to an earlier one, beside which an epsilon vanishes."""
         if root.dtype == "float32" and 0 < abs(epsilon) < _EPSILON * _largest_shift(x):
-            index = int(root.node.inputs[0] is x)
-            graph.set_input(root.node, index, ops.sealed(graph, np.asarray(epsilon, np.float32)))
+            _seal_term(graph, root, x, epsilon)
+
+
+def _seal_term(graph: Graph, total: Value, x: Value, number: float) -> None:
+    """Hide from MLIR the number that a sum has beside `x`."""
+    index = int(total.node.inputs[0] is x)
+    graph.set_input(total.node, index, ops.sealed(graph, np.asarray(number, np.float32)))
 
 
 def _largest_shift(x: Value) -> float:

@@ -41,11 +41,6 @@ def unpack_bits(packed: Array, channels: int) -> Array:
     return np.unpackbits(as_bytes, axis=-1, count=channels, bitorder="little").view(bool)
 
 
-def bits_to_tell_apart(codes: Array) -> int:
-    """The bits that tell the distinct values of an array of bytes apart."""
-    return max(1, int(np.count_nonzero(np.bincount(codes.view(np.uint8).ravel())) - 1).bit_length())
-
-
 def as_signs(negative: Array) -> Array:
     signs = np.array(negative, np.float32)
     signs *= -2

@@ -12,6 +12,11 @@ def bits_for(count: int) -> int:
     return max(1, (count - 1).bit_length())
 
 
+def bits_to_tell_apart(codes: Array) -> int:
+    """The bits that tell the distinct values of an array of bytes apart."""
+    return bits_for(int(np.count_nonzero(np.bincount(codes.view(np.uint8).ravel()))))
+
+
 def signed_bits(numbers: Array) -> int:
     """The width in which all these whole numbers fit, in two's complement."""
     return max(int(numbers.max()), -int(numbers.min()) - 1, 0).bit_length() + 1

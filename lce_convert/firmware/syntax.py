@@ -62,8 +62,8 @@ def wrapped(text: str, width: int = 100) -> str:
 
 def elements(values: Array) -> str:
     flat = values.ravel()
-    in_c = map(number, flat) if flat.dtype.kind == "f" else map(str, (flat * 1).tolist())
-    return "{" + ", ".join(in_c) + "}"
+    numbers = map(number, flat) if flat.dtype.kind == "f" else map(str, (flat * 1).tolist())
+    return "{" + ", ".join(numbers) + "}"
 
 
 def comment(text: str) -> str:

@@ -25,7 +25,7 @@ _MOST_AXES = 4  # that every op can broadcast, on LCE too
 _MOST_PADDING = 0.04  # that strips may add
 
 
-def without_decoders(model: Model) -> list[Tensor]:
+def encoded_constants(model: Model) -> list[Tensor]:
     return [t for graph in model.subgraphs for t in graph.tensors() if t.encoding and t.is_constant]
 
 
@@ -43,7 +43,7 @@ def needs_a_variable(weight: Weight, encoding: Encoding) -> bool:
 
 
 def bytes_in_file(weight: Weight, encoding: Encoding) -> int:
-    stored, uses = encoding.nbytes + encoding.palette_offset_bytes, len(weight.uses)
+    stored, uses = encoding.stored_bytes, len(weight.uses)
     extras = []
     if encoding.values is not None and spans_bytes(encoding.bits):
         extras.append(_SPANNING_BYTES)
@@ -60,7 +60,7 @@ def bytes_in_file(weight: Weight, encoding: Encoding) -> int:
 
 def emit_decoders(model: Model) -> None:
     """Have ops write each encoded constant, just before its first reader."""
-    for w in without_decoders(model):
+    for w in encoded_constants(model):
         if w.encoding and not np.array_equal(w.encoding.real(), w.array):
             w.encoding = None  # a later pass has changed the weight
     weights: dict[Encoding, Weight] = {}

@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from lce_convert.common.arrays import Array, bits_to_tell_apart
+from lce_convert.common.arrays import Array
 from lce_convert.common.fields import (
     bits_for,
+    bits_to_tell_apart,
     pack_fields,
     pack_rows,
     packed_size,
@@ -54,6 +55,11 @@ class Encoding:
         return math.prod(self.shape)
 
     @property
+    def code_count(self) -> int:
+        """How many codes are stored, which are fewer than its size if zeros are left out."""
+        return self.size if self.gaps is None else self.gaps.size
+
+    @property
     def parts(self) -> tuple[Array | None, ...]:
         return self.data, self.values, self.scale, self.zero, self.gaps
 
@@ -62,9 +68,11 @@ class Encoding:
         return sum(part.nbytes for part in self.parts if part is not None)
 
     @property
-    def palette_offset_bytes(self) -> int:
-        """What a file adds to `nbytes`, to say where each channel's palette starts."""
-        return 0 if self.values is None or len(self.values) == 1 else 4 * len(self.values)
+    def stored_bytes(self) -> int:
+        """Its parts, and the offsets that a file needs if each channel has a palette."""
+        if self.values is None or len(self.values) == 1:
+            return self.nbytes
+        return self.nbytes + 4 * len(self.values)
 
     @property
     def is_plain_int8(self) -> bool:
@@ -83,17 +91,15 @@ class Encoding:
         """What its indices take beyond their true width."""
         if self.values is None:
             return 0
-        count = self.size if self.gaps is None else self.gaps.size
-        return self.data.nbytes - packed_size(count, bits_for(self.values.shape[1]))
+        return self.data.nbytes - packed_size(self.code_count, bits_for(self.values.shape[1]))
 
     @property
     def is_whole(self) -> bool:
         """Whether there are as many codes as its shape needs."""
         if self.strip_height:
             return self.data.size == math.prod(self.strips_shape)
-        count = self.size if self.gaps is None else self.gaps.size
         is_inside = self.gaps is None or self.gaps.sum(dtype=np.int64) < self.size
-        return is_inside and self.data.nbytes == packed_size(count, self.bits)
+        return is_inside and self.data.nbytes == packed_size(self.code_count, self.bits)
 
     @cached_property
     def codes(self) -> Array:
@@ -101,8 +107,11 @@ class Encoding:
             strips = self.data.reshape(self.strips_shape).swapaxes(1, 2)
             rows = strips.reshape(-1, strips.shape[2])[: self.shape[0]]
             return unpack_rows(rows, self.bits, self.shape[1])
-        count = self.size if self.gaps is None else self.gaps.size
-        entries = self.data if self.values is None else unpack_fields(self.data, self.bits, count)
+        entries = (
+            self.data
+            if self.values is None
+            else unpack_fields(self.data, self.bits, self.code_count)
+        )
         if self.gaps is None:
             return entries.reshape(self.shape)
         codes = np.full(self.size, self._code_of_zero, entries.dtype)
@@ -141,6 +150,8 @@ class Encoding:
         scale, zero = (
             x if x is None else shaped.along_channels(x) for x in (self.scale, self.zero)
         )
+        if axis == 0 and self.values is not None:  # the packed codes are in order already
+            return replace(shaped, scale=scale, zero=zero)
         channels_first = self.codes.reshape(shape[axis], *shape[:axis], *shape[axis + 1 :])
         codes = np.moveaxis(channels_first, 0, axis)
         data = codes if self.values is None else pack_fields(codes, self.bits).view(np.int8)

@@ -5,7 +5,7 @@ The runtime rounds their input to 8 bits in each call, over the range that it th
 
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array
-from lce_convert.common.fields import pack_fields
+from lce_convert.common.fields import pack_fields, signed_bits
 from lce_convert.flatbuffer.model import BITS, Model, Operator, Quantization, Tensor
 from lce_convert.flatbuffer.schema import schema
 
@@ -48,7 +48,7 @@ def computes_in_integers(model: Model) -> bool:
 def _narrowest(codes: Array) -> str:
     """The narrowest type in which each row is whole bytes. An older LiteRT has no int2."""
     for dtype, bits in BITS.items():
-        fits = -(1 << bits - 1) <= codes.min() and codes.max() < 1 << bits - 1
+        fits = signed_bits(codes) <= bits
         if fits and codes.shape[1] * bits % 8 == 0 and hasattr(schema.TensorType, dtype.upper()):
             return dtype
     return "int8"

@@ -29,10 +29,9 @@ def find_encodings(rows: Array, *, allow_blocks: bool = True) -> list[Encoding]:
     if not grid or grid.bits > 4:
         found += [_scaled(rows) if is_float else None, _per_channel(rows)]
         if is_float and allow_blocks:
-            found.append(
-                _in_blocks(rows, min(map(_size, filter(None, found)), default=rows.nbytes))
-            )
-    return sorted(filter(None, found), key=_size)
+            least = min((each.stored_bytes for each in found if each), default=rows.nbytes)
+            found.append(_in_blocks(rows, least))
+    return sorted(filter(None, found), key=lambda each: each.stored_bytes)
 
 
 def find_shared_palette(rows: Array) -> Encoding | None:
@@ -63,10 +62,6 @@ def find_int8(rows: Array) -> Encoding | None:
     if not _is_faithful(whole * scale, rows):
         return None
     return Encoding(rows.shape, whole.astype(np.int8), scale[:1] if _is_uniform(scale) else scale)
-
-
-def _size(encoding: Encoding) -> int:
-    return encoding.nbytes + encoding.palette_offset_bytes
 
 
 def _is_uniform(numbers: Array) -> bool:

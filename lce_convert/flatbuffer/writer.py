@@ -27,7 +27,7 @@ _SMALL = 32  # bytes: a shape or a scalar, which needs no more alignment than it
 
 
 def write(model: Model) -> bytes:
-    if decoders.without_decoders(model):
+    if decoders.encoded_constants(model):
         decoders.emit_decoders(model := model.copy())
     packer = _Packer()
     builder = _SharingBuilder(1 << 16)

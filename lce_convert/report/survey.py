@@ -8,9 +8,8 @@ from functools import cached_property
 
 from lce_convert import flatbuffer
 from lce_convert.common import traits
-from lce_convert.common.arrays import bits_to_tell_apart
 from lce_convert.common.diagnostics import STAYS_FLOAT, Code, Diagnostic
-from lce_convert.common.fields import bits_for
+from lce_convert.common.fields import bits_for, bits_to_tell_apart
 from lce_convert.common.text import counted
 from lce_convert.flatbuffer import Model, Operator, Tensor, lce, narrowing, sparse
 from lce_convert.flatbuffer.decoders import palette_layers

@@ -162,15 +162,16 @@ class Aligner:
             return 0
         x = np.broadcast_to(stop.operand, proposal.shape)
         places = np.flatnonzero((proposal != stop.value) & np.isfinite(x))
-        if places.size:
-            for other in self.control.operands(stop.site):
-                if other.shape != x.shape:
-                    continue
-                with np.errstate(all="ignore"):
-                    error = MARGIN * np.abs(other.flat[places] - x.flat[places].astype(np.float32))
-                low, high = stop.site.bounds(x, np.nan_to_num(error, nan=np.inf), places)
-                is_wrong = (proposal.flat[places] < low) | (proposal.flat[places] > high)
-                places = places[is_wrong]
-                if not places.size or (is_wrong.all() and places.size >= _BEYOND_CHANCE):
-                    break
+        if not places.size:
+            return 0
+        for other in self.control.operands(stop.site):
+            if other.shape != x.shape:
+                continue
+            with np.errstate(all="ignore"):
+                error = MARGIN * np.abs(other.flat[places] - x.flat[places].astype(np.float32))
+            low, high = stop.site.bounds(x, np.nan_to_num(error, nan=np.inf), places)
+            is_wrong = (proposal.flat[places] < low) | (proposal.flat[places] > high)
+            places = places[is_wrong]
+            if not places.size or (is_wrong.all() and places.size >= _BEYOND_CHANCE):
+                break
         return places.size

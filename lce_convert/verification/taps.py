@@ -107,15 +107,12 @@ class Taps:
         """The share of each tensor's samples that agree, for each way to read them."""
         fits, places = self.sizes == own.size, _places(own.size)
         orders = [(False, fits, places)]
-        if own.ndim > 1:
-            for count in np.unique(self.channels[fits]):
-                if own.shape[1] == count if own.ndim > 2 else own.shape[1] % count == 0:
-                    rest = own.size // len(own) // count
-                    row, pixel, channel = np.unravel_index(places, (len(own), rest, count))
-                    moved = (row * count + channel) * rest + pixel
-                    orders += [(True, fits & (self.channels == count), moved)] * int(
-                        rest > 1 < count
-                    )
+        for count in np.unique(self.channels[fits]):
+            if _may_have_channels_first(own, count):
+                rest = own.size // len(own) // count
+                row, pixel, channel = np.unravel_index(places, (len(own), rest, count))
+                moved = (row * count + channel) * rest + pixel
+                orders.append((True, fits & (self.channels == count), moved))
         for is_moved, rows, at in orders:
             wanted, samples = own.flat[at], self.samples[rows]
             for number, flip in enumerate(site.flips if edge else site.flips[:1]):
@@ -158,6 +155,14 @@ class Evidence:
         self.likeliest = {
             Reading(tap, *ways[way]): float(table[way, tap]) for way, tap in found[:_SHORTLIST]
         }
+
+
+def _may_have_channels_first(x: Array, count: int) -> bool:
+    """Whether it could hold so many channels, each of several pixels, before those pixels."""
+    if x.ndim < 2 or count < 2:
+        return False
+    fits = x.shape[1] == count if x.ndim > 2 else x.shape[1] % count == 0
+    return bool(fits and x.size // len(x) // count > 1)
 
 
 def _places(size: int) -> Array:

@@ -24,19 +24,19 @@ def rejoin(source: Model, cuts: dict[str, Cut], converted: Model | None, log: Lo
     if _STALE[0] in source.metadata:
         cause = "The file's offline memory plan fits its old tensors only, so it is left out."
         log.note(Code.WARNING, cause, "Plan the new file again.")
-    if converted:
-        for key, part in converted.signatures.items():
-            cut, old, new = cuts[key], source.signatures[key], model.signatures[key]
-            twins = dict(zip(old.subgraph.tensors(), new.subgraph.tensors(), strict=True))
-            pairs = zip(old.subgraph.operators, new.subgraph.operators, strict=True)
-            carried = [twin for op, twin in pairs if op in cut.carried]
-            successors = {part.inputs[name]: twins[x] for name, x in cut.inputs.items()}
-            successors |= {twins[y]: part.outputs[name] for name, y in cut.outputs.items()}
-            new.subgraph.operators = [*part.subgraph.operators, *carried]
-            model.substitute(new.subgraph, successors)
-            new.subgraph.operators = list(_in_order(part.subgraph.operators, carried))
-    if converted:
-        model.oldest_runtime = max(model.oldest_runtime, converted.oldest_runtime)
+    if not converted:
+        return model
+    for key, part in converted.signatures.items():
+        cut, old, new = cuts[key], source.signatures[key], model.signatures[key]
+        twins = dict(zip(old.subgraph.tensors(), new.subgraph.tensors(), strict=True))
+        pairs = zip(old.subgraph.operators, new.subgraph.operators, strict=True)
+        carried = [twin for op, twin in pairs if op in cut.carried]
+        successors = {part.inputs[name]: twins[x] for name, x in cut.inputs.items()}
+        successors |= {twins[y]: part.outputs[name] for name, y in cut.outputs.items()}
+        new.subgraph.operators = [*part.subgraph.operators, *carried]
+        model.substitute(new.subgraph, successors)
+        new.subgraph.operators = list(_in_order(part.subgraph.operators, carried))
+    model.oldest_runtime = max(model.oldest_runtime, converted.oldest_runtime)
     return model
 
 
