@@ -179,7 +179,7 @@ class _Packer:
         signature = [-1 if length is None else length for length in tensor.dims]
         return table(
             "Tensor",
-            name=tensor.name,
+            name=tensor.name or None,
             type=getattr(schema.TensorType, tensor.dtype.upper()),
             shape=np.array(tensor.shape, np.int32),
             shapeSignature=np.array(signature, np.int32) if tensor.resizable else None,

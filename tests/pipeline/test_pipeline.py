@@ -124,7 +124,7 @@ os.environ["TF_USE_LEGACY_KERAS"] = "0"
 from concurrent.futures import ThreadPoolExecutor
 import tensorflow as tf, lce_convert
 before = tf.keras.Model
-files = set(ThreadPoolExecutor(4).map(lce_convert.convert, sys.argv[1:] * 5))
+files = set(ThreadPoolExecutor(4).map(lce_convert.convert, sys.argv[1:] * 8))
 logger = logging.getLogger("larq.layers_base")
 print(len(files), tf.keras.Model is before, logger.disabled, logger.filters)
 """

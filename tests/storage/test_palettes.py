@@ -44,7 +44,8 @@ def test_each_index_width_is_lossless(rng, values, bits):
     kernel = rng.choice(rng.normal(size=values), (301, 201)).astype("f")
     model.set_weights([kernel])
     content = convert(model, "palettize", batch_size=301)
-    assert len(content) < kernel.size * bits / 8 + 4 * values + 3000
+    decoder = 3000 if 8 % bits else 2048  # codes that span bytes take more ops
+    assert len(content) < kernel.size * bits / 8 + 4 * values + decoder
     np.testing.assert_array_equal(
         lce_convert.Interpreter(content).predict(np.eye(301, dtype="f")), kernel
     )
