@@ -14,17 +14,23 @@ class Arena:
 
 
 def lay_out(stages: Sequence[FusedSteps], outside: Collection[Tensor]) -> Arena:
-    """The steps of a stage share their scratch."""
+    """Place the tensors of all stages in the arena, except for those that lie `outside`."""
     sizes: dict[Tensor, int] = {}
     lives: dict[Tensor, range] = {}
+    # The steps of a stage share their scratch.
     shared = [Tensor("int8", (max(room_for(s.scratch) for s in stage.steps),)) for stage in stages]
     for time, stage in enumerate(stages):
-        own = [shared[time], *(t for s in stage.steps for t in (*s.op.outputs, *s.tallies))]
-        for tensor in (t for t in own if t not in outside):
-            sizes[tensor] = stage.bytes_of(tensor)
-            lives[tensor] = range(time, time + 1)
-        for tensor in (r.tensor for step in stage.steps for r in step.reads if r.tensor in lives):
-            lives[tensor] = range(lives[tensor].start, time + 1)
+        own = [shared[time]]
+        for step in stage.steps:
+            own += [*step.op.outputs, *step.accumulators]
+        for tensor in own:
+            if tensor not in outside:
+                sizes[tensor] = stage.bytes_of(tensor)
+                lives[tensor] = range(time, time + 1)
+        for step in stage.steps:
+            for read in step.reads:
+                if read.tensor in lives:
+                    lives[read.tensor] = range(lives[read.tensor].start, time + 1)
     orders = (
         sorted(sizes, key=lambda t: -sizes[t]),
         sorted(sizes, key=lambda t: (-len(lives[t]), -sizes[t])),
@@ -32,8 +38,9 @@ def lay_out(stages: Sequence[FusedSteps], outside: Collection[Tensor]) -> Arena:
     arena = min((_first_fit(order, sizes, lives) for order in orders), key=lambda each: each.size)
     for stage, block in zip(stages, shared, strict=True):
         start = arena.offsets.pop(block)
-        for own in (step.scratch for step in stage.steps):
-            arena.offsets.update({t: start + room_for(own[:i]) for i, t in enumerate(own)})
+        for step in stage.steps:
+            for i, tensor in enumerate(step.scratch):
+                arena.offsets[tensor] = start + room_for(step.scratch[:i])
     return arena
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lce_convert.firmware import int8_arithmetic
 from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
-from lce_convert.firmware.syntax import block, each_row, number
+from lce_convert.firmware.syntax import each, each_row, number
 from lce_convert.flatbuffer import Operator, Tensor, lce
 
 EXPRESSIONS = {
@@ -57,17 +57,30 @@ EXPRESSIONS = {
     "TANH": "tanhf(a)",
     "GELU": "a * (1 + {gaussian}) / 2",
 }
-# For a divisor that is known to be positive.
+# The function of math.h that an expression calls, which takes flash.
+_LIBRARY_CALLS = {
+    "FLOOR_MOD": "fmodf",
+    "CEIL": "ceilf",
+    "ROUND": "rintf",
+    "SQRT": "sqrtf",
+    "RSQRT": "sqrtf",
+    "POW": "powf",
+    "EXP": "expf",
+    "LOG": "logf",
+    "ELU": "expm1f",
+    "LOGISTIC": "expf",
+    "TANH": "tanhf",
+}
+# These hold only for a positive divisor.
 INTEGER_DIVISIONS = {"FLOOR_DIV": "a / b - (a % b < 0)", "FLOOR_MOD": "a % b + (a % b < 0 ? b : 0)"}
 _FLAT = "(lines.first + i)"
-_GAUSSIAN = ("erff(a * 0.70710678f)", "tanhf(0.79788456f * (a + 0.044715f * a * a * a))")
 
 
 def elementwise(program: Program, op: Operator) -> None:
     y = op.output
     if op.code == "SELECT" and op.input(0).shape not in ((), y.shape):
         raise UnsupportedFormError("by whole rows")
-    template = _template(op)
+    expression, function = _expression(op)
     operands = dict(zip("abc", op.operands, strict=False))
     elements = _begin(program, op, operands)
     if int8_arithmetic.is_in_integers(op):
@@ -75,41 +88,52 @@ def elementwise(program: Program, op: Operator) -> None:
         if y.quantization:
             result = int8_arithmetic.result_of(program, op)
         else:
-            result = template
+            result = expression
             elements = {k: int8_arithmetic.compared(elements[k], x) for k, x in operands.items()}
         lines = [f"const int32_t {letter} = {element};" for letter, element in elements.items()]
     else:
         program.use("clamp.h")
         lines = [_operand(program, k, x, elements[k]) for k, x in operands.items()]
-        expression = template.format(
-            alpha=number(float(getattr(op.options, "alpha", 0))),
-            gaussian=_GAUSSIAN[getattr(op.options, "approximate", False)],
-        )
+        if function:
+            program.call(function)
         result = _stored(y, expression)
     _end(program, [*lines, f"out[i] = ({program.type_of(y)})({result});"])
 
 
-def _template(op: Operator) -> str:
+def _expression(op: Operator) -> tuple[str, str | None]:
+    """The C for an op on `a`, `b` and `c`, and the function of math.h that it calls, if any."""
     if op.code in INTEGER_DIVISIONS and op.output.dtype == "int32":
         if not op.input(1).is_constant or op.input(1).array.min() <= 0:
             raise UnsupportedFormError("by a number that may be zero or negative")
-        return INTEGER_DIVISIONS[op.code]
+        return INTEGER_DIVISIONS[op.code], None
     if op.code == "FLOOR_DIV" or (op.code == "FLOOR_MOD" and op.output.dtype != "float32"):
         raise UnsupportedFormError(f"on {op.output.dtype}")
-    return EXPRESSIONS[op.code]
+    template = EXPRESSIONS[op.code]
+    if op.code != "GELU":
+        alpha = number(float(getattr(op.options, "alpha", 0)))
+        return template.format(alpha=alpha), _LIBRARY_CALLS.get(op.code)
+    if getattr(op.options, "approximate", False):
+        return template.format(gaussian="tanhf(0.79788456f * (a + 0.044715f * a * a * a))"), "tanhf"
+    return template.format(gaussian="erff(a * 0.70710678f)"), "erff"
 
 
 def encode(program: Program, op: Operator) -> None:
     """Write the step for LceEncode, in which each operation rounds as in the delegate."""
     given = lce.Rounding(*op.input(1).array)
     shift, times, over, offset, low, high = map(number, op.input(1).array[:6])
-    place = f"({_begin(program, op, {'a': op.input(0)})['a']} + {shift})"
+    element = _begin(program, op, {"a": op.input(0)})["a"]
+    place = f"({element} + {shift})"
     if given.divisor == 1:
         place = f"lce_multiply_add({offset}, {place}, {times})"
     else:
         place = f"{place} * {times} / {over} + {offset}"
     program.use("clamp.h")
-    whole = f"{'lce_floor' if given.rounds_down else 'rintf'}(lce_clamp({place}, {low}, {high}))"
+    if given.rounds_down:
+        rounding = "lce_floor"
+    else:
+        rounding = "rintf"
+        program.call(rounding)
+    whole = f"{rounding}(lce_clamp({place}, {low}, {high}))"
     _end(program, [f"out[i] = (uint8_t)({whole} - {low});"])
 
 
@@ -135,14 +159,17 @@ def _begin(program: Program, op: Operator, operands: dict[str, Tensor]) -> dict[
 
 
 def _end(program: Program, lines: list[str]) -> None:
+    """Finish the step that `_begin` started, with these lines for each element `i`."""
     step = program.steps[-1]
-    count = "lines.count" if step.width == 1 else step.width
-    step.body += block(f"for (size_t i = 0; i < {count}; i++)", *lines)
-    if step.width != 1:
-        step.body = each_row(step.width or 0, *step.body)
+    assert step.width
+    if step.width == 1:
+        step.body.append(each("i", "lines.count", *lines))
+    else:
+        step.body.append(each_row(step.width, each("i", step.width, *lines)))
 
 
 def _operand(program: Program, letter: str, x: Tensor, element: str) -> str:
+    """The declaration of `letter` as the real value of an operand's element."""
     if x.dtype == "float16":
         program.use("half.h")
         return f"const float {letter} = lce_half((uint16_t){element});"
@@ -153,11 +180,14 @@ def _operand(program: Program, letter: str, x: Tensor, element: str) -> str:
 
 
 def _stored(y: Tensor, result: str) -> str:
+    """The C that turns a real result into an element of `y`."""
     if y.dtype == "float16":
         raise UnsupportedFormError("to float16")
     if not y.quantization:
         return f"({result}) != 0" if y.dtype == "bool" and result == "a" else result
-    (scale,), (zero,), limits = y.quantization.scale, y.quantization.zero_point, np.iinfo(y.dtype)
+    (scale,) = y.quantization.scale
+    (zero,) = y.quantization.zero_point
+    limits = np.iinfo(y.dtype)
     steps = f"({result}) / {number(scale)}"
     return f"lce_round({steps}, {limits.min - zero}, {limits.max - zero}) + {zero}"
 

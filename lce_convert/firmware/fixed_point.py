@@ -16,7 +16,7 @@ ACTIVATION_RANGES = {lce.RELU: (0, math.inf), lce.RELU_N1_TO_1: (-1, 1), lce.REL
 
 
 class Multiplier(NamedTuple):
-    """`value / 2 ** (31 + shift)`"""
+    """A real factor in fixed point, which stands for `value / 2 ** (31 + shift)`."""
 
     value: int
     shift: int
@@ -51,6 +51,7 @@ def is_int8(*tensors: Tensor) -> bool:
 
 
 def code_range(y: Tensor, activation: int) -> tuple[int, int]:
+    """The lowest and the highest code of an int8 result after a fused activation."""
     low, high = (
         nearest(float(np.clip(np.float32(end) / scale_of(y), -512, 512))) + zero_of(y)
         for end in ACTIVATION_RANGES.get(activation, (-math.inf, math.inf))
@@ -59,19 +60,25 @@ def code_range(y: Tensor, activation: int) -> tuple[int, int]:
 
 
 def nearest(x: float) -> int:
-    """Ties round away from zero."""
+    """The nearest integer, with ties away from zero."""
     return int(math.copysign(math.floor(abs(x) + 0.5), x))
 
 
 def product(a: int, b: int, bits: int = 31) -> int:
+    """The rounded and saturated product of two numbers that have `bits` bits of fraction."""
     return min((a * b + (1 << bits - 1)) >> bits, (1 << bits) - 1)
 
 
 def shift_right(x: int, shift: int) -> int:
-    return (x + (1 << shift - 1) - (x < 0)) >> shift if shift else x
+    """Divide by a power of two, with ties away from zero."""
+    if not shift:
+        return x
+    half = 1 << shift - 1
+    return (x + half - 1 if x < 0 else x + half) >> shift
 
 
 def shift_left(x: int, shift: int, bits: int = 31) -> int:
+    """Multiply by a power of two, and saturate."""
     return min(max(x << shift, -1 << bits), (1 << bits) - 1)
 
 
@@ -84,8 +91,9 @@ def exponential(x: int, whole_bits: int) -> int:
     higher = shift_right(product(square, square), 2) + product(square, t)
     series = t + shift_right(product(higher, _fixed(1 / 3)) + square, 1)
     result = _fixed(math.exp(-1 / 8)) + product(_fixed(math.exp(-1 / 8)), series)
-    for bit in (bit for bit in range(whole_bits + 2) if rest - x & quarter << bit):
-        result = product(result, _fixed(math.exp(-(2.0 ** (bit - 2)))))
+    for bit in range(whole_bits + 2):
+        if (rest - x) & (quarter << bit):
+            result = product(result, _fixed(math.exp(-(2.0 ** (bit - 2)))))
     return result if x else ONE
 
 
@@ -103,7 +111,8 @@ def inverse_root(x: int) -> Multiplier:
     if x <= 1:
         return Multiplier(ONE, 0)
     pairs = (31 - x.bit_length()) // 2 - 1
-    half, guess = shift_right(x << 2 * pairs >> 1, 1), 1 << 28
+    half = shift_right(x << 2 * pairs >> 1, 1)
+    guess = 1 << 28
     for _ in range(5):
         cube = shift_left(product(product(guess, guess), guess), 6)
         guess = shift_left(product(3 << 27, guess) - product(half, cube), 3)

@@ -1,6 +1,5 @@
 """The flash and the RAM of a plan. Data is counted, and code is estimated without a compiler."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ from lce_convert.firmware.plan import Plan
 from lce_convert.firmware.program import ProgramStep, StaticData
 from lce_convert.firmware.schedule import ALIGNMENT
 from lce_convert.firmware.sources import kernel_texts
+from lce_convert.firmware.syntax import Initializer, count_loops
 
 STACK = 1000  # bytes, at most
 # Bytes of code by GCC 12 at -O2 for a Cortex-M4 with its FPU, and newlib. A test holds the total
@@ -39,11 +39,29 @@ _KERNELS = {
     "lstm_int8.h": 1000,
 }
 _IN_EACH_STEP = {"sign_layer.h": 700}
-_ROUNDINGS = {"rintf": 200, "ceilf": 150}
-_FUNCTIONS = {"expf": 700, "expm1f": 700, "tanhf": 850, "logf": 650, "powf": 2300, "erff": 2100}
-_FUNCTIONS |= {"fmodf": 450, "sqrtf": 100}
-_ERRNO = 1100  # which those bring with them, in flash and in RAM
+# The functions of math.h that each kernel calls, among those whose sizes follow.
+_KERNEL_CALLS = {
+    "l2_normalization.h": ("sqrtf",),
+    "log_softmax.h": ("expf", "logf"),
+    "lstm.h": ("expf", "tanhf"),
+    "softmax.h": ("expf",),
+}
+_LIBRARY = {
+    "ceilf": 150,
+    "erff": 2100,
+    "expf": 700,
+    "expm1f": 700,
+    "fmodf": 450,
+    "logf": 650,
+    "powf": 2300,
+    "rintf": 200,
+    "sqrtf": 100,
+    "tanhf": 850,
+}
+_WITHOUT_ERRNO = {"ceilf", "rintf"}
+_ERRNO = 1100  # bytes of both flash and RAM, which any other function brings with it
 _STEP, _WINDOW, _LOOP = 85, 150, 80
+_SCALAR = 4  # bytes of a number or a pointer in a struct
 
 
 @dataclass(frozen=True)
@@ -57,29 +75,33 @@ class Share:
 
 def weight_bytes(plan: Plan) -> int:
     arrays = (each.value for each in plan.program.constants.values())
-    return sum(array.nbytes for array in arrays if not isinstance(array, str))
+    return sum(array.nbytes for array in arrays if not isinstance(array, Initializer))
 
 
 def flash_bytes(plan: Plan) -> int:
-    called = _called(plan)
     shared = sum(_KERNELS.get(file, 0) for file in _kernels(plan))
-    shared += sum(size for name, size in (_ROUNDINGS | _FUNCTIONS).items() if name in called)
+    shared += sum(_LIBRARY[function] for function in _library_calls(plan))
     shared += library_ram(plan)
+    # A state whose elements start out equal is filled, so its first value is not stored.
     first_values = sum(first.nbytes for first in plan.program.state.values() if first.std())
     return shared + first_values + sum(_flash_by_layer(plan).values())
 
 
 def ram_bytes(plan: Plan) -> int:
-    """What is static."""
-    return (plan.arena.size or ALIGNMENT) + plan.state_bytes + bool(plan.state_bytes)
+    """The static RAM of the generated C, which holds its arena and its state."""
+    arena = plan.arena.size or ALIGNMENT
+    if not plan.state_bytes:
+        return arena
+    return arena + plan.state_bytes + 1  # The last byte is the flag `has_started`.
 
 
 def library_ram(plan: Plan) -> int:
-    """What the C library adds to that, unless the rest of the firmware has brought it already."""
-    return _ERRNO * bool(_called(plan) & _FUNCTIONS.keys())
+    """The RAM that the C library adds, unless the rest of the firmware has brought it already."""
+    return _ERRNO if _library_calls(plan) - _WITHOUT_ERRNO else 0
 
 
 def most_ram(plan: Plan) -> int:
+    """An upper bound on the RAM in use, with the C library and the stack."""
     return ram_bytes(plan) + library_ram(plan) + STACK
 
 
@@ -101,9 +123,13 @@ def _kernels(plan: Plan) -> dict[str, str]:
     return kernel_texts(file for step in plan.program.steps for file in step.kernels)
 
 
-def _called(plan: Plan) -> set[str]:
-    lines = [*_kernels(plan).values(), *(x for step in plan.program.steps for x in step.body)]
-    return set(re.findall(r"(\w+)\(", " ".join(lines)))
+def _library_calls(plan: Plan) -> set[str]:
+    calls: set[str] = set()
+    for step in plan.program.steps:
+        calls |= step.library_calls
+    for file in _kernels(plan):
+        calls.update(_KERNEL_CALLS.get(file, ()))
+    return calls
 
 
 def _flash_by_layer(plan: Plan) -> Counter[str]:
@@ -116,12 +142,13 @@ def _flash_by_layer(plan: Plan) -> Counter[str]:
 
 
 def _code_of(step: ProgramStep) -> int:
-    loops = sum(line.count("for (") for line in step.body)
-    inlined = sum(_IN_EACH_STEP.get(file, 0) for file in step.kernels)
-    return _STEP + _WINDOW * bool(step.head) + _LOOP * loops + inlined
+    size = _STEP + _LOOP * count_loops(step.body)
+    if step.window:
+        size += _WINDOW
+    return size + sum(_IN_EACH_STEP.get(file, 0) for file in step.kernels)
 
 
 def _data_of(constant: StaticData) -> int:
-    if isinstance(constant.value, str):
-        return 4 * (constant.value.count(",") + 1)
+    if isinstance(constant.value, Initializer):
+        return _SCALAR * constant.value.scalars
     return constant.value.nbytes + -constant.value.nbytes % 4

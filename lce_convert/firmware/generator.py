@@ -52,17 +52,12 @@ def generate(model: Model) -> tuple[Program, SignatureDef]:
     """The program for a model, and its signature, in which each output has its own tensor."""
     program, signature = _prepared(model.copy())
     refused: dict[str, str] = {}
-    for op in (part for whole in signature.subgraph.operators for part in split(whole)):
-        try:
-            if op.code not in _WRITERS or not all(t.size for t in (*op.operands, *op.outputs)):
-                raise UnsupportedFormError
-            _decode_operands(program, op)
-            _check_kinds(op)
-            _WRITERS[op.code](program, replace(op, options=(options := Watched(op.options))))
-            if options.unread():
-                raise UnsupportedFormError(f"with the option {options.unread()[0]}")
-        except UnsupportedFormError as form:
-            refused.setdefault(f"{plain(op.code)} {form}".strip(), op.layer)
+    for whole in signature.subgraph.operators:
+        for op in split(whole):
+            try:
+                _write(program, op)
+            except UnsupportedFormError as form:
+                refused.setdefault(f"{plain(op.code)} {form}".strip(), op.layer)
     if refused:
         listed = ", ".join(f"{what} (layer {layer!r})" for what, layer in refused.items())
         raise ConversionError(
@@ -72,7 +67,20 @@ def generate(model: Model) -> tuple[Program, SignatureDef]:
     return program, signature
 
 
+def _write(program: Program, op: Operator) -> None:
+    """Add the steps of one op, unless it has an option that its writer does not read."""
+    if op.code not in _WRITERS or not all(t.size for t in (*op.operands, *op.outputs)):
+        raise UnsupportedFormError
+    _decode_operands(program, op)
+    _check_kinds(op)
+    options = Watched(op.options)
+    _WRITERS[op.code](program, replace(op, options=options))
+    if options.unread():
+        raise UnsupportedFormError(f"with the option {options.unread()[0]}")
+
+
 def _prepared(model: Model) -> tuple[Program, SignatureDef]:
+    """Simplify a model in place, and return an empty program and the model's only signature."""
     model.signatures = model.entry_points()
     signature, *others = model.signatures.values()
     if others:
@@ -106,11 +114,13 @@ def _decode_operands(program: Program, op: Operator) -> None:
 
 
 def _own_outputs(program: Program, signature: SignatureDef) -> None:
+    """Copy each output that shares its memory with an input, a constant, or another tensor."""
     free = {y for step in program.steps for y in step.op.outputs} - program.state.keys()
     for name, y in signature.outputs.items():
         if program.root(y) not in free or program.root(y).dtype != y.dtype:
             twin = signature.outputs[name] = y.twin()
             twin.quantization = y.quantization
-            _decode_operands(program, copy := Operator("COPY", [y], [twin], layer=name))
+            copy = Operator("COPY", [y], [twin], layer=name)
+            _decode_operands(program, copy)
             moves.copy(program, copy)
         free.discard(program.root(y))

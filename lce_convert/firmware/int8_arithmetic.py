@@ -18,6 +18,7 @@ def is_in_integers(op: Operator) -> bool:
 
 
 def compared(letter: str, x: Tensor) -> str:
+    """The C for an operand of a comparison, on the scale that both operands share."""
     return Multiplier.of(scale_of(x)).in_c(f"({letter} - {zero_of(x)}) * 256")
 
 
@@ -32,7 +33,8 @@ def result_of(program: Program, op: Operator) -> str:
 def _looked_up(program: Program, op: Operator) -> str:
     codes = np.arange(256).astype(op.input(0).dtype)
     table = table_of(op, codes).astype(int)
-    low, high, shift = table.min(), table.max(), zero_of(op.output) - zero_of(op.input(0))
+    low, high = table.min(), table.max()
+    shift = zero_of(op.output) - zero_of(op.input(0))
     if np.array_equal(table, np.clip(codes.astype(int) + shift, low, high)):
         return f"lce_limited(a + {shift}, {low}, {high})"
     return f"{program.array(table.astype(op.output.dtype))}[(uint8_t)a]"
@@ -51,10 +53,8 @@ def _steps(program: Program, op: Operator) -> str:
         kept = Multiplier.of(float(first) / float(last)).in_c(a)
         return product if op.code == "MUL" else f"{a} >= 0 ? {kept} : {product}"
     # The others bring both operands to one finer scale.
-    bits, real = (
-        7 if op.code == "SQUARED_DIFFERENCE" else 20,
-        np.float32 if op.code == "SUB" else float,
-    )
+    bits = 7 if op.code == "SQUARED_DIFFERENCE" else 20
+    real = np.float32 if op.code == "SUB" else float
     common = real(2 * max(first, second))
     a, b = (
         f"{x} * {1 << bits - 1}"

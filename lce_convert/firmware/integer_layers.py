@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lce_convert.common.arrays import WORD, Array
-from lce_convert.common.fields import spans_bytes, unpack_rows
+from lce_convert.common.fields import signed_bits, spans_bytes, unpack_rows
 from lce_convert.firmware.fixed_point import Multiplier, code_range, scale_of, zero_of
 from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
 from lce_convert.firmware.syntax import braces
@@ -13,54 +13,52 @@ from lce_convert.firmware.windows import PADDED_BY, Window
 from lce_convert.flatbuffer import Operator, Tensor, lce
 from lce_convert.flatbuffer.encoding import Encoding
 
-# As in the kernels.
+# These must equal the sizes that sums.h and depthwise.h assume.
 _PIXELS, _UNITS, _CHANNELS, _OVERRUN = 4, 32, 64, 12
 _DEEPEST_PACKED = 1 << 16  # whose sums fit in 32 bits although they are shifted up
 
 
-@dataclass(frozen=True)
-class IntegerKernel:
-    numbers: Array  # a row for each unit
-    bits: int = 8
-    palette: tuple[Array, Array] | None = None  # indices and values, if the numbers need more bits
+def integer_weights(coded: Encoding, rows: Array) -> Encoding:
+    """A layer's weights as a matrix of int8 without scales. `rows` has each unit's codes."""
+    values = coded.values
+    numbers = rows if values is None else np.take_along_axis(values, rows.astype(np.intp), 1)
+    if rows.dtype.kind == "f" or not np.array_equal(numbers, numbers.astype(np.int8)):
+        raise UnsupportedFormError("on int8, with these weights")
+    if values is None or coded.bits == 8 or rows.shape[1] > _DEEPEST_PACKED:
+        return Encoding(rows.shape, numbers.astype(np.int8))
+    unused = (1 << coded.bits) - values.shape[1]
+    return Encoding.of_indices(rows, np.pad(values, ((0, 0), (0, unused))).astype(np.int8))
 
-    @classmethod
-    def of(cls, coded: Encoding, rows: Array) -> "IntegerKernel":
-        values = coded.values
-        numbers = rows if values is None else np.take_along_axis(values, rows.astype(np.intp), 1)
-        if rows.dtype.kind == "f" or not np.array_equal(numbers, numbers.astype(np.int8)):
-            raise UnsupportedFormError("on int8, with these weights")
-        if values is None or coded.bits == 8 or rows.shape[1] > _DEEPEST_PACKED:
-            return cls(numbers.astype(np.int8))
-        half = 1 << coded.bits - 1
-        fits = -half <= numbers.min() and numbers.max() < half
-        values = np.pad(values, ((0, 0), (0, 2 * half - values.shape[1]))).astype(np.int8)
-        return cls(numbers.astype(np.int8), coded.bits, None if fits else (rows, values))
 
-    @property
-    def totals(self) -> Array:
-        return np.asarray(self.numbers.sum(axis=1, dtype=np.int64))
+def _signed_weights(packed: Array, bits: int, depth: int) -> Encoding:
+    """The matrix whose rows are packed as numbers in two's complement."""
+    values = np.arange(1 << bits)
+    values[len(values) // 2 :] -= len(values)
+    return Encoding.of_indices(unpack_rows(packed, bits, depth), values.astype(np.int8))
 
-    def stored(self, program: Program) -> dict[str, str]:
-        """The first two fields of an `lce_int8_layer`."""
-        depth = self.numbers.shape[1]
-        if self.bits == 8:
-            rows = np.pad(np.pad(self.numbers, ((0, 0), (0, -depth % 4))).ravel(), (0, _OVERRUN))
-            return {"products": "lce_byte_products", "weights": program.array(rows)}
-        header = "packed_in_parts" if spans_bytes(self.bits) else "packed"
-        program.use(f"{header}.h")
-        codes, values = self.palette or (self.numbers.view(np.uint8), None)
-        fields = _in_parts(codes, self.bits)
-        packed = braces(
-            fields=program.array(fields),
-            values="NULL" if values is None else program.array(values),
-            values_apart=0 if values is None or len(values) == 1 else values.shape[1],
-            bits=self.bits,
-        )
-        return {
-            "products": f"lce_{header}_products",
-            "weights": f"&{program.define('lce_packed', packed)}",
-        }
+
+def _totals(weights: Encoding) -> Array:
+    """The sum of each unit's weights."""
+    return np.asarray(weights.real().sum(axis=1, dtype=np.int64))
+
+
+def _define_weights(program: Program, weights: Encoding) -> tuple[str, str]:
+    """Store a matrix. Return the kernel that multiplies by it, and a pointer for that kernel."""
+    numbers = weights.real()
+    if weights.values is None or weights.bits == 8:
+        rows = np.pad(numbers, ((0, 0), (0, -numbers.shape[1] % 4)))
+        return "lce_byte_products", program.array(np.pad(rows.ravel(), (0, _OVERRUN)))
+    header = "packed_in_parts" if spans_bytes(weights.bits) else "packed"
+    program.use(f"{header}.h")
+    if signed_bits(numbers) <= weights.bits:  # The fields can hold the numbers without a palette.
+        fields = program.array(_in_parts(numbers.view(np.uint8), weights.bits))
+        values, values_apart = "NULL", 0
+    else:
+        fields = program.array(_in_parts(weights.codes, weights.bits))
+        values = program.array(weights.values)
+        values_apart = weights.values.shape[1] if len(weights.values) > 1 else 0
+    packed = braces(fields=fields, values=values, values_apart=values_apart, bits=weights.bits)
+    return f"lce_{header}_products", f"&{program.define('lce_packed', packed)}"
 
 
 def _in_parts(codes: Array, bits: int) -> Array:
@@ -84,19 +82,22 @@ class Epilogue:
     function: str
     scaling: str
     result_bytes: int
+    reads_codes: bool = False  # The inputs are unsigned codes, and it needs their total.
 
 
 def in_int8(
     program: Program, op: Operator, window: Window, coded: Encoding, rows: Array, groups: int
 ) -> None:
-    x, y, kernel = op.input(0), op.output, IntegerKernel.of(coded, rows)
+    """Write the step of a layer whose input and result are int8."""
+    x, y = op.input(0), op.output
+    weights = integer_weights(coded, rows)
     step, inputs = program.step_by_window(op, window)
     factors = multipliers(x, op.input(1), scale_of(y), is_dense=op.code == "FULLY_CONNECTED")
     limits = zero_of(y), *code_range(y, op.options.fusedActivationFunction)
-    scaling = int8_scaling(program, kernel, zero_of(x), op.operands[2:], factors, limits)
+    scaling = int8_scaling(program, weights, zero_of(x), op.operands[2:], factors, limits)
     if 1 < groups == width_of(x) == len(rows):
         program.use("depthwise.h")
-        fours = np.pad(kernel.numbers, ((0, -groups % 4), (0, 0))).reshape(-1, 4, window.taps)
+        fours = np.pad(weights.real(), ((0, -groups % 4), (0, 0))).reshape(-1, 4, window.taps)
         fields = braces(program.array(fours.swapaxes(1, 2)), zero_of(x), scaling)
         patch = "NULL" if window.is_plain else program.scratch("int8", rows.size)
         scratch = f"{patch}, {program.scratch('int32', min(groups, _CHANNELS))}"
@@ -105,35 +106,37 @@ def in_int8(
             f"lce_convolve_channels(&{layer}, &band.window, {inputs}, {scratch}, out);"
         )
         return
-    layer = described(program, kernel, groups, zero_of(x), Epilogue("lce_to_int8", scaling, 1))
+    layer = define_layer(program, weights, groups, zero_of(x), Epilogue("lce_to_int8", scaling, 1))
     scratch = scratch_for(program, rows.shape[1], window.pixels)
     step.body.append(f"lce_convolve_int8({layer}, &band.window, {inputs}, {scratch}, out);")
 
 
 def on_codes(program: Program, op: Operator) -> None:
-    given, x, units = lce.options(op), op.input(0), width_of(op.output)
+    """Write the step of an integer convolution, which reads codes and writes floats."""
+    given = lce.options(op)
+    x = op.input(0)
     taps, strides, rates, before, _ = (
         [given[f"{n}_{side}"] for side in lce.SIDES] for n in lce.WINDOW
     )
-    window = Window.of_rows(op.output.size // units)
+    window = Window.of_rows(op.output.size // width_of(op.output))
     if len(x.shape) == 4:
         window = Window.of(replace(op, extras={PADDED_BY: before}), taps, strides, rates, lce.VALID)
     step, inputs = program.step_by_window(op, window, "to_floats.h")
-    bits, depth, packed = given["filter_bits"], window.taps * width_of(x), op.input(1).array
-    fields = unpack_rows(packed, bits, depth)
-    kernel = IntegerKernel((fields << 8 - bits).view(np.int8) >> 8 - bits, bits)
+    depth = window.taps * width_of(x)
+    weights = _signed_weights(op.input(1).array, given["filter_bits"], depth)
     scale, bias, *zero = (t.array for t in op.operands[2:])
     offset = 128 - given["input_zero"]  # of the codes as the kernel has them
     scaling = braces(
-        start=program.integers(offset * kernel.totals),
+        start=program.integers(offset * _totals(weights)),
         zero=program.floats(zero[0] if zero else None),
         before=program.floats(bias if given["bias_first"] else None),
         scale=program.floats(scale),
         after=program.floats(None if given["bias_first"] else bias),
         inputs_start=offset * depth,
     )
-    epilogue = Epilogue("lce_to_floats", f"&{program.define('lce_float_scaling', scaling)}", 4)
-    layer = described(program, kernel, 1, given["input_zero"], epilogue)
+    pointer = f"&{program.define('lce_float_scaling', scaling)}"
+    epilogue = Epilogue("lce_to_floats", pointer, result_bytes=4, reads_codes=True)
+    layer = define_layer(program, weights, 1, given["input_zero"], epilogue)
     scratch = scratch_for(program, depth, window.pixels, on_codes=True)
     step.body.append(f"lce_convolve_int8({layer}, &band.window, {inputs}, {scratch}, out);")
 
@@ -141,9 +144,10 @@ def on_codes(program: Program, op: Operator) -> None:
 def multipliers(
     x: Tensor, w: Tensor, result: float | np.float32, *, is_dense: bool
 ) -> list[Multiplier]:
-    """TFLite Micro multiplies the two scales of a Dense layer in float32, if it has only those."""
+    """The multiplier from a layer's sums to the scale `result`, for each scale of its weights."""
     if not w.quantization:
         raise UnsupportedFormError("on int8, with these weights")
+    # TFLite Micro multiplies the two scales of a Dense layer in float32, if it has only those.
     if is_dense and len(w.quantization.scale) == 1:
         return [Multiplier.of(float(scale_of(x) * scale_of(w)) / float(result))]
     return [Multiplier.of(float(scale_of(x)) * s / float(result)) for s in w.quantization.scale]
@@ -151,17 +155,20 @@ def multipliers(
 
 def int8_scaling(
     program: Program,
-    kernel: IntegerKernel,
+    weights: Encoding,
     input_zero: int,
     biases: list[Tensor],
     factors: list[Multiplier],
     limits: tuple[int, int, int],
 ) -> str:
-    """`limits` are the result's zero point, and its lowest and highest code."""
+    """Define a layer's `lce_int8_scaling`, and return a pointer to it.
+
+    `limits` are the result's zero point, and its lowest and highest code.
+    """
     if not all(bias.is_constant and bias.dtype == "int32" for bias in biases):
         raise UnsupportedFormError("on int8, with this bias")
     program.use("to_int8.h")
-    bias = sum(bias.array.ravel() for bias in biases) - input_zero * kernel.totals
+    bias = sum(bias.array.ravel() for bias in biases) - input_zero * _totals(weights)
     is_shared = len(set(factors)) == 1
     count = 4 if is_shared else len(bias) + -len(bias) % 4
     values, shifts = np.resize(np.array(factors), (count, 2)).T
@@ -176,18 +183,21 @@ def int8_scaling(
     return f"&{program.define('lce_int8_scaling', fields)}"
 
 
-def described(
-    program: Program, kernel: IntegerKernel, groups: int, fill: int, epilogue: Epilogue
+def define_layer(
+    program: Program, weights: Encoding, groups: int, fill: int, epilogue: Epilogue
 ) -> str:
+    """Define an `lce_int8_layer`, and return a pointer to it."""
     program.use("int8_layer.h")
-    units, depth = kernel.numbers.shape
+    units, depth = weights.shape
+    products, stored = _define_weights(program, weights)
     fields = braces(
-        **kernel.stored(program),
+        products=products,
+        weights=stored,
         depth=depth,
         groups=groups,
         group_units=units // groups,
         fill=fill,
-        reads_codes=epilogue.function == "lce_to_floats",
+        reads_codes=epilogue.reads_codes,
         epilogue=epilogue.function,
         scaling=epilogue.scaling,
         out_bytes=units * epilogue.result_bytes,
@@ -196,8 +206,10 @@ def described(
 
 
 def scratch_for(program: Program, depth: int, pixels: int, *, on_codes: bool = False) -> str:
-    """The last three arguments of `lce_convolve_int8` but one."""
+    """Reserve the scratch of `lce_convolve_int8`, and return it as that kernel's arguments."""
     slots = _PIXELS if pixels >= _PIXELS - 1 else 1
     patch = program.scratch("int8", depth + -depth % WORD + _OVERRUN)
     wide = program.scratch("int16", slots * (depth + -depth % 16))
-    return f"{patch}, {wide}, {program.scratch('int32', (slots + _PIXELS * on_codes) * _UNITS)}"
+    # With codes, the totals of the inputs follow the sums.
+    rows_of_sums = slots + _PIXELS if on_codes else slots
+    return f"{patch}, {wide}, {program.scratch('int32', rows_of_sums * _UNITS)}"

@@ -7,7 +7,7 @@ from lce_convert.firmware import integer_layers
 from lce_convert.firmware.fixed_point import is_int8
 from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
 from lce_convert.firmware.syntax import braces
-from lce_convert.firmware.weights import described, kernel_of
+from lce_convert.firmware.weights import kernel_of, weights_initializer
 from lce_convert.firmware.windows import Window
 from lce_convert.flatbuffer import Operator
 from lce_convert.flatbuffer.encoding import Encoding
@@ -23,7 +23,8 @@ _DOTS = {
 
 
 def layer(program: Program, op: Operator) -> None:
-    x, w, units = op.input(0), op.input(1), width_of(op.output)
+    x, w = op.input(0), op.input(1)
+    units = width_of(op.output)
     is_depthwise = op.code == "DEPTHWISE_CONV_2D"
     if w.encoding and w.encoding.block and not is_depthwise:
         coded = w.encoding
@@ -54,24 +55,30 @@ def on_floats(
     groups: int = 1,
     taps: int = 1,
 ) -> str:
-    """The `lce_dot` and the `lce_layer`, as arguments."""
+    """Define an `lce_layer`, and return its `lce_dot` and a pointer to it, as C arguments."""
     if rows.dtype.name not in _DOTS:
         raise UnsupportedFormError("on float32, with these weights")
     units, depth = rows.shape
     file, dot = ("blocks", "f32_blocks") if coded.block else _DOTS[rows.dtype.name]
     program.use(f"dot_{file}.h")
-    own, channels = depth // taps, depth // taps * groups
-    runs, stride = (1, 1) if groups == 1 else (1, channels) if own == 1 else (taps, 1)
-    scale = (
-        None if coded.scale is None or coded.block else np.broadcast_to(coded.scale.ravel(), units)
-    )
+    group_channels = depth // taps
+    channels = group_channels * groups
+    if groups == 1:
+        runs, stride = 1, 1
+    elif group_channels == 1:
+        runs, stride = 1, channels
+    else:
+        runs, stride = taps, 1
+    scale = None
+    if coded.scale is not None and not coded.block:
+        scale = np.broadcast_to(coded.scale.ravel(), units)
     if bias is not None and bias.dtype.kind == "i" and scale is not None:
         bias = bias * scale  # whatever scale it claims
     fields = braces(
-        weights=described(program, coded, rows),
+        weights=weights_initializer(program, coded, rows),
         groups=groups,
         group_units=units // groups,
-        groups_apart=own,
+        groups_apart=group_channels,
         runs=runs,
         runs_apart=channels,
         stride=stride,
@@ -83,8 +90,12 @@ def on_floats(
 
 
 def to_signs(program: Program, op: Operator) -> None:
-    w, bias = op.input(1), bias_of(op)
-    units, depth, window = w.shape[0], w.size // w.shape[0], Window.of_builtin(op, w.shape[1:3])
+    """Write the step of a small float convolution of which only the signs are kept."""
+    w = op.input(1)
+    bias = bias_of(op)
+    units = w.shape[0]
+    depth = w.size // units
+    window = Window.of_builtin(op, w.shape[1:3])
     step, x = program.step_by_window(op, window, "sign_layer.h")
     rows = np.column_stack(
         [w.array.reshape(units, -1), np.zeros(units) + (0 if bias is None else bias)]
@@ -96,6 +107,7 @@ def to_signs(program: Program, op: Operator) -> None:
 
 
 def bias_of(op: Operator) -> Array | None:
+    """The bias of a layer, or None if it has none or only zeros."""
     if not all(bias.is_constant for bias in op.operands[2:]):
         raise UnsupportedFormError("with weights that are not constant")
     return next((bias.array for bias in op.operands[2:] if bias.array.any()), None)

@@ -10,7 +10,7 @@ from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.firmware.fixed_point import zero_of
 from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
-from lce_convert.firmware.syntax import block, braces, each_row, number
+from lce_convert.firmware.syntax import Initializer, braces, each, each_row, loop, number
 from lce_convert.firmware.weights import element
 from lce_convert.flatbuffer import Operator, Tensor
 
@@ -30,33 +30,31 @@ def copy(program: Program, op: Operator) -> None:
         raise UnsupportedFormError("with sizes that are computed")
     if len({t.quantization for t in (*data, *op.outputs)}) > 1:
         raise UnsupportedFormError("between different scales")
-    step, y = program.step(op, "copy.h"), op.output
-    program.type_of(y)
+    step = program.step(op, "copy.h")
+    y = op.output
+    program.type_of(y)  # This refuses a type that C lacks.
     if op.code.startswith("PAD"):
         fill = number(op.input(2).array.item() if op.operands[2:] else zero_of(y))
-        step.body.append(f"for (size_t i = 0; i < {y.size}; i++) {program.name(y)}[i] = {fill};")
+        step.body.append(each("i", y.size, f"{program.name(y)}[i] = {fill};"))
     blank = {t: np.empty(t.shape, t.dtype) for t in (*data, *op.outputs)}
     for (x, source), (y, target) in _parts(op, data, blank):
-        spans = program.define("lce_span[]", braces(*_spans(source, target)))
-        first, second = (
-            v.ctypes.data - blank[t].ctypes.data for t, v in ((x, source), (y, target))
-        )
-        ends = f"(const char *){program.whole(x)} + {first}, (char *){program.name(y)} + {second}"
-        step.body.append(f"lce_copy({spans}, {ends});")
+        spans = program.define("lce_span", braces(*_spans(source, target)), is_array=True)
+        reads = f"(const char *){program.whole(x)} + {source.ctypes.data - blank[x].ctypes.data}"
+        writes = f"(char *){program.name(y)} + {target.ctypes.data - blank[y].ctypes.data}"
+        step.body.append(f"lce_copy({spans}, {reads}, {writes});")
 
 
 def copied(op: Operator) -> list[Array]:
     """The results of a copy whose operands are all constants."""
-    arrays = {t: t.array for t in _data_of(op)} | {
-        y: np.zeros(y.shape, y.dtype) for y in op.outputs
-    }
+    arrays = {t: t.array for t in _data_of(op)}
+    arrays |= {y: np.zeros(y.shape, y.dtype) for y in op.outputs}
     for (_, source), (_, target) in _parts(op, _data_of(op), arrays):
         target[...] = source
     return [arrays[y] for y in op.outputs]
 
 
 def gather(program: Program, op: Operator) -> None:
-    """An id that is out of range gives zeros, since there is nobody to tell."""
+    """Write the step of a lookup. An id out of range gives zeros, since C has nobody to tell."""
     is_lookup = op.code == "EMBEDDING_LOOKUP"
     table, ids = op.operands[::-1] if is_lookup else op.operands
     if table.quantization != op.output.quantization or (not is_lookup and op.options.batchDims):
@@ -65,26 +63,28 @@ def gather(program: Program, op: Operator) -> None:
     width, count = math.prod(table.shape[axis + 1 :]), table.shape[axis]
     step = program.step_by_lines(op, width=width)
     value = element(program, table, f"(row / {ids.size} * {count} + (size_t)id) * {width} + i")
-    step.body += each_row(
+    each_id = each_row(
         width,
         f"const int64_t id = {program.whole(ids)}[row % {ids.size}];",
         f"memset(out, 0, {width} * sizeof *out);",
-        *block(
-            f"for (size_t i = 0; id >= 0 && id < {count} && i < {width}; i++)", f"out[i] = {value};"
-        ),
+        loop(f"size_t i = 0; id >= 0 && id < {count} && i < {width}; i++", f"out[i] = {value};"),
     )
+    step.body.append(each_id)
 
 
 def decode(program: Program, op: Operator) -> None:
-    """The weights of an op that cannot read them as they are stored."""
-    step = program.step_by_lines(op, width=width_of(op.output))
-    value = element(program, op.input(0), f"row * {step.width} + i")
-    loop = block(f"for (size_t i = 0; i < {step.width}; i++)", f"out[i] = {value};")
-    step.body += each_row(width_of(op.output), *loop)
+    """Write a step that decodes weights for an op that cannot read them as they are stored."""
+    width = width_of(op.output)
+    step = program.step_by_lines(op, width=width)
+    value = element(program, op.input(0), f"row * {width} + i")
+    step.body.append(each_row(width, each("i", width, f"out[i] = {value};")))
 
 
 def _data_of(op: Operator) -> list[Tensor]:
-    return op.operands if op.code in traits.JOINS else [op.input(op.code == "SPLIT")]
+    """The operands whose elements an op moves."""
+    if op.code in traits.JOINS:
+        return op.operands
+    return [op.input(1 if op.code == "SPLIT" else 0)]
 
 
 Part = tuple[Tensor, Array]
@@ -93,6 +93,7 @@ Part = tuple[Tensor, Array]
 def _parts(
     op: Operator, data: list[Tensor], blank: dict[Tensor, Array]
 ) -> Iterator[tuple[Part, Part]]:
+    """Each view that an op reads and the view that it is copied to, each with its tensor."""
     x, y = data[0], op.output
     source, target = blank[x], blank[y]
     given = [t.array for t in op.operands if t not in data]
@@ -139,7 +140,6 @@ def _by_blocks(image: Array, block: int) -> Array:
 def _index(masks: Any, begins: Array, ends: Array, strides: Array) -> tuple[Any, ...]:
     """NumPy's index for a strided slice, up to the result's axes of one element."""
     index: list[Any] = []
-    ranges = masks.beginMask, masks.endMask
     ellipsis, shrunk, new = masks.ellipsisMask, masks.shrinkAxisMask, masks.newAxisMask
     if (ellipsis | shrunk) & new or ellipsis & shrunk:
         raise UnsupportedFormError("with masks that contradict each other")
@@ -150,14 +150,14 @@ def _index(masks: Any, begins: Array, ends: Array, strides: Array) -> tuple[Any,
             first = (0 if stride > 0 else -1) if masks.beginMask >> axis & 1 else begin
             index.append(slice(first, first + 1 or None))
         elif not new >> axis & 1:
-            start, stop = (
-                None if m >> axis & 1 else n for m, n in zip(ranges, (begin, end), strict=True)
-            )
+            start = None if masks.beginMask >> axis & 1 else begin
+            stop = None if masks.endMask >> axis & 1 else end
             index.append(slice(start, stop, stride))
     return tuple(index)
 
 
-def _spans(source: Array, target: Array) -> list[str]:
+def _spans(source: Array, target: Array) -> list[Initializer]:
+    """The `lce_span`s that copy one view to another, with contiguous axes merged into one run."""
     spans = [s for s in zip(source.shape, source.strides, target.strides, strict=True) if s[0] != 1]
     run = source.itemsize
     while spans and spans[-1][1:] == (run, run):

@@ -32,15 +32,17 @@ def normalization(program: Program, op: Operator) -> None:
     step = program.step_by_lines(op, f"{kernel}.h", width=width, like=x)
     given = [f"{program.lines(x, width)} + (row - lines.first) * {width}", str(width)]
     if is_int8(x):
-        given[:0] = (
-            [str(zero_of(x))] if op.code == "L2_NORMALIZATION" else _exponentials(program, op)
-        )
+        if op.code == "L2_NORMALIZATION":
+            given = [str(zero_of(x)), *given]
+        else:
+            given = [*_exponentials(program, op), *given]
     elif op.code == "SOFTMAX":
         given.append(number(float(op.options.beta)))
-    step.body += each_row(width, f"lce_{kernel}({', '.join(given)}, out);")
+    step.body.append(each_row(width, f"lce_{kernel}({', '.join(given)}, out);"))
 
 
 def _exponentials(program: Program, op: Operator) -> list[str]:
+    """Define the tables of a softmax in int8, and return them as its kernel's first arguments."""
     unit = 1 << 31 - _WHOLE_BITS
     real = getattr(op.options, "beta", 1) * float(scale_of(op.input(0))) * unit
     scale = Multiplier.of(min(real, (1 << 30) - 1))

@@ -21,10 +21,19 @@ class Plan:
         return cls(*generate(model))
 
     @cached_property
-    def ends(self) -> dict[str, Tensor]:
-        """The inputs and outputs, by the names of their parameters."""
-        inputs = {f"input_{i}": x for i, x in enumerate(self.signature.inputs.values())}
-        return inputs | {f"output_{i}": y for i, y in enumerate(self.signature.outputs.values())}
+    def inputs(self) -> dict[str, Tensor]:
+        """The model's inputs, by the names of their parameters in C."""
+        return {f"input_{i}": x for i, x in enumerate(self.signature.inputs.values())}
+
+    @cached_property
+    def outputs(self) -> dict[str, Tensor]:
+        """The model's outputs, by the names of their parameters in C."""
+        return {f"output_{i}": y for i, y in enumerate(self.signature.outputs.values())}
+
+    @property
+    def parameters(self) -> dict[str, Tensor]:
+        """The inputs and then the outputs."""
+        return self.inputs | self.outputs
 
     @cached_property
     def stages(self) -> list[FusedSteps]:
@@ -39,5 +48,12 @@ class Plan:
         return room_for(self.program.state)
 
     @property
+    def state_offsets(self) -> dict[Tensor, int]:
+        """Where each tensor of the state starts in the state's memory."""
+        state = list(self.program.state)
+        return {tensor: room_for(state[:i]) for i, tensor in enumerate(state)}
+
+    @property
     def _outside(self) -> set[Tensor]:
-        return {*map(self.program.root, self.ends.values()), *self.program.state}
+        """The tensors that do not lie in the arena."""
+        return {*map(self.program.root, self.parameters.values()), *self.program.state}

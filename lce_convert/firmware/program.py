@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lce_convert.common.arrays import Array
-from lce_convert.firmware.syntax import TYPES
+from lce_convert.firmware.syntax import TYPES, CStatement, Initializer
 from lce_convert.firmware.windows import Axis, Window, lines_at_once
 from lce_convert.flatbuffer import Operator, Tensor
 
@@ -23,6 +23,8 @@ class UnsupportedFormError(Exception):
 
 @dataclass(frozen=True)
 class Read:
+    """What a step reads of one tensor."""
+
     tensor: Tensor
     width: int | None = None  # the elements of one of its lines; None if it is needed whole
     rows: Axis | None = None  # of a window; without one, each line reads the same line
@@ -37,6 +39,8 @@ class Read:
 
 @dataclass(eq=False)
 class ProgramStep:
+    """One function of the generated C, which computes an op's result a few lines at a time."""
+
     op: Operator
     kernels: list[str]  # the C files that it uses
     lines: int = 1
@@ -46,26 +50,31 @@ class ProgramStep:
     changes_state: bool = False  # so it keeps its place among the others
     reads: list[Read] = field(default_factory=list)
     scratch: list[Tensor] = field(default_factory=list)  # for one call
-    tallies: list[Tensor] = field(default_factory=list)  # from its first call to its last
-    head: list[str] = field(default_factory=list)  # comes before its reads
-    body: list[str] = field(default_factory=list)
+    accumulators: list[Tensor] = field(default_factory=list)  # from its first call to its last
+    window: str | None = None  # the name of its `lce_window`, if it slides one
+    library_calls: set[str] = field(default_factory=set)  # the functions of math.h in its body
+    body: list[CStatement] = field(default_factory=list)
 
     def written(self, done: int) -> int:
         """How many elements of each result are ready after so many lines."""
         if self.width is None:
-            return max(y.size for y in self.op.outputs) * (done == self.lines)
+            return max(y.size for y in self.op.outputs) if done == self.lines else 0
         return done * self.width
 
 
 @dataclass(frozen=True)
 class StaticData:
+    """A constant of the generated C, which lies in flash."""
+
     name: str
-    kind: str
-    value: Array | str  # its elements, or its initializer
+    c_type: str  # of an element, if it is an array
+    is_array: bool
+    value: Array | Initializer
     layer: str  # the first that needs it
 
 
 def width_of(tensor: Tensor) -> int:
+    """The size of a tensor's last axis, which is 1 for a scalar."""
     return math.prod(tensor.shape[-1:])
 
 
@@ -74,7 +83,7 @@ def bytes_of(tensor: Tensor, elements: int | None = None) -> int:
 
 
 class Program:
-    """What it adds or reads belongs to the latest step."""
+    """The steps and constants of the generated C. Reads and kernels go to the latest step."""
 
     def __init__(self, packed: set[Tensor], state: dict[Tensor, Array]) -> None:
         self.steps: list[ProgramStep] = []
@@ -82,7 +91,7 @@ class Program:
         self.state = state  # what lasts from call to call, with its first value
         self.views: dict[Tensor, Tensor] = {}  # each has the memory of another tensor
         self.names: dict[Tensor, str] = {}
-        self.constants: dict[tuple[str, bytes | str], StaticData] = {}
+        self.constants: dict[tuple[str, bytes | Initializer], StaticData] = {}
         self._at_once: dict[Tensor, int] = {}
 
     def step(self, op: Operator, *kernels: str) -> ProgramStep:
@@ -105,15 +114,16 @@ class Program:
     def step_by_window(
         self, op: Operator, window: Window, *kernels: str
     ) -> tuple[ProgramStep, str]:
-        """Add a step that slides a window, and return it and its input's `band.window`."""
-        x, pixels = op.input(0), window.images * window.rows.output
+        """Add a step that slides a window. Return it, and a pointer to its band of the input."""
+        x = op.input(0)
         step = self.step(op, "window.h", *kernels)
-        step.lines, step.at_once, step.period = pixels, window.at_once, window.rows.output
-        step.width = op.output.size // pixels
+        step.lines = window.images * window.rows.output
+        step.at_once = window.at_once
+        step.period = window.rows.output
+        step.width = op.output.size // step.lines
         self._at_once[op.output] = step.at_once * step.width
         width = x.size // (window.images * window.rows.input)
-        described = self.define("lce_window", window.in_c(bytes_of(x, width)))
-        step.head.append(f"const lce_band band = lce_band_of(&{described}, lines);")
+        step.window = self.define("lce_window", window.in_c(bytes_of(x, width)))
         return step, self.lines(x, width, window.rows)
 
     def pace(self, tensor: Tensor, width: int) -> int:
@@ -125,9 +135,15 @@ class Program:
         return max(1, min(self._at_once.get(root, usual), root.size) // width)
 
     def use(self, *kernels: str) -> None:
+        """Declare kernel headers that the latest step needs."""
         self.steps[-1].kernels += kernels
 
+    def call(self, function: str) -> None:
+        """Declare a function of math.h that the latest step's body calls."""
+        self.steps[-1].library_calls.add(function)
+
     def root(self, tensor: Tensor) -> Tensor:
+        """The tensor that owns this one's memory."""
         return self.views.get(tensor, tensor)
 
     def type_of(self, tensor: Tensor) -> str:
@@ -136,30 +152,41 @@ class Program:
         return "uint32_t" if self.root(tensor) in self.packed else TYPES[tensor.dtype]
 
     def name(self, tensor: Tensor) -> str:
-        """A pointer to its elements."""
-        if (root := self.root(tensor)).is_constant:
-            self.type_of(root)
+        """The name of a pointer to a tensor's elements."""
+        root = self.root(tensor)
+        if root.is_constant:
+            self.type_of(root)  # This refuses a type that C lacks.
             return self.array(root.array)
         return self.names.setdefault(root, f"tensor{len(self.names)}")
 
     def whole(self, tensor: Tensor) -> str:
+        """Declare that the latest step reads all of a tensor, and return a pointer to it."""
         self.steps[-1].reads.append(Read(self.root(tensor)))
         return self.name(tensor)
 
     def lines(self, tensor: Tensor, width: int, rows: Axis | None = None) -> str:
-        """A pointer to the first element that the step's lines need."""
-        self.name(tensor)
-        (reads := self.steps[-1].reads).append(Read(self.root(tensor), width, rows))
+        """Declare a read by lines, and return a pointer to the first element that a call needs."""
+        self.name(tensor)  # A constant is defined now, so that it counts for this step's layer.
+        reads = self.steps[-1].reads
+        reads.append(Read(self.root(tensor), width, rows))
         return f"x{len(reads) - 1}"
 
-    def scratch(self, dtype: str, size: int, *, lasts: bool = False) -> str:
-        step, tensor = self.steps[-1], Tensor(dtype, (size,))
-        (step.tallies if lasts else step.scratch).append(tensor)
+    def scratch(self, dtype: str, size: int) -> str:
+        """Reserve memory for one call of the latest step, and return a pointer to it."""
+        tensor = Tensor(dtype, (size,))
+        self.steps[-1].scratch.append(tensor)
+        return self.name(tensor)
+
+    def accumulator(self, dtype: str, size: int) -> str:
+        """Reserve memory that lasts through all calls of the latest step, and return a pointer."""
+        tensor = Tensor(dtype, (size,))
+        self.steps[-1].accumulators.append(tensor)
         return self.name(tensor)
 
     def array(self, values: Array) -> str:
+        """Define a constant array, and return its name."""
         flat = np.ravel(values.view(np.uint16) if values.dtype == np.float16 else values)
-        return self.define(f"{TYPES[flat.dtype.name]}[]", flat)
+        return self.define(TYPES[flat.dtype.name], flat, is_array=True)
 
     def floats(self, values: Array | None) -> str:
         return "NULL" if values is None else self.array(np.asarray(values, np.float32))
@@ -168,8 +195,10 @@ class Program:
         """Define an array of int32, in which larger values wrap around."""
         return self.array(np.asarray(values, np.int64).astype(np.int32))
 
-    def define(self, kind: str, value: Array | str) -> str:
-        """Equal constants are stored once."""
-        key = kind, value if isinstance(value, str) else value.tobytes()
-        new = StaticData(f"constant{len(self.constants)}", kind, value, self.steps[-1].op.layer)
-        return self.constants.setdefault(key, new).name
+    def define(self, c_type: str, value: Array | Initializer, *, is_array: bool = False) -> str:
+        """Define a constant unless an equal one exists, and return its name."""
+        key = c_type, value if isinstance(value, Initializer) else value.tobytes()
+        if key not in self.constants:
+            name = f"constant{len(self.constants)}"
+            self.constants[key] = StaticData(name, c_type, is_array, value, self.steps[-1].op.layer)
+        return self.constants[key].name

@@ -4,10 +4,10 @@ import math
 
 from lce_convert.firmware import integer_layers
 from lce_convert.firmware.fixed_point import Multiplier, is_int8, scale_of, zero_of
-from lce_convert.firmware.integer_layers import Epilogue, IntegerKernel
+from lce_convert.firmware.integer_layers import Epilogue
 from lce_convert.firmware.layers import on_floats
 from lce_convert.firmware.program import Program, UnsupportedFormError, bytes_of, width_of
-from lce_convert.firmware.syntax import block, braces, number
+from lce_convert.firmware.syntax import braces, each, number
 from lce_convert.firmware.tables import sigmoid_table
 from lce_convert.firmware.weights import kernel_of
 from lce_convert.firmware.windows import Window
@@ -15,11 +15,13 @@ from lce_convert.flatbuffer import Operator, Tensor
 from lce_convert.flatbuffer.options import is_a_plain_lstm
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
-_KERNELS, _BIASES, _HIDDEN, _CELL, _TANH = 1, 12, 18, 19, 4
+_KERNELS, _BIASES, _HIDDEN, _CELL = 1, 12, 18, 19  # places among the op's inputs
+_TANH = 4  # among the fused activations
 _SUM_SCALE, _GATE_SCALE = 2.0**-12, 2.0**-15
 
 
-def lstm(program: Program, op: Operator) -> None:
+def _check(program: Program, op: Operator) -> None:
+    """Refuse an LSTM that the kernels cannot run."""
     if not is_a_plain_lstm(op) or op.options.fusedActivationFunction != _TANH:
         raise UnsupportedFormError("of this kind")
     x, y, hidden, cell = op.input(0), op.output, op.input(_HIDDEN), op.input(_CELL)
@@ -29,9 +31,17 @@ def lstm(program: Program, op: Operator) -> None:
     written = {y for step in program.steps for y in step.op.outputs}
     if not all(program.root(t) in written or t in program.state for t in (hidden, cell)):
         raise UnsupportedFormError("with a state that it cannot overwrite")
-    kernel = "lce_lstm" if is_float else "lce_lstm_int8"
-    step, units = program.step(op, f"{kernel.removeprefix('lce_')}.h"), width_of(y)
-    step.changes_state, sums = True, program.scratch("float32" if is_float else "int16", 8 * units)
+
+
+def lstm(program: Program, op: Operator) -> None:
+    _check(program, op)
+    x, y, hidden, cell = op.input(0), op.output, op.input(_HIDDEN), op.input(_CELL)
+    is_float = x.dtype == "float32"
+    units = width_of(y)
+    kernel = "lstm" if is_float else "lstm_int8"
+    step = program.step(op, f"{kernel}.h")
+    step.changes_state = True
+    sums = program.scratch("float32" if is_float else "int16", 8 * units)
     scratch = [] if is_float else [integer_layers.scratch_for(program, max(units, width_of(x)), 1)]
     batch = f"row % {x.shape[1]}" if op.options.timeMajor else f"row / {x.shape[1]}"
     products = []
@@ -42,28 +52,31 @@ def lstm(program: Program, op: Operator) -> None:
         products.append(", ".join([call, pointer, *scratch, f"{sums} + {gate * units});"]))
     given = number(float(op.options.cellClip)) if is_float else _int8_cell(program, op)
     own_cell = f"{program.whole(cell)} + {batch} * {units}"
-    step.body += block(
-        f"for (size_t row = 0; row < {y.size // units}; row++)",
+    each_time_step = each(
+        "row",
+        y.size // units,
         f"const {program.type_of(x)} *x = {program.whole(x)} + row * {width_of(x)};",
         f"{program.type_of(hidden)} *hidden = {program.whole(hidden)} + {batch} * {units};",
         *products,
-        f"{kernel}({given}, {sums}, {units}, {own_cell}, hidden);",
+        f"lce_{kernel}({given}, {sums}, {units}, {own_cell}, hidden);",
         f"memcpy({program.name(y)} + row * {units}, hidden, {bytes_of(y, units)});",
     )
+    step.body.append(each_time_step)
 
 
 def _product(program: Program, x: Tensor, w: Tensor, biases: list[Tensor]) -> str:
-    """A call, up to its input."""
+    """The start of a C call that multiplies by one gate's weights, up to its input argument."""
     coded = kernel_of(w)
     if not all(bias.is_constant for bias in biases):
         raise UnsupportedFormError("with weights that are not constant")
     if x.dtype == "float32":
         bias = biases[0].array if biases else None
         return f"lce_multiply({on_floats(program, coded, coded.codes, bias)}"
-    kernel = IntegerKernel.of(coded, coded.codes)
+    weights = integer_layers.integer_weights(coded, coded.codes)
     factors = integer_layers.multipliers(x, w, _SUM_SCALE, is_dense=True)
-    scaling = integer_layers.int8_scaling(program, kernel, zero_of(x), biases, factors, (0, 0, 0))
-    layer = integer_layers.described(program, kernel, 1, 0, Epilogue("lce_to_int16", scaling, 2))
+    scaling = integer_layers.int8_scaling(program, weights, zero_of(x), biases, factors, (0, 0, 0))
+    epilogue = Epilogue("lce_to_int16", scaling, result_bytes=2)
+    layer = integer_layers.define_layer(program, weights, groups=1, fill=0, epilogue=epilogue)
     window = program.define("lce_window", Window.of_rows(1).in_c(width_of(x)))
     return f"lce_convolve_int8({layer}, &{window}"
 

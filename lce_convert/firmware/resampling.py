@@ -7,7 +7,7 @@ import numpy as np
 from lce_convert.common.arrays import Array
 from lce_convert.firmware.fixed_point import is_int8, zero_of
 from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
-from lce_convert.firmware.syntax import block, each_row
+from lce_convert.firmware.syntax import each_row, loop
 from lce_convert.flatbuffer import Operator
 
 SPREAD = "spreading"  # its other operands list the places, with -1 for a zero
@@ -26,8 +26,8 @@ def pick(program: Program, op: Operator) -> None:
     value = f"{program.whole(x)}[start + {column}]"
     if holes := [f"{p} < 0" for p, own in zip(places, leading, strict=True) if own.min() < 0]:
         value = f"{' || '.join(holes)} ? {zero_of(x)} : {value}"
-    loop = block(f"for (int32_t i = 0; i < {width}; i++)", f"out[i] = {value};")
-    step.body += each_row(width, f"const int32_t start = {start};", *loop)
+    each_column = loop(f"int32_t i = 0; i < {width}; i++", f"out[i] = {value};")
+    step.body.append(each_row(width, f"const int32_t start = {start};", each_column))
 
 
 def bilinear(program: Program, op: Operator) -> None:
@@ -35,10 +35,8 @@ def bilinear(program: Program, op: Operator) -> None:
     x, width = op.input(0), width_of(op.output)
     if x.dtype != "float32" and not is_int8(x):
         raise UnsupportedFormError(f"on {x.dtype}")
-    step, (kind, one) = (
-        program.step_by_lines(op, width=width),
-        ("int32_t", _UNIT) if is_int8(x) else ("float", 1),
-    )
+    step = program.step_by_lines(op, width=width)
+    kind, one = ("int32_t", _UNIT) if is_int8(x) else ("float", 1)
     image = _along(program, op, 0, np.arange(x.shape[0]))
     lines = [
         f"const {program.type_of(x)} *x = {program.whole(x)} + {image} * {x.size // x.shape[0]};"
@@ -54,12 +52,10 @@ def bilinear(program: Program, op: Operator) -> None:
         if is_int8(x)
         else "sum"
     )
-    loop = block(
-        f"for (int32_t i = 0; i < {width}; i++)",
-        f"const {kind} sum = {total};",
-        f"out[i] = {result};",
+    each_channel = loop(
+        f"int32_t i = 0; i < {width}; i++", f"const {kind} sum = {total};", f"out[i] = {result};"
     )
-    step.body += each_row(width, *lines, *loop)
+    step.body.append(each_row(width, *lines, each_channel))
 
 
 def _check(op: Operator) -> None:
@@ -70,7 +66,7 @@ def _check(op: Operator) -> None:
 
 
 def _along(program: Program, op: Operator, axis: int, table: Array) -> str:
-    """The entry that goes with `row`."""
+    """The C for the entry of an axis's table that goes with the result's `row`."""
     index = f"row / {math.prod(op.output.shape[axis + 1 : -1])} % {len(table)}"
     if table.dtype.kind == "f":
         return f"{program.floats(table)}[{index}]"
@@ -79,7 +75,9 @@ def _along(program: Program, op: Operator, axis: int, table: Array) -> str:
 
 
 def _places(op: Operator) -> list[Array]:
-    own, given = [np.arange(size) for size in op.input(0).shape], op.input(1).array
+    """For each axis, the places of the input that the result takes."""
+    own = [np.arange(size) for size in op.input(0).shape]
+    given = op.input(1).array
     if op.code == SPREAD:
         own[1:3] = (t.array for t in op.operands[1:])
     elif op.code == "MIRROR_PAD":
@@ -95,7 +93,7 @@ def _places(op: Operator) -> list[Array]:
 
 
 def _sizes(op: Operator, axis: int) -> tuple[int, int]:
-    """Whose ratio is the scale."""
+    """The two sizes whose ratio is the scale of a resize along an axis."""
     size, wanted = op.input(0).shape[axis], op.output.shape[axis]
     return (size - 1, wanted - 1) if op.options.alignCorners and wanted > 1 else (size, wanted)
 
@@ -103,21 +101,32 @@ def _sizes(op: Operator, axis: int) -> tuple[int, int]:
 def _centres(op: Operator, axis: int) -> Array:
     size, wanted = map(np.float32, _sizes(op, axis))
     steps = np.arange(op.output.shape[axis], dtype=np.float32)
-    return np.asarray((steps + np.float32(op.options.halfPixelCenters / 2)) * (size / wanted))
+    if op.options.halfPixelCenters:
+        steps += np.float32(0.5)
+    return np.asarray(steps * (size / wanted))
 
 
 def _nearest(op: Operator, axis: int) -> Array:
-    places = np.floor(_centres(op, axis).astype(np.float64) + op.options.alignCorners / 2)
-    return np.asarray(np.minimum(places, op.input(0).shape[axis] - 1), int)
+    places = _centres(op, axis).astype(np.float64)
+    if op.options.alignCorners:
+        places += 0.5
+    return np.asarray(np.minimum(np.floor(places), op.input(0).shape[axis] - 1), int)
 
 
 def _neighbours(op: Operator, axis: int) -> tuple[Array, Array, Array]:
     """The pixels before and after each place, and the share of the second."""
-    is_centred, last = op.options.halfPixelCenters, op.input(0).shape[axis] - 1
-    places, unit = _centres(op, axis) - np.float32(is_centred / 2), 1
     if is_int8(op.output):
-        (size, wanted), unit = _sizes(op, axis), _UNIT
+        unit = _UNIT
+        size, wanted = _sizes(op, axis)
         scale = (unit * size + wanted // 2) // wanted
-        places = np.arange(len(places)) * scale + is_centred * (scale // 2 - unit // 2)
+        places = np.arange(op.output.shape[axis]) * scale
+        if op.options.halfPixelCenters:
+            places += scale // 2 - unit // 2
+    else:
+        unit = 1
+        places = _centres(op, axis)
+        if op.options.halfPixelCenters:
+            places = places - np.float32(0.5)
+    last = op.input(0).shape[axis] - 1
     low, high = (np.clip(f(places / unit), 0, last).astype(int) for f in (np.floor, np.ceil))
     return low, high, (places - unit * low).astype(places.dtype)

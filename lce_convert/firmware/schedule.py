@@ -24,7 +24,10 @@ class Buffer:
 
     @classmethod
     def serving(cls, reads: Sequence[tuple[int, int]], chunk: int) -> "Buffer":
-        """A read is the number of elements written by then, and the first that it needs."""
+        """The smallest buffer for these reads of a result that is written `chunk` at a time.
+
+        A read is the number of elements written by then, and the first that it needs.
+        """
         size = max(chunk, *(written - start for written, start in reads))
         if size % chunk == 0:
             for drop in range(min(size, _MOST_DROPPED * chunk), 0, -chunk):
@@ -35,6 +38,8 @@ class Buffer:
 
 @dataclass(frozen=True)
 class FusedSteps:
+    """A stage: steps that take turns, with their peak of RAM and the cost of their copying."""
+
     steps: Sequence[ProgramStep]
     buffers: dict[Tensor, Buffer]  # for each result that no later stage reads
     peak: int
@@ -55,25 +60,54 @@ def room_for(tensors: Iterable[Tensor]) -> int:
 
 
 def schedule(steps: Sequence[ProgramStep], outside: Collection[Tensor]) -> list[FusedSteps]:
-    """`outside` are the tensors that do not lie in the arena."""
+    """Divide the steps into stages. `outside` are the tensors that do not lie in the arena."""
     last_read = {read.tensor: i for i, step in enumerate(steps) for read in step.reads}
-    alive = [0] * len(steps)  # the bytes of earlier results as each step starts
-    for i, step in enumerate(steps):
-        for y in (y for y in step.op.outputs if y not in outside):
-            for later in range(i + 1, last_read.get(y, i) + 1):
-                alive[later] += room_for([y])
+    alive = _bytes_alive(steps, outside, last_read)
     choices = [list(_ending_at(i, steps, outside, last_read, alive)) for i in range(len(steps))]
-    peaks = [0]
+    stages = _cheapest(choices, _lowest_peak(choices))
+    for stage in stages:
+        if len(stage.steps) == 1:  # Nothing takes turns with it, so it needs fewer calls.
+            (step,) = stage.steps
+            step.at_once = step.period or step.lines
+    return stages
+
+
+def _bytes_alive(
+    steps: Sequence[ProgramStep], outside: Collection[Tensor], last_read: dict[Tensor, int]
+) -> list[int]:
+    """The bytes of earlier results that are still needed as each step starts."""
+    alive = [0] * len(steps)
+    for i, step in enumerate(steps):
+        for y in step.op.outputs:
+            if y not in outside:
+                for later in range(i + 1, last_read.get(y, i) + 1):
+                    alive[later] += room_for([y])
+    return alive
+
+
+def _lowest_peak(choices: list[list[FusedSteps]]) -> int:
+    """The lowest peak of any division, given the stages that could end at each step."""
+    peaks = [0]  # for the first so many steps
     for stages in choices:
         peaks.append(min(max(stage.peak, peaks[-len(stage.steps)]) for stage in stages))
-    best: list[tuple[float, list[FusedSteps]]] = [(0, [])]
+    return peaks[-1]
+
+
+def _cheapest(choices: list[list[FusedSteps]], peak: int) -> list[FusedSteps]:
+    """The division of the lowest cost among those that stay within this peak."""
+    costs = [0.0]  # for the first so many steps
+    divisions: list[list[FusedSteps]] = [[]]
     for stages in choices:
-        fitting = ((best[-len(each.steps)], each) for each in stages if each.peak <= peaks[-1])
-        longer = ((cost + each.cost, [*earlier, each]) for (cost, earlier), each in fitting)
-        best.append(min(longer, key=lambda pair: pair[0], default=(float("inf"), [])))
-    for (alone,) in (stage.steps for stage in best[-1][1] if len(stage.steps) == 1):
-        alone.at_once = alone.period or alone.lines
-    return best[-1][1]
+        lowest = float("inf")
+        division = []
+        for stage in stages:
+            cost = costs[-len(stage.steps)] + stage.cost
+            if stage.peak <= peak and cost < lowest:
+                lowest = cost
+                division = [*divisions[-len(stage.steps)], stage]
+        costs.append(lowest)
+        divisions.append(division)
+    return divisions[-1]
 
 
 def _ending_at(
@@ -83,7 +117,8 @@ def _ending_at(
     last_read: dict[Tensor, int],
     alive: Sequence[int],
 ) -> Iterator[FusedSteps]:
-    """The shortest first. What a result must keep depends only on the steps after it."""
+    """Each stage that could end with the step `last`, shortest first."""
+    # What a result must keep depends only on the steps after it, so each stage extends the last.
     earlier = reversed(steps[max(0, last + 1 - _MOST_STEPS) : last + 1])
     members = [*itertools.takewhile(lambda step: not step.changes_state, earlier)] or [steps[last]]
     streamed = {
@@ -92,15 +127,21 @@ def _ending_at(
         for y in step.op.outputs
         if step.width and y not in outside and last_read.get(y, len(steps)) <= last
     }
-    reads, buffers, held, scratch, cost = _rehearse(members, streamed), {}, 0, 0, 0
+    reads = _rehearse(members, streamed)
+    buffers: dict[Tensor, Buffer] = {}
+    held = scratch = cost = 0
     for count, step in enumerate(members, 1):
-        held, scratch = held + room_for(step.tallies), max(scratch, room_for(step.scratch))
-        for y in (y for y in step.op.outputs if y not in outside):
+        held += room_for(step.accumulators)
+        scratch = max(scratch, room_for(step.scratch))
+        for y in step.op.outputs:
+            if y in outside:
+                continue
             size = y.size
             if y in streamed:
                 chunk = step.written(min(step.at_once, step.lines))
                 buffers[y] = Buffer.serving(reads[y], chunk)
-                size, leaving = buffers[y].size, max(buffers[y].drop, chunk)
+                size = buffers[y].size
+                leaving = max(buffers[y].drop, chunk)
                 cost += bytes_of(y, (size - leaving) * ((y.size - size) // leaving))
                 cost += _CALL * y.size // chunk
             held += aligned(bytes_of(y, size))

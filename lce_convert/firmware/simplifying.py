@@ -53,12 +53,14 @@ def _fold_sizes(at: Editor, op: Operator) -> None:
 @edit("TRANSPOSE_CONV")
 def _spread_input(at: Editor, op: Operator) -> None:
     """Make a transposed convolution a plain one, on an input with zeros in between."""
-    (shape, w, x, *bias), y, given, places = op.operands, op.output, op.options, []
+    shape, w, x, *bias = op.operands
+    y, given = op.output, op.options
     if not shape.is_constant or not (w.is_constant or w.encoding):
         return
+    places = []
     for axis, stride in ((1, given.strideH), (2, given.strideW)):
         taps, size = w.shape[axis], y.shape[axis]
-        cropped = lce.same_padding(size, taps, stride)[0] * (given.padding == lce.SAME)
+        cropped = lce.same_padding(size, taps, stride)[0] if given.padding == lce.SAME else 0
         source, rest = np.divmod(np.arange(size + taps - 1) + cropped - taps + 1, stride)
         is_inside = (rest == 0) & (source >= 0) & (source < x.shape[axis])
         places.append(np.where(is_inside, source, -1))
@@ -84,7 +86,8 @@ def _absorb_padding(at: Editor, op: Operator) -> None:
         return
     pads = pad.input(1).array
     if not pads[::3].any() and pad.input(0).quantization == pad.output.quantization:
-        op.inputs[0], op.extras[PADDED_BY] = pad.input(0), pads[1:3, 0].tolist()
+        op.inputs[0] = pad.input(0)
+        op.extras[PADDED_BY] = pads[1:3, 0].tolist()
 
 
 @edit(lce.QUANTIZE)
@@ -93,7 +96,8 @@ def _keep_only_signs(at: Editor, op: Operator) -> None:
     conv = at.writers.get(x)
     if not conv or conv.code != "CONV_2D" or at.readers[x] != [op] or x in at.subgraph.outputs:
         return
-    w, is_float = conv.input(1), {t.dtype for t in (*conv.operands, x)} == {"float32"}
+    w = conv.input(1)
+    is_float = {t.dtype for t in (*conv.operands, x)} == {"float32"}
     is_small = w.size <= layers.MOST_INPUTS * w.shape[0] and w.shape[3] == conv.input(0).shape[3]
     if is_float and is_small and w.is_matrix and not conv.options.fusedActivationFunction:
         at.keep(replace(conv, code=layers.TO_SIGNS, outputs=op.outputs))

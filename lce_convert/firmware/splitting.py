@@ -31,7 +31,8 @@ def split(op: Operator) -> Iterator[Operator]:
         code = ACTIVATIONS.get(lce.options(op)["fused_activation_function"])
         sums = op.output.twin() if code else op.output
         yield replace(op, outputs=[sums])
-        yield from [Operator(code, [sums], op.outputs, layer=op.layer)] if code else []
+        if code:
+            yield Operator(code, [sums], op.outputs, layer=op.layer)
     else:
         yield from _in_floats(op)
 
@@ -41,9 +42,9 @@ def _is_in_integers(op: Operator) -> bool:
         return reductions.is_in_integers(op)
     if op.code in normalizations.NORMALIZATIONS:
         return normalizations.is_in_integers(op)
-    return (
-        is_int8(op.output) if op.code in traits.PLAIN_LAYERS else int8_arithmetic.is_in_integers(op)
-    )
+    if op.code in traits.PLAIN_LAYERS:
+        return is_int8(op.output)
+    return int8_arithmetic.is_in_integers(op)
 
 
 def _in_floats(op: Operator) -> Iterator[Operator]:
@@ -63,10 +64,9 @@ def _in_floats(op: Operator) -> Iterator[Operator]:
 def _on_codes(op: Operator) -> Iterator[Operator]:
     """The op on bare codes, between views of its tensors that have no scale."""
     bare = {t: t.twin() if t.quantization else t for t in (*op.operands, op.output)}
-    views = [*((x, bare[x]) for x in op.operands), (bare[op.output], op.output)]
-    *before, after = (
-        ([Operator("RESHAPE", [x], [y], layer=op.layer)] if x is not y else []) for x, y in views
-    )
-    yield from (view for found in before for view in found)
+    for x in op.operands:
+        if x.quantization:
+            yield Operator("RESHAPE", [x], [bare[x]], layer=op.layer)
     yield replace(op, inputs=[bare[x] for x in op.operands], outputs=[bare[op.output]])
-    yield from after
+    if op.output.quantization:
+        yield Operator("RESHAPE", [bare[op.output]], [op.output], layer=op.layer)

@@ -9,18 +9,17 @@ from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
 
 
 def lower_variables(model: Model) -> dict[Tensor, Array]:
-    """Returns each tensor of the state with its first value. What it cannot lower stays."""
-    main, state = model.subgraphs[0], {}
-    first: dict[object, Tensor] = {}
-    for start in model.called_by(op for op in main.operators if op.code == "CALL_ONCE"):
-        names = _names(start)
-        assigns = (op for op in start.operators if op.code == "ASSIGN_VARIABLE")
-        first |= {names.get(op.input(0)): op.input(1) for op in assigns}
+    """Turn what variables it can into tensors, and return all state with its first values."""
+    main = model.subgraphs[0]
+    state = {}
+    first = _first_values(model)
     main.drop_unread(*{op.code for op in main.operators} - {"ASSIGN_VARIABLE"})
-    names, homes = _names(main), {name: x.twin() for name, x in first.items() if x.is_constant}
+    names = _names(main)
+    homes = {name: x.twin() for name, x in first.items() if x.is_constant}
     for place, op in enumerate(main.operators):
         name = names.get(op.input(0)) if op.code in ("READ_VARIABLE", "ASSIGN_VARIABLE") else None
-        home, value = homes.get(name), [*op.operands, *op.outputs][-1]
+        home = homes.get(name)
+        value = [*op.operands, *op.outputs][-1]
         if name and home and (home.size, home.dtype) == (value.size, value.dtype):
             state[home] = first[name].array
             if op.outputs:
@@ -30,18 +29,33 @@ def lower_variables(model: Model) -> dict[Tensor, Array]:
                 main.operators[place] = Operator("COPY", [value], [home], layer=op.layer)
     main.drop_unread("VAR_HANDLE")
     writers = main.writers()
-    for x in (t for t in main.tensors() if t.is_variable and t not in (*writers, *main.inputs)):
-        state[x], x.data = x.array if x.is_constant else np.full(x.shape, zero_of(x), x.dtype), None
+    for x in main.tensors():
+        if x.is_variable and x not in writers and x not in main.inputs:
+            state[x] = x.array if x.is_constant else np.full(x.shape, zero_of(x), x.dtype)
+            x.data = None
     return state
 
 
+def _first_values(model: Model) -> dict[object, Tensor]:
+    """What the model's initializers assign to each variable, by its name."""
+    first: dict[object, Tensor] = {}
+    calls = [op for op in model.subgraphs[0].operators if op.code == "CALL_ONCE"]
+    for initializer in model.called_by(calls):
+        names = _names(initializer)
+        for op in initializer.operators:
+            if op.code == "ASSIGN_VARIABLE":
+                first[names.get(op.input(0))] = op.input(1)
+    return first
+
+
 def _names(subgraph: Subgraph) -> dict[Tensor, object]:
+    """The name of the variable that each handle stands for."""
     handles = (op for op in subgraph.operators if op.code == "VAR_HANDLE")
     return {op.output: (op.options.container, op.options.sharedName) for op in handles}
 
 
 def _is_read_in_time(main: Subgraph, place: int, names: dict[Tensor, object]) -> bool:
-    """Whether all use what a READ_VARIABLE gives before that variable changes."""
+    """Whether the result of a READ_VARIABLE is only used before that variable changes."""
     read, is_stale = main.operators[place], False
     for op in main.operators[place + 1 :]:
         is_stale |= op.code == "ASSIGN_VARIABLE" and names.get(op.input(0)) == names[read.input(0)]

@@ -13,7 +13,7 @@ from lce_convert.flatbuffer import Operator
 
 Steps = Callable[[int], int]  # from the input's distance to its zero point, to the result's
 _erf = np.vectorize(math.erf)
-# Those that it lacks, or works out in float.
+# TFLite Micro lacks these ops in int8, or works them out in float.
 _FUNCTIONS: dict[str, Callable[[Array, Any], Any]] = {
     "ELU": lambda x, _: np.where(x < 0, np.exp(x) - 1, x),
     "EXP": lambda x, _: np.exp(x),
@@ -28,8 +28,8 @@ _FUNCTIONS: dict[str, Callable[[Array, Any], Any]] = {
 
 
 def is_a_table(op: Operator) -> bool:
-    ends = *op.operands, op.output
-    has_bytes = all(t.dtype in ("int8", "uint8") and t.quantization for t in ends)
+    tensors = *op.operands, op.output
+    has_bytes = all(t.dtype in ("int8", "uint8") and t.quantization for t in tensors)
     return has_bytes and op.code in (*_FUNCTIONS, *_IN_INTEGERS)
 
 
@@ -79,16 +79,19 @@ def _inverse_root(op: Operator) -> Steps:
     return steps
 
 
-def _squashing(op: Operator) -> Steps:
-    """The input gets four whole bits."""
+def _sigmoid_or_tanh(op: Operator) -> Steps:
+    """LOGISTIC or TANH in fixed point, where the input has four whole bits."""
     scale = Multiplier.of(min(float(scale_of(op.input(0))), 4) * (1 << 27))
-    radius, is_tanh = (15 << 27) >> max(-scale.shift, 0), op.code == "TANH"
+    radius = (15 << 27) >> max(-scale.shift, 0)
+    is_tanh = op.code == "TANH"
 
     def steps(a: int) -> int:
         if abs(a) >= radius:
-            return (128 * (-1) ** (a < 0)) if is_tanh else 256 * (a > 0)
+            if is_tanh:
+                return -128 if a < 0 else 128
+            return 256 if a > 0 else 0
         x = scale.times(a)
-        share = fixed.twice_reciprocal(fixed.exponential(-abs(x), 4 + is_tanh))
+        share = fixed.twice_reciprocal(fixed.exponential(-abs(x), 5 if is_tanh else 4))
         if is_tanh:
             return fixed.shift_right(fixed.shift_left(share - (1 << 29), 2), 24) * int(np.sign(x))
         above = fixed.shift_left(share, 1) if x else 1 << 30
@@ -106,7 +109,9 @@ def _hard_swish(op: Operator) -> Steps:
 
     def steps(a: int) -> int:
         opening = fixed.shift_left(a << 7, max(-gate.shift - 1, 0), 15)
-        opening = fixed.shift_left(fixed.product(opening, short_gate, 15), gate.shift < 0, 15)
+        opening = fixed.product(opening, short_gate, 15)
+        if gate.shift < 0:
+            opening = fixed.shift_left(opening, 1, 15)
         opening = (fixed.shift_right(opening, max(gate.shift, 0)) + (1 << 15)) >> 1
         gated = int(opening * fixed.product(a << 7, short_out, 15) / (1 << 15))
         return fixed.shift_right(gated << max(-out.shift, 0), max(out.shift, 0))
@@ -122,7 +127,7 @@ _IN_INTEGERS: dict[str, Callable[[Operator], Steps]] = {
     "ABS": lambda op: lambda a: _ratio(op).times(abs(a)),
     "LEAKY_RELU": _leaky,
     "RSQRT": _inverse_root,
-    "LOGISTIC": _squashing,
-    "TANH": _squashing,
+    "LOGISTIC": _sigmoid_or_tanh,
+    "TANH": _sigmoid_or_tanh,
     "HARD_SWISH": _hard_swish,
 }

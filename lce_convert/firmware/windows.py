@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lce_convert.firmware.syntax import braces
+from lce_convert.firmware.syntax import Initializer, braces
 from lce_convert.flatbuffer import Operator, lce
 
 PADDED_BY = "padding in front"  # among the extras of an op that has absorbed a PAD
@@ -12,6 +12,8 @@ _FEWEST_PIXELS, _NARROW, _MOST_CALLS = 8, 4, 64
 
 
 class Axis(NamedTuple):
+    """How a window slides along one axis, with `before` lines of padding in front."""
+
     input: int
     window: int = 1
     stride: int = 1
@@ -29,6 +31,7 @@ class Axis(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
+        """Whether the window never lies on padding, and has no holes."""
         end = (self.output - 1) * self.stride + self.window
         return not self.before and end <= self.input and self.dilation == 1
 
@@ -48,12 +51,14 @@ class Window:
         rates: Sequence[int],
         padding: int,
     ) -> "Window":
-        """An image of one row is taken as one column, so that it has lines to stream."""
-        found, shape = [], op.input(0).shape
+        """The window of an op on images."""
+        shape = op.input(0).shape
+        found = []
         for i, (count, stride, rate) in enumerate(zip(taps, strides, rates, strict=True)):
             same = lce.same_padding(shape[i + 1], (count - 1) * rate + 1, stride)[0]
             before = same if padding == lce.SAME else op.extras.get(PADDED_BY, (0, 0))[i]
             found.append(Axis(shape[i + 1], count, stride, rate, before, op.output.shape[i + 1]))
+        # An image of one row is taken as one column, so that it has lines to stream.
         is_a_row = found[0].is_plain and found[0].input == 1
         return cls(shape[0], *(found[::-1] if is_a_row else found))
 
@@ -100,13 +105,14 @@ class Window:
         wanted = min(lines_at_once(self.rows.output, self.columns.output), self.rows.output)
         return 1 if self.images > 1 and self.rows.output % wanted else wanted
 
-    def in_c(self, line_bytes: int) -> str:
+    def in_c(self, line_bytes: int) -> Initializer:
         pixel_bytes = line_bytes // self.columns.input
         return braces(braces(*self.rows), braces(*self.columns), pixel_bytes, self.is_plain)
 
 
 def lines_at_once(lines: int, pixels: int) -> int:
-    """Narrow ones go together, so that the kernels have enough to do."""
+    """How many lines of so many pixels a call computes."""
+    # Narrow lines go together, so that the kernels have enough to do.
     if pixels >= _NARROW:
         return 1
     return _FEWEST_PIXELS * max(1, lines // (_FEWEST_PIXELS * _MOST_CALLS)) // pixels
