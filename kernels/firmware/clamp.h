@@ -5,12 +5,12 @@
 #include <math.h>
 #include <stdint.h>
 
-// NaN gives `low`.
+// Limits a number to a range. NaN gives `low`.
 static inline float lce_clamp(float x, float low, float high) {
   return x > low ? (x < high ? x : high) : low;
 }
 
-// Ties round away from zero.
+// Rounds to an integer within a range, with ties away from zero.
 static inline int32_t lce_round(float x, float low, float high) {
   const float nearly_half = 0.49999997f, limited = lce_clamp(x, low, high);
   return (int32_t)(limited + (limited < 0 ? -nearly_half : nearly_half));

@@ -2,15 +2,12 @@
 #ifndef LCE_DOT_PALETTE_H
 #define LCE_DOT_PALETTE_H
 
+#include "../common/fields.h"
 #include "layer.h"
 
-// The first index of a byte is in its lowest bits.
+// The value of a unit's weight, whose index lies at `place` among all the codes.
 static inline float lce_look_up(const lce_weights *weights, size_t unit, size_t place) {
-  const size_t bit = place * weights->bits;
-  const uint8_t *bytes = (const uint8_t *)weights->codes + bit / 8;
-  unsigned field = bytes[0];
-  if (bit % 8 + weights->bits > 8) field |= (unsigned)bytes[1] << 8;
-  const unsigned index = field >> bit % 8 & ((1u << weights->bits) - 1);
+  const unsigned index = lce_field((const uint8_t *)weights->codes, place, weights->bits);
   return weights->values[unit * weights->values_apart + index];
 }
 

@@ -41,7 +41,7 @@ static inline int32_t lce_shift_left(int32_t x, int shift) {
   return x > most ? INT32_MAX : x < -most ? INT32_MIN : (int32_t)((uint32_t)x << shift);
 }
 
-// Of a positive number, with its sign bit.
+// Counts the leading zeros of a positive number, including its sign bit.
 static inline int lce_leading_zeros(int32_t x) {
   int zeros = 32;
   for (; x; x >>= 1) zeros--;

@@ -27,7 +27,7 @@ LCE_KERNEL void lce_to_int16(const void *scaling, const int32_t *sums, const lce
   }
 }
 
-// Between two entries, with so many more bits. Past the table it is `last`.
+// Interpolates between two entries, with so many more bits. Past the table it gives `last`.
 static inline int32_t lce_interpolate(const uint16_t *table, int32_t x, int bits, int32_t last) {
   const int32_t size = x < 0 ? -x : x, step = size >> bits;
   if (step >= 255) return last << bits;

@@ -117,7 +117,7 @@ typedef struct {
   size_t down;
 } lce_rows;
 
-// They are copied into the patch only if they must be.
+// Finds the rows under a window. They are copied into the patch only if they must be.
 LCE_INLINED lce_rows lce_rows_under(const lce_window *window, const void *input, lce_cursor at,
                                     int fill, void *patch) {
   const lce_range whole = {0, window->pixel_bytes};
@@ -133,7 +133,7 @@ LCE_INLINED lce_rows lce_rows_under(const lce_window *window, const void *input,
   return rows;
 }
 
-// The same as one run.
+// Finds the pixels under a window as one run.
 LCE_INLINED const void *lce_run_under(const lce_window *window, const void *input, lce_cursor at,
                                       lce_range part, int fill, void *patch) {
   const bool is_whole = window->rows.window == 1 || window->columns.window == window->columns.input;
