@@ -73,8 +73,8 @@ def shift_right(x: int, shift: int) -> int:
     """Divide by a power of two, with ties away from zero."""
     if not shift:
         return x
-    half = 1 << shift - 1
-    return (x + half - 1 if x < 0 else x + half) >> shift
+    # It does not branch on the sign, since verification also passes arrays.
+    return (x + (1 << shift - 1) - (x < 0)) >> shift
 
 
 def shift_left(x: int, shift: int, bits: int = 31) -> int:
