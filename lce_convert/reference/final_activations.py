@@ -14,8 +14,9 @@ FinalActivations = tuple[str, ...]  # by their names in a file, the last first
 
 
 def in_source(output: Value) -> tuple[Value, FinalActivations]:
-    """The scores, and the activations between them and the output."""
-    value, activations = ops.behind(output, *traits.RESHAPES, "Cast"), []
+    """The scores behind a graph's output, and the activations between the two."""
+    value = ops.behind(output, *traits.RESHAPES, "Cast")
+    activations = []
     while value.op in _IN_A_FILE:
         activations.append(_IN_A_FILE[value.op])
         value = ops.behind(value.node.inputs[0], *traits.RESHAPES)
@@ -23,8 +24,10 @@ def in_source(output: Value) -> tuple[Value, FinalActivations]:
 
 
 def in_file(subgraph: Subgraph, output: Tensor) -> tuple[Tensor, FinalActivations]:
-    """The scores, and the activations between them and the output."""
-    writers, tensor, scores, activations = subgraph.writers(), output, output, []
+    """The scores behind a file's output, and the activations between the two."""
+    writers = subgraph.writers()
+    tensor = scores = output
+    activations = []
     while (op := writers.get(tensor)) and op.code in (*_PASSING, *_IN_A_FILE.values()):
         if getattr(op.options, "beta", 1) != 1:
             break

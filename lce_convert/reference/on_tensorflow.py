@@ -25,7 +25,10 @@ Perturb = Callable[[Array, int], Array]  # takes a tensor, and the number of the
 
 
 class OnTensorFlow(Reference):
-    """Whatever reads a site reads a placeholder instead, which a partial run feeds."""
+    """A source's graph in a TensorFlow session, which can pause at each site.
+
+    Whatever reads a site reads a placeholder instead, which a partial run feeds.
+    """
 
     def __init__(self, graph: Graph, sites: list[Site], *, perturbed: bool = False) -> None:
         super().__init__()
@@ -59,7 +62,7 @@ class OnTensorFlow(Reference):
         feeds = self.weights | {self.perturbation: np.asarray(perturbation, np.int32)}
         feeds |= {f"{node}:0": inputs[name] for name, node in self.serialized.inputs[key].items()}
         outputs = {name: f"{node}:0" for name, node in self.serialized.outputs[key].items()}
-        wanted, sites = (outputs, self.scores[key]), self.sites[key]
+        sites = self.sites[key]
         run = self.session.run
         if sites:
             fetches = [*outputs.values(), *self.scores[key].values()]
@@ -68,9 +71,11 @@ class OnTensorFlow(Reference):
             with private.silence_deprecations():  # of partial runs, which have no successor
                 run = partial(self._resume, self.session.partial_run_setup(fetches, fed))
         for site in sites:
-            yield (stop := Stop(site, *map(np.asarray, run(self.probes[site], feeds))))
+            operand, value = run(self.probes[site], feeds)
+            stop = Stop(site, np.asarray(operand), np.asarray(value))
+            yield stop
             feeds = {self.forced[site.value]: stop.value}
-        found = run(wanted, feeds)
+        found = run((outputs, self.scores[key]), feeds)
         yield Outputs(*({name: np.asarray(y) for name, y in part.items()} for part in found))
 
     def _resume(self, handle: str, fetches: Any, feeds: Arrays) -> Any:

@@ -1,4 +1,4 @@
-"""`lce_convert.Interpreter`"""
+"""`lce_convert.Interpreter`, which runs any .tflite on a runtime that can."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -20,7 +20,8 @@ from lce_convert.runtime.trial import refuse_if_unsafe
 def _of_each(describe: Callable[[Tensor], Any]) -> tuple[Any, Any]:
     """Two properties: a list for the inputs, and one for the outputs."""
     inputs = property(lambda self: list(map(describe, self._inputs.values())))
-    return inputs, property(lambda self: list(map(describe, self._outputs.values())))
+    outputs = property(lambda self: list(map(describe, self._outputs.values())))
+    return inputs, outputs
 
 
 def _scale(tensor: Tensor) -> float | list[float] | None:
@@ -50,10 +51,12 @@ class Interpreter:
             raise UsageError(
                 f"The number of threads is {num_threads!r}. Give a number from 1 to 1024."
             )
-        kernel = (
-            None if use_indirect_bgemm is None else "indirect" if use_indirect_bgemm else "default"
-        )
-        kernel = "reference" if use_reference_bconv else kernel
+        if use_reference_bconv:
+            kernel = "reference"
+        elif use_indirect_bgemm is None:
+            kernel = None
+        else:
+            kernel = "indirect" if use_indirect_bgemm else "default"
         switches = Switches(num_threads, use_xnnpack, kernel, delegates or ())
         content = content_of(flatbuffer_model)
         model = flatbuffer.read(content)
@@ -65,9 +68,9 @@ class Interpreter:
         self._one_call = list(zip(self.input_shapes, self.input_types, strict=True))
 
     def __repr__(self) -> str:
-        return f"<Interpreter on {self.runtime}" + (
-            f", {self.kernel} kernel>" if self.kernel else ">"
-        )
+        if self.kernel:
+            return f"<Interpreter on {self.runtime}, {self.kernel} kernel>"
+        return f"<Interpreter on {self.runtime}>"
 
     def run(self, inputs: Any, signature: str | None = None) -> dict[str, Array]:
         """Make one call with inputs of exactly the file's shapes. Returns the outputs by name."""
@@ -107,7 +110,7 @@ class Interpreter:
 
     @property
     def runtime(self) -> str:
-        """`lce`, `litert` or `tensorflow`."""
+        """The runtime in use, which is `lce`, `litert` or `tensorflow`."""
         return self._runner.runtime
 
     @property

@@ -54,7 +54,7 @@ class OnC:
 
 @lru_cache(maxsize=2)
 def _compiled(files: tuple[tuple[str, str], ...]) -> bytes:
-    """A model with a state is loaded again and again."""
+    """The shared library of these files, cached since a model with a state is loaded often."""
     with scratch_folder() as folder:
         for name, text in files:
             Path(folder, name).write_text(text)

@@ -49,7 +49,8 @@ def nanoseconds() -> int:
 
 
 def is_of_use(model: Model) -> bool:
-    """TensorFlow's own interpreter, which Select TF ops need, is left to decode palettes itself."""
+    """Whether our kernels have anything to run in this model."""
+    # TensorFlow's own interpreter, which Select TF ops need, is left to decode palettes itself.
     return lce.is_used(model) or bool(palette_layers(model) and not lce.select_tf_ops(model))
 
 
@@ -65,13 +66,14 @@ class OnDelegate(OnLitert):
         return [given.isa for given in _ours(switches)] or _kernels().instruction_sets()
 
     def __init__(self, model: Model, content: bytes | None, switches: Switches) -> None:
-        # First, since most delegates refuse a file in which some ops have no kernel yet.
+        # Ours comes first, since most delegates refuse a file while some ops have no kernel.
         first = _ours(switches) or [delegate(switches.threads, switches.kernel)]
         rest = [given for given in switches.delegates if given not in first]
         super().__init__(model, content, replace(switches, delegates=[*first, *rest]))
 
 
 def _made(function: str, *arguments: object) -> Any:
+    """Call a function of our kernels' module, and turn its failures into our errors."""
     if reason := why_missing():
         raise InterpreterError(reason)
     try:
@@ -85,5 +87,5 @@ def _ours(switches: Switches) -> list[Any]:
 
 
 def _kernels() -> Any:
-    """Imported late, because it imports LiteRT."""
+    """The module of our kernels, which is imported late because it imports LiteRT."""
     return importlib.import_module("lce_convert._kernels")

@@ -77,7 +77,9 @@ class OnLce:
                 "LCE's indirect kernel gives wrong results where a binary layer is in a loop or "
                 "beside a tensor of varying size. Leave use_indirect_bgemm unset."
             )
-        self.model, self.switches, self.signatures = model, switches, model.entry_points()
+        self.model = model
+        self.switches = switches
+        self.signatures = model.entry_points()
         self.loaded = lru_cache(maxsize=8)(self._load)
 
     def run(self, key: str, inputs: Sequence[Array]) -> list[Array]:
@@ -100,8 +102,8 @@ class OnLce:
 
 def _can_run(model: Model) -> bool:
     signatures = model.entry_points().values()
-    ends = [t for s in signatures for t in (*s.inputs.values(), *s.outputs.values())]
-    is_resizable = any(tensor.resizable for tensor in ends)
+    inputs_and_outputs = [t for s in signatures for t in (*s.inputs.values(), *s.outputs.values())]
+    is_resizable = any(tensor.resizable for tensor in inputs_and_outputs)
     # Each signature and each batch size has an interpreter of its own, and so its own state.
     keeps_state = any(
         op.code == "ASSIGN_VARIABLE" for s in signatures for op in s.subgraph.operators
@@ -110,7 +112,7 @@ def _can_run(model: Model) -> bool:
         lce.is_used(model)
         and not is_barred_from_lce(model)
         and not (lce.select_tf_ops(model) or versions.too_new_for_lce(model))
-        and all(tensor.dtype in _TYPES for tensor in ends)
+        and all(tensor.dtype in _TYPES for tensor in inputs_and_outputs)
         and not (keeps_state and (is_resizable or len(signatures) > 1))
         and not (is_resizable and any(op.code == lce.DEQUANTIZE for op in model.operators()))
     )

@@ -36,9 +36,11 @@ class OnLitert:
         self.interpreter = _load(content or flatbuffer.write(model), switches, in_tensorflow)
         self.signatures = model.entry_points()
         # A signature runner resizes and allocates in each call, so the usual file does without.
-        main, (first, *others) = model.subgraphs[0], self.signatures.values()
-        keys = self.signatures if others or first.subgraph is not main else ()
-        self.runners = {key: self.interpreter.get_signature_runner(key) for key in keys}
+        main = model.subgraphs[0]
+        first, *others = self.signatures.values()
+        self.runners = {}
+        if others or first.subgraph is not main:
+            self.runners = {k: self.interpreter.get_signature_runner(k) for k in self.signatures}
         self.inputs = [details["index"] for details in self.interpreter.get_input_details()]
         outputs = (details["index"] for details in self.interpreter.get_output_details())
         index = dict(zip(main.outputs, outputs, strict=True))
@@ -50,9 +52,10 @@ class OnLitert:
             signature = self.signatures[key]
             results = self.runners[key](**dict(zip(signature.inputs, inputs, strict=True)))
             return [results[name] for name in signature.outputs]
-        interpreter, shapes = self.interpreter, [x.shape for x in inputs]
+        interpreter = self.interpreter
+        shapes = [x.shape for x in inputs]
         if shapes != self.shapes:
-            self.shapes = None
+            self.shapes = None  # If resizing fails, the next call must try it again.
             for index, shape in zip(self.inputs, shapes, strict=True):
                 interpreter.resize_tensor_input(index, shape)
             interpreter.allocate_tensors()

@@ -32,7 +32,10 @@ def profile(content: bytes, threads: int, runs: int) -> dict[tuple[str, str], La
         switches = Switches(threads, delegates=[profiling_delegate(threads, str(log))])
         call = one_call(Runner(model, switches))
         start = nanoseconds()
-        ends = [(call(), nanoseconds())[1] for _ in range(runs)]
+        ends = []
+        for _ in range(runs):
+            call()
+            ends.append(nanoseconds())
         del call, switches  # which closes the log
         lines = [line.split("\t") for line in log.read_text(errors="replace").split("\n")[:-1]]
     events = [(int(began), int(ended), layer, op) for began, ended, op, layer in lines]
@@ -46,7 +49,7 @@ def profile(content: bytes, threads: int, runs: int) -> dict[tuple[str, str], La
 
 
 def _name_after_layers(model: flatbuffer.Model) -> None:
-    """The delegate notes an op by the name of one of its tensors."""
+    """Name each tensor after its layer, since the delegate notes an op by one of its tensors."""
     for op in model.operators():
         for tensor in (*op.outputs, *(t for t in op.operands if t.is_constant)):
             tensor.name = op.layer

@@ -36,13 +36,16 @@ def choose(model: Model, switches: Switches) -> tuple[type[Backend], str | None]
     able = {
         backend: kernels for backend in BACKENDS if (kernels := backend.kernels(model, switches))
     }
-    knows = (backend for backend in able if switches.kernel in (*backend.KERNELS, *able[backend]))
-    asked = ((backend, switches.kernel) for backend in knows if switches.kernel)
-    return next(asked, next((backend, kernels[0]) for backend, kernels in able.items()))
+    if switches.kernel:
+        for backend, kernels in able.items():
+            if switches.kernel in (*backend.KERNELS, *kernels):
+                return backend, switches.kernel
+    fastest = next(iter(able))
+    return fastest, able[fastest][0]
 
 
 class Runner:
-    """Threads may share one, and then take turns."""
+    """A model on the runtime that suits it. Threads may share one, and then take turns."""
 
     def __init__(
         self,
@@ -52,14 +55,16 @@ class Runner:
         *,
         isolated: bool = False,
     ) -> None:
-        """`content`, if given, is the model as written. An isolated runtime may crash."""
+        """Load a model, of which `content` may be the bytes. An isolated runtime may crash."""
         if unknown := lce.unknown_ops(model):
             raise MissingKernelError(
                 f"The file has the custom op {plain(unknown[0].code)}. "
                 "Run it in a build of LiteRT that registers it."
             )
-        self.signatures, self.lock = model.entry_points(), threading.Lock()
-        backend, self.kernel = choose(model, switches := switches or Switches())
+        switches = switches or Switches()
+        self.signatures = model.entry_points()
+        self.lock = threading.Lock()
+        backend, self.kernel = choose(model, switches)
         self.runtime = backend.runtime_for(model)
         xnnpack = switches.xnnpack and not xnnpack_refuses(model)
         switches = replace(switches, kernel=self.kernel, xnnpack=xnnpack)

@@ -34,7 +34,8 @@ def benchmark(content: bytes, threads: Sequence[int], runs: int) -> list[Timing]
     model = flatbuffer.read(content)
     *tuned, expanded = (backend.kernels(model, Switches()) for backend in BACKENDS)
     kernels = [kernel for offered in tuned for kernel in offered] or expanded
-    ready, failure = [], None
+    ready = []
+    failure = None
     for kernel, xnnpack, count in itertools.product(kernels, (True, False), threads):
         try:
             runner = Runner(model, Switches(count, xnnpack, kernel), content)

@@ -25,10 +25,12 @@ def refuse_if_unsafe(model: Model, content: bytes, switches: Switches) -> None:
         _check_sizes(model)
     except (ValueError, KeyError, IndexError, TypeError, ArithmeticError, AssertionError) as error:
         raise ModelError(_DAMAGED.format("its tensors do not fit its ops")) from error
-    key = hashlib.blake2b(content).digest(), replace(switches, threads=1, delegates=())
+    plain = replace(switches, threads=1, delegates=())
+    key = hashlib.blake2b(content).digest(), plain
     if key in _survivors:
         return
-    if _crashes(content, key[1]) and _crashes(content, key[1]):  # the second child is a new one
+    # The first crash may be due to earlier work of the child. The second child is a new one.
+    if _crashes(content, plain) and _crashes(content, plain):
         if refused := obstacles.on_litert(model):
             raise ModelError(
                 f"The .tflite file has {refused}, which only TFLite Micro runs. "
@@ -54,7 +56,8 @@ def _crashes(content: bytes, switches: Switches) -> bool:
 
 
 def _check_sizes(model: Model) -> None:
-    """LCE's kernels read past the end of a tensor that is too small, without always crashing."""
+    """Raise ValueError if a tensor or a window has an impossible size."""
+    # LCE's kernels read past the end of a tensor that is too small, without always crashing.
     if any(t.size >= LARGEST_TENSOR for subgraph in model.subgraphs for t in subgraph.tensors()):
         raise ValueError("a tensor is too large")
     for op in model.operators():

@@ -20,7 +20,8 @@ def vector_for(model: Model) -> Vector:
 
     Another compiler may round floats otherwise, so it prefers one on which that flips no sign.
     """
-    ((key, signature),), rng = model.entry_points().items(), np.random.default_rng(0)
+    ((key, signature),) = model.entry_points().items()
+    rng = np.random.default_rng(0)
     runner = Runner(model, on_c.IN_C if on_c.compiler() else Switches(xnnpack=False), isolated=True)
     is_rough = not on_c.compiler() and computes_in_integers(model)
     has_floats = any(t.dtype == "float32" for t in signature.subgraph.tensors())
@@ -30,17 +31,22 @@ def vector_for(model: Model) -> Vector:
             runner.reset()
         return runner.call(key, inputs)
 
+    def tolerance_for(y: Array, tensor: Tensor) -> float:
+        largest = float(np.abs(y[np.isfinite(y)].astype(float)).max(initial=0))
+        if is_rough:
+            tolerance = _ROUGH * largest
+        elif y.dtype.kind == "f":
+            tolerance = _TOLERANCE * largest
+        else:
+            tolerance = 0.0
+        if has_floats and tensor.quantization:  # A float may round to the next code.
+            return max(tolerance, 1.0)
+        return tolerance
+
     for _ in range(_TRIES):
         inputs = [_random(x, rng) for x in signature.inputs.values()]
         outputs = outputs_for(inputs)
-        tolerances = [
-            max(
-                (_ROUGH if is_rough else _TOLERANCE * (y.dtype.kind == "f"))
-                * float(np.abs(y[np.isfinite(y)].astype(float)).max(initial=0)),
-                float(has_floats and bool(tensor.quantization)),
-            )
-            for y, tensor in zip(outputs, signature.outputs.values(), strict=True)
-        ]
+        tolerances = list(map(tolerance_for, outputs, signature.outputs.values()))
         nudged = outputs_for([x + np.float32(_NUDGE) if x.dtype == "f" else x for x in inputs])
         triples = zip(nudged, outputs, tolerances, strict=True)
         if all(np.allclose(a, b, 0, tolerance, equal_nan=True) for a, b, tolerance in triples):
