@@ -34,14 +34,13 @@ _UNKNOWN_SIZE = 10_007  # stands in for a dynamic batch while a shape is worked 
 
 @dataclass(frozen=True)
 class Entries:
-    """The list `dense[mask]`."""
+    """The list `dense[mask]`, kept as its whole grid and its mask."""
 
     dense: Value
     mask: Value
     is_zero_elsewhere: bool = False
-    unique: Node | None = (
-        None  # the Unique op that has shortened the list, until it is gathered back
-    )
+    # The Unique op that has shortened the list, until it is gathered back.
+    unique: Node | None = None
 
     @property
     def element(self) -> Shape:
@@ -49,6 +48,8 @@ class Entries:
 
 
 class Densifier:
+    """Builds the dense form of sparse lists, and raises `Skip` where there is none."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._known: dict[Value, Entries] = {}
@@ -87,17 +88,18 @@ class Densifier:
         return Entries(dense, both, found.is_zero_elsewhere and both is found.mask)
 
     def filled_with(self, found: Entries, filler: Any = 0) -> Value:
-        """The whole grid. Selecting, unlike multiplying, also hides a NaN under the mask."""
+        """The whole grid, with `filler` wherever there is no entry."""
         if found.is_zero_elsewhere and not isinstance(filler, Value) and filler == 0:
             return found.dense
         mask = ops.reshape(self.graph, found.mask, (*found.mask.dims, *(1,) * len(found.element)))
         value = (
             filler if isinstance(filler, Value) else self.graph.constant(filler, found.dense.dtype)
         )
+        # Selecting, unlike multiplying, also hides a NaN under the mask.
         return ops.build(self.graph, "SelectV2", mask, found.dense, value)
 
     def looked_up(self, table: Value, ids: Value) -> Entries:
-        """`table[ids]`, where the ids are a list, or positions in the table's own list."""
+        """The entries of `table[ids]`, where the ids are a list or positions in the table's."""
         if ids.op == "Unique" and ids.index == 1 and self._is_list(table):
             rows = self.entries(table)
             if rows.unique is ids.node:
@@ -140,7 +142,8 @@ class Densifier:
         return tuple((None if is_open else rest) if size == -1 else size for size in new)
 
     def _before_transposing(self, indices: Value) -> tuple[Value, list[int]]:
-        """`tf.sparse.transpose` permutes the columns of the indices, and then sorts them."""
+        """The indices before a `tf.sparse.transpose`, and its order, which is empty without one."""
+        # That function permutes the columns of the indices, and then sorts them.
         if indices.op != "Transpose" or not self._is_row_gather(indices.node.inputs[0]):
             return indices, []
         columns, order = indices.node.inputs[0].node.inputs[:2]
@@ -243,7 +246,7 @@ class Densifier:
         return Entries(dense, mask, unique=found[0].unique)
 
     def _filled(self, fill: Node) -> Entries:
-        """An empty row gets the default in its first column."""
+        """The entries after a SparseFillEmptyRows, which fills each empty row's first column."""
         if fill.outputs[1] not in self._known:
             found = self.at(self.places(fill.inputs[0]), self.entries(fill.inputs[1]))
             first = np.arange(found.mask.dims[-1] or 0) == 0
@@ -279,7 +282,7 @@ class Densifier:
         return axis.is_constant and evaluate(self.graph, axis) == 0
 
     def _is_list(self, value: Value) -> bool:
-        """Whether its length depends on how many entries there are."""
+        """Whether a value's length depends on how many entries there are."""
 
         def sources(v: Value) -> list[Value]:
             inputs = v.node.inputs if v.shape is None or v.dims[:1] == (None,) else []
@@ -316,7 +319,7 @@ def fixed_size(shape: Shape) -> int:
 
 
 def _possible_sizes(value: Value) -> set[int]:
-    """Apart from a dynamic batch, which a reshape may have merged with other axes."""
+    """A value's sizes without its dynamic batch, which a reshape may have merged with others."""
     is_derived = value.op in (*traits.RESHAPES, "LogicalAnd") and None in value.dims
     earlier = _possible_sizes(value.node.inputs[0]) if is_derived else set()
     return {fixed_size(value.dims), *earlier}

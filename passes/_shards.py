@@ -13,7 +13,7 @@ _ID_BY_ID |= {"FloorMod", "FloorDiv", "Less"}
 
 
 def merged_lookup(graph: Graph, stitched: Value) -> Value | None:
-    """The table is what looking up every id gives, so the rule that splits them does not matter."""
+    """One lookup in a whole table that replaces a stitch of its shards, if that is possible."""
     count = len(stitched.node.inputs) // 2
     places, parts = stitched.node.inputs[:count], stitched.node.inputs[count:]
     if stitched.is_constant or any(
@@ -41,6 +41,7 @@ def merged_lookup(graph: Graph, stitched: Value) -> Value | None:
         or not _counts_up(graph, numbered.inputs[0], varying[0])
     ):
         return None
+    # The table is what looking up every id gives, so the rule that splits them does not matter.
     every = np.arange(sum(part.node.inputs[0].dims[0] or 0 for part in parts))
     given = {varying[0]: every.astype(varying[0].dtype), numbered.inputs[0]: every.astype(np.int32)}
     try:
@@ -50,7 +51,7 @@ def merged_lookup(graph: Graph, stitched: Value) -> Value | None:
 
 
 def _counts_up(graph: Graph, positions: Value, ids: Value) -> bool:
-    """Whether these are `range(len(ids))`."""
+    """Whether the positions are `range(len(ids))`."""
     trial = np.zeros(ids.dims[0] or 3, ids.dtype)
     try:
         return np.array_equal(evaluate(graph, positions, {ids: trial}), np.arange(len(trial)))

@@ -57,7 +57,7 @@ class FoldSparse(Pass):
 
     @rule(op("NotEqual", "Equal")(Capture("x"), Capture("zeros")))
     def drop_zeros(self, graph: Graph, root: Value, x: Value, zeros: Value) -> Value | None:
-        """`from_dense` compares with a tensor of zeros as large as its input."""
+        """Compare with a scalar where `from_dense` uses zeros as large as its input."""
         if x.is_constant or not zeros.dims or x.shape != root.shape:
             return None
         scalar = broadcast_constant(graph, zeros)
@@ -111,22 +111,30 @@ class FoldSparse(Pass):
     def keep_sparse(
         self, graph: Graph, root: Value, matrix: Value, indices: Array, shape: Array, x: Value
     ) -> Value | None:
-        """`to_dense(a) @ x` and `x @ to_dense(a)`, for a constant a."""
-        attrs, (_, _, values, default) = root.node.attrs, matrix.node.inputs
+        """Keep a constant `a` as a list in `to_dense(a) @ x` and in `x @ to_dense(a)`."""
+        _, _, values, default = matrix.node.inputs
         is_listed = len(values.dims) == 1 and len(shape) == 2 and _is_worth_listing(indices, shape)
         is_sized = len(x.dims) >= 2 and x.dims.count(None) <= 1 and None not in x.dims[1:]
         if x.is_constant or not is_listed or not is_sized or evaluate(graph, default):
             return None
-        flips = [attrs.get(f"transpose_{a}") or attrs.get(f"adj_{b}") for a, b in ("ax", "by")]
-        side = root.node.inputs.index(matrix)
-        # Bring the axis that is summed to the front, and every other one into the columns.
+        attrs = root.node.attrs
+        flips_left = bool(attrs.get("transpose_a") or attrs.get("adj_x"))
+        flips_right = bool(attrs.get("transpose_b") or attrs.get("adj_y"))
         rank = len(x.dims)
-        summed, result = rank - 2 + (side != bool(flips[1 - side])), rank - 2 + side
+        if root.node.inputs[0] is matrix:
+            flips_matrix = flips_left
+            summed = rank - 1 if flips_right else rank - 2
+            result = rank - 2
+        else:
+            flips_matrix = not flips_right
+            summed = rank - 2 if flips_left else rank - 1
+            result = rank - 1
+        # Bring the axis that is summed to the front, and every other one into the columns.
         moved = ops.transpose(graph, x, [summed, *(a for a in range(rank) if a != summed)])
         others = moved.dims[1:]
         width = None if None in others else fixed_size(others)
         columns = ops.reshape(graph, moved, (moved.dims[0], width))
-        y = _constant_product(graph, indices, values, shape, columns, side != bool(flips[side]))
+        y = _constant_product(graph, indices, values, shape, columns, flips_matrix)
         y = ops.reshape(graph, y, (y.dims[0], *others))
         return ops.transpose(graph, y, [*range(1, result + 1), 0, *range(result + 1, rank)])
 
@@ -164,7 +172,7 @@ class FoldSparse(Pass):
     def fold_counted_lookup(
         self, graph: Graph, root: Value, table: Value, ids: Value, rows: Value, size: Value
     ) -> Value | None:
-        """How TFRA's FieldWiseEmbedding pools the rows of each field."""
+        """Fold a lookup with a count of segments, as in TFRA's FieldWiseEmbedding."""
         if root.is_constant or table.dtype != "float32":
             return None
         segments = ops.cast(graph, rows, "int32"), ops.cast(graph, size, "int32")
@@ -177,7 +185,7 @@ class FoldSparse(Pass):
 
     @rule(op.Select(op.Tile(op.Reshape(Capture("empty"))), Scalar("filler"), Capture("y")))
     def fold_empty_rows(self, graph: Graph, empty: Value, filler: float, y: Value) -> Value | None:
-        """How `safe_embedding_lookup_sparse` zeroes the rows that had no ids."""
+        """Fold the Select with which `safe_embedding_lookup_sparse` zeroes rows without ids."""
         if empty.op != "SparseFillEmptyRows" or empty.index != 2 or len(y.dims) != 2:
             return None
         if empty.is_constant:

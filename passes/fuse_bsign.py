@@ -63,8 +63,8 @@ class FuseBsign(Pass):
         if step is None:
             return None
         scale, offset = (step.above - step.below) / 2, (step.above + step.below) / 2
-        spelled = np.array([-scale, scale], np.float32) + np.float32(offset)
-        if not np.allclose(spelled, [step.below, step.above], rtol=1e-5, atol=0):
+        rebuilt = np.array([-scale, scale], np.float32) + np.float32(offset)
+        if not np.allclose(rebuilt, [step.below, step.above], rtol=1e-5, atol=0):
             raise Skip("one of its two values is so large that the other would be lost")
         x, threshold = _before_scaling(graph, step.operand, np.float32(step.threshold))
         if threshold:
@@ -73,7 +73,7 @@ class FuseBsign(Pass):
 
     @rule(op(*traits.AFFINE, *traits.EXTREMES))
     def cancel_rescaling(self, graph: Graph, root: Value) -> Value | None:
-        """`2 * heaviside(x) - 1` has become `2 * (Bsign * 0.5 + 0.5) - 1`."""
+        """Drop scalings that cancel after a sign, as in `2 * (Bsign * 0.5 + 0.5) - 1`."""
         if root.is_constant or not _follows(root, ("Bsign",)):
             return None  # a kernel is judged by its values
         for chain in monotone.scalar_chains(graph, root):
@@ -98,7 +98,7 @@ class FuseBsign(Pass):
 
 
 class _CancelTerms(Pass):
-    """`x + stop_gradient(sign - x)` is the sign, up to rounding, however the sum is arranged."""
+    """Cancels the terms of a sum, so that `x + stop_gradient(sign - x)` becomes the sign."""
 
     name = "cancel_terms"
 
@@ -141,12 +141,14 @@ def _terms(
                 parts = [(rest, float(evaluate(graph, scale)))]
     is_last = value in whole or not (parts and depth)
     yield value, factor, is_last
-    for part, weight in () if is_last else parts:
+    if is_last:
+        return
+    for part, weight in parts:
         yield from _terms(graph, part, factor * weight, whole, depth - 1)
 
 
 def _before_scaling(graph: Graph, x: Value, threshold: np.float32) -> tuple[Value, np.float32]:
-    """The sign of a quotient is that of its dividend, if the divisor is positive."""
+    """The dividend in place of a quotient, if a positive divisor leaves its sign as it is."""
     is_at_zero = 0 <= threshold <= np.finfo(np.float32).tiny  # `round(q + 0.5)` jumps at 3e-8
     if x.op not in traits.DIVISIONS or x.is_constant or not is_at_zero:
         return x, threshold
@@ -158,7 +160,7 @@ def _before_scaling(graph: Graph, x: Value, threshold: np.float32) -> tuple[Valu
 
 
 def _at_least(graph: Graph, x: Value, threshold: np.float32) -> Value:
-    """`x >= 0.50000006` is written as `x > 0.5`."""
+    """Build `x >= threshold` in its shorter form, so `x >= 0.50000006` becomes `x > 0.5`."""
     just_below = monotone.previous(np.asarray(threshold))
     if len(str(just_below)) < len(str(threshold)):
         return ops.build(graph, "Greater", x, just_below)
@@ -166,7 +168,7 @@ def _at_least(graph: Graph, x: Value, threshold: np.float32) -> Value:
 
 
 def _follows(value: Value, kinds: Collection[str], depth: int = monotone.LONGEST_CHAIN) -> bool:
-    """A cheap look upstream, before any constant is computed."""
+    """Whether one of these ops lies a few elementwise ops upstream. It computes no constant."""
     if value.op in kinds:
         return True
     if not depth or value.op not in stairs.OPS or value.op == "Bsign":
@@ -191,7 +193,7 @@ def _hinted_input(output: Value) -> Value:
 
 
 def _check_is_sign(graph: Graph, marker: Value, output: Value) -> None:
-    """A hint is a claim. It is believed only if the region acts like a sign when tried."""
+    """Raise `Skip` unless a region that is hinted to be a sign acts like one when tried."""
     if marker.is_constant:
         trials = [evaluate(graph, marker)]
     else:

@@ -8,16 +8,17 @@ from lce_convert.graph.ir import Graph, Value
 
 
 def bounds(graph: Graph, value: Value) -> tuple[float, float]:
-    """`x / (c * max(abs(x)))` lies within 1 / c. Nothing else is bounded."""
+    """The range of a value: within 1 / c for `x / (c * max(abs(x)))`, and otherwise infinite."""
     factor = peak_factor(graph, *value.node.inputs) if value.op in traits.DIVISIONS else 0
     return (-1 / factor, 1 / factor) if factor else (-math.inf, math.inf)
 
 
 def peak_factor(graph: Graph, x: Value, divisor: Value) -> float:
-    """c, if the divisor is `c * max(abs(x))` over axes that still line up with x. Otherwise 0."""
+    """The c of a divisor `c * max(abs(x))` whose axes still line up with x, or else 0."""
     inputs = divisor.node.inputs
     if divisor.op == "Max" and inputs[0].op == "Abs" and inputs[0].node.inputs[0] is x:
-        return float(divisor.shape == () or divisor.node.attrs.get("keep_dims", False))
+        lines_up = divisor.shape == () or divisor.node.attrs.get("keep_dims", False)
+        return 1.0 if lines_up else 0.0
     if divisor.op == "Mul":
         for scale, rest in (inputs, inputs[::-1]):
             constant = broadcast_constant(graph, scale)
@@ -27,7 +28,7 @@ def peak_factor(graph: Graph, x: Value, divisor: Value) -> float:
 
 
 def least(graph: Graph, value: Value) -> float:
-    """A number that is not negative and that no element is below, or else -inf."""
+    """A lower bound of a value's elements if one from zero up is known, or else -inf."""
     if (constant := broadcast_constant(graph, value)) is not None:
         return float(constant.min()) if constant.size and constant.min() >= 0 else -math.inf
     inputs = value.node.inputs

@@ -5,7 +5,7 @@ from lce_convert.graph.ir import Graph, Value
 
 
 def dump(graph: Graph) -> str:
-    """A line a node, as in `%1 = Bsign(x)`. Constants appear where they are used."""
+    """The graph as a line for each node, as in `%1 = Bsign(x)`, with constants inline."""
     inputs = {n: name for s in graph.signatures.values() for name, n in s.inputs.items()}
     labels = dict(inputs)
 

@@ -24,7 +24,10 @@ LONGEST_CHAIN = 8
 
 @dataclass(frozen=True)
 class Monotone:
-    """`value == apply(operand)`, with booleans as 0 and 1. Its constants broadcast to `shape`."""
+    """A value as a monotone function `apply` of one operand, with booleans as 0 and 1.
+
+    The function's constants broadcast to `shape`.
+    """
 
     operand: Value
     apply: Function
@@ -48,7 +51,7 @@ class Monotone:
 
 @dataclass(frozen=True)
 class Step:
-    """`above` where the operand is at least `threshold`, else `below`."""
+    """A step function, which is `above` where the operand is at least `threshold`, else `below`."""
 
     operand: Value
     threshold: float
@@ -150,7 +153,7 @@ def previous(x: Array) -> Array:
 
 
 def _as_clamp(graph: Graph, value: Value) -> Monotone | None:
-    """`where(x > c, c, x)`, with any ordering and with the operands either way round."""
+    """The value as a clamp, if it is `where(x > c, c, x)` with any ordering or operand order."""
     if value.op not in traits.CHOICES or value.node.inputs[0].op not in traits.ORDERINGS:
         return None
     test, *branches = value.node.inputs
@@ -173,7 +176,7 @@ def _operand_positions(value: Value) -> list[int]:
     if len(inputs) != 2 or value.op in ("RealDiv", "BiasAdd"):
         return [0]
     if value.is_constant:  # a kernel's chain: the operand is the one of full size
-        return [int(inputs[0].shape != value.shape)]
+        return [0] if inputs[0].shape == value.shape else [1]
     return [i for i in (0, 1) if not inputs[i].is_constant]
 
 

@@ -27,7 +27,7 @@ class Capture:
 
 @dataclass(frozen=True)
 class Constant:
-    """A value that no input affects, captured as an array."""
+    """A pattern that matches a value that no input affects, and captures it as an array."""
 
     name: str
 
@@ -50,7 +50,7 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Op:
-    """The first output of one of these ops. Operands beyond those given may be anything."""
+    """A pattern for the first output of one of these ops. Further operands may be anything."""
 
     names: tuple[str, ...]
     operands: tuple[Pattern, ...] = ()
@@ -67,7 +67,8 @@ class Op:
         inputs = value.node.inputs
         if value.op not in self.names or value.index or len(inputs) < len(self.operands):
             return
-        for named in _bind(found, self.alias, value) if self.alias else [found]:
+        bindings = _bind(found, self.alias, value) if self.alias else [found]
+        for named in bindings:
             yield from _match_all(graph, self.operands, inputs, named)
             if value.op in traits.COMMUTATIVE and self.operands:
                 yield from _match_all(graph, self.operands, inputs[::-1], named)
@@ -90,7 +91,7 @@ op = _Ops()
 
 
 def _bind(found: Bindings, name: str, item: Any) -> Iterator[Bindings]:
-    """A name that is used twice must be the same value, or equal constants, both times."""
+    """Yield the bindings with one more name, unless that name is bound to something else."""
     if name not in found:
         yield {**found, name: item}
     elif np.array_equal(found[name], item):

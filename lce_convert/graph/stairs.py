@@ -40,7 +40,7 @@ Function = Callable[[Array], Array]  # of ranks
 
 @dataclass(frozen=True)
 class Stairs:
-    """`values[i]`, where the operand has reached exactly i of the thresholds."""
+    """A piecewise constant function: `values[i]` where the operand has reached i thresholds."""
 
     operand: Value
     thresholds: tuple[float, ...]
@@ -57,7 +57,8 @@ def find_stairs(graph: Graph, value: Value) -> Iterator[Stairs]:
 
 class _Expression:
     def __init__(self, graph: Graph, root: Value) -> None:
-        self.graph, self.root = graph, root
+        self.graph = graph
+        self.root = root
         self.scalars: dict[Value, Array] = {}
         self.takeable: dict[Value, bool] = {}
         self.inner: list[Value] = []  # each before its operands
@@ -71,7 +72,8 @@ class _Expression:
                 return
             # One that another may still read waits, so that branches meet where they began.
             ready = (v for v in growing if not any(self._leads_to(v, other) for other in growing))
-            if (value := next(ready, None)) is None:
+            value = next(ready, None)
+            if value is None:
                 return
             self.inner.append(value)
             more = (v for v in value.node.inputs if v not in self.scalars)
@@ -114,44 +116,56 @@ class _Expression:
         return constant if constant is not None and not constant.ndim else None
 
     def stairs(self, operand: Value) -> Stairs | None:
-        ends = rank_of(np.clip(bounds(self.graph, operand), -LIMIT, LIMIT))
-
-        def function(value: Value) -> Function:
-            return lambda ranks: self._at(value, {operand: float_at(ranks)})
-
-        def difference(a: Value, *others: Value) -> Function:
-            return lambda r: np.sign(function(a)(r) - sum(function(b)(r) * 1.0 for b in others))
-
-        glance = function(self.root)(np.clip(_GLANCE, *ends))
+        """The expression as a piecewise constant function of this operand, if it is one."""
+        limits = rank_of(np.clip(bounds(self.graph, operand), -LIMIT, LIMIT))
+        function = self._function(self.root, operand)
+        glance = function(np.clip(_GLANCE, *limits))
         if np.count_nonzero(glance[1:] != glance[:-1]) > MOST_JUMPS:
             return None
-        # The ranks at which a new piece starts. Most jumps are at zero.
-        cuts: dict[Value, set[int]] = {operand: {0, 1}}
-        for value in reversed(self.inner):
-            varying = [v for v in value.node.inputs if v not in self.scalars]
-            known = [cuts[v] for v in varying]
-            if len(varying) > 1 or value.op == "RealDiv":
-                steady = [_jumps(function(v), cuts[v], ends) for v in varying]
-                free = [v for v, jumps in zip(varying, steady, strict=True) if jumps is None]
-                known = [
-                    cuts[v] if jumps is None else jumps
-                    for v, jumps in zip(varying, steady, strict=True)
-                ]
-                if not _stays_monotone(value, free):
-                    return None
-            own = cuts[value] = set[int]().union(*known)
-            if value.op in _TURNING:
-                if (turns := _jumps(difference(*value.node.inputs), own, ends)) is None:
-                    return None
-                own |= turns
-        jumps = _jumps(function(self.root), cuts[self.root], ends)
+        cuts = self._monotone_pieces(operand, limits)
+        if cuts is None:
+            return None
+        jumps = _jumps(function, cuts, limits)
         if not jumps:
             return None
-        starts = np.array([ends[0], *sorted(jumps)])
-        values = function(self.root)(starts).astype(np.float64)
+        starts = np.array([limits[0], *sorted(jumps)])
+        values = function(starts).astype(np.float64)
         if not (np.abs(values) < LIMIT / 4).all():
             return None
         return Stairs(operand, tuple(float_at(starts[1:]).tolist()), tuple(values.tolist()))
+
+    def _monotone_pieces(self, operand: Value, limits: Array) -> set[int] | None:
+        """The ranks at which the expression's monotone pieces start, or None without a proof."""
+        cuts: dict[Value, set[int]] = {operand: {0, 1}}  # Most jumps are at zero.
+        for value in reversed(self.inner):
+            varying = [v for v in value.node.inputs if v not in self.scalars]
+            own: set[int] = set()
+            if len(varying) > 1 or value.op == "RealDiv":
+                free = []
+                for v in varying:
+                    jumps = _jumps(self._function(v, operand), cuts[v], limits)
+                    if jumps is None:
+                        free.append(v)
+                    own |= cuts[v] if jumps is None else jumps
+                if not _stays_monotone(value, free):
+                    return None
+            else:
+                own |= cuts[varying[0]]
+            if value.op in _TURNING:
+                turns = _jumps(self._side_of_turn(value, operand), own, limits)
+                if turns is None:
+                    return None
+                own |= turns
+            cuts[value] = own
+        return cuts[self.root]
+
+    def _function(self, value: Value, operand: Value) -> Function:
+        return lambda ranks: self._at(value, {operand: float_at(ranks)})
+
+    def _side_of_turn(self, value: Value, operand: Value) -> Function:
+        """The sign of an op's only input, or of the difference between its two."""
+        first, *others = (self._function(v, operand) for v in value.node.inputs)
+        return lambda ranks: np.sign(first(ranks) - sum(other(ranks) * 1.0 for other in others))
 
     def _at(self, value: Value, known: dict[Value, Array]) -> Array:
         if value in self.scalars:
@@ -164,16 +178,16 @@ class _Expression:
 
 
 def _stays_monotone(value: Value, free: list[Value]) -> bool:
-    """`free` are the operands that vary within a piece."""
+    """Whether an op is monotone on a piece within which the inputs `free` vary."""
     if value.op in ("Select", "SelectV2"):
         return value.node.inputs[0] not in free
     return len(free) <= 1 and not (value.op == "RealDiv" and value.node.inputs[1] in free)
 
 
-def _jumps(function: Function, cuts: set[int], ends: Array) -> set[int] | None:
+def _jumps(function: Function, cuts: set[int], limits: Array) -> set[int] | None:
     """The ranks whose value differs from the one before, or None if there are too many."""
-    inside = (rank for cut in cuts for rank in (cut - 1, cut) if ends[0] < rank < ends[1])
-    ranks = np.unique([*ends, *inside])
+    inside = (rank for cut in cuts for rank in (cut - 1, cut) if limits[0] < rank < limits[1])
+    ranks = np.unique([*limits, *inside])
     while True:
         values = function(ranks)
         changes = np.flatnonzero(values[1:] != values[:-1])
