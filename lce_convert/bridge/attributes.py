@@ -24,7 +24,7 @@ _FIELDS = {bool: "b", int: "i", float: "f", str: "s"}
 
 
 def decode(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Numbers, strings, types, tensors and integer lists become Python's; the rest stays as is."""
+    """A NodeDef's attributes, with numbers, strings, types, tensors and int lists as Python's."""
     return {name: _decode(name, value) for name, value in attrs.items() if name not in _DROPPED}
 
 

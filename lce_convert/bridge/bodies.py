@@ -31,7 +31,8 @@ _EFFECTS = ("Assign", "ResourceScatter", "ResourceStrided", "LookupTable", "Rand
 
 def open_bodies(graph: Graph) -> Graph:
     for caller, function in list(_candidates(graph)):
-        name, arguments = function.signature.name, caller.inputs[caller.op not in _LOOPS :]
+        name = function.signature.name
+        arguments = caller.inputs[_first_argument(caller) :]
         body = _as_graph(graph, function, arguments, is_loop=caller.op in _LOOPS)
         for node in body.nodes():
             node.layer = caller.layer
@@ -44,7 +45,8 @@ def open_bodies(graph: Graph) -> Graph:
     if not graph.bodies:
         return graph
     for fill in list(graph.initializers):
-        if fill.op == "AssignVariableOp" and _never_written(graph, handle := fill.inputs[0]):
+        if fill.op == "AssignVariableOp" and _fixed_contents(graph, fill.inputs[0]):
+            handle = fill.inputs[0]
             for reader in [node for node in handle.users if node.op in READS]:
                 read_from(graph, reader, fill.inputs[1])
             if not any(_reads(graph, node, handle) for node in handle.users if node is not fill):
@@ -55,7 +57,9 @@ def open_bodies(graph: Graph) -> Graph:
 def close_bodies(serialized: Serialized, keys: Sequence[str]) -> None:
     """Write each body over the function that it was made from."""
     graph_def = serialized.graph_def
-    for function in (f for f in graph_def.library.function if f.signature.name in keys):
+    for function in graph_def.library.function:
+        if function.signature.name not in keys:
+            continue
         inputs = serialized.inputs.pop(function.signature.name)
         outputs = serialized.outputs.pop(function.signature.name)
         _fill(function, list(reachable(graph_def, [*outputs.values()])), inputs, outputs)
@@ -64,6 +68,11 @@ def close_bodies(serialized: Serialized, keys: Sequence[str]) -> None:
         called = functions_called(kept, graph_def.library.function)
         serialized.graph_def = tf.compat.v1.GraphDef(node=kept, versions=graph_def.versions)
         serialized.graph_def.library.function.extend(called)
+
+
+def _first_argument(caller: Node) -> int:
+    """The first input that a caller passes to its functions. A branch starts with its condition."""
+    return 0 if caller.op in _LOOPS else 1
 
 
 def _candidates(graph: Graph) -> Iterator[tuple[Node, Any]]:
@@ -100,7 +109,7 @@ def _as_graph(outer: Graph, function: Any, arguments: list[Value], *, is_loop: b
 def _bring_in(
     outer: Graph, body: Graph, own: Signature, arguments: list[Value], is_loop: bool
 ) -> None:
-    """What the caller knows of the arguments that no round of a loop changes."""
+    """Make a body's arguments constants where the caller knows them and no round changes them."""
     results = list(own.outputs.values())
     for position, (parameter, given) in enumerate(zip(own.inputs.values(), arguments, strict=True)):
         x = parameter.output
@@ -109,14 +118,14 @@ def _bring_in(
         readers = [node for node in x.users if node.op != "Output"]
         if given.is_constant:
             body.replace(x, body.constant(evaluate(outer, given)), readers)
-        elif (weight := _never_written(outer, given)) and all(r.op in READS for r in readers):
+        elif (weight := _fixed_contents(outer, given)) and all(r.op in READS for r in readers):
             contents = body.constant(evaluate(outer, weight))
             for reader in readers:
                 read_from(body, reader, contents)
 
 
-def _never_written(graph: Graph, handle: Value) -> Value | None:
-    """The variable's contents."""
+def _fixed_contents(graph: Graph, handle: Value) -> Value | None:
+    """The contents of a variable, if only its initializer writes it."""
     fills = [n for n in handle.users if n.op == "AssignVariableOp" and n in graph.initializers]
     others = (node for node in handle.users if node not in fills)
     is_fixed = fills and all(node.op in (*READS, *_CALLERS) for node in others)
@@ -124,11 +133,14 @@ def _never_written(graph: Graph, handle: Value) -> Value | None:
 
 
 def _reads(graph: Graph, caller: Node, handle: Value) -> bool:
-    """Whether one of its functions does more with the variable than to pass it round a loop."""
+    """Whether a caller's functions do more with a variable than to pass it round a loop."""
     names = {value.func.name for key, value in caller.attrs.items() if key in _FUNCTIONS}
-    given = [i - (caller.op not in _LOOPS) for i, v in enumerate(caller.inputs) if v is handle]
-    for function in (f for f in graph.library.function if f.signature.name in names):
-        for argument in (function.signature.input_arg[i].name for i in given):
+    given = [i - _first_argument(caller) for i, v in enumerate(caller.inputs) if v is handle]
+    for function in graph.library.function:
+        if function.signature.name not in names:
+            continue
+        for position in given:
+            argument = function.signature.input_arg[position].name
             if opened := graph.signatures.get(function.signature.name):
                 if any(node.op != "Output" for node in opened.inputs[argument].output.users):
                     return True
@@ -138,9 +150,11 @@ def _reads(graph: Graph, caller: Node, handle: Value) -> bool:
 
 
 def _fill(function: Any, nodes: list[Any], inputs: dict[str, str], outputs: dict[str, str]) -> None:
-    by_name, arguments = {node.name: node for node in nodes}, {v: k for k, v in inputs.items()}
+    """Replace a function's nodes by these nodes of a graph."""
+    by_name = {node.name: node for node in nodes}
+    arguments = {v: k for k, v in inputs.items()}
 
-    def spelled(tensor: str) -> str:
+    def name_in_function(tensor: str) -> str:
         name = node_name(tensor)
         if name in arguments or tensor.startswith("^"):
             return arguments.get(tensor, tensor)
@@ -150,8 +164,10 @@ def _fill(function: Any, nodes: list[Any], inputs: dict[str, str], outputs: dict
     del function.signature.control_output[:]
     function.control_ret.clear()
     function.signature.is_stateful = True
-    for node in (node for node in nodes if node.name not in arguments):
+    for node in nodes:
+        if node.name in arguments:
+            continue
         twin = function.node_def.add()
         twin.CopyFrom(node)
-        twin.input[:] = map(spelled, node.input)
-    function.ret.update({name: spelled(tensor) for name, tensor in outputs.items()})
+        twin.input[:] = map(name_in_function, node.input)
+    function.ret.update({name: name_in_function(tensor) for name, tensor in outputs.items()})

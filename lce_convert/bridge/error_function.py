@@ -1,4 +1,4 @@
-"""LiteRT has no error function, and MLIR finds a GELU only as TensorFlow spells it.
+"""Fuse or approximate Erf, which LiteRT lacks. MLIR finds only TensorFlow's own form of GELU.
 
 Before: x * (Erf(x / 1.414) + 1) * 0.5
 After:  GELU(x)
@@ -31,7 +31,9 @@ class FindGelu(Pass):
 
     @rule(op.Mul(Capture("a"), Capture("b")))
     def fuse_gelu(self, graph: Graph, a: Value, b: Value) -> Value | None:
-        for linear, gate in () if a.is_constant or b.is_constant else ((a, b), (b, a)):
+        if a.is_constant or b.is_constant:
+            return None
+        for linear, gate in ((a, b), (b, a)):
             erf, height, base = _scalings(graph, gate)[-1]
             if (erf.op, erf.dtype) != ("Erf", "float32") or not math.isclose(
                 height, base, rel_tol=1e-6
@@ -46,7 +48,8 @@ class FindGelu(Pass):
 
     @rule(op.Mul(op.Mul(Capture("x"), Constant("inner")), Constant("outer")))
     def cancel_factors(self, x: Value, inner: Array, outer: Array) -> Value | None:
-        return x if x.op == GELU and not inner.ndim + outer.ndim and inner * outer == 1 else None
+        are_scalars = inner.ndim == outer.ndim == 0
+        return x if x.op == GELU and are_scalars and inner * outer == 1 else None
 
 
 class ApproximateErf(Pass):

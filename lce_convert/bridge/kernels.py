@@ -36,7 +36,7 @@ def shape_of(shape: tf.TensorShape) -> tuple[int | None, ...] | None:
 
 
 def as_tensor(values: Array, dtype: str) -> tf.Tensor:
-    """A weight is copied once, where `tf.constant` would copy it twice."""
+    """An array as a tensor. A weight is copied once, where `tf.constant` would copy it twice."""
     array = np.asarray(values)
     if array.dtype == np.float32:
         return tf.raw_ops.Identity(input=array)
@@ -76,7 +76,8 @@ def _stand_in(value: Value) -> tf.Tensor:
 
 
 def _as_argument(attribute: Any) -> Any:
-    """An empty list stays a protobuf in a node, since that does not say what it would hold."""
+    """An attribute as `tf.raw_ops` takes it."""
+    # An empty list stays a protobuf in a node, since that does not say what it would hold.
     is_proto = isinstance(attribute, tf.compat.v1.AttrValue) and attribute.HasField("list")
     return [] if is_proto and not attribute.list.ListFields() else attribute
 

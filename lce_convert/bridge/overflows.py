@@ -1,4 +1,4 @@
-"""MLIR spells softplus as `log(exp(x) + 1)`, which is infinite from 89 on.
+"""Guard softplus, which MLIR lowers to `log(exp(x) + 1)` and so makes infinite from 89 on.
 
 This works on the protobuf, so that it also reaches the bodies of loops.
 
@@ -18,7 +18,8 @@ _LINEAR_FROM = 20  # where softplus is x, to the last bit
 def guard_overflows(graph_def: Any) -> None:
     for body in Body.each(graph_def):
         for node in [node for node in body.nodes if node.op == "Softplus"]:
-            dtype, x = tf.as_dtype(node.attr["T"].type), node.input[0]
+            dtype = tf.as_dtype(node.attr["T"].type)
+            x = node.input[0]
             limit = body.add("Const", node, [], dtype=dtype)
             limit.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(_LINEAR_FROM, dtype))
             capped = body.add("Minimum", node, [x, body.tensor(limit)], T=dtype)

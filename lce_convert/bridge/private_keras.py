@@ -34,7 +34,8 @@ def input_structure(model: Any) -> Any:
 
 @contextlib.contextmanager
 def computing_in_float32(model: Any) -> Iterator[None]:
-    """Mixed precision keeps its weights in float32, so only the policies have to change."""
+    """A scope in which a model of mixed precision computes in float32."""
+    # Its weights are in float32 already, so only the policies have to change.
     keras = sys.modules["tf_keras" if major_version(model) == 2 else "keras"]
     mixed = [x for x in all_layers(model) if x.dtype_policy.name.startswith("mixed_")]
     policies = [layer.dtype_policy for layer in mixed]
@@ -61,9 +62,8 @@ def unsafe_lambdas(keras: Any, allowed: bool) -> Any:
 
 def model_from_h5_config(keras: Any, config: dict[str, Any], custom_objects: dict[str, Any]) -> Any:
     legacy = "saving.legacy" if keras.__name__ == "tf_keras" else "legacy.saving"
-    json_utils = _module(
-        keras, legacy + (".saved_model" if keras.__name__ == "tf_keras" else "") + ".json_utils"
-    )
+    folder = f"{legacy}.saved_model" if keras.__name__ == "tf_keras" else legacy
+    json_utils = _module(keras, f"{folder}.json_utils")
 
     def decode(item: Any) -> Any:  # tuples and shapes are saved as tagged dicts
         if isinstance(item, dict):
@@ -97,7 +97,7 @@ def reading_with(keras: Any, read: Callable[[Any], Any], at_least: int) -> Any:
 
 
 def cluster_wrappers() -> dict[str, Any]:
-    """tfmot's own `cluster_scope` leaves out those for RNNs and attention."""
+    """All of tfmot's clustering wrappers, of which its `cluster_scope` leaves some out."""
     module = importlib.import_module(
         "tensorflow_model_optimization.python.core.clustering.keras.cluster_wrapper"
     )
@@ -105,7 +105,7 @@ def cluster_wrappers() -> dict[str, Any]:
 
 
 def restore_sparsity_masks(model: Any) -> None:
-    """tfmot does not save which weights it holds at zero. Reloaded, it draws them at random."""
+    """Work out which weights tfmot held at zero. It does not save that, and draws them anew."""
     for layer in all_layers(model):
         for name in getattr(layer, "sparsity_masks", ()):
             lookup = layer.clustering_algorithms[name]

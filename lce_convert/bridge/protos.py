@@ -23,11 +23,11 @@ def read_saved_model(folder: Path) -> Any:
         ) from error
 
 
-def reachable(graph_def: Any, ends: list[str]) -> Iterator[Any]:
-    """The NodeDefs that the ends depend on, inputs first."""
+def reachable(graph_def: Any, roots: list[str]) -> Iterator[Any]:
+    """The NodeDefs that the nodes named `roots` depend on, inputs first."""
     by_name = {definition.name: definition for definition in graph_def.node}
     seen = set()
-    stack = [(name, False) for name in reversed(ends)]
+    stack = [(name, False) for name in reversed(roots)]
     later: list[str] = []
     while stack or later:
         name, expanded = stack.pop() if stack else (later.pop(), False)
@@ -62,9 +62,9 @@ def functions_called(nodes: Sequence[Any], functions: Sequence[Any]) -> list[Any
     return [by_name[name] for name in walk(starts, lambda name: called_by(by_name[name].node_def))]
 
 
-def extract(graph_def: Any, ends: list[str]) -> Any:
-    """A copy with only the nodes and functions that the ends need."""
-    part = tf.compat.v1.GraphDef(node=reachable(graph_def, ends), versions=graph_def.versions)
+def extract(graph_def: Any, roots: list[str]) -> Any:
+    """A copy with only the nodes and functions that the nodes named `roots` need."""
+    part = tf.compat.v1.GraphDef(node=reachable(graph_def, roots), versions=graph_def.versions)
     part.library.function.extend(functions_called(part.node, graph_def.library.function))
     return part
 
@@ -94,7 +94,7 @@ def constants_behind(graph_def: Any, body: "Body", tensor: str) -> Iterator[Arra
 
 
 class Body:
-    """The nodes of a graph or of a function, which spell their tensors' names differently."""
+    """The nodes of a graph or of a function, which name their tensors differently."""
 
     def __init__(self, nodes: Any, function: Any = None) -> None:
         self.nodes, self.function = nodes, function
@@ -104,7 +104,7 @@ class Body:
         return [Body(graph_def.node), *(Body(f.node_def, f) for f in graph_def.library.function)]
 
     def tensor(self, node: Any, index: int = 0, argument: str | None = None) -> str:
-        """`argument` names the output in a function, if TensorFlow does not know the op."""
+        """The name of a node's output. In a function, an unknown op needs its `argument`."""
         if self.function is None:
             return str(node.name + (f":{index}" if index else ""))
         return f"{node.name}:{argument or private.op_def(node.op).output_arg[index].name}:0"
@@ -122,8 +122,8 @@ class Body:
         return node
 
     def readers(self, tensor: str) -> list[tuple[Any, int]]:
-        spellings = (tensor, f"{tensor}:0")
-        return [(n, i) for n in self.nodes for i, name in enumerate(n.input) if name in spellings]
+        names = (tensor, f"{tensor}:0")
+        return [(n, i) for n in self.nodes for i, name in enumerate(n.input) if name in names]
 
     def results(self, tensor: str) -> list[str]:
         """The names under which a function returns this tensor."""

@@ -1,5 +1,7 @@
 """Tell a Keras RNN its sizes. It was traced for any, and shape inference does not enter it."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
@@ -26,19 +28,27 @@ def fix_recurrent_sizes(graph: Graph) -> None:
                 _settle(graph, value, leading if len(value.dims) == 3 else node.inputs[1].dims[:1])
         elif batch and _KERAS_LIST in node.name and node.op in _LIST_OPS:
             _fix_list(graph, node, batch)
-    for node in (node for function in layers.values() for node in function.node_def):
+    if batch:
+        for function in layers.values():
+            _fix_element_shapes(function, batch)
+
+
+def _fix_element_shapes(function: Any, batch: int) -> None:
+    """Put the batch size into the element shapes of the lists in an RNN's function."""
+    for node in function.node_def:
         is_shape = node.name.startswith(_KERAS_LIST) and node.name.endswith("element_shape")
-        if batch and is_shape and node.op == "Const":
+        if is_shape and node.op == "Const":
             tensor = node.attr["value"].tensor
             tensor.CopyFrom(tf.make_tensor_proto(_with_batch(tf.make_ndarray(tensor), batch)))
 
 
 def _fix_list(graph: Graph, node: Node, batch: int) -> None:
-    position = int(node.op == "TensorListStack")
+    is_stack = node.op == "TensorListStack"
+    position = 1 if is_stack else 0  # of the element shape
     if node.inputs[position].is_constant:
         element_shape = _with_batch(evaluate(graph, node.inputs[position]), batch)
         graph.set_input(node, position, graph.constant(element_shape))
-    if position:
+    if is_stack:
         _settle(graph, node.output, (None, batch))
 
 

@@ -13,18 +13,21 @@ _UNKNOWN = -1
 
 
 def settle_shapes(graph: Graph) -> None:
-    infer_shapes(graph)
-    while [node for node in graph.nodes() if node.op == "Reshape" and _settle(graph, node)]:
+    while True:
         infer_shapes(graph)
+        settled = [_settle(graph, node) for node in graph.nodes() if node.op == "Reshape"]
+        if not any(settled):
+            return
 
 
 def fill_in_shapes(graph: Graph) -> None:
-    """Inference is slow, so only if a size is unknown."""
+    """Infer shapes, but only if a size is unknown, since inference is slow."""
     if any(y.shape is None or None in y.shape for node in graph.nodes() for y in node.outputs):
         infer_shapes(graph)
 
 
 def _settle(graph: Graph, reshape: Node) -> bool:
+    """Make a reshape's target a constant if that is possible, and return whether it was."""
     if reshape.inputs[1].is_constant or reshape.output.dims.count(None) < 2:
         return False
     sizes = _sizes(graph, reshape.inputs[1])
@@ -35,7 +38,8 @@ def _settle(graph: Graph, reshape: Node) -> bool:
 
 
 def _sizes(graph: Graph, value: Value) -> Array | None:
-    """Followed only through ops that move sizes around, so that an unknown one stays marked."""
+    """The sizes that a value holds, or None unless its ops only move sizes around."""
+    # Any other op would lose the mark of an unknown size.
     node = value.node
     if value.is_constant:
         return evaluate(graph, value)

@@ -36,14 +36,7 @@ class SessionState:
     def variable(self, node: str) -> Array | None:
         if self._contents is None:  # all at once: each run of a session has a cost of its own
             with self.session.graph.as_default():
-                found = {op.name: _reader(op) for op in self.session.graph.get_operations()}
-                readers = {name: reader for name, reader in found.items() if reader}
-                is_set = self._run({name: reader[0] for name, reader in readers.items()})
-                values = {name: readers[name][1] for name in readers if is_set[name]}
-                large = {
-                    n: self._share(values.pop(n)) for n in list(values) if _is_large(values[n])
-                }
-                self._contents = large | self._run(values)
+                self._contents = self._read_variables()
         return self._contents.get(node)
 
     def table(self, node: str, key_dtype: str, value_dtype: str) -> tuple[Array, Array]:
@@ -55,8 +48,18 @@ class SessionState:
         contents = self._run(export._asdict())
         return contents["keys"], contents["values"]
 
+    def _read_variables(self) -> dict[str, Array]:
+        """The contents of each variable that has been initialized."""
+        found = {op.name: _reader(op) for op in self.session.graph.get_operations()}
+        readers = {name: reader for name, reader in found.items() if reader}
+        is_set = self._run({name: reader[0] for name, reader in readers.items()})
+        reads = {name: readers[name][1] for name in readers if is_set[name]}
+        large = {name: self._share(read) for name, read in reads.items() if _is_large(read)}
+        return large | self._run({name: read for name, read in reads.items() if name not in large})
+
     def _share(self, read: tf.Tensor) -> Array:
-        """A fetch is a copy unless nothing else holds the buffer. So take it, and lend it back."""
+        """Read a variable into an array that shares its memory."""
+        # A fetch is a copy unless nothing else holds the buffer. So take it, and lend it back.
         handle = read.op.inputs[0]
         with tf.control_dependencies([read]):
             emptied = tf.raw_ops.DestroyResourceOp(resource=handle)

@@ -67,7 +67,8 @@ def _only_loops_read_besides(graph: Graph, fill: Node) -> bool:
 
 
 def _freeze_steady_state(graph: Graph, fill: Node) -> None:
-    """Pruning writes `weight * mask` back. If no input has a say, two calls settle it."""
+    """Freeze a variable that no input affects and that stops changing after one call."""
+    # Pruning makes such variables, as it writes `weight * mask` back.
     if len(graph.signatures) > 1 and not _is_in_one_signature(graph, fill):
         return
     uses = [node for node in graph.nodes() if fill.inputs[0] in node.inputs and node is not fill]
@@ -123,7 +124,7 @@ def _only_feeds(value: Value, writes: list[Node]) -> bool:
 
 
 def _forward_writes(graph: Graph, fill: Node) -> None:
-    """A read that follows a write gets the written value itself."""
+    """Give each read that follows a write the written value itself."""
     writes = _writes(fill)
     if writes and all(write.op == "AssignVariableOp" for write in writes):
         for read in [use for use in fill.inputs[0].users if use.op in READS]:
@@ -138,7 +139,7 @@ def _any_body_writes(graph: Graph) -> bool:
 
 
 def _drop_unobserved(graph: Graph, fills: list[Node]) -> None:
-    """A variable matters only if its contents can reach an output."""
+    """Remove each variable whose contents cannot reach an output."""
     nodes = graph.nodes()
     handling = (*READS, *_WRITES, "VarHandleOp")
     effects = (n for n in nodes if n.op == "Output" or (n.is_stateful and n.op not in handling))

@@ -23,7 +23,7 @@ def refuse_file_access(serialized: Serialized) -> None:
 
 
 def refuse_foreign_paths(graph_def: Any, steps: list[str], fed: Collection[str]) -> None:
-    """The steps that restore and initialize a model may read the paths that we feed them."""
+    """Refuse restoring and initializing steps that read any path but those that we feed them."""
     inlined = inline_calls(Serialized(graph_def, {}, {}, [*steps, *fed])).graph_def
     by_name = {node.name: node for node in inlined.node}
     assigned: dict[str, list[str]] = {}  # TF2 passes an asset's path through a variable
@@ -32,7 +32,8 @@ def refuse_foreign_paths(graph_def: Any, steps: list[str], fed: Collection[str])
             assigned.setdefault(_behind(by_name, node.input[0], fed), []).append(node.input[1])
     for node in all_nodes(inlined):
         if _READS_A_PATH.fullmatch(node.op) and by_name.get(node.name) == node:
-            origin = _behind(by_name, node.input[int(node.op.startswith("Init"))], fed)
+            path = node.input[1] if node.op.startswith("Init") else node.input[0]
+            origin = _behind(by_name, path, fed)
             sources = [_behind(by_name, tensor, fed) for tensor in assigned.get(origin, [])]
             if origin in fed or any(source in fed for source in sources):
                 continue

@@ -144,6 +144,7 @@ def _h5(path: Path) -> ModelFile:
 
 
 def _try_elsewhere(path: Path, *member: str) -> None:
+    """Read an HDF5 file in another process first, and refuse it if that crashes."""
     from lce_convert.common.hdf5_trial import read_heaps
 
     try:
@@ -153,10 +154,12 @@ def _try_elsewhere(path: Path, *member: str) -> None:
 
 
 def _screen_h5(file: Any) -> None:
-    """HDF5 can point into other files, and can declare far more data than it holds."""
+    """Refuse an HDF5 file that points into other files, or declares too much data."""
     import h5py
 
-    total, pending, seen = 0, [file], {file.id}
+    total = 0
+    pending = [file]
+    seen = {file.id}
     while pending:
         group = pending.pop()
         for name in group:

@@ -30,7 +30,8 @@ def screen(config: Config, *, allow_lambda: bool) -> None:
     """Refuse a model that would run code without being asked to, or read another file."""
     for item in objects(config):
         item.pop("compile_config", None)  # losses and metrics are never loaded
-        kind, settings = item["class_name"], _settings(item)
+        kind = item["class_name"]
+        settings = _settings(item)
         name = settings.get("name", kind)
         has_bytecode = "lambda" in map(settings.get, ("function_type", "output_shape_type"))
         has_bytecode = has_bytecode or any(
@@ -59,23 +60,21 @@ def screen(config: Config, *, allow_lambda: bool) -> None:
 
 
 def mend(config: Config, lookup: Lookup, is_stock: Callable[[str], bool]) -> list[str]:
-    """`lookup` finds what the user or Larq supplies by name; `is_stock` says if Keras has it.
+    """Edit a configuration so that stock Keras loads it.
 
+    `lookup` finds what the user or Larq supplies by name; `is_stock` says if Keras has it.
     Returns the unknown model classes that are now plain ones.
     """
     replaced = []
     # A clustering wrapper sizes its centroids by its layer's first weights.
     skips_draws = not any(item["class_name"].startswith("Cluster") for item in objects(config))
     for item in list(objects(config)):
-        kind, settings = item["class_name"], _settings(item)
+        kind = item["class_name"]
+        settings = _settings(item)
         _forbid_imports(item)
         if "layers" in settings and not is_stock(kind) and lookup(kind) is None:
             replaced.append(kind)
-            item["class_name"] = "Functional" if "input_layers" in settings else "Sequential"
-            if "module" in item:
-                is_functional = item["class_name"] == "Functional"
-                home = "keras.src.engine.functional" if is_functional else "keras"
-                item.update(module=home, registered_name=None)
+            _make_plain_model(item)
         if kind == "Lambda" and settings.get("function_type") == "function":
             settings.pop("module", None)  # Keras would take the function from any loaded module
         for key, value in settings.items():
@@ -127,8 +126,20 @@ def unknown(name: str) -> ModelError:
     )
 
 
+def _make_plain_model(item: Config) -> None:
+    """Replace an unknown class of model by the class of Keras that has the same structure."""
+    if "input_layers" in _settings(item):
+        kind, module = "Functional", "keras.src.engine.functional"
+    else:
+        kind, module = "Sequential", "keras"
+    item["class_name"] = kind
+    if "module" in item:
+        item.update(module=module, registered_name=None)
+
+
 def _forbid_imports(item: Config) -> None:
-    """Keras imports any module that a file names. Without one it takes only registered objects."""
+    """Remove an item's module, unless that is trusted."""
+    # Keras imports any module that a file names. Without one it takes only registered objects.
     module = item.get("module")
     if not isinstance(module, str):
         return

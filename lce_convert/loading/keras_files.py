@@ -66,7 +66,8 @@ def opened(file: ModelFile, options: LoadOptions, doubts: list[Doubt]) -> Iterat
 def _supplied(
     keras: Any, stock: dict[str, Any], file: ModelFile, options: LoadOptions, doubts: list[Doubt]
 ) -> dict[str, Any]:
-    """A file does not say whose `relu` it means, so a name that both sides have is a guess."""
+    """The objects that the user's modules supply, by name."""
+    # A file does not say whose `relu` it means, so a name that both sides have is a guess.
     supplied = {n: v for module in options.modules for n, v in vars(module).items() if callable(v)}
     registered = keras.utils.get_custom_objects()
     for name in sorted(supplied.keys() & keras_config.names_used(file.config)):
@@ -123,7 +124,7 @@ def _build(
 
 @contextlib.contextmanager
 def _keras_2() -> Iterator[Any]:
-    """Larq builds on `tf.keras`. If that is Keras 3, it is Keras 2 just while we load."""
+    """A scope in which `tf.keras`, on which Larq builds, is Keras 2."""
     import tf_keras
 
     with contextlib.ExitStack() as stack:
@@ -131,8 +132,13 @@ def _keras_2() -> Iterator[Any]:
             stack.enter_context(mock.patch.object(tf, "keras", tf_keras))
             stack.enter_context(mock.patch.dict(os.environ))
         # Larq would warn this thread of each constraint that we leave out.
-        logger, thread = logging.getLogger("larq.layers_base"), threading.get_ident()
-        logger.addFilter(quiet := lambda record: record.thread != thread)
+        logger = logging.getLogger("larq.layers_base")
+        thread = threading.get_ident()
+
+        def quiet(record: logging.LogRecord) -> bool:
+            return record.thread != thread
+
+        logger.addFilter(quiet)
         stack.callback(logger.removeFilter, quiet)
         yield tf_keras
 
@@ -143,7 +149,8 @@ def _larq_objects(kinds: set[str]) -> dict[str, Any]:
             del sys.modules[stale]
     # Larq also imports through `tensorflow.keras.optimizers`, which stays what it was at the start.
     name = "tensorflow.keras.optimizers.legacy"
-    earlier, sys.modules[name] = sys.modules.get(name), tf.keras.optimizers.legacy
+    earlier = sys.modules.get(name)
+    sys.modules[name] = tf.keras.optimizers.legacy
     try:
         import larq
     except ModuleNotFoundError:
@@ -185,7 +192,7 @@ def _enter_tfmot_scopes(stack: contextlib.ExitStack) -> None:
 
 @contextlib.contextmanager
 def _named_for_keras(file: ModelFile) -> Iterator[str]:
-    """Keras goes by the suffix."""
+    """A path to the file with the suffix that fits its content, since Keras goes by the suffix."""
     if file.path.suffix == file.suffix and not file.path.name.endswith(".weights.h5"):
         yield str(file.path)
         return

@@ -1,4 +1,4 @@
-"""Keras holds a weight up to four times while it loads it. Two is enough."""
+"""Load large weights with two copies in memory, where Keras would hold up to four."""
 
 import contextlib
 import functools
@@ -36,7 +36,7 @@ def _assign(assign: Callable[[Any], Any], shape: Any, value: Any) -> Any:
 
 
 def _in_parts(dataset: Any) -> Array:
-    """Read whole, it would also be buffered whole on its way out of a .keras archive."""
+    """Read a dataset in parts, since a .keras archive would buffer all of a single read."""
     array = np.empty(dataset.shape, np.float32)
     step = max(1, len(array) // _PARTS)
     for start in range(0, len(array), step):

@@ -75,7 +75,7 @@ class _Quantizer(tf_keras.layers.Layer):
 
 
 class _Quantized(tf_keras.layers.Layer):
-    """Comes before the Keras layer whose input and kernels it quantizes."""
+    """A mixin that quantizes the input and the kernels of the Keras layer that follows it."""
 
     def __init__(self, *arguments: Any, pad_values: float = 0.0, **settings: Any) -> None:
         given = {what: settings.pop(key, None) for key, what in _QUANTIZED.items()}
@@ -90,7 +90,8 @@ class _Quantized(tf_keras.layers.Layer):
         }
         x = now.pop("input", x)
         if self.pad_values and self.padding == "same":
-            x, now["padding"] = self._padded(x), "valid"
+            x = self._padded(x)
+            now["padding"] = "valid"
         with mock.patch.dict(vars(self), now):
             return super().call(x)
 

@@ -29,19 +29,7 @@ def load(folder: Path, options: LoadOptions) -> Source:
     meta_graph = choose_meta_graph(read_saved_model(folder), options)
     graph_def = meta_graph.graph_def
     keras_config = _keras_config(folder)
-    serialized = Serialized(graph_def, {}, {})
-    for key in _signature_keys(meta_graph, options):
-        signature = meta_graph.signature_def[key]
-        if any(not info.name for info in (*signature.inputs.values(), *signature.outputs.values())):
-            raise ModelError(
-                f"Signature {key!r} has a sparse or ragged tensor. Export it with dense ones."
-            )
-        inputs = _in_call_order(
-            graph_def, {name: info.name for name, info in signature.inputs.items()}
-        )
-        serialized.inputs[key] = {name: node_name(tensor) for name, tensor in inputs.items()}
-        order = _order(signature.outputs, _listed(keras_config, "output_layers"))
-        serialized.outputs[key] = {name: signature.outputs[name].name for name in order}
+    serialized = _with_signatures(meta_graph, keras_config, options)
     if (
         options.batch_size != DYNAMIC
         and not options.input_shapes
@@ -77,8 +65,27 @@ def choose_meta_graph(saved_model: Any, options: LoadOptions) -> Any:
     return graphs.get(wanted) or saved_model.meta_graphs[0]
 
 
+def _with_signatures(
+    meta_graph: Any, keras_config: dict[str, Any], options: LoadOptions
+) -> Serialized:
+    """The graph with the inputs and outputs of each chosen signature, in the model's order."""
+    serialized = Serialized(meta_graph.graph_def, {}, {})
+    for key in _signature_keys(meta_graph, options):
+        signature = meta_graph.signature_def[key]
+        if any(not info.name for info in (*signature.inputs.values(), *signature.outputs.values())):
+            raise ModelError(
+                f"Signature {key!r} has a sparse or ragged tensor. Export it with dense ones."
+            )
+        tensors = {name: info.name for name, info in signature.inputs.items()}
+        inputs = _in_call_order(meta_graph.graph_def, tensors)
+        serialized.inputs[key] = {name: node_name(tensor) for name, tensor in inputs.items()}
+        order = _order(signature.outputs, _listed(keras_config, "output_layers"))
+        serialized.outputs[key] = {name: signature.outputs[name].name for name in order}
+    return serialized
+
+
 def _signature_keys(meta_graph: Any, options: LoadOptions) -> list[str]:
-    """The default signature comes first, as that is the one a plain interpreter runs."""
+    """The signatures to convert. The default comes first, as a plain interpreter runs that one."""
     keys = [key for key in meta_graph.signature_def if not key.startswith("__")]
     keys.sort(key=lambda key: (key != "serving_default", key))
     if not keys:
@@ -90,7 +97,8 @@ def _signature_keys(meta_graph: Any, options: LoadOptions) -> list[str]:
 
 
 def _takes_parts(meta_graph: Any, serialized: Serialized) -> bool:
-    """A signature lists the values and the indices of such an input as if each were a batch."""
+    """Whether the model has a ragged or sparse input, which its signature takes in parts."""
+    # A signature lists the values and the indices of such an input as if each were a batch.
     described = meta_graph.object_graph_def.concrete_functions
     calls = reachable(meta_graph.graph_def, serialized.ends())
     wrappers = {name for node in calls if node.op in CALLS for name in callees(node)}
@@ -159,14 +167,16 @@ def _restore(meta_graph: Any, serialized: Serialized, folder: Path, readable: Pa
 
 def _asset_paths(meta_graph: Any, folder: Path) -> dict[str, str]:
     assets = list(meta_graph.asset_file_def)
-    for packed in () if assets else meta_graph.collection_def["saved_model_assets"].any_list.value:
-        assets.append(meta_graph.asset_file_def.add())
-        packed.Unpack(assets[-1])
+    if not assets:  # TF1 keeps them in a collection.
+        for packed in meta_graph.collection_def["saved_model_assets"].any_list.value:
+            assets.append(meta_graph.asset_file_def.add())
+            packed.Unpack(assets[-1])
     return {a.tensor_info.name: str(inside(folder, folder / "assets" / a.filename)) for a in assets}
 
 
 def _in_call_order(graph_def: Any, inputs: dict[str, str]) -> dict[str, str]:
-    """A signature forgets the order of its inputs, but hands them to the model in that order."""
+    """The inputs in the order in which a signature hands them to the model."""
+    # The signature itself forgets their order.
     names = {node_name(tensor): name for name, tensor in inputs.items()}
     functions = {function.signature.name: function for function in graph_def.library.function}
     order: list[str] = []
@@ -190,7 +200,8 @@ def _order(names: Any, preferred: list[str]) -> list[str]:
 
 
 def _keras_config(folder: Path) -> dict[str, Any]:
-    """The first JSON object in keras_metadata.pb describes the whole model."""
+    """The Keras configuration of the whole model, or an empty one."""
+    # It is the first JSON object in keras_metadata.pb.
     try:
         text = (folder / "keras_metadata.pb").read_bytes().decode("utf-8", "replace")
         return dict(json.JSONDecoder().raw_decode(text, text.index('{"'))[0]["config"])

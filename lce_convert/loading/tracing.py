@@ -55,7 +55,7 @@ def _check_keras(model: Any) -> None:
 
 
 def _layer_names(model: Any) -> frozenset[str]:
-    """Quantizers and cells are layers too, but not ones that a user would name."""
+    """The names of the layers that a user would name, which leaves out quantizers and cells."""
     is_model = private_keras.major_version
     layers = walk([model], lambda layer: layer.layers if is_model(layer) else [])
     return frozenset(layer.name for layer in layers if not is_model(layer))
@@ -110,7 +110,7 @@ def _subclass_inputs(model: Any, options: LoadOptions) -> Any:
 
 
 def _specs_from_shapes(shapes: Any) -> Any:
-    """Keras 3 remembers the shapes that a model was built with, but not their types."""
+    """Float specs for the shapes that Keras 3 remembers, since it forgets their types."""
     if isinstance(shapes, dict):
         return {key: _specs_from_shapes(shape) for key, shape in shapes.items()}
     if all(size is None or isinstance(size, int) for size in shapes):
@@ -159,7 +159,7 @@ def _function_entry(function: Any) -> _Entry:
 
 
 def _flat_names(structure: Any, own: Sequence[str | None], stem: str) -> list[str]:
-    """Dict keys if there are any, else the names that the model has, else numbers."""
+    """A name for each leaf: its dict key, or else the model's name for it, or else a number."""
     count = len(tf.nest.flatten(structure))
     if isinstance(structure, Mapping):
         keys = [str(key) for key in sorted(structure) for _ in tf.nest.flatten(structure[key])]
@@ -180,13 +180,13 @@ def _trace(entries: dict[str, _Entry], options: LoadOptions, layer_names: frozen
     }
     shapes = options.settle(declared, {pair: pair[1] for pair in declared})
     serialized = Serialized(tf.compat.v1.GraphDef(), {}, {})
-    state, functions = _EagerState(), {}
+    state = _EagerState()
+    functions = {}
     for number, (key, entry) in enumerate(entries.items()):
         specs = [tf.TensorSpec(shapes[key, name], spec.dtype) for name, spec in entry.specs.items()]
         function = functions[key] = _concrete(entry.call, specs)
-        rename = _merge(
-            serialized, state, function, (f"PartitionedCall_{number}/" if len(entries) > 1 else "")
-        )
+        prefix = f"PartitionedCall_{number}/" if len(entries) > 1 else ""
+        rename = _merge(serialized, state, function, prefix)
         names = _flat_names(function.structured_outputs, entry.output_names, "output")
         tensors = tf.nest.flatten(function.structured_outputs)
         if not tensors or not all(isinstance(y, tf.Tensor) for y in tensors):
@@ -245,13 +245,14 @@ def _merge(
         name = node_name(tensor)
         return tensor.replace(name, shared.get(name, prefix + name), 1)
 
-    graph_def, merged = function.graph.as_graph_def(add_shapes=True), serialized.graph_def
+    graph_def = function.graph.as_graph_def(add_shapes=True)
+    merged = serialized.graph_def
     if prefix:
         for node in graph_def.node:
-            node.name, node.input[:] = rename(node.name), [rename(tensor) for tensor in node.input]
-    present = {node.name for node in merged.node} | {
-        f.signature.name for f in merged.library.function
-    }
+            node.name = rename(node.name)
+            node.input[:] = [rename(tensor) for tensor in node.input]
+    present = {node.name for node in merged.node}
+    present |= {f.signature.name for f in merged.library.function}
     merged.node.extend(node for node in graph_def.node if node.name not in present)
     merged.library.function.extend(
         f for f in graph_def.library.function if f.signature.name not in present

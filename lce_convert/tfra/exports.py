@@ -133,19 +133,21 @@ def read_table(
 
 
 def _skip_file_loading(graph_def: Any) -> None:
-    """TFRA lists its files, and branches on whether to shard them anew. We read them instead."""
+    """Remove the ops with which TFRA lists and reshards its files, which we read ourselves."""
     for body in Body.each(graph_def):
         branches = [
             node for node in body.nodes if node.op == "If" and _loads_files(node, graph_def)
         ]
         for node in branches:
-            node.op, node.input[:] = "IdentityN", node.input[:1]
+            node.op = "IdentityN"
+            del node.input[1:]
             node.ClearField("attr")
             node.attr["T"].list.type.append(tf.bool.as_datatype_enum)
         if branches:
             for node in body.nodes:
                 if node.op == "MatchingFiles":
-                    listed, node.op = body.tensor(node), "Identity"
+                    listed = body.tensor(node)
+                    node.op = "Identity"
                     node.attr["T"].type = tf.string.as_datatype_enum
                     body.reroute(listed, body.tensor(node))
 
@@ -156,7 +158,8 @@ def _loads_files(node: Any, graph_def: Any) -> bool:
 
 
 def _exists(body: Body, find: Any) -> str:
-    """A key exists if its row is the same under two different defaults."""
+    """Add ops that tell which keys a lookup finds, and return their result."""
+    # A key exists if its row is the same under two different defaults.
     key, value = (tf.as_dtype(find.attr[name].type) for name in ("Tin", "Tout"))
     rows = []
     for filler in ("ZerosLike", "OnesLike"):

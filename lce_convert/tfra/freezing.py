@@ -124,8 +124,10 @@ class _SearchTables(Pass):
         identity = lookup.shards, lookup.default.tobytes()
         if identity not in self.tables:
             known, rows = _contents(graph, lookup)
-            is_text, first = keys.dtype == "string", lookup.shards[0]
-            index = _string_index(graph, known, first) if is_text else ops.sealed(graph, known)
+            if keys.dtype == "string":
+                index = _string_index(graph, known, lookup.shards[0])
+            else:
+                index = ops.sealed(graph, known)
             self.tables[identity] = index, graph.constant(rows)
         index, table = self.tables[identity]
         missing = (table.dims[0] or 0) - 1
@@ -137,7 +139,8 @@ class _SearchTables(Pass):
 
 
 def _binary_search(graph: Graph, known: Value, keys: Value, missing: int) -> Value:
-    """Unrolled, as HASHTABLE_LOOKUP takes only int32 keys and a loop would cost XNNPACK."""
+    """The position of each key among the sorted `known` ones, or `missing`."""
+    # It is unrolled, as HASHTABLE_LOOKUP takes only int32 keys and a loop would cost XNNPACK.
     last = (known.dims[0] or 1) - 1
     position = graph.constant(0)
     for bit in reversed(range(last.bit_length())):
@@ -175,7 +178,8 @@ def _contents(graph: Graph, lookup: _Lookup) -> tuple[Array, Array]:
 
 def _default_row(graph: Graph, find: Node, log: Log) -> Array:
     rows = evaluate(graph, _fill_of(find.inputs[0]).inputs[2])
-    default, sizes = find.inputs[2], _sizes_behind(find.inputs[2])
+    default = find.inputs[2]
+    sizes = _sizes_behind(find.inputs[2])
     made_by = list(upstream([default.node], known=(value.node for value in sizes)))
     if any("Random" in node.op or "TruncatedNormal" in node.op for node in made_by):
         log.warn(
@@ -192,8 +196,10 @@ def _default_row(graph: Graph, find: Node, log: Log) -> Array:
 
 
 def _sizes_behind(default: Value) -> dict[Value, Array]:
-    """TFRA makes as many default rows as there are keys. Any count shows what they hold."""
-    sizes, kinds = {}, ("Shape", "Size")
+    """Made-up values for the shapes and sizes from which a default row is computed."""
+    # TFRA makes as many default rows as there are keys. Any count shows what they hold.
+    sizes = {}
+    kinds = ("Shape", "Size")
     for value in walk([default], lambda v: [] if v.op in kinds else v.node.inputs):
         if value.op in kinds:
             shape = [size or 2 for size in value.node.inputs[0].shape or (None,)]

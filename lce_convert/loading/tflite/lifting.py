@@ -27,8 +27,9 @@ class Cut:
 
 
 def lift(graph: Graph, key: str, signature: SignatureDef) -> Cut:
-    """Afterwards each lifted op of the file has its activation as an op of its own."""
-    lifter, operators = _Lifter(graph, key), []
+    """Lift a signature into the graph, and split each lifted op in the file from its activation."""
+    lifter = _Lifter(graph, key)
+    operators = []
     for name, tensor in signature.inputs.items():
         lifter.take_in(name, tensor)
     for operator in signature.subgraph.operators:
@@ -40,7 +41,8 @@ def lift(graph: Graph, key: str, signature: SignatureDef) -> Cut:
 
 class _Lifter:
     def __init__(self, graph: Graph, key: str) -> None:
-        self.graph, self.cut = graph, Cut()
+        self.graph = graph
+        self.cut = Cut()
         self.signature = graph.signatures[key] = ir.Signature({}, {})
         self.values: dict[Tensor, Value] = {}
         self.lifted: set[Tensor] = set()
@@ -49,18 +51,24 @@ class _Lifter:
         self.opaque: set[Tensor] = set()
 
     def take_in(self, name: str, tensor: Tensor) -> Value:
-        attrs, types = {"shape": tensor.dims}, [(tensor.dtype, tensor.dims)]
+        attrs = {"shape": tensor.dims}
+        types = [(tensor.dtype, tensor.dims)]
         node = self.signature.inputs[name] = self.graph.node("Placeholder", [], attrs, types, "")
-        node.is_pinned, self.cut.inputs[name] = True, tensor
+        node.is_pinned = True
+        self.cut.inputs[name] = tensor
         self._bind(tensor, node.output)
         return node.output
 
     def give_out(self, results: list[Tensor]) -> None:
         read = (tensor for operator in self.cut.carried for tensor in operator.operands)
-        for tensor in (t for t in dict.fromkeys([*results, *read]) if t in self.lifted):
-            y, name = self.values[tensor], f"{CUT}{len(self.cut.outputs)}"
+        for tensor in dict.fromkeys([*results, *read]):
+            if tensor not in self.lifted:
+                continue
+            y = self.values[tensor]
+            name = f"{CUT}{len(self.cut.outputs)}"
             node = self.graph.node("Output", [y], {}, [(y.dtype, y.shape)], y.node.layer)
-            node.is_pinned, self.signature.outputs[name] = True, node
+            node.is_pinned = True
+            self.signature.outputs[name] = node
             self.cut.outputs[name] = tensor
 
     def lift_or_carry(self, operator: Operator) -> list[Operator]:
@@ -93,7 +101,8 @@ class _Lifter:
     def _lift(self, operator: Operator) -> bool:
         """Lift an op, if each of its options is read and TensorFlow agrees on the types."""
         operands = [tensor and self._value(tensor) for tensor in operator.inputs]
-        self.graph.created, options = [], Watched(operator.options)
+        self.graph.created = []
+        options = Watched(operator.options)
         failures: tuple[type[Exception], ...] = (Skip, *self.graph.kernels.errors)
         try:
             first = LIFTERS[operator.code](
@@ -105,7 +114,8 @@ class _Lifter:
         if options.unread() or not all(map(_agree, results, operator.outputs)):
             return False
         for node in self.graph.created:
-            node.layer, node.is_placed = operator.layer, True
+            node.layer = operator.layer
+            node.is_placed = True
         for value, tensor in zip(results, operator.outputs, strict=True):
             if tensor.shape or value.shape == ():  # the file may know more than inference does
                 value.shape = _merged(value, tensor)
@@ -124,7 +134,8 @@ class _Lifter:
         return self.constants[key]
 
     def _bind(self, tensor: Tensor, value: Value) -> None:
-        self.values[tensor], node = value, value.node
+        self.values[tensor] = value
+        node = value.node
         if _is_unnamed(node) and not value.index:
             node.name = f"tensor{len(self.graph.signatures)}_{len(self.cut.tensors)}"
             self.cut.tensors[node.name] = tensor
@@ -140,13 +151,13 @@ def _merged(value: Value, tensor: Tensor) -> Shape:
 
 
 def _agree(value: Value, tensor: Tensor) -> bool:
-    return value.dtype == tensor.dtype and (
-        value.shape is None
-        or (
-            len(value.dims) == len(tensor.dims)
-            and all(
-                None in pair or pair[0] == pair[1]
-                for pair in zip(value.dims, tensor.dims, strict=True)
-            )
-        )
+    """Whether the inferred type and sizes contradict none of the file's."""
+    if value.dtype != tensor.dtype:
+        return False
+    if value.shape is None:
+        return True
+    if len(value.dims) != len(tensor.dims):
+        return False
+    return all(
+        a is None or b is None or a == b for a, b in zip(value.dims, tensor.dims, strict=True)
     )

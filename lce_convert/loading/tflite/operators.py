@@ -18,7 +18,7 @@ _MASKS = {
     "new_axis_mask": "newAxisMask",
     "shrink_axis_mask": "shrinkAxisMask",
 }
-_SPELLED_ALIKE = """
+_NAMED_ALIKE = """
     ABS CEIL EQUAL EXP FILL FLOOR GATHER_ND GREATER GREATER_EQUAL LESS LESS_EQUAL
     LOGICAL_AND LOGICAL_NOT LOGICAL_OR MAXIMUM MINIMUM MUL NEG NOT_EQUAL PAD RELU RELU6 ROUND RSQRT
     SELECT SIGN SLICE SQRT SQUARE SUB TANH TILE TRANSPOSE WHERE ZEROS_LIKE
@@ -26,7 +26,7 @@ _SPELLED_ALIKE = """
 
 
 def _as(name: str, **options: str) -> Lifter:
-    """An op with the same operands. `options` says what the file calls each attribute."""
+    """A lifter to an op with the same operands. `options` maps its attributes to the file's."""
 
     def lift(graph: Graph, op: Operator, *operands: Value) -> Value:
         attrs = {attr: getattr(op.options, field) for attr, field in options.items()}
@@ -52,7 +52,7 @@ def _divide(graph: Graph, op: Operator, x: Value, y: Value) -> Value:
 
 
 def _select(graph: Graph, op: Operator, mask: Value, then: Value, otherwise: Value) -> Value:
-    """A division that gives zero for a zero divisor is one op in TensorFlow."""
+    """Lift a SELECT_V2, as a DivNoNan if it makes a division by zero give zero."""
     if (mask.op, otherwise.op) == ("Equal", "RealDiv") and otherwise.shape == op.output.dims:
         (tested, zero), (x, divisor) = mask.node.inputs, otherwise.node.inputs
         if tested is divisor and _is_zero(zero) and _is_zero(then):
@@ -76,7 +76,7 @@ def _softmax(graph: Graph, op: Operator, x: Value) -> Value:
 
 
 def _reshape(graph: Graph, op: Operator, x: Value, *sizes: Value) -> Value:
-    """An axis of one element comes and goes as it does in TensorFlow's 1D convolutions."""
+    """Lift a reshape, and keep the Squeeze and ExpandDims of TensorFlow's 1D convolutions."""
     old, new = op.input(0).dims, op.output.dims
     if op.code == "EXPAND_DIMS":
         return ops.build(graph, "ExpandDims", x, *sizes)
@@ -84,7 +84,9 @@ def _reshape(graph: Graph, op: Operator, x: Value, *sizes: Value) -> Value:
         dropped = [] if op.options.squeezeDims is None else list(map(int, op.options.squeezeDims))
         _require(dropped)  # or it would depend on which open sizes happen to be 1
         return graph.node("Squeeze", [x], {"squeeze_dims": dropped}, [(x.dtype, new)]).output
-    for axis in (i for i, size in enumerate(old) if i and size == 1):
+    for axis, size in enumerate(old):
+        if axis == 0 or size != 1:
+            continue
         if new == old[:axis] + old[axis + 1 :] and new.count(None) <= 1:  # two may have swapped
             return graph.node("Squeeze", [x], {"squeeze_dims": [axis]}, [(x.dtype, new)]).output
     if new.count(None) <= 1:
@@ -147,7 +149,8 @@ def _convolution(graph: Graph, op: Operator, x: Value, w: Value, b: Value | None
 
 
 def _depthwise(graph: Graph, op: Operator, x: Value, w: Value, b: Value | None = None) -> Value:
-    (_, height, width, units), channels = op.input(1).shape, op.input(0).shape[-1]
+    _, height, width, units = op.input(1).shape
+    channels = op.input(0).shape[-1]
     kernel = _kernel(graph, w, (1, 2, 3, 0))
     kernel = ops.reshape(graph, kernel, (height, width, channels, units // channels))
     return _biased(graph, ops.build(graph, "DepthwiseConv2dNative", x, kernel, **_window(op)), b)
@@ -171,7 +174,7 @@ def _dense(graph: Graph, op: Operator, x: Value, w: Value, b: Value | None = Non
 
 
 LIFTERS: dict[str, Lifter] = {
-    **{code: _as(code.title().replace("_", "")) for code in _SPELLED_ALIKE.split()},
+    **{code: _as(code.title().replace("_", "")) for code in _NAMED_ALIKE.split()},
     "ADD": _as("AddV2"),
     "DIV": _divide,
     "LOGISTIC": _as("Sigmoid"),

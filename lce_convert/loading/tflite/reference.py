@@ -39,7 +39,9 @@ class FileReference(Reference):
         noise: Noise,
     ) -> None:
         super().__init__()
-        self.model, self.cuts, self.signatures = model, cuts, model.signatures
+        self.model = model
+        self.cuts = cuts
+        self.signatures = model.signatures
         self.noise = noise
         self.scores: dict[str, dict[str, Tensor]] = {}
         self.weights: set[Tensor] = set()  # the constants, and what is computed from them alone
@@ -61,7 +63,8 @@ class FileReference(Reference):
             known.update(self._run_piece(piece, known, perturbation))
             if piece.stop:
                 site, x, y = piece.stop
-                yield (stop := Stop(site, known[x], known[y]))
+                stop = Stop(site, known[x], known[y])
+                yield stop
                 known[y] = stop.value.astype(y.dtype)
 
         def real(tensor: Tensor) -> Array:
@@ -71,8 +74,9 @@ class FileReference(Reference):
         yield Outputs(outputs, {name: real(y) for name, y in self.scores[key].items()})
 
     def ends_of_the_graph(self, key: str, inputs: Arrays) -> tuple[Arrays, Arrays]:
-        """The graph has only the lifted ops, so its ends may lie inside the file."""
-        cut, model = self.cuts[key], self.model.copy()
+        """The lifted graph's inputs and outputs in this call, which may lie inside the file."""
+        cut = self.cuts[key]
+        model = self.model.copy()
         old, new = self.signatures[key], model.signatures[key]
         twins = dict(zip(old.subgraph.tensors(), new.subgraph.tensors(), strict=True))
         taps = new.expose({twins[t] for t in (*cut.inputs.values(), *cut.outputs.values())})
@@ -103,7 +107,8 @@ class FileReference(Reference):
         return tensor.dtype == "float32" or (is_quantized and self.noise is Noise.FLOATS_AND_CODES)
 
     def _describe_outputs(self, key: str, signature: SignatureDef) -> None:
-        writers, self.scores[key] = signature.subgraph.writers(), {}
+        writers = signature.subgraph.writers()
+        self.scores[key] = {}
         for name, y in signature.outputs.items():
             self.last_layers[key, name] = [writers[y].layer] if y in writers else []
             scores, activations = final_activations.in_file(signature.subgraph, y)
@@ -124,7 +129,8 @@ class FileReference(Reference):
     ) -> list[_Piece]:
         """Cut after each site, and on both sides of each op that is perturbed."""
         subgraph, tensors = self.signatures[key].subgraph, self.cuts[key].tensors
-        writers, operators = subgraph.writers(), subgraph.operators
+        writers = subgraph.writers()
+        operators = subgraph.operators
         stops = {}
         for site in sites:
             x, y = (tensors.get(value.node.name) for value in (site.operand, site.value))
@@ -137,10 +143,8 @@ class FileReference(Reference):
         wanted.update(tensor for _, x, y in stops.values() for tensor in (x, y))
         pieces = []
         for start, end in reversed(list(itertools.pairwise(sorted(cuts)))):
-            signature, last = (
-                _signature_of(operators[start:end], wanted, writers),
-                operators[end - 1],
-            )
+            signature = _signature_of(operators[start:end], wanted, writers)
+            last = operators[end - 1]
             pieces.append(_Piece(f"{start}:{key}", signature, roundings.get(last), stops.get(last)))
             wanted.update(signature.subgraph.inputs)
         return pieces[::-1]
@@ -178,5 +182,8 @@ def _signature_of(
     handles = [writers[x] for x in earlier if x.dtype == "resource"]  # these cannot be fed
     inputs = [x for x in earlier if x.dtype != "resource" and (x in writers or not x.is_variable)]
     outputs = [y for y in written if y in wanted]
-    named = ({f"t{i}": tensor for i, tensor in enumerate(ends)} for ends in (inputs, outputs))
-    return SignatureDef(Subgraph("", inputs, outputs, [*handles, *operators]), *named)
+    return SignatureDef(
+        Subgraph("", inputs, outputs, [*handles, *operators]),
+        {f"t{i}": x for i, x in enumerate(inputs)},
+        {f"t{i}": y for i, y in enumerate(outputs)},
+    )

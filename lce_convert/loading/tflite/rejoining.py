@@ -17,7 +17,7 @@ _STALE = ("OfflineMemoryAllocation", "model_control_dependencies", "debug_metada
 
 
 def rejoin(source: Model, cuts: dict[str, Cut], converted: Model | None, log: Log) -> Model:
-    """`converted` has a signature for each one that had an op to lift."""
+    """Join the carried ops to `converted`, which has each signature that had an op to lift."""
     model = source.copy()
     model.forget_origin()
     model.metadata = {k: v for k, v in source.metadata.items() if k not in _STALE}
@@ -41,11 +41,11 @@ def rejoin(source: Model, cuts: dict[str, Cut], converted: Model | None, log: Lo
 
 
 def restore_names(source: Model, model: Model) -> None:
-    """A program may find an input by its tensor's name, and not through a signature."""
+    """Give inputs and outputs their tensors' old names, by which a program may find them."""
     for key, old in source.signatures.items():
         new = model.signatures[key]
         new.subgraph.name = old.subgraph.name
-        for tensor, earlier in zip(_ends(new), _ends(old), strict=True):
+        for tensor, earlier in zip(_outputs_and_inputs(new), _outputs_and_inputs(old), strict=True):
             tensor.name = earlier.name
 
 
@@ -53,21 +53,21 @@ def has_no_more(old: Model, new: Model) -> bool:
     """Whether the old file has all that the new one has for its target."""
     if _types(new) != _types(old) or _binary_ops(new) != _binary_ops(old):
         return False
-    avoids_more = len([*new.operators()]) > len([*old.operators()])
-    return not lce.is_used(old) or not (
-        avoids_more or is_barred_from_lce(old) > is_barred_from_lce(new)
-    )
+    if not lce.is_used(old):
+        return True
+    has_more_workarounds = len([*new.operators()]) > len([*old.operators()])
+    return not has_more_workarounds and not _only_new_suits_lce(old, new)
 
 
 def has_unpacked(old: Model, new: Model) -> bool:
     """Whether the new file has more binary kernels in floats, and the old could take its place."""
-    is_comparable = lce.is_used(old) and _types(new) == _types(old)
-    is_comparable &= is_barred_from_lce(old) <= is_barred_from_lce(new)
-    return is_comparable and _unpacked_weights(new) > _unpacked_weights(old)
+    if not lce.is_used(old) or _types(new) != _types(old) or _only_new_suits_lce(old, new):
+        return False
+    return _unpacked_weights(new) > _unpacked_weights(old)
 
 
 def for_finishing(original: Model) -> Model:
-    """A copy with its own ops."""
+    """A copy of a source file that keeps its ops, ready for the last phase."""
     model = original.copy()
     name_layers(model)
     model.signatures = model.entry_points()
@@ -75,16 +75,24 @@ def for_finishing(original: Model) -> Model:
     return model
 
 
+def _only_new_suits_lce(old: Model, new: Model) -> bool:
+    return is_barred_from_lce(old) and not is_barred_from_lce(new)
+
+
 def _unpacked_weights(model: Model) -> int:
     return sum(op.input(1).size for op in model.operators() if has_binary_kernel(op))
 
 
-def _ends(signature: SignatureDef) -> list[Tensor]:
+def _outputs_and_inputs(signature: SignatureDef) -> list[Tensor]:
     return [*signature.subgraph.outputs, *signature.subgraph.inputs]
 
 
 def _types(model: Model) -> list[str]:
-    return [t.dtype for signature in model.entry_points().values() for t in _ends(signature)]
+    return [
+        t.dtype
+        for signature in model.entry_points().values()
+        for t in _outputs_and_inputs(signature)
+    ]
 
 
 def _binary_ops(model: Model) -> Counter[str]:

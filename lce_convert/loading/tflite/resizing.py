@@ -16,7 +16,7 @@ _BATCHES = (1, 2, 5)  # a size that is the same for these does not follow the ba
 
 
 def resize(model: Model, options: LoadOptions) -> bool:
-    """Whether an input changed. Without flags a file keeps its shapes, open or not."""
+    """Settle a file's sizes, and return whether an input changed. Without flags none does."""
     names = {x: name for s in model.signatures.values() for name, x in s.inputs.items()}
     shapes = {x: x.dims for x in names}
     if options.batch_size or options.input_shapes or options.needs_fixed_sizes:
@@ -34,14 +34,18 @@ def resize(model: Model, options: LoadOptions) -> bool:
 
 
 def _measure(model: Model, key: str, shapes: dict[Tensor, Shape]) -> None:
-    own, tapped = model.signatures[key], model.copy()
+    own = model.signatures[key]
+    tapped = model.copy()
     twins = dict(
         zip(tapped.signatures[key].subgraph.tensors(), own.subgraph.tensors(), strict=True)
     )
     settled = _sized_by_shapes(own.subgraph)
     taps = tapped.signatures[key].expose({twin for twin, t in twins.items() if t in settled})
-    runner, results = Runner(tapped, Switches(xnnpack=False), isolated=True), []
-    for batch in _BATCHES if any(None in shapes[x] for x in own.inputs.values()) else (1,):
+    runner = Runner(tapped, Switches(xnnpack=False), isolated=True)
+    has_open_size = any(None in shapes[x] for x in own.inputs.values())
+    batches = _BATCHES if has_open_size else (1,)
+    results = []
+    for batch in batches:
         sized = {
             name: replace(x, shape=tuple(size or batch for size in shapes[x]))
             for name, x in own.inputs.items()
@@ -50,12 +54,14 @@ def _measure(model: Model, key: str, shapes: dict[Tensor, Shape]) -> None:
         results.append({twins[twin]: outputs[name].shape for name, twin in taps.items()})
     for tensor, shape in results[0].items():
         varying = (i for i in range(len(shape)) if any(r[tensor][i] != shape[i] for r in results))
-        tensor.shape, tensor.resizable = shape, tuple(varying)
+        tensor.shape = shape
+        tensor.resizable = tuple(varying)
 
 
 def _sized_by_shapes(subgraph: Subgraph) -> set[Tensor]:
     """The tensors whose size does not depend on what the inputs hold."""
-    varying, unsettled = set(subgraph.inputs), set[Tensor]()
+    varying = set(subgraph.inputs)
+    unsettled: set[Tensor] = set()
     for op in subgraph.operators:
         deciding = deciding_operands(op)
         if (
