@@ -159,7 +159,8 @@ class Densifier:
     def _densify(self, value: Value) -> Entries:
         node, graph = value.node, self.graph
         if node.op == "GatherNd":
-            dense, mask = node.inputs[0], self.places(node.inputs[1])
+            dense = node.inputs[0]
+            mask = self.places(node.inputs[1])
             if dense.dims[: len(mask.dims)] == mask.dims:
                 return Entries(dense, mask, self._marks_nonzeros(mask, dense))
         elif node.op == "SparseReorder":
@@ -180,7 +181,8 @@ class Densifier:
                 found = self.entries(like)
                 return replace(self._spread(found.mask, filler), unique=found.unique)
         elif node.op == "StridedSlice" and (column := column_of(graph, value)):
-            mask, axis = self.places(column[0]), column[1]
+            mask = self.places(column[0])
+            axis = column[1]
             if size := mask.dims[axis]:
                 positions = np.arange(size, dtype=value.dtype)
                 return self._spread(mask, positions.reshape(-1, *(1,) * len(mask.dims[axis + 1 :])))
@@ -303,7 +305,8 @@ def column_of(graph: Graph, indices: Value) -> tuple[Value, int] | None:
     picked = ops.behind(indices, "Cast")
     if picked.op != "StridedSlice" or not all(v.is_constant for v in picked.node.inputs[1:]):
         return None
-    matrix, attrs = picked.node.inputs[0], picked.node.attrs
+    matrix = picked.node.inputs[0]
+    attrs = picked.node.attrs
     is_open = (attrs.get("end_mask", 0) | attrs.get("ellipsis_mask", 0)) & 1
     if len(matrix.dims) != 2 or not matrix.dims[1] or not is_open:
         return None

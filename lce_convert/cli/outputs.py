@@ -16,11 +16,12 @@ def usual_path(model: Found, *, in_c: bool) -> Path:
     stem = path.stem if isinstance(model, ModelFile | OnnxFile | TfliteFile) else path.name
     if in_c:
         return path.with_name(stem if stem != path.name else f"{stem}_c")
-    return path.with_name(stem + (".small" if isinstance(model, TfliteFile) else "") + ".tflite")
+    suffix = ".small.tflite" if isinstance(model, TfliteFile) else ".tflite"
+    return path.with_name(stem + suffix)
 
 
 def file_path(given: str | None, usual: Path) -> Path:
-    """A folder, or a name that ends in a slash, gets a file of the usual name."""
+    """The file to write. A folder, or a name that ends in a slash, gets one of the usual name."""
     if not given:
         return usual
     is_folder = given.endswith(("/", os.sep)) or os.path.isdir(given)
@@ -28,7 +29,7 @@ def file_path(given: str | None, usual: Path) -> Path:
 
 
 def check(path: Path, given: str | None, inputs: Sequence[Path]) -> None:
-    """A folder that was named with a slash need not exist yet."""
+    """Refuse an output that cannot be written. A folder named with a slash need not exist yet."""
     is_new = path != Path(given or path) and not path.parent.exists()
     files.check_writable(path.parent if is_new else path, inputs, folder=is_new)
 
@@ -43,7 +44,8 @@ def check_c_folder(folder: Path, inputs: Sequence[Path]) -> None:
     if not folder.is_dir():
         files.check_writable(folder, inputs, folder=True)
         return
-    for path in (folder / name for name in file_names(folder.resolve().name)):
+    for name in file_names(folder.resolve().name):
+        path = folder / name
         files.check_writable(path, inputs)
         if path.exists() and not path.read_bytes().startswith(MARK.encode()):
             raise OutputError(

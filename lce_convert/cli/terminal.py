@@ -23,7 +23,7 @@ def complain(kind: str, message: str, code: str = "") -> None:
 
 
 def discard_output() -> None:
-    """The reader has gone, as `head` does. Python would complain of that again on exit."""
+    """Send stdout nowhere once its reader has gone, or Python would complain again on exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -67,7 +67,7 @@ def progress() -> Iterator[Callable[[str], None]]:
 
 @contextlib.contextmanager
 def _without_native_stderr() -> Iterator[None]:
-    """Descriptor 2 goes nowhere, while `sys.stderr` still reaches the user."""
+    """A scope in which descriptor 2 goes nowhere, while `sys.stderr` still reaches the user."""
     sys.stderr.flush()
     with (
         open(os.dup(2), "w", buffering=1, errors="backslashreplace") as real,

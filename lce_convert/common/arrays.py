@@ -80,9 +80,8 @@ def relative_error(approximation: Array, exact: Array) -> float:
 def row_scales(rows: Array, largest_code: float) -> Array:
     """The float32 scale of each row, with which its largest value gets the largest code."""
     limits = np.finfo(np.float32)
-    coarsest = np.nextafter(
-        limits.max / np.float32(largest_code), np.float32(0)
-    )  # or it widens to inf
+    # With any coarser scale, the largest code would decode to infinity.
+    coarsest = np.nextafter(limits.max / np.float32(largest_code), np.float32(0))
     reach = np.abs(rows).max(axis=tuple(range(1, rows.ndim)), keepdims=True)
     return np.asarray(np.clip(reach / np.float32(largest_code), limits.tiny, coarsest))
 

@@ -20,7 +20,7 @@ SAMPLES_A_CALL = 8  # where the batch is open
 
 
 def loaded(data: Any) -> Any:
-    """A path is read, and so is an archive that `numpy.load` has only opened."""
+    """The data in memory. A path is read, and so is an archive that NumPy has only opened."""
     if isinstance(data, str | os.PathLike):
         return load_arrays(data)
     return dict(data) if isinstance(data, Mapping) else data
@@ -72,22 +72,10 @@ def only_labels(archive: Mapping[str, Any]) -> Any:
 
 
 def by_name(data: Any, specs: Specs, encode: Encode = lambda name, x: x) -> dict[str, Array]:
-    """An array, a list in the inputs' order, or a dict, with each array of its input's type."""
+    """Each input's array, of that input's type, from an array, a list in their order, or a dict."""
     names = list(specs)
     if isinstance(data, Mapping):
-        if not data.keys() >= specs.keys() and len(data) > 1:
-            data = {n: x for n, x in data.items() if n in specs or n not in LABELS}
-            data = {"x_test": data["x_test"]} if "x_test" in data else data
-        unnamed = list(data) == [f"arr_{i}" for i in range(len(names))]
-        if not data.keys() >= specs.keys() and not unnamed and not len(data) == len(names) == 1:
-            raise UsageError(
-                f"The data holds {_names(data)}, but the model's inputs are {_names(names)}. "
-                f"Name each array after its input, as in numpy.savez(file, {plain(names[0])}=x), "
-                "and any labels y."
-            )
-        data = (
-            [data[name] for name in names] if data.keys() >= specs.keys() else list(data.values())
-        )
+        data = _in_order_of_inputs(data, specs)
     elif not isinstance(data, list | tuple) or (len(names) == 1 and len(data) != 1):
         data = [data]
     if len(data) != len(names):
@@ -99,6 +87,25 @@ def by_name(data: Any, specs: Specs, encode: Encode = lambda name, x: x) -> dict
         name: _as_type(name, array, specs[name][0], encode)
         for name, array in zip(names, data, strict=True)
     }
+
+
+def _in_order_of_inputs(data: Mapping[str, Any], specs: Specs) -> list[Any]:
+    """The arrays of a dict that go with the inputs, without any labels or training samples."""
+    names = list(specs)
+    if not data.keys() >= specs.keys() and len(data) > 1:
+        data = {n: x for n, x in data.items() if n in specs or n not in LABELS}
+        if "x_test" in data:
+            data = {"x_test": data["x_test"]}
+    if data.keys() >= specs.keys():
+        return [data[name] for name in names]
+    is_unnamed = list(data) == [f"arr_{i}" for i in range(len(names))]
+    if is_unnamed or len(data) == len(names) == 1:
+        return list(data.values())
+    raise UsageError(
+        f"The data holds {_names(data)}, but the model's inputs are {_names(names)}. "
+        f"Name each array after its input, as in numpy.savez(file, {plain(names[0])}=x), "
+        "and any labels y."
+    )
 
 
 def check_shapes(arrays: Mapping[str, Array], specs: Specs) -> None:
@@ -131,13 +138,16 @@ def calls(
         check_shapes(arrays, specs)
         yield dict(arrays), None
         return
-    total, fixed = _common_length(arrays), batches.pop()
-    step = fixed or dynamic_batch
+    total = _common_length(arrays)
+    fixed_batch = batches.pop()
+    step = fixed_batch or dynamic_batch
     for start in range(0, total, step):
-        missing = max(0, start + step - total) if fixed else 0
         end = start + step
-        rows = np.minimum(range(start, end), total - 1) if missing else slice(start, end)
-        yield {name: x[rows] for name, x in arrays.items()}, step - missing if missing else None
+        if fixed_batch and end > total:  # The last sample is repeated to fill the batch.
+            rows = np.minimum(range(start, end), total - 1)
+            yield {name: x[rows] for name, x in arrays.items()}, total - start
+        else:
+            yield {name: x[start:end] for name, x in arrays.items()}, None
 
 
 def counted_samples(
@@ -145,7 +155,12 @@ def counted_samples(
 ) -> Iterator[tuple[dict[str, Array], int | None]]:
     """What `calls` gives for a file, for arrays, or for a `representative_dataset`."""
     data = loaded(getattr(data, "input_gen", data))
-    items = data() if callable(data) else data if isinstance(data, Iterator) else [data]
+    if callable(data):
+        items = data()
+    elif isinstance(data, Iterator):
+        items = data
+    else:
+        items = [data]
     for item in items:
         yield from calls(by_name(item, specs, encode), specs, SAMPLES_A_CALL)
 

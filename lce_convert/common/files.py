@@ -26,9 +26,9 @@ _CANNOT_WRITE = (
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = (), *, folder: bool = False) -> None:
-    """Refuse before the work starts, not after."""
+    """Refuse an output that cannot be written or would destroy an input, before any work."""
     target = path.resolve()
-    for source in (source.resolve() for source in inputs):
+    for source in map(Path.resolve, inputs):
         if target == source or (target.exists() and source.exists() and target.samefile(source)):
             raise OutputError(f"The output {str(path)!r} is also an input. Choose another path.")
         if source in target.parents and (
@@ -95,7 +95,7 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 
 def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
-    """Into a folder that may hold others. None appears until all are written."""
+    """Write files into a folder that may hold others. None appears until all are written."""
     with contextlib.ExitStack() as stack:
         target = folder if folder.is_dir() else stack.enter_context(new_folder(folder))
         staged = {name: stack.enter_context(_staged(target / name)) for name in contents}
@@ -127,8 +127,12 @@ def scratch_folder() -> Iterator[Path]:
 def alias(path: Path, name: str) -> Iterator[Path]:
     """The same file or folder under another name, for a library that would misread its own."""
     with scratch_folder() as folder:
-        copy = shutil.copytree if path.is_dir() else shutil.copyfile
-        (copy if sys.platform == "win32" else os.symlink)(path.absolute(), folder / name)
+        if sys.platform != "win32":
+            os.symlink(path.absolute(), folder / name)
+        elif path.is_dir():
+            shutil.copytree(path.absolute(), folder / name)
+        else:
+            shutil.copyfile(path.absolute(), folder / name)
         yield folder / name
 
 

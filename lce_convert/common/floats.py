@@ -11,12 +11,13 @@ _SMALLEST_NORMAL = 0x00800000
 
 
 def rank_of(x: Array) -> Array:
-    """Denormals are left out: TensorFlow flushes them to zero."""
+    """Each number's place among the float32 values. TensorFlow flushes denormals, so they are 0."""
     bits = np.abs(x).astype(np.float32).view(np.int32).astype(np.int64)
     return np.asarray(np.maximum(bits - _SMALLEST_NORMAL + 1, 0) * np.where(x < 0, -1, 1))
 
 
 def float_at(rank: Array) -> Array:
+    """The float32 number at each rank, which is the inverse of `rank_of`."""
     magnitude = np.asarray(np.abs(rank) + _SMALLEST_NORMAL - 1, np.int32).view(np.float32)
     return np.asarray(magnitude * np.sign(rank), np.float32)
 
@@ -29,6 +30,6 @@ def grid_of(x: Array) -> Array:
 
 
 def is_short(x: Array | float) -> Array:
-    """Whether each has so few binary digits that its products with sums of signs stay exact."""
+    """Whether each number has so few bits that its products with sums of signs stay exact."""
     single = np.asarray(x, np.float32)
     return np.asarray(np.abs(single) <= 256 * grid_of(single))

@@ -23,7 +23,7 @@ def without_tensor_number(name: str) -> str:
 
 
 def layers_of(nodes: Collection[str], known: Collection[str]) -> dict[str, str]:
-    """The innermost scope that is a known layer, else the outermost one below the model's."""
+    """Each node's layer: its innermost known scope, or else the outermost below the model's."""
     scopes = {
         name: [part for part in name.split("/")[:-1] if not _WRAPPER.fullmatch(part)]
         for name in nodes
@@ -42,7 +42,8 @@ def layers_of(nodes: Collection[str], known: Collection[str]) -> dict[str, str]:
 
 
 def _keras3_suffixes(paths: Collection[list[str]], known: Collection[str]) -> dict[str, str]:
-    """Scope -> layer. A second call adds `_1` to the scope, and Keras 3 adds it to every call."""
+    """The known layer that each scope stands for."""
+    # A second call adds `_1` to the scope, and Keras 3 adds it to every call.
     renamed = {}
     for scope in {part for path in paths for part in path}:
         stem = _REPEAT.sub("", scope)

@@ -47,8 +47,10 @@ def byte_count(given: int | str) -> int:
     found = _SIZE.fullmatch(str(given).strip())
     if not found:
         raise ValueError(given)
-    unit = (1024 if found["binary"] else 1000) ** " kmg".index((found["prefix"] or " ").lower())
-    if (count := int(Decimal(found["number"].replace(",", "")) * unit)) < 1:
+    base = 1024 if found["binary"] else 1000
+    power = {"": 0, "k": 1, "m": 2, "g": 3}[(found["prefix"] or "").lower()]
+    count = int(Decimal(found["number"].replace(",", "")) * base**power)
+    if count < 1:
         raise ValueError(given)
     return count
 

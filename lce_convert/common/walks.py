@@ -8,7 +8,8 @@ Item = TypeVar("Item", bound=Hashable)
 
 def walk(starts: Iterable[Item], neighbours: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:
     """The starts and all that can be reached from them, once each, depth first."""
-    pending, seen = list(starts), set()
+    pending = list(starts)
+    seen = set()
     while pending:
         item = pending.pop()
         if item not in seen:

@@ -47,7 +47,8 @@ def lay_out(stages: Sequence[FusedSteps], outside: Collection[Tensor]) -> Arena:
 def _first_fit(order: list[Tensor], sizes: dict[Tensor, int], lives: dict[Tensor, range]) -> Arena:
     offsets: dict[Tensor, int] = {}
     for tensor in order:
-        own, offset = lives[tensor], 0
+        own = lives[tensor]
+        offset = 0
         for other in sorted(offsets, key=offsets.__getitem__):
             is_alive = lives[other].start < own.stop and own.start < lives[other].stop
             if is_alive and offsets[other] < offset + sizes[tensor]:

@@ -65,9 +65,11 @@ def convolution(program: Program, op: Operator) -> None:
     )
     accums = program.scratch("int32", units)
     layer = program.define("lce_binary_layer", fields)
-    kernel, scratch = "lce_accumulate_word", accums
+    kernel = "lce_accumulate_word"
+    scratch = accums
     if tight.shape[1] > 1 or groups > 1 or not window.is_plain:
-        kernel, scratch = "lce_accumulate", f"{program.scratch('uint32', tight.shape[1])}, {accums}"
+        kernel = "lce_accumulate"
+        scratch = f"{program.scratch('uint32', tight.shape[1])}, {accums}"
     step.body += each_pixel(
         f"{kernel}(&{layer}, &band.window, (const uint32_t *){x}, at, {scratch});",
         _epilogue(program, op, accums, window.taps * channels),
@@ -77,7 +79,8 @@ def convolution(program: Program, op: Operator) -> None:
 
 def _epilogue(program: Program, op: Operator, accums: str, depth: int) -> CStatement:
     """The C that turns accumulators into results, folded as the delegate folds them."""
-    y, units = op.output, op.input(1).shape[0]
+    y = op.output
+    units = op.input(1).shape[0]
     if y.dtype == "int32":
         given = op.input(4).array
         thresholds = np.where(given < 0, -1, 2 * np.minimum(given, depth))

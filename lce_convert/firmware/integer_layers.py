@@ -63,7 +63,8 @@ def _define_weights(program: Program, weights: Encoding) -> tuple[str, str]:
 
 def _in_parts(codes: Array, bits: int) -> Array:
     """Pack each row in whole words, as packed.h and packed_in_parts.h describe them."""
-    parts, below = [], bits
+    parts = []
+    below = bits
     for width in (4, 2, 1):
         if bits & width:
             below -= width

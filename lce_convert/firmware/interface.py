@@ -48,7 +48,9 @@ class Interface:
     vector: Vector | None
 
     def header(self) -> Iterator[str]:
-        name, macro, signature = self.name, self.name.upper(), self.plan.signature
+        name = self.name
+        macro = self.name.upper()
+        signature = self.plan.signature
         yield f"#ifndef {name}_MODEL_H\n#define {name}_MODEL_H\n\n#include <stdint.h>\n"
         names = [*signature.inputs, *signature.outputs]
         for (parameter, tensor), own in zip(self.plan.parameters.items(), names, strict=True):

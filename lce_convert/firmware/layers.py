@@ -32,7 +32,8 @@ def layer(program: Program, op: Operator) -> None:
         coded = kernel_of(w, len(w.shape) - 1 if is_depthwise else 0)
     rows = coded.codes.reshape(-1, units).T if is_depthwise else coded.codes.reshape(units, -1)
     if op.code == "FULLY_CONNECTED":
-        window, channels = Window.of_rows(op.output.size // units), w.shape[1]
+        window = Window.of_rows(op.output.size // units)
+        channels = w.shape[1]
     else:
         window, channels = Window.of_builtin(op, w.shape[1:3]), width_of(x)
     groups = channels * window.taps // rows.shape[1]

@@ -60,7 +60,8 @@ def gather(program: Program, op: Operator) -> None:
     if table.quantization != op.output.quantization or (not is_lookup and op.options.batchDims):
         raise UnsupportedFormError("by batches, or between different scales")
     axis = 0 if is_lookup else op.options.axis % len(table.shape)
-    width, count = math.prod(table.shape[axis + 1 :]), table.shape[axis]
+    width = math.prod(table.shape[axis + 1 :])
+    count = table.shape[axis]
     step = program.step_by_lines(op, width=width)
     value = element(program, table, f"(row / {ids.size} * {count} + (size_t)id) * {width} + i")
     each_id = each_row(

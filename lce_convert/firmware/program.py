@@ -104,7 +104,8 @@ class Program:
     ) -> ProgramStep:
         """Add a step that keeps pace with the writer of `like`, `per` elements to a line."""
         step = self.step(op, *kernels)
-        step.width, step.lines = width, op.output.size // width
+        step.width = width
+        step.lines = op.output.size // width
         pace = self.pace(like or op.output, per or width)
         most = min(pace, max(1, _WORTH_A_CALL // bytes_of(op.output, width)))
         step.at_once = next(count for count in range(most, 0, -1) if pace % count == 0)

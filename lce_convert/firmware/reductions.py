@@ -37,7 +37,9 @@ def pool(program: Program, op: Operator) -> None:
         window = Window.of_custom(op, [lce.options(op)[f"filter_{side}"] for side in lce.SIDES])
     else:
         window = Window.of_builtin(op, (op.options.filterHeight, op.options.filterWidth))
-    rows, columns, channels = window.rows, window.columns, width_of(op.output)
+    rows = window.rows
+    columns = window.columns
+    channels = width_of(op.output)
     if window.is_plain and (rows.window, columns.window) == (rows.input, columns.input):
         _reduce(program, op, window.taps, channels)
         return

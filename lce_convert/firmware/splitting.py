@@ -55,7 +55,8 @@ def _in_floats(op: Operator) -> Iterator[Operator]:
     if parts[1:] and op.output.quantization:
         parts[0].output.dtype = "float32"
     elif op.code in _WRITE_FLOATS and (op.output.quantization or op.output.dtype == "bool"):
-        y, op.outputs = op.output, [op.output.twin("float32")]
+        y = op.output
+        op.outputs = [op.output.twin("float32")]
         code = "QUANTIZE" if y.quantization else "POSITIVE"
         parts.append(Operator(code, [op.output], [y], layer=op.layer))
     yield from parts

@@ -56,7 +56,8 @@ def _names(subgraph: Subgraph) -> dict[Tensor, object]:
 
 def _is_read_in_time(main: Subgraph, place: int, names: dict[Tensor, object]) -> bool:
     """Whether the result of a READ_VARIABLE is only used before that variable changes."""
-    read, is_stale = main.operators[place], False
+    read = main.operators[place]
+    is_stale = False
     for op in main.operators[place + 1 :]:
         is_stale |= op.code == "ASSIGN_VARIABLE" and names.get(op.input(0)) == names[read.input(0)]
         if read.output in op.operands and (is_stale or op.code in traits.VIEWS):

@@ -117,7 +117,8 @@ def render(statement: CStatement, indent: str = "") -> Iterator[str]:
 def wrapped(text: str, width: int = 100) -> str:
     """The text, broken at spaces into lines of at most this width."""
     # `textwrap` would take minutes for the weights of a large model.
-    lines, start = [], 0
+    lines = []
+    start = 0
     while len(text) - start > width:
         end = text.rindex(" ", start, start + width - 4)
         lines.append(text[start:end])

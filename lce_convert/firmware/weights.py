@@ -75,7 +75,8 @@ def element(program: Program, tensor: Tensor, place: str) -> str:
     shape = tensor.shape
     axis = next((axis for axis in range(len(shape)) if coded.goes_by(axis)), None)
     if axis is None:
-        coded, axis = Encoding(shape, coded.real()), 0
+        coded = Encoding(shape, coded.real())
+        axis = 0
     channel = f"({place}) / {math.prod(shape[axis + 1 :])} % {shape[axis]}"
     if coded.values is None:
         value = f"{program.array(coded.codes)}[{place}]"

@@ -32,7 +32,8 @@ class _Handler(SimpleHTTPRequestHandler):
         super().__init__(*request, directory=str(files("netron")))
 
     def do_GET(self) -> None:
-        if not (found := self.own.get(urlsplit(self.path).path)):
+        found = self.own.get(urlsplit(self.path).path)
+        if not found:
             super().do_GET()
             return
         kind, content = found
@@ -47,7 +48,7 @@ class _Handler(SimpleHTTPRequestHandler):
         super().end_headers()
 
     def log_message(self, *message: Any) -> None:
-        """The terminal is the report's."""
+        """Log nothing, since the terminal shows the report."""
 
 
 class Preview:

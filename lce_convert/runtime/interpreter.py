@@ -154,7 +154,8 @@ class Interpreter:
 
     def _calls(self, x: Any, batch_size: int) -> Iterator[tuple[dict[str, Array], int | None]]:
         specs = self._runner.specs(self._key)
-        for item in x if isinstance(x, Iterator) else [x]:
+        items = x if isinstance(x, Iterator) else [x]
+        for item in items:
             arrays = self._by_name(item, self._key)
             # An iterator yields single samples, as for LCE, or whole batches.
             if isinstance(x, Iterator) and all(

@@ -91,7 +91,8 @@ class OnLce:
         return [by_tensor[tensor] for tensor in signature.outputs.values()]
 
     def _load(self, subgraph: flatbuffer.Subgraph, shapes: tuple[tuple[int, ...], ...]) -> Any:
-        model, switches = self.model.copy(), self.switches
+        model = self.model.copy()
+        switches = self.switches
         twin = model.subgraphs[self.model.subgraphs.index(subgraph)]
         model.move_to_front(twin)
         for tensor, shape in zip(twin.inputs, shapes, strict=True):

@@ -30,7 +30,8 @@ class OnLitert:
 
     def __init__(self, model: Model, content: bytes | None, switches: Switches) -> None:
         if switches.kernel == "builtin" and lce.is_used(model):
-            model, content = model.copy(), None
+            model = model.copy()
+            content = None
             expand_binary_ops(model)
         in_tensorflow = self.runtime_for(model) == "tensorflow"
         self.interpreter = _load(content or flatbuffer.write(model), switches, in_tensorflow)

@@ -24,7 +24,7 @@ class LabelError(UsageError):
 
 
 class Runs(NamedTuple):
-    """The source and the file on every sample."""
+    """The outputs of the source and of the file on every sample."""
 
     key: str
     calls: list[tuple[Arrays, int | None]]  # the inputs, and how many of a padded batch are real
@@ -51,7 +51,10 @@ def on_every_sample(comparison: Comparison, samples: Any, switches: Switches) ->
 def measure(
     comparison: Comparison, samples: Any, labels: Any, switches: Switches, stride: int = 0
 ) -> Accuracy:
-    """`stride` says that a search for a size chose by one call in so many."""
+    """The accuracy of the source and of the file on labelled samples.
+
+    `stride` says that a search for a size chose by one call in so many.
+    """
     key, calls, wanted, got = on_every_sample(comparison, samples, switches)
     # A label goes with a sample, or else with a row of the output, as a graph's node does.
     counts = [real or _rows_in(inputs) for inputs, real in calls]
@@ -65,10 +68,9 @@ def measure(
     scores = score(before[name]), score(after[name])
     is_unseen = np.repeat([bool(stride and i % stride) for i in range(len(calls))], counts)
     unseen = [float(each[is_unseen].mean()) if is_unseen.any() else None for each in scores]
-    means, output = (float(each.mean()) for each in scores), name * (len(before) > 1)
-    return Accuracy(
-        metric, output, len(truth), next(means), next(means), int(is_unseen.sum()), *unseen
-    )
+    of_source, of_file = (float(each.mean()) for each in scores)
+    output = name if len(before) > 1 else ""
+    return Accuracy(metric, output, len(truth), of_source, of_file, int(is_unseen.sum()), *unseen)
 
 
 def _rows_in(arrays: Arrays) -> int:
@@ -117,9 +119,11 @@ def _scoring(outputs: Arrays, labels: Array, class_axes: dict[str, int]) -> tupl
 
 
 def _score_of(y: Array, labels: Array, axis: int) -> tuple[str, Score] | None:
-    """`axis` is that of the classes, if the output has any."""
-    count, classes = len(y), y.shape[axis] if y.ndim > 1 else 1
-    is_alike, levels = y.size == labels.size, np.unique(labels)
+    """The metric that suits an output and its labels, if any. Classes would lie along `axis`."""
+    count = len(y)
+    classes = y.shape[axis] if y.ndim > 1 else 1
+    is_alike = y.size == labels.size
+    levels = np.unique(labels)
 
     def hits(choose: Score, truth: Array) -> tuple[str, Score]:
         return "accuracy", lambda z: np.mean(choose(z).reshape(count, -1) == truth, axis=1)

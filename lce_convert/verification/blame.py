@@ -27,7 +27,8 @@ def find_culprit(
     only_optimizations: bool = False,
 ) -> Culprit | None:
     """The last stage or step without which the file is right. `check` raises if one is wrong."""
-    tried, idle = {wrong.content}, _idle_stages(stages, wrong.source)
+    tried = {wrong.content}
+    idle = _idle_stages(stages, wrong.source)
     suspects = _optimizations(stages, wrong) if only_optimizations else _ever_fewer(stages, wrong)
     for suspect, left_out in suspects:
         if suspect in idle:
@@ -54,7 +55,8 @@ def accusation(culprit: Culprit) -> str:
 
 def cause_outside_the_stages(stages: Phases, wrong: Conversion, case: TestCase | None) -> str:
     """The cause for a file that is wrong without any stage. `case` is where it was seen to be."""
-    left_out = next(reversed([left_out for _, left_out in _ever_fewer(stages, wrong)]), [])
+    attempts = [left_out for _, left_out in _ever_fewer(stages, wrong)]
+    left_out = attempts[-1] if attempts else []
     bare = between(without(stages, left_out), Phase.READ, Phase.LOWER)
     if case and wrong.model and _is_misread(bare, SourceModel(wrong.source, wrong.model), case):
         return f"The model was already changed by reading it, {_OURS}."
@@ -66,7 +68,9 @@ def cause_outside_the_stages(stages: Phases, wrong: Conversion, case: TestCase |
 
 def _idle_stages(stages: Phases, source: Source) -> set[Stage]:
     """The stages that change nothing, found in one conversion and not in one for each."""
-    conversion, idle, before = Conversion(source), set(), None
+    conversion = Conversion(source)
+    idle = set()
+    before = None
     for phase, listed in stages.items():
         for stage in listed:
             after = _snapshot(run({phase: [stage]}, source, start=conversion))
@@ -87,7 +91,7 @@ def _snapshot(conversion: Conversion) -> object:
 
 @dataclass(eq=False)
 class _Same:
-    """Compares by identity, since an attribute may be a large array."""
+    """A wrapper that compares by identity, since an attribute may be a large array."""
 
     value: object
 
@@ -102,7 +106,10 @@ def _optimizations(stages: Phases, wrong: Conversion) -> Iterator[tuple[Culprit,
 
 
 def _ever_fewer(stages: Phases, wrong: Conversion) -> Iterator[tuple[Culprit, list[Culprit]]]:
-    """Lossy steps go first. A step's separable stages are tried before the whole of it."""
+    """Each suspect in turn, with the growing list of what to leave out to test it.
+
+    Lossy steps go first. A step's separable stages are tried before the whole of it.
+    """
     left_out: list[Culprit] = []
     for step in sorted(wrong.logs, key=lambda step: step.lossy)[::-1]:
         own = [stage for stage in reversed(flat(stages)) if stage.step is step]
@@ -113,7 +120,8 @@ def _ever_fewer(stages: Phases, wrong: Conversion) -> Iterator[tuple[Culprit, li
             for s in own
             if s in stages[Phase.LOWER] or (s in stages[Phase.READ] and s.is_separable)
         ]
-        if gone := [step] if step.is_pass or step.lossy else rewrites:
+        gone = [step] if step.is_pass or step.lossy else rewrites
+        if gone:
             left_out = [*left_out, *gone]
             yield step, left_out
 

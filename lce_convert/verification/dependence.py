@@ -1,4 +1,4 @@
-"""Refuse a file with an output that has lost its way from the inputs."""
+"""Refuse a file with an output that no longer depends on the inputs."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _TRIES = 4
 
 
 def check_dependence(conversion: Conversion) -> None:
-    """A constant output is right only if the source is seen to give that too."""
+    """Refuse a constant output, unless the source is seen to give a constant too."""
     source, model = conversion.source, conversion.model
     assert model
     for key, signature in model.entry_points().items():

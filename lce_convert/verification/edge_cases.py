@@ -79,7 +79,8 @@ def _spread_over_calls(values: list[Any], like: Array) -> Iterator[Array]:
         return
     turns = np.arange(like.size).reshape(like.shape)
     for start in range(0, len(values), like.size)[:_MOST_CALLS_A_LIST]:
-        x, turn = np.zeros(like.shape), (start + turns) % len(values)
+        x = np.zeros(like.shape)
+        turn = (start + turns) % len(values)
         for index, value in enumerate(values):
             x = np.where(turn == index, _fitted(np.asarray(value), like.shape), x)
         yield as_type(x, like.dtype)
@@ -109,7 +110,7 @@ def _noise(rng: np.random.Generator, shape: Shape) -> Array:
     return np.asarray(rng.standard_normal(shape, np.float32))
 
 
-def _halves(rng: np.random.Generator, shape: Shape) -> Array:
+def _multiples_of_a_half(rng: np.random.Generator, shape: Shape) -> Array:
     return np.asarray(rng.integers(-4, 5, shape) / 2)
 
 
@@ -118,7 +119,7 @@ def _sparse(rng: np.random.Generator, shape: Shape) -> Array:
 
 
 def _run(rng: np.random.Generator, shape: Shape) -> Array:
-    """Steady along the first long axis after the batch, and then of the opposite sign."""
+    """Noise that is steady along the first long axis after the batch, and then changes sign."""
     if not shape:
         return np.ones(shape)
     axis = next((i for i, size in enumerate(shape) if i and size > 1), 0)
@@ -140,11 +141,33 @@ def _around(size: float) -> Pattern:
     return Pattern(f"values of about {size:g}", _noise, size)
 
 
-_TIES = Pattern("whole numbers and halves", _halves)
+_TIES = Pattern("whole numbers and halves", _multiples_of_a_half)
 PATTERNS = (
-    *(_constant(0.0), _constant(1.0), _runs(1), _around(1e4), _around(1e-8), _TIES),
-    *(_around(1e8), _around(100), _constant(-1.0), _runs(4), _constant(-0.0), _around(1e-4)),
-    *(_constant(255), _constant(-1e4), Pattern("mostly zeros", _sparse), _runs(30), _TIES),
-    *(_constant(1e8), _constant(0.5), _around(10), _around(1e-16), _runs(-1), _constant(-100)),
-    *(_constant(1e-8), _constant(-1e-8), _runs(0.3), _runs(10)),
+    _constant(0.0),
+    _constant(1.0),
+    _runs(1),
+    _around(1e4),
+    _around(1e-8),
+    _TIES,
+    _around(1e8),
+    _around(100),
+    _constant(-1.0),
+    _runs(4),
+    _constant(-0.0),
+    _around(1e-4),
+    _constant(255),
+    _constant(-1e4),
+    Pattern("mostly zeros", _sparse),
+    _runs(30),
+    _TIES,
+    _constant(1e8),
+    _constant(0.5),
+    _around(10),
+    _around(1e-16),
+    _runs(-1),
+    _constant(-100),
+    _constant(1e-8),
+    _constant(-1e-8),
+    _runs(0.3),
+    _runs(10),
 )

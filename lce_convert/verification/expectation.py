@@ -22,7 +22,8 @@ _LEAST_WITH_STEPS = 0.5  # of the samples. In another framework, rounding flips 
 def compare_with(
     expected: Any, samples: Any, comparison: Comparison, switches: Switches, log: Log
 ) -> Expected:
-    """The file has been held against the source, so it is the source that is judged here."""
+    """Compare the source and the file with saved outputs, and refuse a source that differs."""
+    # The file has been held against the source, so it is the source that is judged here.
     tolerance = comparison.tolerance or TOLERANCE
     runs = on_every_sample(comparison, samples, switches)
     saved = _by_call(expected, runs.wanted)
@@ -47,26 +48,29 @@ def _by_output(calls: list[Arrays], saved: list[Arrays]) -> list[Pairs]:
     return [[(got[name], want[name]) for got, want in both] for name in saved[0]]
 
 
+def _by_name(expected: Any, names: list[str]) -> dict[str, Any]:
+    """The saved outputs by name, from an array, a list in the outputs' order, or a dict."""
+    if isinstance(expected, Mapping):
+        if expected.keys() & set(names):
+            return {name: expected[name] for name in names if name in expected}
+        is_y = "y" in expected and len(names) == 1
+        expected = [expected["y"]] if is_y else list(expected.values())
+    listed = expected if isinstance(expected, list | tuple) else [expected]
+    if len(listed) != len(names):
+        raise UsageError(
+            f"There are {len(listed)} arrays of expected outputs, and the model's outputs are "
+            f"{plain(', '.join(names))}. Name each array after its output."
+        )
+    return dict(zip(names, listed, strict=True))
+
+
 def _by_call(expected: Any, calls: list[Arrays]) -> list[Arrays]:
-    """An array, a list in the outputs' order, or a dict, cut up as the calls gave them."""
-    names = list(calls[0])
-    if isinstance(expected, Mapping) and expected.keys() & set(names):
-        named = {name: expected[name] for name in names if name in expected}
-    else:
-        if isinstance(expected, Mapping):
-            expected = (
-                [expected["y"]] if "y" in expected and len(names) == 1 else list(expected.values())
-            )
-        listed = expected if isinstance(expected, list | tuple) else [expected]
-        if len(listed) != len(names):
-            raise UsageError(
-                f"There are {len(listed)} arrays of expected outputs, and the model's outputs are "
-                f"{plain(', '.join(names))}. Name each array after its output."
-            )
-        named = dict(zip(names, listed, strict=True))
+    """The saved outputs, cut up as the calls gave them."""
+    named = _by_name(expected, list(calls[0]))
     parts: list[Arrays] = [{} for _ in calls]
     for name, given in named.items():
-        array, ends = np.asarray(given), np.cumsum([call[name].size for call in calls])
+        array = np.asarray(given)
+        ends = np.cumsum([call[name].size for call in calls])
         if array.size != ends[-1] or array.dtype.kind not in "biuf":
             raise UsageError(
                 f"The expected {name!r} is {array.dtype.name} of the shape {array.shape}, but "

@@ -17,7 +17,7 @@ LEAST_COSINE = 0.9  # an embedding that has turned further is another answer
 
 
 class EndToEnd(NamedTuple):
-    """Each figure is that of the worst output."""
+    """How the outputs agree with the source's. Each figure is that of the worst output."""
 
     error: float = 0.0
     agreeing_samples: float = 1.0
@@ -34,7 +34,9 @@ class EndToEnd(NamedTuple):
 def end_to_end(outputs: Iterable[Pairs], tolerance: float) -> EndToEnd:
     worst = EndToEnd()
     for pairs in outputs:
-        scale, by_sample, differing, count = Scale([want for _, want in pairs]), [], 0, 0
+        scale = Scale([want for _, want in pairs])
+        by_sample = []
+        differing = count = 0
         for got, want in pairs:
             errors = np.atleast_2d(differences(got, want)) / scale.of_whole(want)
             by_sample += errors.max(axis=tuple(range(1, errors.ndim)), initial=0).tolist()
@@ -75,7 +77,8 @@ class OutputLoss:
         """How often the largest score is one that should be the largest."""
         if self.kind.kind is not Meaning.CLASSES:
             return None
-        axis, hits = self.kind.axis, []
+        axis = self.kind.axis
+        hits = []
         for got, want in self.pairs:
             if want.size and want.ndim and want.shape[axis] > 1:
                 chosen = np.take_along_axis(want, got.argmax(axis, keepdims=True), axis)

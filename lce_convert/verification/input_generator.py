@@ -35,7 +35,10 @@ class InputGenerator:
     """Makes the test cases. It runs the source on each candidate, and keeps those that run."""
 
     def __init__(self, source: SourceModel, file: Model, size: int, *, lossy: bool) -> None:
-        self.source, self.inputs, self.file, self.lossy = source, source.inputs, file, lossy
+        self.source = source
+        self.inputs = source.inputs
+        self.file = file
+        self.lossy = lossy
         activations = sum(t.size for op in file.operators() for t in op.outputs)
         most = MOST_CALLS_WITH_JUMPS if source.has_jumps and not lossy else MOST_CALLS
         self.count = max(FEWEST_CALLS, min(most, _WORK // (1 + activations + size // 100)))
@@ -46,8 +49,9 @@ class InputGenerator:
     def generate(self, keys: list[str], samples: Any, most_samples: int) -> list[TestCase]:
         sampled = [key for key in keys if self._add_samples(key, samples, most_samples)]
         spreads = {key: GENTLE if self._rejects_noise(key) else None for key in keys}
-        for key in (key for key in keys if key not in sampled):
-            self._add_seeded(key, spreads[key])
+        for key in keys:
+            if key not in sampled:
+                self._add_seeded(key, spreads[key])
         if not self.cases:
             raise UsageError("There are no samples to verify with. Give at least one.")
         for key in keys:
@@ -85,7 +89,9 @@ class InputGenerator:
         self.cases.append(TestCase(key, inputs, wanted, description, edge, resets))
 
     def _add_samples(self, key: str, samples: Any, most: int) -> bool:
-        specs, own = self.inputs.specs[key], data.of_signature(samples, key)
+        """Add the user's samples, and return whether they are meant for this signature."""
+        specs = self.inputs.specs[key]
+        own = data.of_signature(samples, key)
         if samples is None or not data.suits(own, specs, sure=len(self.inputs.specs) == 1):
             return False
         for inputs in itertools.islice(data.samples(own, specs, self.source.encoder(key)), most):
@@ -105,7 +111,9 @@ class InputGenerator:
             raise UnverifiableError(
                 f"The source model fails on these inputs ({error}). Pass --data with real ones."
             ) from error
-        for other in () if spread else OTHER_RANGES:
+        if spread:
+            return
+        for other in OTHER_RANGES:
             if self.is_telling(key):
                 break
             with contextlib.suppress(_RejectedError):
@@ -124,7 +132,8 @@ class InputGenerator:
 
     def _add_noise(self, key: str, count: int, spread: Range | None, description: str = "") -> None:
         """Add random calls. With open sizes the source may reject some, but it must take one."""
-        sizes, before = self._open_sizes(key), len(self.cases)
+        sizes = self._open_sizes(key)
+        before = len(self.cases)
         count = sizes.calls(count)
         for call in range(count):
             choices = sizes.choices(call, self.rng)
@@ -161,7 +170,8 @@ class InputGenerator:
             self._add_run(key, [self.inputs.draw(key, self.rng, spread, shapes)], "large sizes")
 
     def _calls_of(self, key: str, like: Arrays, pattern: edge_cases.Pattern) -> list[Arrays]:
-        first, numbers = self.inputs.filled(key, like, pattern, self.rng), self.inputs.numbers(key)
+        first = self.inputs.filled(key, like, pattern, self.rng)
+        numbers = self.inputs.numbers(key)
         if not (pattern.is_a_run and numbers and self.source.has_state):
             return [first]
         steps = zip(*(edge_cases.over_time(first[name]) for name in numbers), strict=True)

@@ -23,7 +23,7 @@ _PASSES_ON = {
 # An integer that only reaches these decides no size and no count of steps.
 _TAKE_ANY_INTEGER = traits.ELEMENTWISE | traits.CASTS | traits.JOINS | traits.LOOKUPS
 _TAKE_ANY_INTEGER |= traits.named("FloorDiv FloorMod Shape")
-_HALVES = np.arange(-6, 7, dtype=np.float32) / 2
+_TIES = np.arange(-6, 7, dtype=np.float32) / 2
 _MOST_LANDMARKS = 32
 _FAINTEST = 1e-30  # below it products are subnormal, which only some runtimes take for zero
 
@@ -40,14 +40,16 @@ class InputUse:
 
 class InputUses:
     def __init__(self, graph: Graph, inputs: Iterable[Node]) -> None:
-        self.graph, self.uses = graph, {node: InputUse() for node in inputs}
+        self.graph = graph
+        self.uses = {node: InputUse() for node in inputs}
         self.pairs: list[list[Node]] = []  # ids and weights, which must be zero in the same places
         nodes = graph.nodes()
         for node in nodes:
             self._note_lookup(node)
         casts = (n for n in nodes if n.op == "Cast" and "int" in n.output.dtype)
         for node in upstream(cast for cast in casts if cast.inputs[0].dtype == "float32"):
-            self.uses.get(node, InputUse()).is_counted = True
+            if node in self.uses:
+                self.uses[node].is_counted = True
         for node, use in self.uses.items():
             use.sets_a_size = _may_set_a_size(node.output)
             use.landmarks = _landmarks(graph, node.output)
@@ -89,9 +91,9 @@ def _id_limit(graph: Graph, node: Node) -> int | None:
         return node.inputs[0].dims[int(evaluate(graph, node.inputs[2]))]
     is_lookup = node.op in ("GatherNd", *traits.SPARSE_LOOKUPS) and node.inputs[1].op != "Where"
     if is_lookup and node.inputs[0].dims:
-        depth = (
-            (node.inputs[1].dims[-1] or 1) if node.op == "GatherNd" and node.inputs[1].dims else 1
-        )
+        depth = 1
+        if node.op == "GatherNd" and node.inputs[1].dims:
+            depth = node.inputs[1].dims[-1] or 1
         return min(size or 0 for size in node.inputs[0].dims[:depth]) or None
     return None
 
@@ -112,7 +114,8 @@ def _may_set_a_size(x: Value) -> bool:
 def _landmarks(graph: Graph, x: Value) -> list[Array]:
     """The values of `x` for which an op near it meets a constant, a zero or a half."""
     found: dict[bytes, Array] = {}
-    pending, seen = [(x, monotone.Monotone(x, lambda same: same, ()))], {x}
+    pending = [(x, monotone.Monotone(x, lambda same: same, ()))]
+    seen = {x}
     while pending and len(found) < _MOST_LANDMARKS:
         value, chain = pending.pop()
         for user in value.users:
@@ -122,8 +125,8 @@ def _landmarks(graph: Graph, x: Value) -> list[Array]:
                 landmark = np.where(is_usable, landmark, np.float32(0))
                 if landmark.any():
                     found[landmark.tobytes()] = landmark
-            for y in (y for y in user.outputs if y not in seen):
-                if longer := _extended(graph, chain, value, y):
+            for y in user.outputs:
+                if y not in seen and (longer := _extended(graph, chain, value, y)):
                     seen.add(y)
                     pending.append((y, longer))
     return list(found.values())
@@ -132,7 +135,7 @@ def _landmarks(graph: Graph, x: Value) -> list[Array]:
 def _levels(graph: Graph, user: Node, value: Value) -> list[Array]:
     """The values of an operand at which the op's result jumps, bends or cancels."""
     if user.op in traits.ROUNDINGS:
-        return list(_HALVES)
+        return list(_TIES)
     if user.op in (*traits.RELUS, "Bsign"):
         return [np.asarray(6 if user.op == "Relu6" else 0)]
     if user.op not in traits.COMPARISONS | traits.EXTREMES | traits.SUMS | {"FloorMod"}:

@@ -41,7 +41,7 @@ class _Channels(NamedTuple):
 
 
 class Scale:
-    """What an error in one output is a share of, as learned from the ordinary calls."""
+    """The size against which one output's errors are measured, learned from ordinary calls."""
 
     def __init__(self, outputs: Sequence[Array]) -> None:
         sizes = [magnitudes(y) for y in outputs]
@@ -63,14 +63,15 @@ class Scale:
         sizes = magnitudes(want)
         scales = np.asarray(np.inf)
         for axis in _channel_axes(want):
-            own, seen = _Channels.of(sizes, axis), self.channels.get(axis)
+            own = _Channels.of(sizes, axis)
+            seen = self.channels.get(axis)
             if seen and seen.peaks.shape == own.peaks.shape:
                 both = _Channels(*map(np.maximum, own, seen))
                 scales = np.minimum(scales, both.scales())
         return np.where((scales > _ZERO) & (scales < np.inf), scales, self.of_whole(want))
 
     def of(self, want: Array) -> Array:
-        """The smaller of the two, for each element."""
+        """The smaller of the channel's scale and the whole output's, for each element."""
         return np.minimum(self.of_channels(want), self.of_whole(want)).astype(np.float32)
 
 

@@ -41,7 +41,8 @@ def is_covered(op: Operator) -> bool:
 
 
 def dense(op: Operator, x: Array) -> Array:
-    y, bias = op.output, op.inputs[2] if op.inputs[2:] else None
+    y = op.output
+    bias = op.inputs[2] if op.inputs[2:] else None
     steps = _product(op.input(0), x, op.input(1), bias, float(scale_of(y)))
     limits = code_range(y, op.options.fusedActivationFunction)
     return np.clip(steps + zero_of(y), *limits).reshape(y.shape)
@@ -49,18 +50,21 @@ def dense(op: Operator, x: Array) -> Array:
 
 def lstm(op: Operator, x: Array, hidden: Array, cell: Array) -> tuple[Array, Array, Array]:
     """The result of an int8 LSTM, and the two parts of its state afterwards."""
-    shown, cell_scale = op.input(HIDDEN), float(scale_of(op.input(CELL)))
+    shown = op.input(HIDDEN)
+    cell_scale = float(scale_of(op.input(CELL)))
     clip = op.options.cellClip / cell_scale if op.options.cellClip > 0 else np.inf
     limits = (-int(clip), int(clip)) if clip < _INT16[1] else _INT16
     results = []
-    for step in x if op.options.timeMajor else x.swapaxes(0, 1):
+    by_time = x if op.options.timeMajor else x.swapaxes(0, 1)
+    for step in by_time:
         entry, forget, update, output = (_gate(op, gate, step, hidden) for gate in range(4))
         kept = _rescaled(forget * cell.reshape(forget.shape), _GATE_SCALE)
         added = _rescaled(entry * update, _GATE_SCALE**2 / cell_scale)
         cell = np.clip(np.clip(kept, *_INT16) + np.clip(added, *_INT16), *limits)
         product = _activation("TANH", cell_scale, cell) * output
         steps = _rescaled(product, _GATE_SCALE**2 / float(scale_of(shown)))
-        results.append(hidden := np.clip(steps + zero_of(shown), -128, 127))
+        hidden = np.clip(steps + zero_of(shown), -128, 127)
+        results.append(hidden)
     return np.stack(results, axis=0 if op.options.timeMajor else 1), hidden, cell
 
 

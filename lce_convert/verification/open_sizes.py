@@ -37,7 +37,7 @@ class SizeGenerator:
         self.bands = max(_LONG, 2 * widest).bit_length() + 1 if self.long else 1
 
     def calls(self, wanted: int) -> int:
-        """Long axes make calls large, so each band gets two, or three in a small model."""
+        """How many calls to make. Long axes make them large, so each band gets two or three."""
         return min(max(wanted, 2 * self.bands), 3 * self.bands) if self.long else wanted
 
     def choices(self, call: int, rng: np.random.Generator) -> Iterator[Shapes]:
@@ -64,7 +64,7 @@ class SizeGenerator:
         return not self.long or max(map(math.prod, shapes.values())) <= _MOST_ELEMENTS
 
     def _ever_more_alike(self, own: dict[tuple[str, int], int]) -> Iterator[Shapes]:
-        """A model may need some of its sizes to be equal, so each choice has more that are."""
+        """Shapes with ever more equal sizes, since a model may need some of them to be equal."""
         by_position = {axis: size for (_, axis), size in reversed(own.items())}
         alike = {(name, axis): by_position[axis] for name, axis in own}
         tried = []
@@ -85,7 +85,7 @@ class SizeGenerator:
         if lap > 1 and rng.random() < 0.5:  # one short axis beside a long one
             band = int(rng.integers(band + 1))
         size = int(rng.integers(1 << band, 2 << band))
-        return size + (size + lap + turn) % 2
+        return size + (size + lap + turn) % 2  # Odd and even sizes take turns.
 
 
 def _extent(op: Operator) -> int:

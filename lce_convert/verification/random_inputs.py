@@ -39,7 +39,8 @@ class RandomInputs:
         shapes: Mapping[str, tuple[int, ...]] | None = None,
     ) -> Arrays:
         """The inputs of one call. Without `shapes`, every open axis gets the same small size."""
-        batch, inputs = 1 if shapes else int(rng.integers(1, 4)), {}
+        batch = 1 if shapes else int(rng.integers(1, 4))
+        inputs = {}
         for name, (dtype, shape) in self.specs[key].items():
             use = self.use_of(key, name)
             sizes = shapes[name] if shapes else tuple(size or batch for size in shape)
@@ -49,7 +50,8 @@ class RandomInputs:
 
     def filled(self, key: str, like: Arrays, pattern: Pattern, rng: np.random.Generator) -> Arrays:
         """Inputs of this pattern. Ids must stay valid, so they come from the call `like`."""
-        inputs, numbers = dict(like), self.numbers(key)
+        inputs = dict(like)
+        numbers = self.numbers(key)
         for name, x in like.items():
             use = self.use_of(key, name)
             if name in numbers and not (pattern.is_large and use.is_counted):
