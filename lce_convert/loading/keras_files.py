@@ -29,6 +29,7 @@ _UNKNOWN = re.compile(
     r"(?:Unknown [\w ]+: |Unknown activation function .*'config': |Could not locate \w+ "
     r"|Cannot deserialize object of type `|Could not interpret [\w ]+: )'?([\w.>]+)"
 )
+_SWITCH = "TF_USE_LEGACY_KERAS"
 _TFMOT_WRAPPERS = ("ClusterWeights", "PruneLowMagnitude", "QuantizeWrapper", "QuantizeLayer")
 
 
@@ -130,7 +131,7 @@ def _keras_2() -> Iterator[Any]:
     with contextlib.ExitStack() as stack:
         if tf.keras.Model is not tf_keras.Model:
             stack.enter_context(mock.patch.object(tf, "keras", tf_keras))
-            stack.enter_context(mock.patch.dict(os.environ))
+            stack.callback(_restore_the_switch, os.environ.get(_SWITCH))
         # Larq would warn this thread of each constraint that we leave out.
         logger = logging.getLogger("larq.layers_base")
         thread = threading.get_ident()
@@ -141,6 +142,17 @@ def _keras_2() -> Iterator[Any]:
         logger.addFilter(quiet)
         stack.callback(logger.removeFilter, quiet)
         yield tf_keras
+
+
+def _restore_the_switch(value: str | None) -> None:
+    """Undo what importing Larq does to the choice of Keras, and write no other variable.
+
+    TensorFlow's kernels read the environment, and crash if another thread rebuilds it meanwhile.
+    """
+    if value is None:
+        os.environ.pop(_SWITCH, None)
+    elif os.environ.get(_SWITCH) != value:
+        os.environ[_SWITCH] = value
 
 
 def _larq_objects(kinds: set[str]) -> dict[str, Any]:
