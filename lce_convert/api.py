@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from lce_convert.flatbuffer import Model
 from lce_convert.flatbuffer.reader import FileOrContent, content_of
 from lce_convert.loading import LoadOptions
 from lce_convert.loading.options import DYNAMIC
-from lce_convert.pipeline import plugins
+from lce_convert.options import FLAGS, KEYWORDS, VERIFYING, Options, Topic
 from lce_convert.pipeline.pass_list import PassSpec
 from lce_convert.report.data import Verification
 from lce_convert.report.report import Report
@@ -29,34 +29,17 @@ def convert(
     model: Any,
     passes: PassSpec | Iterable[PassSpec] | None = None,
     *,
-    target: str | None = None,
-    format: str = "tflite",
-    batch_size: int | str | None = None,
-    input_shapes: Mapping[str, Any] | None = None,
-    signature: str | Sequence[str] | None = None,
-    imports: plugins.Importable | Iterable[plugins.Importable] = (),
-    allow_lambda: bool = False,
-    select_tf_ops: bool = False,
-    allow_custom_ops: bool = False,
-    data: Any = None,
-    labels: Any = None,
-    expect: Any = None,
-    max_size: int | str | None = None,
-    max_ram: int | str | None = None,
-    inference_input_type: Any = "float32",
-    inference_output_type: Any = "float32",
-    experimental_default_int8_range: tuple[float, float] | None = None,
     verify: bool = True,
-    tolerance: float | None = None,
-    max_loss: float | None = None,
-    strict: bool = False,
-    dump_dir: str | os.PathLike[str] | None = None,
+    **options: Any,
 ) -> bytes:
-    """Convert a path, a model of Keras or ONNX, functions or a .tflite. Each keyword is a flag."""
-    checks = {"tolerance": tolerance, "labels": labels, "expect": expect, "max_loss": max_loss}
-    for name in (name for name, given in checks.items() if given is not None and not verify):
-        raise UsageError(f"{name} is for verification. Leave out either it or verify=False.")
-    return configured(**locals()).convert(verify=verify)
+    """Convert a path, a model of Keras or ONNX, functions or a .tflite.
+
+    Each of the options does what the command's flag of that name does. docs/python.md lists them.
+    """
+    given = Options.of({"passes": passes, **options})
+    if not verify and (idle := given.for_verification()):
+        raise UsageError(f"{idle[0]} is for verification. Leave out either it or verify=False.")
+    return configured(model, given).convert(verify=verify)
 
 
 def convert_keras_model(
@@ -69,7 +52,14 @@ def convert_keras_model(
     verify: bool = True,
 ) -> bytes:
     """Convert a model with the arguments of `larq_compute_engine.convert_keras_model`."""
-    return convert(**locals())
+    return convert(
+        model,
+        inference_input_type=inference_input_type,
+        inference_output_type=inference_output_type,
+        target=target,
+        experimental_default_int8_range=experimental_default_int8_range,
+        verify=verify,
+    )
 
 
 def convert_saved_model(saved_model_dir: str | os.PathLike[str], **options: Any) -> bytes:
@@ -78,35 +68,31 @@ def convert_saved_model(saved_model_dir: str | os.PathLike[str], **options: Any)
 
 
 def verify(
-    model: Any,
-    tflite: FileOrContent,
-    *,
-    data: Any = None,
-    labels: Any = None,
-    expect: Any = None,
-    tolerance: float | None = None,
-    lossy: bool = False,
-    max_loss: float | None = None,
-    batch_size: int | str | None = None,
-    input_shapes: Mapping[str, Any] | None = None,
-    signature: str | Sequence[str] | None = None,
-    imports: plugins.Importable | Iterable[plugins.Importable] = (),
-    allow_lambda: bool = False,
+    model: Any, tflite: FileOrContent, *, lossy: bool = False, **options: Any
 ) -> Verification:
-    """Check any .tflite against a source model, and raise `VerificationError` if they differ."""
+    """Check any .tflite against a source model, and raise `VerificationError` if they differ.
+
+    It takes those options of `convert` that load a model or check a result.
+    """
     from lce_convert import flatbuffer
     from lce_convert.runtime.backend import Switches
     from lce_convert.runtime.trial import refuse_if_unsafe
     from lce_convert.verification.verdict import Verifier
 
-    content = content_of(tflite)
+    given, content = Options.of(options), content_of(tflite)
+    for keyword in options:
+        name = KEYWORDS[keyword]
+        if FLAGS[name].topic is not Topic.LOADING and name not in (*VERIFYING, KEYWORDS["data"]):
+            raise TypeError(f"verify takes no option {keyword!r}. Give it to convert.")
     refuse_if_unsafe(file := flatbuffer.read(content), content, Switches())
-    shapes, modules = input_shapes or {}, plugins.import_all(imports)
-    options = LoadOptions(
-        batch_size, shapes, _as_list(signature), ("serve",), modules, allow_lambda
+    source = _load_like(file, model, given.load_options())
+    verifier = Verifier(
+        given.representative_dataset,
+        given.tolerance,
+        given.labels,
+        given.max_loss,
+        expect=given.expect,
     )
-    source = _load_like(file, model, options)
-    verifier = Verifier(data, tolerance, labels, max_loss, expect=expect)
     return verifier.verify_file(source, content, lossy=lossy)
 
 
@@ -115,23 +101,15 @@ def inspect(tflite: FileOrContent) -> Report:
     return survey(content_of(tflite))
 
 
-def configured(model: Any, **keywords: Any) -> Converter:
-    """A converter with the keywords of `convert`, most of which become its attributes."""
-    if isinstance(model, str | os.PathLike):  # a bad file is refused before TensorFlow loads
-        model = loading.identify(model, allow_lambda=keywords["allow_lambda"])
-
-    import tensorflow as tf
+def configured(model: Any, options: Options) -> Converter:
+    """A converter with these options. A bad file is refused before TensorFlow loads."""
+    if isinstance(model, str | os.PathLike):
+        model = loading.identify(model, allow_lambda=options.allow_lambda)
 
     from lce_convert.converter import Converter
 
     converter = Converter(model)
-    for name in keywords.keys() & vars(converter).keys():
-        setattr(converter, name, keywords[name])
-    converter.signature_keys = _as_list(keywords["signature"])
-    converter.input_shapes = dict(keywords["input_shapes"] or {})
-    converter.representative_dataset = keywords["data"]
-    if keywords["select_tf_ops"]:
-        converter.target_spec.supported_ops |= {tf.lite.OpsSet.SELECT_TF_OPS}
+    options.copy_to(converter)
     return converter
 
 
@@ -142,7 +120,3 @@ def _load_like(file: Model, model: Any, options: LoadOptions) -> Source:
         with contextlib.suppress(UsageError, ModelError):
             return loading.load(model, replace(options, batch_size=DYNAMIC))
     return loading.load(model, options)
-
-
-def _as_list(keys: str | Sequence[str] | None) -> list[str]:
-    return [keys] if isinstance(keys, str) else list(keys or ())

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,15 +15,16 @@ from lce_convert.budget.limits import Limits
 from lce_convert.common.child import child
 from lce_convert.common.data import replayable
 from lce_convert.common.diagnostics import WARNINGS, Code, Diagnostic
+from lce_convert.common.option_values import AUTO
 from lce_convert.common.text import byte_count
 from lce_convert.errors import ConversionError, ConversionWarning, UsageError, VerificationError
 from lce_convert.firmware.plan import Plan
 from lce_convert.firmware.sources import sources
-from lce_convert.loading import LoadOptions, load
+from lce_convert.loading import load
 from lce_convert.loading.source import Source
-from lce_convert.pipeline import pass_list, plugins, stock_settings
+from lce_convert.options import Options
+from lce_convert.pipeline import pass_list, stock_settings
 from lce_convert.pipeline.dumps import Dumps
-from lce_convert.pipeline.pass_list import PassSpec
 from lce_convert.pipeline.stage import Conversion, Phases, run
 from lce_convert.pipeline.stages import stages, without
 from lce_convert.report import assembly
@@ -38,30 +39,13 @@ from lce_convert.verification.verdict import StageFaultError, Verifier
 _NO_FALLBACK = "LCE_CONVERT_NO_FALLBACK"  # set by our tests, where a wrong stage must not hide
 
 
-class Converter(tf.lite.TFLiteConverter):
+class Converter(tf.lite.TFLiteConverter, Options):
     """The stock converter, with passes. Its attributes are described in docs/python.md."""
 
     def __init__(self, model: Any, trackable_obj: Any = None) -> None:
-        """`model` is a path, the bytes of a .tflite, a model of Keras or ONNX, or functions."""
-        super().__init__([], trackable_obj)
-        self.passes: PassSpec | Iterable[PassSpec] | None = None
-        self.target: str | None = None
-        self.format = "tflite"
-        self.max_size: int | str | None = None
-        self.max_ram: int | str | None = None
-        self.representative_dataset: Any = None
-        self.labels: Any = None
-        self.expect: Any = None
-        self.tolerance: float | None = None
-        self.max_loss: float | None = None
-        self.batch_size: int | str | None = None
-        self.input_shapes: Mapping[str, Any] = {}
-        self.signature_keys: Sequence[str] = ()
-        self.imports: plugins.Importable | Iterable[plugins.Importable] = ()
-        self.allow_lambda = False
-        self.experimental_default_int8_range: tuple[float, float] | None = None
-        self.strict = False
-        self.dump_dir: str | os.PathLike[str] | None = None
+        """Take a path, the bytes of a .tflite, a model of Keras or ONNX, or functions."""
+        tf.lite.TFLiteConverter.__init__(self, [], trackable_obj)
+        Options.__init__(self, inference_input_type=tf.float32, inference_output_type=tf.float32)
         self.on_step: Callable[[str], None] = lambda step: None
         self._model = model
         self._tags: Sequence[str] = ("serve",)
@@ -125,17 +109,15 @@ class Converter(tf.lite.TFLiteConverter):
         """Load the model, and settle the stages that it goes through."""
         self.representative_dataset = replayable(self.representative_dataset)
         check_limit(self.max_loss)
-        modules, limits = plugins.import_all(self.imports), self._limits()
-        options = stock_settings.options_of(self, pass_list.resolve(self.passes, modules))
-        shapes = self.batch_size, self.input_shapes, self.signature_keys
+        loading, limits = self.load_options(self._tags), self._limits()
+        recipe = stock_settings.recipe_of(self, pass_list.resolve(self.passes, loading.modules))
         self.on_step("loading")
-        loading = LoadOptions(*shapes, self._tags, modules, self.allow_lambda, limits.in_c)
         source, budget = load(self._model, loading), None
-        source.wants_int8 = options.int8.is_asked_for
-        if limits.size or limits.ram:
+        source.wants_int8 = recipe.integers.is_asked_for
+        if limits.size or limits.ram or limits.is_automatic:
             self.on_step("searching for the passes that fit")
-            options, budget = search.fit(options, source, limits, self.representative_dataset)
-        return stages(options, source), source, budget
+            recipe, budget = search.fit(recipe, source, limits, self.labels)
+        return stages(recipe, source), source, budget
 
     def _run(self, listed: Phases, source: Source, budget: Budget | None) -> "_Result":
         dumps = None if self.dump_dir is None else Dumps(self.dump_dir)
@@ -196,7 +178,9 @@ class Converter(tf.lite.TFLiteConverter):
         return log.diagnostics
 
     def _limits(self) -> Limits:
-        limits = Limits(self._bytes("max_size"), self._bytes("max_ram"), self._in_c())
+        is_automatic = isinstance(self.max_size, str) and self.max_size.strip().lower() == AUTO
+        size = None if is_automatic else self._bytes("max_size")
+        limits = Limits(size, self._bytes("max_ram"), self._in_c(), self.max_loss, is_automatic)
         if limits.ram and not limits.in_c:
             raise UsageError("max_ram limits generated C. Set the format to 'c', or leave it out.")
         return limits
@@ -232,7 +216,7 @@ class _Result:
 
     @cached_property
     def report(self) -> Report:
-        """Surveying a large file takes a while, so it is done only when it is asked for."""
+        """The report, which is made only when it is asked for, since a large file takes a while."""
         logs = self.conversion.logs
         passes = [log for step, log in logs.items() if step.is_pass]
         content = self.conversion.content

@@ -16,7 +16,7 @@ from lce_convert.loading import LoadOptions, load
 from lce_convert.pipeline import pass_list
 from lce_convert.pipeline.pass_list import PassSpec
 from lce_convert.pipeline.stage import between, run
-from lce_convert.pipeline.stages import Options, stages
+from lce_convert.pipeline.stages import Recipe, stages
 
 __all__ = ["Rewrite", "check_pass", "count_ops", "rewrite", "trace"]
 
@@ -42,7 +42,7 @@ def trace(function: Callable[..., Any], *inputs: Sequence[int | None] | tf.Tenso
 def rewrite(model: Any, *passes: PassSpec) -> Rewrite:
     """Freeze the model and run the passes on its graph, without converting."""
     source, resolved = load(model, LoadOptions()), pass_list.resolve(passes)
-    listed = stages(Options(resolved), source)
+    listed = stages(Recipe(resolved), source)
     before = run(between(listed, Phase.READ, Phase.READ), source)
     after = run(between(listed, Phase.READ, Phase.REWRITE), source, thorough=True)
     noted = (each for log in after.logs.values() for each in log.diagnostics)

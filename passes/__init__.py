@@ -11,4 +11,7 @@ from lce_convert.passes.quantize import Quantize
 __all__ = ["CastTables", "Cluster", "FoldSparse", "FuseBsign", "Palettize", "Quantize"]
 
 DEFAULT: tuple[Pass, ...] = (FuseBsign(), FoldSparse(), Palettize(sparingly=True))
+# What a search for a size tries before any loss, the gentlest first.
+LOSSLESS: tuple[Pass, ...] = (Palettize(sparingly=True), Palettize())
+IN_INTEGERS: Pass = Quantize()  # as the stock converter's `Optimize.DEFAULT` asks
 BUILT_IN: tuple[type[Pass], ...] = (FuseBsign, FoldSparse, CastTables, Cluster, Palettize, Quantize)

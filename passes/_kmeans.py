@@ -9,18 +9,20 @@ from lce_convert.graph import Array
 Init = Literal["linear", "random", "density", "kmeans++"]
 _ROUNDS = 300
 _SAMPLE = 4096
+_MOST_SORTED = 1 << 19
 
 
 def cluster(values: Array, count: int, init: Init, rng: np.random.Generator) -> Array:
     """The values, each replaced by the nearest of at most `count` centroids."""
-    ordered = np.sort(values).astype(np.float64)
-    if np.count_nonzero(np.diff(ordered)) < count:
+    sample = values if values.size <= _MOST_SORTED else rng.choice(values, _MOST_SORTED)
+    ordered = np.sort(sample).astype(np.float64)
+    if np.count_nonzero(np.diff(ordered)) < count and len(np.unique(values)) <= count:
         return values
     sums = np.concatenate([[0], np.cumsum(ordered)])
     centroids = np.unique(_initial(ordered, count, init, rng))
     for _ in range(_ROUNDS):
         ends = np.unique([0, *np.searchsorted(ordered, _midpoints(centroids)), len(ordered)])
-        if len(ends) <= count:
+        if len(ends) <= count and (ordered[ends[1:] - 1] > ordered[ends[:-1]]).any():
             ends = _split_widest(ordered, ends)
         moved = np.diff(sums[ends]) / np.diff(ends)
         if len(moved) == len(centroids) and np.abs(moved - centroids).max() <= 1e-6 * np.ptp(moved):

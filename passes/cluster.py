@@ -6,18 +6,21 @@ After:  CONV_2D(x, a kernel of at most `clusters` values), packed as by `paletti
 It works on the file, whose kernels are final, so a kernel changes only if it gets smaller.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
 
-from lce_convert.flatbuffer import Model, store_palettes
-from lce_convert.graph import Array, Log, Pass
+from lce_convert.flatbuffer import Encoding, Model, Weight, storage, store_palettes
+from lce_convert.graph import Array, Context, Pass
 from lce_convert.passes import _kmeans
 from lce_convert.passes._selection import is_selected, require_one_of
+from lce_convert.passes.cast_tables import HUGE_TABLE
 
 _UNEVEN = 2  # the ratio of two channels' magnitudes from which each gets a scale
 _SHORTEST_SCALED = 8  # weights a channel
+_LONG = 256  # weights a channel, from which its scale costs next to nothing
 
 
 @dataclass(frozen=True)
@@ -41,28 +44,39 @@ class Cluster(Pass):
         if not 2 <= self.clusters <= 256 or self.seed < 0:
             raise ValueError("clusters must be from 2 to 256, and seed at least 0.")
 
-    def finish(self, model: Model, log: Log) -> None:
+    @classmethod
+    def candidates(cls, weight: Weight) -> Iterator[Pass]:
+        size, channels = weight.tensor.size, weight.tensor.shape[weight.channel_axis]
+        min_size = cls.min_size if size >= cls.min_size else 0
+        if size >= HUGE_TABLE:
+            return
+        for bits in range(1, 9):
+            yield cls(1 << bits, min_size=min_size)
+            if bits <= 4 and size * bits >= 4 * channels * (32 << bits):  # palettes add a quarter
+                yield cls(1 << bits, per_channel=True, min_size=min_size)
+
+    def preview(self, weight: Weight, rows: Array) -> Encoding | None:
+        return storage.palette_of(*self._fewer(rows)) if np.isfinite(rows).all() else None
+
+    def finish(self, model: Model, context: Context) -> None:
         def approximate(rows: Array, layer: str) -> tuple[Array, Array | None] | None:
             if rows.size < self.min_size:
-                log.declined(layer, f"it has {rows.size} weights, fewer than min_size")
+                context.declined(layer, f"it has {rows.size} weights, fewer than min_size")
             elif not np.isfinite(rows).all():
-                log.declined(layer, "a weight is infinite")
+                context.declined(layer, "a weight is infinite")
             elif not _has_few_values(rows.T, self.clusters):
                 return self._fewer(rows)
             return None
 
-        store_palettes(model, log, lambda layer: is_selected(layer, self.only), approximate)
+        store_palettes(model, context, lambda layer: is_selected(layer, self.only), approximate)
 
     def _fewer(self, rows: Array) -> tuple[Array, Array | None]:
-        """A folded batch norm scales each channel, so such a scale is taken out before."""
+        """The rows with fewer values, and the scales that were taken out of them before."""
         if rows.dtype != np.float32:
             return np.rint(self.clustered(rows.T.astype(np.float32))).T.astype(rows.dtype), None
         spread = np.sqrt(np.square(rows, dtype=np.float64).mean(axis=1, keepdims=True))
-        if (
-            self.per_channel
-            or rows.shape[1] < _SHORTEST_SCALED
-            or spread.max() <= _UNEVEN * spread.min()
-        ):
+        is_even = spread.max() <= _UNEVEN * spread.min() and rows.shape[1] < _LONG
+        if self.per_channel or rows.shape[1] < _SHORTEST_SCALED or is_even:
             return self.clustered(rows.T).T, None
         scale = spread.astype(np.float32)
         return self.clustered((rows / np.where(scale > 0, scale, np.float32(1))).T).T, scale

@@ -15,8 +15,8 @@ from lce_convert.graph import (
     Array,
     Capture,
     Constant,
+    Context,
     Graph,
-    Log,
     Pass,
     Scalar,
     Skip,
@@ -45,12 +45,12 @@ class FoldSparse(Pass):
 
     name = "fold_sparse"
 
-    def run(self, graph: Graph, log: Log) -> None:
-        super().run(graph, log)
+    def run(self, graph: Graph, context: Context) -> None:
+        super().run(graph, context)
         for node in graph.nodes():
             rows = node.inputs[1] if node.op == "SegmentSum" else None
             if rows and not rows.is_constant and _indices_behind(graph, rows):
-                log.warn(
+                context.warn(
                     f"The sparse lookup in {node.layer!r} was not folded, so the file fails on an "
                     "empty row. --explain says why."
                 )

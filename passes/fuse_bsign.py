@@ -14,8 +14,8 @@ import numpy as np
 
 from lce_convert.graph import (
     Capture,
+    Context,
     Graph,
-    Log,
     Pass,
     Skip,
     Value,
@@ -46,11 +46,11 @@ class FuseBsign(Pass):
     def __post_init__(self) -> None:
         object.__setattr__(self, "lossy", self.zero_is_positive)
 
-    def run(self, graph: Graph, log: Log) -> None:
-        _CancelTerms().run(graph, log)
-        super().run(graph, log)
+    def run(self, graph: Graph, context: Context) -> None:
+        _CancelTerms().run(graph, context)
+        super().run(graph, context)
         if self.zero_is_positive:
-            _ZeroIsPositive().run(graph, log)
+            _ZeroIsPositive().run(graph, context)
 
     @rule(op(*stairs.OPS))
     def fuse_step(self, graph: Graph, root: Value) -> Value | None:

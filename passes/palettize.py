@@ -7,10 +7,11 @@ After:  once:      variable = palette[unpack(indices)] * scale
 It works on the flatbuffer, because MLIR would fold the decoding away.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from lce_convert.flatbuffer import Model, store_palettes, store_sparingly
-from lce_convert.graph import Log, Pass
+from lce_convert.flatbuffer import Model, Weight, store_palettes, store_sparingly
+from lce_convert.graph import Context, Pass
 from lce_convert.passes._selection import is_selected
 
 
@@ -23,6 +24,14 @@ class Palettize(Pass):
     only: str = "*"
     sparingly: bool = False  # only what matters to the size, and costs the target no speed
 
-    def finish(self, model: Model, log: Log) -> None:
+    @classmethod
+    def candidates(cls, weight: Weight) -> Iterable[Pass]:
+        return [cls()]
+
+    @classmethod
+    def advice(cls, weight: Weight, exact_saving: int) -> int:
+        return exact_saving
+
+    def finish(self, model: Model, context: Context) -> None:
         store = store_sparingly if self.sparingly else store_palettes
-        store(model, log, lambda layer: is_selected(layer, self.only))
+        store(model, context, lambda layer: is_selected(layer, self.only))

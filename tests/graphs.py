@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lce_convert.graph import Graph, Log, Value, dump, evaluate, ops
+from lce_convert.graph import Context, Graph, Value, dump, evaluate, ops
 from lce_convert.graph.ir import Signature
 
 
@@ -112,7 +112,7 @@ def graph_of(function, shape):
 
 def run(graph, *passes):
     """The graph's text after these, and what they noted."""
-    log = Log("test")
+    log = Context("test")
     for each in passes:
         each.run(graph, log)
     return dump(graph).replace("\n", "; "), log.diagnostics

@@ -18,7 +18,7 @@ from lce_convert.bridge.variables import READS, read_from, remove_idle_writes, r
 from lce_convert.common.arrays import Array, all_finite
 from lce_convert.common.layers import layers_of
 from lce_convert.errors import ModelError
-from lce_convert.graph import Graph, Log, Node, Value, evaluate
+from lce_convert.graph import Context, Graph, Node, Value, evaluate
 
 _WRITES = ("Assign", "ResourceScatter", "ResourceStrided", "LookupTableInsert")
 _CHANGES_STATE = (*_WRITES, "Random", "StatelessRandom", "Truncated", "StatelessTruncated")
@@ -54,7 +54,7 @@ def freeze(source: Traced) -> Graph:
             )
     widen_mixed_precision(graph)
     fix_recurrent_sizes(graph)
-    ExpandFakeQuants(source.wants_int8 or is_trained_for_int8(graph)).run(graph, Log(""))
+    ExpandFakeQuants(source.wants_int8 or is_trained_for_int8(graph)).run(graph, Context(""))
     _count_axes_from_the_front(graph)
     settle_shapes(graph)
     return graph

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from lce_convert.bridge import attributes, private
@@ -84,6 +85,8 @@ def to_serialized(graph: Graph, *, whole: bool) -> tuple[Serialized, dict[Node, 
             op = "Identity"
         elif op in ("Const", "Sealed"):
             marks = {SEALED: True} if op == "Sealed" else {}
+            if "encoding" in attrs:
+                serialized.encodings[names[node]] = attrs["encoding"]
             op, attrs = "Const", {"value": attrs["value"], **marks}
             if not whole and not _stays_inline(node):
                 serialized.weights[names[node]] = attrs.pop("value")
@@ -114,6 +117,10 @@ def _to_node(
         op, attrs = "Const", {**attrs, "value": serialized.weights[definition.name]}
     if op == "Const":
         op, attrs = "Sealed" if attrs.get(SEALED) else op, {"value": attrs["value"]}
+        stated = serialized.encodings.get(definition.name)
+        is_untouched = definition.name in serialized.weights  # or else a pass may have changed it
+        if stated and (is_untouched or np.array_equal(stated.real(), attrs["value"])):
+            attrs["encoding"] = stated
     inherited = next((value.node.layer for value in inputs), "")
     node = graph.node(op, inputs, attrs, types, serialized.layers.get(definition.name, inherited))
     node.name, node.is_pinned = definition.name, node.is_stateful
@@ -137,6 +144,10 @@ def _infer_types(serialized: Serialized, definitions: list[Any]) -> dict[str, li
             definition.attr["SrcT"].type = definition.attr["T"].type
             definition.attr["DstT"].type = tf.float32.as_datatype_enum
             del definition.attr["T"]
+        elif definition.op == "RoundToInt8":
+            definition.op = "Identity"
+            definition.attr.clear()
+            definition.attr["T"].type = tf.float32.as_datatype_enum
         elif private.op_def(definition.op) is None:
             raise ModelError(
                 f"The op {definition.op!r} is not registered with TensorFlow. "

@@ -11,6 +11,7 @@ from lce_convert.bridge import private
 from lce_convert.common.arrays import Array
 from lce_convert.graph.ir import Node, Type, Value
 
+_PURE = ("Bsign", "RoundToInt8")  # ours, which claim a state only to keep clear of MLIR
 SHAPE_SIZED = 64  # constants up to this size may decide an output's shape
 
 
@@ -19,7 +20,7 @@ class TensorFlowKernels:
 
     def is_stateful(self, op: str, attrs: Mapping[str, Any]) -> bool:
         definition = private.op_def(op)
-        return op != "Bsign" and definition is not None and bool(definition.is_stateful)
+        return op not in _PURE and definition is not None and bool(definition.is_stateful)
 
     def infer(self, op: str, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> list[Type]:
         with tf.Graph().as_default():

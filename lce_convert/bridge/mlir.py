@@ -19,14 +19,30 @@ from lce_convert.bridge import origins, private
 from lce_convert.bridge.bodies import close_bodies
 from lce_convert.bridge.error_function import GELU, ApproximateErf, FindGelu
 from lce_convert.bridge.graphdef import to_serialized
-from lce_convert.bridge.large_dense import DENSE, BypassLargeDense
 from lce_convert.bridge.neighbours import SealNeighbours
 from lce_convert.bridge.overflows import guard_overflows
+from lce_convert.bridge.own_layers import (
+    LAYERS,
+    BypassLargeDense,
+    BypassQuantizedLayers,
+    emit_layer,
+)
 from lce_convert.bridge.preparations import AvoidMlirFaults, FoldConstants, is_fake_quant
 from lce_convert.common.files import scratch_folder
 from lce_convert.common.text import gist, plain, size
 from lce_convert.errors import ConversionError
-from lce_convert.flatbuffer import Editor, Model, Operator, Tensor, edit, editing, lce, table
+from lce_convert.flatbuffer import (
+    Editor,
+    Model,
+    Operator,
+    Quantization,
+    Tensor,
+    edit,
+    editing,
+    lce,
+    pseudo_ops,
+    table,
+)
 from lce_convert.flatbuffer.model import listing
 from lce_convert.flatbuffer.reader import LARGEST_FILE
 from lce_convert.graph import Graph, Node, Pass, Value
@@ -34,6 +50,7 @@ from lce_convert.graph import Graph, Node, Pass, Value
 OPAQUE = "LceConvertOpaque"
 _ENSURE_SHAPE = ("EnsureShape", "FlexEnsureShape")
 _OURS = (OPAQUE, "EnsureShape")
+_READ_SHAPES = (lce.QUANTIZE, *LAYERS, *pseudo_ops.OPS)  # whose input's shape later stages need
 
 
 @dataclass(frozen=True)
@@ -45,19 +62,21 @@ class Settings:
 
 
 def preparations(settings: Settings) -> list[Pass]:
-    """MLIR must see a kernel in order to store it in float16."""
-    return [
+    """The rewrites that come just before MLIR."""
+    passes = [
+        BypassQuantizedLayers(),
         FoldConstants(),
         FindGelu(),
         ApproximateErf(),
         AvoidMlirFaults(),
         SealNeighbours(),
-        *([] if settings.float16 else [BypassLargeDense()]),
     ]
+    # MLIR must see a kernel in order to store it in float16.
+    return passes if settings.float16 else [*passes, BypassLargeDense()]
 
 
 def convert(graph: Graph, settings: Settings) -> Model:
-    """The graph is used up."""
+    """Convert a graph, which is used up by that."""
     flags = _flags(settings, any(map(is_fake_quant, graph.nodes())))
     _check_size(graph)
     hidden = _hide_from_mlir(graph)
@@ -124,8 +143,10 @@ def _hide_from_mlir(graph: Graph) -> list[Node]:
     for node in graph.nodes():
         if node in results:  # or the last op would lose its name, and so its layer
             graph.set_input(node, 0, _opaque(graph, node, hidden))
-        elif node.op in ("Sealed", "Bsign", DENSE, GELU, *lce.OPS) or _widens_halves(node):
-            if node.op == lce.QUANTIZE and None in (x := node.inputs[0]).dims:
+        elif node.op in ("Sealed", GELU, *LAYERS, *pseudo_ops.OPS, *lce.OPS) or _widens_halves(
+            node
+        ):
+            if node.op in _READ_SHAPES and None in (x := node.inputs[0]).dims:
                 graph.set_input(node, 0, _shaped(graph, x, x))  # MLIR may not even know its rank
             graph.replace(node.output, _shaped(graph, _opaque(graph, node, hidden), node.output))
     return hidden
@@ -199,17 +220,17 @@ def _reveal(hidden: list[Node], at: Editor, op: Operator) -> None:
     elif node.op == "Sealed":
         constant = Tensor.of(node.attrs["value"])
         at.forward(op.output, replace(constant, table_bits=node.attrs.get("table_bits", 0)))
-    elif node.op == DENSE:
-        options = table("FullyConnectedOptions", fusedActivationFunction=node.attrs["activation"])
-        inputs = [*op.inputs, None][:3]
-        at.op(DENSE, inputs, op.output, options, version=1 if inputs[2] else 6)
+    elif node.op in LAYERS:
+        emit_layer(at, node, op)
     elif node.op == GELU:
         at.op(GELU, op.inputs, op.output, table("GeluOptions"))
     elif node.op == "Cast":
         at.op("CAST", op.inputs, op.output)
-    elif node.op == "Bsign":
-        at.bsign(op.input(0))
-        at.finish_in(op.output)
+    elif node.op in pseudo_ops.OPS:
+        options = node.attrs.get("layer")
+        if node.op == pseudo_ops.ROUND_TO_INT8:
+            options = Quantization((node.attrs["scale"],), (node.attrs["zero_point"],))
+        at.keep(pseudo_ops.operator(node.op, op.input(0), op.output, node.layer, options))
     else:
         at.keep(lce.operator(node.op, op.inputs, op.output, node.attrs, node.layer))
 

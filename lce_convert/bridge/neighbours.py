@@ -10,7 +10,7 @@ After:  MatMul(x * sealed factors + sealed shifts, kernel)
 from collections.abc import Iterator
 
 from lce_convert.common import traits
-from lce_convert.flatbuffer.palettes import find_encodings
+from lce_convert.flatbuffer.finder import find_encodings
 from lce_convert.graph import Graph, Node, Pass, Value, op, ops, rule, walk
 
 _PRODUCTS = traits.PRODUCTS | {"BatchMatMul"}

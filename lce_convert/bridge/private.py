@@ -1,7 +1,6 @@
 """Every private TensorFlow API that we use. They are the same from 2.16 to 2.22."""
 
 import contextlib
-import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -20,13 +19,15 @@ MlirError = lite.ConverterError
 INIT_SIGNATURE = "__saved_model_init_op"
 # Grappler distrusts a Placeholder's shape. This op has the same attributes, and is believed.
 _SHAPED_INPUT = "InfeedDequeue"
-_PER_TENSOR_DENSE = "disable_per_channel_for_dense_layers"
 
 # Ops without a kernel must be stateful, or MLIR crashes trying to fold them.
 _OUR_OPS = (
     """name: 'Bsign' is_stateful: true
        input_arg {name: 'x' type_attr: 'T'} output_arg {name: 'y' type: DT_FLOAT}
        attr {name: 'T' type: 'type'}""",
+    """name: 'RoundToInt8' is_stateful: true
+       input_arg {name: 'x' type: DT_FLOAT} output_arg {name: 'y' type: DT_FLOAT}
+       attr {name: 'scale' type: 'float'} attr {name: 'zero_point' type: 'int'}""",
     """name: 'LceConvertOpaque' is_stateful: true
        input_arg {name: 'x' type_list_attr: 'Tin'} output_arg {name: 'y' type_attr: 'T'}
        attr {name: 'Tin' type: 'list(type)'} attr {name: 'T' type: 'type'}
@@ -110,16 +111,6 @@ def run_mlir(folder: str, signatures: list[str], flags: dict[str, Any]) -> bytes
         "saved_model_exported_names": signatures,
     }
     return bytes(lite.convert_saved_model(**{**flags, **source}))
-
-
-def quantize_calibrated(content: bytes, kept_float: list[str]) -> bytes:
-    """Make int8 of every op whose tensors carry a range, but for those that write these tensors."""
-    # The ranges inside an LSTM cannot be measured.
-    options: dict[str, Any] = {"denylisted_ops": ["UNIDIRECTIONAL_SEQUENCE_LSTM"]}
-    # LCE cannot load a Dense layer with a scale a channel. TensorFlow 2.16 makes none.
-    if _PER_TENSOR_DENSE in inspect.signature(lite.mlir_quantize).parameters:
-        options[_PER_TENSOR_DENSE] = True
-    return bytes(lite.mlir_quantize(content, denylisted_nodes=kept_float, **options))
 
 
 def _meta_graph(graph_def: Any, keep: Iterable[str]) -> Any:

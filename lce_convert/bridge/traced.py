@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from lce_convert.common.arrays import Array
+from lce_convert.flatbuffer.encoding import Encoding
 
 Arrays = dict[str, Array]
 
@@ -17,6 +18,7 @@ class Serialized:
     outputs: dict[str, dict[str, str]]  # signature -> output -> tensor, in order
     initializers: list[str] = field(default_factory=list)
     weights: Arrays = field(default_factory=dict)  # the placeholders that stand for constants
+    encodings: dict[str, Encoding] = field(default_factory=dict)  # of those, as the source states
     layers: dict[str, str] = field(default_factory=dict)  # node -> layer
 
     def ends(self) -> list[str]:

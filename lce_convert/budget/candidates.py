@@ -8,40 +8,49 @@ from lce_convert.common.phases import Phase
 from lce_convert.flatbuffer import Model
 from lce_convert.graph import Pass
 from lce_convert.loading.source import Source
-from lce_convert.passes import CastTables
 from lce_convert.pipeline import pass_list
 from lce_convert.pipeline.stage import Conversion, Phases, between, run
-from lce_convert.pipeline.stages import Options, stages
+from lce_convert.pipeline.stages import Recipe, stages
+from lce_convert.targets.target import Target
 
 
 class CandidateBuilder:
-    """Makes the file for passes that are added to the user's. Only cast tables need MLIR again."""
+    """Makes the file for passes that are added to the user's."""
 
-    def __init__(self, options: Options, source: Source, limits: Limits) -> None:
-        self.options, self.source, self.limits = options, source, limits
-        self.starts: dict[tuple[Pass, ...], Conversion] = {}
+    def __init__(self, recipe: Recipe, source: Source, limits: Limits) -> None:
+        self.recipe, self.source, self.limits = recipe, source, limits
+        self.converted: dict[tuple[Pass, ...], Conversion] = {}  # by what has changed the graph
+        self.plain = self._converted(())
 
-    def unfinished(self, added: Sequence[Pass] = ()) -> Model:
+    @property
+    def target(self) -> Target:
+        assert self.plain.target
+        return self.plain.target
+
+    def passes_with(self, added: Sequence[Pass]) -> list[Pass]:
+        return pass_list.in_order([*self.recipe.passes, *added])
+
+    def unfinished(self) -> Model:
         """A copy of the model as the passes' `finish` gets it."""
-        model = self._start(added).model
+        phases = between(self._stages(()), Phase.CALIBRATE, Phase.EXPAND)
+        model = run(phases, self.source, start=self.plain.branch()).model
         assert model
-        return model.copy()
+        return model
 
-    def file(self, added: Sequence[Pass] = (), model: Model | None = None) -> bytes:
-        start = Conversion(self.source, model or self.unfinished(added))
-        start.is_lossy = self._start(added).is_lossy
-        return run(
-            between(self._stages(added), Phase.ENCODE, Phase.FINISH), self.source, start=start
-        ).content
+    def file(self, added: Sequence[Pass] = ()) -> bytes:
+        start = self._converted(tuple(filter(self._changes_the_graph, added))).branch()
+        phases = between(self._stages(added), Phase.CALIBRATE, Phase.FINISH)
+        return run(phases, self.source, start=start).content
 
-    def _start(self, added: Sequence[Pass]) -> Conversion:
-        casts = tuple(each for each in added if isinstance(each, CastTables))
-        if casts not in self.starts:
-            self.starts[casts] = run(
-                between(self._stages(casts), Phase.READ, Phase.EXPAND), self.source
-            )
-        return self.starts[casts]
+    def _converted(self, added: tuple[Pass, ...]) -> Conversion:
+        if added not in self.converted:
+            phases = between(self._stages(added), Phase.READ, Phase.CONVERT)
+            self.converted[added] = conversion = run(phases, self.source)
+            conversion.calibration = self.recipe.calibration_of(conversion.model)
+        return self.converted[added]
+
+    def _changes_the_graph(self, each: Pass) -> bool:
+        return each.rewrites and not each.finishes
 
     def _stages(self, added: Sequence[Pass]) -> Phases:
-        passes = pass_list.in_order([*self.options.passes, *added])
-        return stages(replace(self.options, passes=passes), self.source)
+        return stages(replace(self.recipe, passes=self.passes_with(added)), self.source)

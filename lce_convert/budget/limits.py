@@ -17,6 +17,8 @@ class Limits:
     size: int | None
     ram: int | None
     in_c: bool
+    loss: float | None = None  # in points of accuracy or percent of the answers; None by default
+    is_automatic: bool = False  # whether the size is the smallest within that loss
 
     def size_of(self, content: bytes) -> int:
         return footprint.flash_bytes(_plan(content)) if self.in_c else len(content)
@@ -27,7 +29,9 @@ class Limits:
     def allow(self, content: bytes) -> bool:
         return (not self.size or self.size_of(content) <= self.size) and self.has_ram_for(content)
 
-    def too_large(self, content: bytes) -> str:
+    def too_large(
+        self, content: bytes, cure: str = "make the largest of those layers smaller"
+    ) -> str:
         rows = survey(content).layers
         sizes, stored = {x.name: x.bytes for x in rows}, {x.name: f" ({x.stored})" for x in rows}
         if self.in_c:
@@ -40,7 +44,7 @@ class Limits:
         return (
             f"No {what} fits in {self.size:,} bytes. The smallest within reach has {size:,} bytes: "
             f"{', '.join(parts)}, and {size - sum(sizes.values()):,} {rest}. "
-            "Raise --max-size, or make the largest of those layers smaller."
+            f"Raise --max-size, or {cure}."
         )
 
     def too_little_ram(self, content: bytes, cure: str = "make those layers narrower") -> str:

@@ -10,6 +10,7 @@ from lce_convert import flatbuffer
 from lce_convert.bridge.traced import Arrays
 from lce_convert.common import data
 from lce_convert.common.arrays import Array
+from lce_convert.common.padding import is_token
 from lce_convert.errors import UsageError
 from lce_convert.loading.source import Source
 from lce_convert.reference import final_activations
@@ -17,7 +18,7 @@ from lce_convert.runtime.runner import Runner
 from lce_convert.verification.source_model import SourceModel
 
 MOST_CALLS, MOST_SEEDED_CALLS, FEWEST_CALLS = 1024, 64, 16
-_WORK = 400_000_000  # activations to compute for each candidate
+_WORK = 100_000_000  # activations to compute for each candidate
 
 
 class Scorer:
@@ -33,7 +34,9 @@ class Scorer:
         for key, specs in original.inputs.specs.items():
             if samples is not None and data.suits(samples, specs, sure=len(model.signatures) < 2):
                 given = list(data.samples(samples, specs, original.encoder(key)))
-                self.stride = max(1 + (len(given) >= 2 * FEWEST_CALLS), -(-len(given) // most))
+                # An even stride passes over the calls that calibration holds out.
+                halves = -(-len(given) // (2 * most))
+                self.stride = 2 * halves if len(given) >= 2 * FEWEST_CALLS else 1
                 self.calls += zip(itertools.repeat(key), given[:: self.stride])
             else:
                 count = min(most, MOST_SEEDED_CALLS)
@@ -67,5 +70,8 @@ class Scorer:
         for key, inputs in self.calls:
             results = runner.run(key, model.signatures[key].fed(inputs.values()))
             for place, (name, tensor) in enumerate(taps[key].items()):
-                found[key, str(place)].append(np.ravel(tensor.real(results[name])))
+                y = tensor.real(results[name])
+                if y.ndim == 3:  # what a padded token gets is never read
+                    y = y[is_token(inputs, y.shape[:2])]
+                found[key, str(place)].append(np.ravel(y))
         return {output: np.concatenate(parts) for output, parts in found.items()}

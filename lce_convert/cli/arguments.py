@@ -2,8 +2,6 @@
 
 import argparse
 import re
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,8 +9,8 @@ from absl.flags import argparse_flags
 
 from lce_convert import __version__
 from lce_convert.cli import terminal
-from lce_convert.common.text import byte_count
-from lce_convert.targets import TARGETS
+from lce_convert.common.option_values import count, counts
+from lce_convert.options import FLAGS, KEYWORDS, Topic
 
 _OTHER_COMMANDS = """other commands, each with its own --help:
   lce-convert inspect FILE     show where the bytes of a .tflite go
@@ -56,7 +54,7 @@ def parse(argv: list[str]) -> tuple[str, argparse.Namespace]:
 
 
 def _add(group: Any, usage: str, meaning: str | None = None, **options: Any) -> None:
-    """`usage` is as --help shows it. A flag without a value is a switch."""
+    """Add an argument, with its usage as --help shows it. A flag without a value is a switch."""
     flags = [word for word in usage.split() if word.startswith("-")]
     if value := usage.split()[len(flags) :]:
         options["metavar"] = value[0]
@@ -75,53 +73,29 @@ def _convert(parser: Any) -> None:
         type=Path,
     )
 
-    add = partial(_add, parser.add_argument_group("common options"))
-    add("-o --output OUT", "the file or folder to write; by default, beside the model")
-    targets = "; ".join(f"{t.names[0]} is for {t.summary}" for t in dict.fromkeys(TARGETS.values()))
-    where = f"where the file will run: {targets}. The default is lce, or delegate for --format c"
-    add("--target NAME", where, choices=TARGETS, type=str.lower)
-    add("--data FILE", "real samples, as a .npy or .npz, to check the result with", type=Path)
-    add("--labels FILE", "the samples' labels, so that the report gives the accuracy", type=Path)
-    add("--expect FILE", "the outputs that your own framework gave for the samples", type=Path)
-    add("--max-size SIZE", "find the passes that fit in a size such as 32KB", type=_size)
-    add("--max-ram SIZE", "with --format c, the RAM that a call may take", type=_size)
-    passes = "the rewrites to apply, such as default,quantize; `lce-convert passes` lists them"
-    add("--passes LIST", passes, action="append")
-    formats = "tflite (the default), c for firmware, or saved_model for float16 TFRA tables"
-    add("--format NAME", formats, choices=("tflite", "c", "saved_model"), type=str.lower)
-
-    _imports(group := parser.add_argument_group("loading the model"))
-    add, add_many = partial(_add, group), partial(_add, group, action="append", default=[])
-    add("--allow-lambda", "run the Python code in Lambda layers; only for a file that you trust")
-    batch = "how many samples one call takes, or dynamic for any number; the default is 1"
-    add("--batch-size N", batch, type=_batch_size)
-    shape = "set sizes that the model leaves open, as in 1,224,224,3 or image=-1,224,224,3"
-    add_many("--input-shape SHAPE", shape, dest="input_shapes", type=_shape)
-    add_many("--signature KEY", "convert only this entry point of a model that has several")
-
-    add = partial(_add, group := parser.add_argument_group("checks and reports"))
-    add("--tolerance X", "the error allowed, as a share of a channel's peak", type=_tolerance)
-    loss = "the points of accuracy that a lossy pass may cost on your samples; the default is 5"
-    add(
-        "--max-loss N",
-        f"{loss}. Without labels, the percent of answers that may change: 20",
-        type=_percent,
+    groups = {topic: parser.add_argument_group(topic.value) for topic in Topic}
+    meaning = "the file or folder to write; by default, beside the model"
+    _add(groups[Topic.COMMON], "-o --output OUT", meaning)
+    for keyword, name in KEYWORDS.items():
+        _add_option(groups[FLAGS[name].topic], keyword)
+    checks = groups[Topic.CHECKS]
+    _add(
+        checks, "--no-verify", "do not compare with the source", dest="verify", action="store_false"
     )
-    add("--no-verify", "do not compare with the source", dest="verify", action="store_false")
-    add("--strict", "fail if a layer of few values stays float")
-    add("--explain", "list every rewrite that was declined, with the reason")
-    add("--dump-dir DIR", "save the model after each stage", type=Path)
-    _report_flags(group)
+    _add(checks, "--explain", "list every rewrite that was declined, with the reason")
+    _report_flags(checks)
 
-    add = partial(_add, parser.add_argument_group("types and special ops"))
-    for end in ("input", "output"):
-        types = ["float32", "int8", "uint8"] + (["bits"] if end == "output" else [])
-        meaning = f"give each float {end} another type: {', '.join(types[1:])}"
-        add(f"--inference-{end}-type TYPE", meaning, choices=types, type=str.lower)
-    guess = partial(add, dest="experimental_default_int8_range", type=_range)
-    guess("--default-int8-range LOW,HIGH", "guess every int8 range, only to measure latency")
-    add("--select-tf-ops", "use TensorFlow's own kernels for the ops that LiteRT lacks")
-    add("--allow-custom-ops", "keep ops that you will register with the runtime yourself")
+
+def _add_option(group: Any, keyword: str) -> None:
+    flag = FLAGS[KEYWORDS[keyword]]
+    settings: dict[str, Any] = {"dest": keyword}
+    if flag.choices:
+        settings |= {"choices": flag.choices, "type": str.lower}
+    if flag.read:
+        settings["type"] = flag.read
+    if flag.is_repeated:
+        settings["action"] = "append"
+    _add(group, flag.usage, flag.meaning, **settings)
 
 
 def _inspect(parser: Any) -> None:
@@ -140,7 +114,7 @@ def _run(parser: Any) -> None:
         "a .npy, .npz, .csv or .json; by default, the outputs are printed",
     )
     _add(parser, "--signature KEY", "the entry point to run; by default, the first")
-    _add(parser, "--threads N", "how many threads to use; the default is 1", type=_count, default=1)
+    _add(parser, "--threads N", "how many threads to use; the default is 1", type=count, default=1)
 
 
 def _benchmark(parser: Any) -> None:
@@ -150,21 +124,16 @@ def _benchmark(parser: Any) -> None:
         parser,
         "--threads LIST",
         "the numbers of threads to try; the default is 1,2",
-        type=_counts,
+        type=counts,
         default=[1, 2],
     )
-    _add(parser, "--runs N", "how many calls to time; the default is 10", type=_count, default=10)
+    _add(parser, "--runs N", "how many calls to time; the default is 10", type=count, default=10)
     _add(parser, "--profile", "also time each binary layer")
 
 
 def _passes(parser: Any) -> None:
     """List the passes, with their options."""
-    _imports(parser)
-
-
-def _imports(group: Any) -> None:
-    meaning = "a Python file or module that defines your own layers, quantizers or passes"
-    _add(group, "--import FILE", meaning, dest="imports", action="append", default=[])
+    _add_option(parser, "imports")
 
 
 def _report_flags(group: Any) -> None:
@@ -176,7 +145,7 @@ _COMMANDS = {f.__name__[1:]: f for f in (_convert, _inspect, _run, _benchmark, _
 
 
 def _joined(argv: list[str]) -> list[str]:
-    """argparse would take -3,3 for a flag, and the second word of a pass list for a model."""
+    """Join to their flags the values that argparse would misread: -3,3 or a list with spaces."""
     words: list[str] = []
     for word in argv:
         last = words[-1] if words else ""
@@ -187,63 +156,3 @@ def _joined(argv: list[str]) -> list[str]:
         else:
             words.append(word)
     return words
-
-
-def _reading(expected: str) -> Callable[[Callable[[str], Any]], Callable[[str], Any]]:
-    def decorate(read: Callable[[str], Any]) -> Callable[[str], Any]:
-        def checked(text: str) -> Any:
-            try:
-                return read(text)
-            except (ValueError, argparse.ArgumentTypeError):
-                raise argparse.ArgumentTypeError(f"{text!r} is not {expected}") from None
-
-        return checked
-
-    return decorate
-
-
-@_reading("a whole number from 1")
-def _count(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError
-    return int(text)
-
-
-@_reading("a list such as 1,2,4")
-def _counts(text: str) -> list[int]:
-    return [_count(word) for word in text.split(",")]
-
-
-@_reading("a whole number from 1, or 'dynamic'")
-def _batch_size(text: str) -> int | str:
-    return "dynamic" if text.lower() == "dynamic" else _count(text)
-
-
-@_reading("a shape such as 1,224,224,3 or NAME=1,224,224,3")
-def _shape(text: str) -> tuple[str, tuple[int | None, ...]]:
-    name, _, sizes = text.rpartition("=")
-    words = re.split(r"\s*[,x ]\s*", sizes.strip("()[] ").rstrip(",").lower())
-    return name.strip(), tuple(None if w in ("?", "none", "-1") else _count(w) for w in words)
-
-
-_size = _reading("a size such as 32000, 32KB or 1.5MiB")(byte_count)
-
-
-@_reading("a number from 0")
-def _tolerance(text: str) -> float:
-    if not 0 <= float(text) < float("inf"):
-        raise ValueError
-    return float(text)
-
-
-@_reading("a percentage from 0 to 100")
-def _percent(text: str) -> float:
-    if not 0 <= (percent := float(text.removesuffix("%"))) <= 100:
-        raise ValueError
-    return percent
-
-
-@_reading("of the form LOW,HIGH")
-def _range(text: str) -> tuple[float, float]:
-    low, high = map(float, text.split(","))
-    return low, high

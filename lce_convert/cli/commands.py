@@ -18,6 +18,7 @@ from lce_convert.common.text import counted, plain, size, table
 from lce_convert.errors import UsageError
 from lce_convert.flatbuffer.reader import content_of
 from lce_convert.loading.files import Found, OnnxFile, SavedModelFolder
+from lce_convert.options import FLAGS, KEYWORDS, Options
 from lce_convert.passes import DEFAULT, CastTables
 from lce_convert.pipeline import pass_list, plugins
 from lce_convert.report import assembly
@@ -45,9 +46,10 @@ _FOR_SAVED_MODELS = {
 
 
 def convert(args: Namespace) -> None:
-    checks = sorted(args.given & {"--tolerance", "--labels", "--expect", "--max-loss"})
-    if checks and not args.verify:
-        raise UsageError(f"{checks[0]} is for verification. Leave out either it or --no-verify.")
+    options = Options.of({keyword: getattr(args, keyword) for keyword in KEYWORDS})
+    if not args.verify and (idle := options.for_verification()):
+        flag = FLAGS[idle[0]].name
+        raise UsageError(f"{flag} is for verification. Leave out either it or --no-verify.")
     if args.labels and not args.data:
         raise UsageError("Labels need their samples. Give those with --data.")
     if args.expect and not args.data:
@@ -65,12 +67,11 @@ def convert(args: Namespace) -> None:
             "For C, give --format c and a folder with -o. Otherwise give --format tflite."
         )
     in_c = args.format == "c"
-    args.format = args.format or "tflite"
     inputs = [
         model.path,
         *(model.network.data_files if isinstance(model, OnnxFile) else ()),
         *filter(None, [args.data, args.labels, args.expect]),
-        *map(Path, args.imports),
+        *map(Path, args.imports or ()),
     ]
     usual = outputs.usual_path(model, in_c=in_c)
     if in_c:
@@ -79,16 +80,16 @@ def convert(args: Namespace) -> None:
         outputs.check(output := outputs.file_path(args.output, usual), args.output, inputs)
     if args.json:
         files.check_writable(args.json, inputs if in_c else [*inputs, output])
-    given = args.data, args.labels, args.expect
-    samples, labels, expect = (load_arrays(path) if path else None for path in given)
+    options.representative_dataset = args.data and load_arrays(args.data)
+    options.labels = args.labels and load_arrays(args.labels)
+    options.expect = args.expect and load_arrays(args.expect)
+    options.input_shapes = dict(args.input_shapes or ())
     with terminal.progress() as show:
-        modules = plugins.import_all(args.imports)
-        steps = pass_list.resolve(args.passes, modules)
+        options.imports = modules = plugins.import_all(options.imports)
+        options.passes = pass_list.resolve(args.passes, modules)
         show("starting TensorFlow")
-        resolved = {"model": model, "passes": steps, "imports": modules, "data": samples}
-        converter = api.configured(
-            **{**vars(args), **resolved, "labels": labels, "expect": expect}, on_step=show
-        )
+        converter = api.configured(model, options)
+        converter.on_step = show
         content = converter.convert(verify=args.verify)
         report = converter.report
     if in_c:
@@ -161,7 +162,7 @@ def benchmark(args: Namespace) -> None:
 
 
 def passes(args: Namespace) -> None:
-    modules = plugins.import_all(args.imports)
+    modules = plugins.import_all(args.imports or ())
     for name in plugins.available(modules):
         try:
             maker = plugins.find(name, modules)
@@ -203,7 +204,7 @@ def _cast_saved_model(model: Found, args: Namespace) -> None:
     files.check_writable(args.output, [model.path], folder=True)
     if args.json:
         files.check_writable(args.json, [model.path, args.output])
-    if pass_list.resolve(args.passes, plugins.import_all(args.imports)) != [CastTables()]:
+    if pass_list.resolve(args.passes, plugins.import_all(args.imports or ())) != [CastTables()]:
         raise UsageError(
             "--format saved_model casts every TFRA table to float16. "
             "Give --passes cast_tables, alone and without options."

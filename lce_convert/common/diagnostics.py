@@ -12,6 +12,7 @@ class Code(str, Enum):
     EXPANDED = "expanded"
     FLOAT_PRODUCT = "float-product"
     TOO_MANY_LEVELS = "too-many-levels"
+    NO_INT8_FORM = "no-int8-form"
     SIGN_WITH_ZERO = "sign-with-zero"
 
     UNFUSED_SIGN = "unfused-sign"

@@ -14,7 +14,7 @@ def bits_for(count: int) -> int:
 
 def bits_to_tell_apart(codes: Array) -> int:
     """The bits that tell the distinct values of an array of bytes apart."""
-    return bits_for(int(np.count_nonzero(np.bincount(codes.view(np.uint8).ravel()))))
+    return bits_for(int(np.count_nonzero(np.bincount(codes.ravel().view(np.uint8)))))
 
 
 def signed_bits(numbers: Array) -> int:
@@ -57,6 +57,8 @@ def unpack_fields(packed: Array, bits: int, count: int) -> Array:
 def unpack_rows(packed: Array, bits: int, width: int) -> Array:
     """The inverse of `pack_rows`."""
     stored = np.ascontiguousarray(packed).view(np.uint8)
+    if bits == 8:
+        return stored[:, :width]
     octets = np.pad(stored, ((0, 0), (0, -stored.shape[1] % bits))).reshape(len(stored), -1, bits)
     words = np.pad(octets, ((0, 0), (0, 0), (0, 8 - bits))).view("<u8")[..., 0]
     codes = np.empty((*words.shape, 8), np.uint8)
@@ -67,6 +69,8 @@ def unpack_rows(packed: Array, bits: int, width: int) -> Array:
 
 def _packed(rows: Array, bits: int) -> Array:
     """Pack rows that are padded to a multiple of eight codes, which take `bits` bytes."""
+    if bits == 8:
+        return rows.view(np.uint8)
     fields = rows.view(np.uint8) & np.uint8((1 << bits) - 1)
     octets = np.pad(fields, ((0, 0), (0, -rows.shape[1] % 8))).reshape(len(rows), -1, 8)
     words = np.zeros((*octets.shape[:2], 1), "<u8")

@@ -38,7 +38,7 @@ def palette_layers(model: Model) -> list[Operator]:
 
 
 def needs_a_variable(weight: Weight, encoding: Encoding) -> bool:
-    """XNNPACK takes no variable for a weight, so without our kernels its layer gets slower."""
+    """Whether it is decoded into a variable, which XNNPACK takes only from our kernels."""
     return not (encoding.is_plain_int8 or _is_decoded_by_row(weight, encoding))
 
 
@@ -118,9 +118,8 @@ def _as_stored(weight: Weight, encoding: Encoding) -> Encoding:
 
 
 def _widen(out: Emitter, w: Tensor, encoding: Encoding) -> None:
-    """DEQUANTIZE runs once, keeps XNNPACK, and needs no hint to say what it means."""
-    scales = tuple(np.ravel(np.asarray(encoding.scale)).tolist())
-    codes = Tensor.of(encoding.codes, Quantization(scales, (0,) * len(scales), encoding.axis))
+    """Emit a DEQUANTIZE, which runs once, keeps XNNPACK, and needs no hint."""
+    codes = Tensor.of(encoding.codes, Quantization.symmetric(encoding.scales, encoding.axis))
     out.op("DEQUANTIZE", [codes], w, version=5)
     w.encoding = None
 

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lce_convert.flatbuffer import lce
-from lce_convert.flatbuffer.model import Operator, Subgraph, Tensor
+from lce_convert.flatbuffer.model import Operator, Tensor
 from lce_convert.flatbuffer.schema import schema, table
 
 
@@ -54,15 +53,3 @@ class Emitter:
     def finish_in(self, output: Tensor) -> None:
         """Have the last op write to this tensor."""
         self.operators[-1].outputs = [output]
-
-
-def signs_in(subgraph: Subgraph) -> list[Operator]:
-    """LceQuantize, and the FLOOR with which `Emitter.bsign` starts."""
-    readers = subgraph.readers()
-
-    def starts_a_sign(op: Operator) -> bool:
-        later = readers[op.output] if op.code == "FLOOR" else []
-        added = later[0].input(1) if [r.code for r in later] == ["ADD"] else None
-        return added is not None and added.is_constant and added.array.tolist() == 0.5
-
-    return [op for op in subgraph.operators if op.code == lce.QUANTIZE or starts_a_sign(op)]

@@ -1,4 +1,4 @@
-"""A weight in fewer bits. It stays on its tensor, and becomes ops only as the file is finished."""
+"""The one type for a quantized weight, from the front end to the file."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lce_convert.common.arrays import Array
+from lce_convert.common.arrays import Array, compact
 from lce_convert.common.fields import (
     bits_for,
     bits_to_tell_apart,
@@ -17,14 +17,16 @@ from lce_convert.common.fields import (
     unpack_fields,
     unpack_rows,
 )
+from lce_convert.common.grids import FEW_STEPS, TOLERANCE
 
 STRIP_HEIGHTS = 64, 16  # the rows whose bytes are interleaved, fastest to read in place first
 _WIDEST_GAP = 255
+_SHORTEST_BLOCK = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """`(values[codes] - zero) * scale`. Without values the codes are the numbers themselves."""
+    """A weight as `(values[codes] - zero) * scale`. Without values, codes stand for themselves."""
 
     shape: tuple[int, ...]
     data: Array  # the codes; as indices they are packed, with the first in a byte's lowest bits
@@ -50,6 +52,86 @@ class Encoding:
         packed = pack_fields(codes, bits).view(np.int8)
         return cls(codes.shape, packed, scale, np.atleast_2d(values), bits, axis, zero)
 
+    @classmethod
+    def of_levels(cls, codes: Array, steps: int, step: Array, middle: Array) -> "Encoding":
+        """A matrix of codes from 0 to `steps`, with a step and a middle for each row.
+
+        The codes stay a byte each and the scales in float64, since lowering computes with them.
+        """
+        is_constant, centre = step == 0, (steps + 1) // 2
+        if is_constant.any():
+            codes = np.where(is_constant, np.uint8(centre), codes)
+        scale = np.where(is_constant, np.abs(middle), step)
+        zero = np.where(is_constant, centre, steps / 2) - middle / np.where(scale, scale, 1)
+        values = np.arange(steps + 1, dtype=np.float32)[None]
+        return cls(codes.shape, np.ravel(codes).view(np.int8), scale, values, zero=zero)
+
+    @classmethod
+    def of_numbers(cls, numbers: Array, scale: Array, zero: Array, bits: int) -> "Encoding":
+        """A matrix of signed numbers of this width, with a scale and a zero point for each weight.
+
+        It raises ValueError unless those are the same within each row or each block of a row.
+        """
+        scale, zero = (np.broadcast_to(part, numbers.shape) for part in (scale, zero))
+        changes = ((scale[:, 1:] != scale[:, :-1]) | (zero[:, 1:] != zero[:, :-1])).any(axis=0)
+        run = math.gcd(numbers.shape[1], *(np.flatnonzero(changes) + 1).tolist())
+        block = 0 if run == numbers.shape[1] else run
+        if 0 < block < _SHORTEST_BLOCK:
+            raise ValueError("its scales do not go by rows or by blocks")
+        scale, zero = (part[:, ::run].reshape(-1, 1).astype(np.float32) for part in (scale, zero))
+        if not block and compact(scale).size == compact(zero).size == 1:
+            scale = scale[:1]
+        if bits == 8 and not block and not zero.any():
+            return cls(numbers.shape, np.ascontiguousarray(numbers, np.int8), scale)
+        values = np.arange(1 << bits, dtype=np.float32) - (1 << bits - 1)
+        indices = (numbers.astype(np.int16) + (1 << bits - 1)).astype(np.uint8)
+        if compact(zero).size == 1:
+            return replace(cls.of_indices(indices, values - zero[0], scale), block=block)
+        zero = zero.astype(np.int8) if block else zero
+        return replace(cls.of_indices(indices, values, scale, zero=zero), block=block)
+
+    @property
+    def scales(self) -> Array:
+        return np.ones((), np.float32) if self.scale is None else self.scale
+
+    @property
+    def zero_points(self) -> Array:
+        return np.zeros((), np.float32) if self.zero is None else self.zero
+
+    @property
+    def steps(self) -> int:
+        """How many steps lie between the lowest and the highest of its even levels."""
+        return np.asarray(self.values).size - 1
+
+    @property
+    def middle(self) -> Array:
+        """The number halfway between the lowest and the highest of its even levels."""
+        return np.asarray((self.steps / 2 - self.zero_points) * self.scales)
+
+    @cached_property
+    def level_bits(self) -> int:
+        """The width of a code for its even levels. With many, it is that of the widest channel."""
+        if self.steps <= FEW_STEPS:
+            return self.steps.bit_length()
+        used = np.ptp(self.codes.reshape(self.shape[0], -1), axis=1).max()
+        return max(int(used), FEW_STEPS + 1).bit_length()
+
+    def signed(self) -> "Encoding":
+        """Its even levels as signed numbers that are as wide as its codes.
+
+        The zero points are all 0 if that can be had, and are whole or half where the levels meet 0.
+        """
+        centre = (self.steps + 1) // 2
+        numbers, zero = self.codes - np.int16(centre), self.zero_points - centre
+        halves = np.rint(2 * zero) / 2
+        zero = np.where(np.abs(zero - halves) <= 2 * TOLERANCE * self.steps, halves, zero)
+        axes, reach = tuple(range(1, numbers.ndim)), 1 << bits_for(self.steps + 1) - 1
+        low, high = (ends(axis=axes, keepdims=True) - zero for ends in (numbers.min, numbers.max))
+        if ((low >= -reach) & (high < reach) & (zero % 1 == 0)).all():
+            numbers, zero = numbers - zero.astype(np.int16), np.zeros_like(zero)
+        scale = np.where(self.scales, self.scales, 1)
+        return Encoding(self.shape, numbers.astype(np.int8), scale, zero=zero)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
@@ -74,10 +156,16 @@ class Encoding:
             return self.nbytes
         return self.nbytes + 4 * len(self.values)
 
+    def bytes_for(self, rows: int) -> int:
+        """What it would store if it were a matrix of so many rows."""
+        shared = self.values.nbytes if self.values is not None and len(self.values) == 1 else 0
+        others = self.stored_bytes - shared - self.data.nbytes + self.size * self.bits / 8
+        return shared + int(others * rows / self.shape[0])
+
     @property
     def is_plain_int8(self) -> bool:
         """Whether LiteRT can decode it with one DEQUANTIZE."""
-        return self.values is None and self.gaps is None
+        return self.values is None and self.gaps is None and self.zero is None
 
     @property
     def true_bits(self) -> int | None:
@@ -206,13 +294,19 @@ class Encoding:
         """The numbers, one for each channel, shaped to broadcast."""
         return numbers.reshape([-1 if i == self.axis else 1 for i in range(len(self.shape))])
 
+    def numbers(self) -> Array:
+        """What the codes stand for, before the zero point and the scale."""
+        if self.values is None:
+            return self.codes
+        if len(self.values) == 1:
+            return np.asarray(self.values[0][self.codes])
+        return np.asarray(self.values[self.along_channels(np.arange(len(self.values))), self.codes])
+
     def real(self) -> Array:
+        """The weight that it stands for."""
         if self.block:
             return self.with_blocks_as_rows().real().reshape(self.shape)
-        numbers = self.codes
-        if self.values is not None:
-            numbers = self.values[self.along_channels(np.arange(len(self.values))), numbers]
-        numbers = numbers if self.zero is None else numbers - self.zero
+        numbers = self.numbers() if self.zero is None else self.numbers() - self.zero
         return numbers if self.scale is None else np.asarray(numbers * self.scale, np.float32)
 
     @property

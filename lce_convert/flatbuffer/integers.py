@@ -3,30 +3,58 @@
 The runtime rounds their input to 8 bits in each call, over the range that it then has.
 """
 
+from dataclasses import replace
+
+import numpy as np
+
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.common.fields import pack_fields, signed_bits
+from lce_convert.flatbuffer.encoding import Encoding
 from lce_convert.flatbuffer.model import BITS, Model, Operator, Quantization, Tensor
-from lce_convert.flatbuffer.schema import schema
+from lce_convert.flatbuffer.schema import schema, table
 
 _DENSE_VERSIONS = {"int2": 14, "int4": 12, "int8": 12}
+# LiteRT 1 loads blocks and gets them wrong, so they take a version that it refuses.
+_BLOCKS_VERSION = _DENSE_VERSIONS["int2"]
+_SHORTEST_BLOCK = 32  # of which XNNPACK takes the multiples
 
 
-def can_multiply_integers(op: Operator, kernel: Tensor) -> bool:
-    is_kernel = op.inputs[1:2] == [kernel] and op.input(0).dtype == "float32"
-    is_whole = op.code == "CONV_2D" and op.input(0).shape[-1] == kernel.shape[-1]
-    return is_kernel and (is_whole or op.code == "FULLY_CONNECTED")
+def can_multiply_integers(op: Operator) -> bool:
+    """Whether XNNPACK has a hybrid form of this float layer."""
+    if op.code not in ("CONV_2D", "FULLY_CONNECTED") or not op.input(1).is_matrix:
+        return False
+    is_grouped = op.code == "CONV_2D" and op.input(0).shape[-1] != op.input(1).shape[-1]
+    return op.input(0).dtype == op.input(1).dtype == "float32" and not is_grouped
 
 
-def multiply_integers(op: Operator, codes: Array, scale: Array) -> None:
-    """Give a float CONV_2D or FULLY_CONNECTED the kernel `codes * scale`, with a row a channel."""
-    scales = tuple(scale.ravel().tolist())
-    kernel = op.inputs[1] = Tensor.of(codes, Quantization(scales, (0,) * len(scales)))
+def can_multiply_blocks(op: Operator, kernel: Encoding) -> bool:
+    is_known = op.code == "FULLY_CONNECTED" and hasattr(schema.TensorType, "INT2")
+    return is_known and kernel.bits <= 4 and kernel.block % _SHORTEST_BLOCK == 0 < kernel.block
+
+
+def multiply_integers(op: Operator, kernel: Encoding, *, narrowly: bool = True) -> None:
+    """Give a float CONV_2D or FULLY_CONNECTED a kernel of int8 numbers with positive scales."""
+    scales = np.broadcast_to(kernel.scales.ravel(), kernel.shape[0])
+    stored = op.inputs[1] = Tensor.of(kernel.codes, Quantization.symmetric(scales))
     op.version = 5
     if op.code == "FULLY_CONNECTED":  # XNNPACK takes narrower codes for nothing else
-        kernel.dtype = _narrowest(codes)
-        kernel.data = pack_fields(codes, BITS.get(kernel.dtype, 8))
-        op.version, op.options.asymmetricQuantizeInputs = _DENSE_VERSIONS[kernel.dtype], True
+        stored.dtype = narrowest_type(kernel.codes) if narrowly else "int8"
+        stored.data = pack_fields(kernel.codes, BITS.get(stored.dtype, 8))
+        op.version, op.options.asymmetricQuantizeInputs = _DENSE_VERSIONS[stored.dtype], True
+
+
+def multiply_blocks(op: Operator, numbers: Array, scales: Array) -> None:
+    """Give a float FULLY_CONNECTED 4-bit numbers, with a positive float16 scale for each block."""
+    length = numbers.size // scales.size
+    details = table("BlockwiseQuantization", zeroPoints=-1, blockSize=length)
+    kind = schema.QuantizationDetails.BlockwiseQuantization
+    op.inputs[1] = replace(
+        Tensor("int4", numbers.shape, data=pack_fields(numbers, 4)),
+        parts={"scales": Tensor.of(scales.reshape(len(numbers), -1))},
+        extras={"quantization": table("QuantizationParameters", detailsType=kind, details=details)},
+    )
+    op.version, op.options.asymmetricQuantizeInputs = _BLOCKS_VERSION, True
 
 
 def is_hybrid(op: Operator) -> bool:
@@ -45,7 +73,7 @@ def computes_in_integers(model: Model) -> bool:
     return any(rounds_its_input(op) or any(y.quantization for y in op.outputs) for op in operators)
 
 
-def _narrowest(codes: Array) -> str:
+def narrowest_type(codes: Array) -> str:
     """The narrowest type in which each row is whole bytes. An older LiteRT has no int2."""
     for dtype, bits in BITS.items():
         fits = signed_bits(codes) <= bits

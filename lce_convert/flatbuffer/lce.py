@@ -16,6 +16,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from lce_convert.common.arrays import Array
+from lce_convert.flatbuffer import pseudo_ops
 from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
 
 QUANTIZE, DEQUANTIZE, CONV, POOL = BINARY_OPS = (
@@ -75,11 +76,6 @@ def widths(layer: Operator) -> tuple[int, int]:
     return inputs, given.get("weight_bits", 1)
 
 
-def holds_integers(operator: Operator) -> bool:
-    """Whether a filter is int8. No runtime takes that, so its target must still rewrite it."""
-    return operator.code == CONV and operator.input(1).dtype == "int8"
-
-
 def pads_with_zeros(operator: Operator) -> bool:
     """Whether an op pads with zeros, which the optimized kernels do only for float outputs."""
     given = options(operator) if operator.code == CONV else {}
@@ -101,10 +97,8 @@ def select_tf_ops(model: Model) -> list[Operator]:
 
 def unknown_ops(model: Model) -> list[Operator]:
     """Custom ops that none of our runtimes has."""
-    known = select_tf_ops(model)
-    return [
-        op for op in model.operators() if op.is_custom and op.code not in OPS and op not in known
-    ]
+    custom = (op for op in model.operators() if op.is_custom and not op.code.startswith("Flex"))
+    return [op for op in custom if op.code not in (*OPS, *pseudo_ops.OPS)]
 
 
 def packed_channels(subgraph: Subgraph) -> dict[Tensor, int]:

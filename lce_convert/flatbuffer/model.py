@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from lce_convert.flatbuffer.encoding import Encoding
 
 BITS = {"int2": 2, "int4": 4}  # the types of which a byte holds several
 ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}  # LiteRT ignores any other
+_NARROWEST = 1e-30  # of a range, whose steps would otherwise be subnormal
 _OLDEST_RUNTIME = "min_runtime_version"
 
 
@@ -31,6 +33,17 @@ class Quantization:
     scale: tuple[float, ...]
     zero_point: tuple[int, ...]
     axis: int = 0
+
+    @classmethod
+    def covering(cls, low: float, high: float) -> Quantization:
+        """The int8 codes for a range, which is widened to hold zero."""
+        low, high = min(low, 0), max(high, 0)
+        scale = float(np.float32((high - low) / 255)) if high - low > _NARROWEST else 1 / 255
+        return cls((scale,), (round(-128 - low / scale),))
+
+    @classmethod
+    def symmetric(cls, scales: Array, axis: int = 0) -> Quantization:
+        return cls(tuple(np.ravel(scales).tolist()), (0,) * np.size(scales), axis)
 
     def along(self, rank: int) -> tuple[Array, Array]:
         """The scale and the zero point, shaped to broadcast to a tensor with so many axes."""
@@ -48,7 +61,7 @@ class Tensor:
     resizable: tuple[int, ...] = ()  # the axes whose size in `shape` is only a start
     data: Array | None = field(default=None, repr=False)  # bytes
     quantization: Quantization | None = None
-    range: tuple[float, float] | None = None  # as calibrated
+    range: tuple[float, float] | None = None  # as another tool has measured it
     is_variable: bool = False
     extras: dict[str, Any] = field(default_factory=dict)  # schema fields that are only carried
     parts: dict[str, Tensor] = field(default_factory=dict)  # its blockwise scales and zero points
@@ -99,6 +112,11 @@ class Tensor:
         self.encoding = None
         self.data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
+    def set_encoding(self, encoding: Encoding) -> None:
+        """Make it the constant that the encoding stands for."""
+        self.set_array(encoding.real())
+        self.encoding = encoding
+
     def stored(self, x: Array) -> Array:
         """Real numbers as this tensor holds them. An array of its own type holds codes already."""
         if not self.quantization or x.dtype == self.dtype or self.dtype.startswith("float"):
@@ -120,6 +138,14 @@ class Tensor:
         )
 
 
+class Arithmetic(Enum):
+    """How an op on floats is to compute once the file is finished."""
+
+    AS_ROUNDED = auto()  # in int8 if what it reads and writes is rounded to that
+    FLOAT = auto()
+    HYBRID = auto()  # in integers, to which it rounds its input in each call
+
+
 @dataclass(eq=False)
 class Operator:
     code: str  # CONV_2D, say, or a custom op's name
@@ -131,6 +157,7 @@ class Operator:
     intermediates: list[Tensor] = field(default_factory=list)
     extras: dict[str, Any] = field(default_factory=dict)
     layer: str = ""
+    arithmetic: Arithmetic = Arithmetic.AS_ROUNDED
 
     @property
     def is_custom(self) -> bool:
@@ -222,9 +249,6 @@ class Model:
     metadata: dict[str, bytes] = field(default_factory=dict)
     extras: dict[str, Any] = field(default_factory=dict)
     trailer: bytes = b""  # a zip archive of labels and vocabularies may follow the flatbuffer
-    # The file does not say these. See `Target` for the first two.
-    has_integer_kernels: bool = False
-    free_bits: int = 1
     source_bytes: Mapping[bytes, int] = field(default_factory=dict)  # of weights, by their digest
 
     @property

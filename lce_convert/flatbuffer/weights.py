@@ -8,8 +8,8 @@ import numpy as np
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array, two_levels
 from lce_convert.flatbuffer.encoding import Encoding
+from lce_convert.flatbuffer.finder import Scheme, find_encodings
 from lce_convert.flatbuffer.model import Model, Operator, Tensor
-from lce_convert.flatbuffer.palettes import find_encodings
 
 
 @dataclass(eq=False)
@@ -60,8 +60,8 @@ class Weight:
 
     def find_encodings(self) -> list[Encoding]:
         """The encodings that give its values, the smallest first."""
-        found = find_encodings(self.by_channel(), allow_blocks=self.channel_axis == 0)
-        return [self.laid_out(each) for each in found]
+        scheme = Scheme.WITHOUT_BLOCKS if self.channel_axis else Scheme.ANY
+        return [self.laid_out(each) for each in find_encodings(self.by_channel(), scheme)]
 
     def laid_out(self, rows: Encoding) -> Encoding:
         """An encoding of `by_channel`, in the weight's own shape."""

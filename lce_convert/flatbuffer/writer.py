@@ -201,7 +201,7 @@ class _Packer:
 
     def operator(self, operator: Operator, index: dict[Tensor, int]) -> Any:
         code = (operator.code, operator.is_custom, operator.version)
-        options, custom = operator.options, operator.custom_options
+        options, custom = None if operator.is_custom else operator.options, operator.custom_options
         kind = "NONE" if options is None else type(options).__name__.removesuffix("T")
         return table(
             "Operator",

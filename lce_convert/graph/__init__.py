@@ -4,6 +4,7 @@ from lce_convert.common import traits
 from lce_convert.common.arrays import Array, relative_error, row_scales
 from lce_convert.common.diagnostics import Log
 from lce_convert.common.walks import walk
+from lce_convert.flatbuffer.context import Context
 from lce_convert.graph import bounds, levels, monotone, ops, stairs
 from lce_convert.graph.dump import dump
 from lce_convert.graph.evaluation import broadcast_constant, evaluate
@@ -15,6 +16,7 @@ __all__ = [
     "Array",
     "Capture",
     "Constant",
+    "Context",
     "Graph",
     "Log",
     "Node",

@@ -100,7 +100,6 @@ class Graph:
         self.initializers: list[Node] = []  # fill tables and variables, once
         self.library: Any = None  # the bodies of loops and branches, which passes do not enter
         self.bodies: list[str] = []  # the signatures that are such bodies, opened for the passes
-        self.filters: dict[object, Value] = {}  # by content, so that layers can share them
         self.created: list[Node] = []  # since the rewrite driver last looked
         self._count = 0
 

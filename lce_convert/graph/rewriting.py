@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from lce_convert.common.diagnostics import Code, Log
+from lce_convert.common.arrays import Array
+from lce_convert.common.diagnostics import Code
 from lce_convert.common.walks import walk
 from lce_convert.flatbuffer import Model, editing
+from lce_convert.flatbuffer.context import Context
+from lce_convert.flatbuffer.encoding import Encoding
+from lce_convert.flatbuffer.weights import Weight
 from lce_convert.graph.ir import Graph, Node, Value
 from lce_convert.graph.patterns import Op
 
@@ -32,7 +36,7 @@ class Pass:
     name: ClassVar[str]
     lossy: ClassVar[bool] = False
     follows: ClassVar[tuple[str, ...]] = ()  # passes that, if listed at all, must come earlier
-    calibrates: ClassVar[bool] = False  # given samples, the activations become int8 too
+    calibrates: ClassVar[bool] = False  # whether the layers that it selects compute in integers
 
     @property
     def rewrites(self) -> bool:
@@ -41,20 +45,34 @@ class Pass:
 
     @property
     def finishes(self) -> bool:
-        """Whether `finish` has."""
+        """Whether `finish` has anything to do."""
         return type(self).finish is not Pass.finish or bool(self._edits())
 
     def selects(self, layer: str) -> bool:
         """Whether the layer is one that the pass is meant for. Calibration leaves the others."""
         return True
 
-    def run(self, graph: Graph, log: Log) -> None:
-        """Rewrite the TensorFlow graph."""
-        _Driver(self, graph, log).run()
+    @classmethod
+    def candidates(cls, weight: Weight) -> Iterable[Pass]:
+        """The settings that a search for a size may try on this weight. They must have `only`."""
+        return ()
 
-    def finish(self, model: Model, log: Log) -> None:
+    def preview(self, weight: Weight, rows: Array) -> Encoding | None:
+        """How it would store these of the weight's rows, by which a search estimates the whole."""
+        return None
+
+    @classmethod
+    def advice(cls, weight: Weight, exact_saving: int) -> int:
+        """The bytes that it would save on a weight, of which an exact encoding saves so many."""
+        return 0
+
+    def run(self, graph: Graph, context: Context) -> None:
+        """Rewrite the TensorFlow graph."""
+        _Driver(self, graph, context).run()
+
+    def finish(self, model: Model, context: Context) -> None:
         """Edit the converted file, for what MLIR would undo or cannot express."""
-        editing.apply(model, *self._edits(), log=log)
+        editing.apply(model, *self._edits(), log=context)
 
     def _edits(self) -> list[Any]:
         methods = _methods(type(self)).items()
@@ -64,7 +82,7 @@ class Pass:
 def rule(*patterns: Op) -> Callable[[Method], Method]:
     """Mark a method that returns the replacement for a matched value.
 
-    It takes any of `graph`, `log`, `root` (the matched value) and its captures, by name.
+    It takes any of `graph`, `context`, `log`, `root` (the matched value) and its captures, by name.
     It returns None if the match is none of its business, and raises `Skip` to decline.
     """
 
@@ -99,11 +117,11 @@ def _rules_by_op(kind: type[Pass]) -> dict[str, list[_Rule]]:
 
 
 class _Driver:
-    def __init__(self, rewriter: Pass, graph: Graph, log: Log) -> None:
+    def __init__(self, rewriter: Pass, graph: Graph, context: Context) -> None:
         self.rewriter = rewriter
         self.rules = _rules_by_op(type(rewriter))
         self.graph = graph
-        self.log = log
+        self.context = context
         self.reasons: dict[Node, Skip] = {}
 
     def run(self) -> None:
@@ -122,7 +140,7 @@ class _Driver:
             nodes = self.graph.nodes() if budget < before else []
         for node, skip in self.reasons.items():
             if not node.is_removed:
-                self.log.note(skip.code, str(skip), skip.cure, layer=node.layer)
+                self.context.note(skip.code, str(skip), skip.cure, layer=node.layer)
 
     def _rewrite(self, node: Node) -> list[Node] | None:
         """Apply the first rule that fits, and return the nodes that it made."""
@@ -138,7 +156,7 @@ class _Driver:
                 if result is not None:
                     _check_replacement(root, result)
                     graph.replace(root, result, readers)
-                    self.log.changed(candidate.method.__name__.replace("_", " "))
+                    self.context.changed(candidate.method.__name__.replace("_", " "))
                 for leftover in reversed(graph.created):
                     graph.discard(leftover)
                 if result is not None:
@@ -146,7 +164,8 @@ class _Driver:
         return None
 
     def _attempt(self, candidate: _Rule, node: Node, captures: dict[str, Any]) -> Value | None:
-        offered = {"graph": self.graph, "log": self.log, "root": node.output, **captures}
+        offered = {"graph": self.graph, "root": node.output, **captures}
+        offered |= {"context": self.context, "log": self.context}
         try:
             result = candidate.method(self.rewriter, *(offered[p] for p in candidate.parameters))
         except Skip as skip:

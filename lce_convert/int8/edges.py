@@ -1,16 +1,12 @@
 """Where int8 meets LCE's ops and the outside: fuse the QUANTIZE and DEQUANTIZE ops there."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-
-import numpy as np
 
 from lce_convert.common import traits
 from lce_convert.errors import UsageError
-from lce_convert.flatbuffer import Editor, edit, editing, lce
+from lce_convert.flatbuffer import Editor, edit, editing, lce, pseudo_ops
 from lce_convert.flatbuffer.model import Model, Operator, Quantization, SignatureDef, Tensor
-
-Range = tuple[float, float]
 
 
 @edit("DEQUANTIZE")
@@ -76,46 +72,36 @@ def _encoding(tensor: Tensor) -> tuple[str, Quantization | None]:
     return tensor.dtype, tensor.quantization
 
 
-def retype_inputs(signature: SignatureDef, dtype: str, ranges: Mapping[str, Range]) -> None:
+def retype_inputs(signature: SignatureDef, dtype: str) -> None:
     subgraph, readers = signature.subgraph, signature.subgraph.readers()
     for name, tensor in signature.inputs.items():
         if tensor.dtype == "float32":
             known = [op.output for op in readers[tensor] if op.code == "QUANTIZE"]
-            stored = signature.inputs[name] = _as_integers(
-                tensor, dtype, known, ranges.get(name), name
-            )
+            if not readers[tensor] and tensor not in subgraph.outputs:  # so any range serves
+                known = [pseudo_ops.codes_like(tensor, Quantization.covering(0, 1))]
+            stored = signature.inputs[name] = _as_integers(tensor, dtype, known, name)
             subgraph.inputs[subgraph.inputs.index(tensor)] = stored
-            subgraph.operators.insert(
-                0, Operator("DEQUANTIZE", [stored], [tensor], version=2, layer=name)
-            )
+            widen = Operator("DEQUANTIZE", [stored], [tensor], version=2, layer=name)
+            subgraph.operators.insert(0, widen)
 
 
-def retype_outputs(signature: SignatureDef, dtype: str, ranges: Mapping[str, Range]) -> None:
+def retype_outputs(signature: SignatureDef, dtype: str) -> None:
     subgraph, writers = signature.subgraph, signature.subgraph.writers()
     for name, tensor in signature.outputs.items():
         if tensor.dtype == "float32":
             writer = writers.get(tensor)
             known = writer.operands if writer and writer.code == "DEQUANTIZE" else []
-            stored = signature.outputs[name] = _as_integers(
-                tensor, dtype, known, ranges.get(name), name
-            )
+            stored = signature.outputs[name] = _as_integers(tensor, dtype, known, name)
             subgraph.outputs[subgraph.outputs.index(tensor)] = stored
             subgraph.operators.append(Operator("QUANTIZE", [tensor], [stored], layer=name))
 
 
-def _as_integers(
-    tensor: Tensor, dtype: str, known: list[Tensor], reach: Range | None, name: str
-) -> Tensor:
-    if known and known[0].quantization and known[0].dtype == "int8":
-        (scale,), (zero_point,) = known[0].quantization.scale, known[0].quantization.zero_point
-    elif reach:
-        low, high = min(reach[0], 0), max(reach[1], 0)
-        scale = float(np.float32((high - low) / 255)) or 1.0
-        zero_point = round(-128 - low / scale)
-    else:
+def _as_integers(tensor: Tensor, dtype: str, known: list[Tensor], name: str) -> Tensor:
+    grid = known[0].quantization if known and known[0].dtype == "int8" else None
+    if grid is None:
         raise UsageError(
             f"{name!r} has no range, so it cannot be {dtype}. Give it a fake-quant node, "
             "or pass quantize with --data, or --default-int8-range."
         )
-    offset = 128 if dtype == "uint8" else 0
-    return replace(tensor.twin(dtype), quantization=Quantization((scale,), (zero_point + offset,)))
+    zero_point = grid.zero_point[0] + (128 if dtype == "uint8" else 0)
+    return replace(tensor.twin(dtype), quantization=Quantization(grid.scale, (zero_point,)))

@@ -12,7 +12,7 @@ from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.common.walks import walk
 from lce_convert.flatbuffer import Operator, Subgraph, Tensor
-from lce_convert.int8.calibration import Spread
+from lce_convert.int8.spread import Spread
 
 _HIGHEST_SENTINEL = -100  # as Swin's masks have it
 _LEAST_FACTOR = 1000  # by which a mask is multiplied before it is subtracted

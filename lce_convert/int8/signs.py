@@ -7,12 +7,16 @@ import numpy as np
 from lce_convert.common import traits
 from lce_convert.common.diagnostics import Code, Log
 from lce_convert.common.walks import walk
-from lce_convert.flatbuffer.emitter import signs_in
+from lce_convert.flatbuffer import lce, pseudo_ops
 from lce_convert.flatbuffer.model import Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.weights import by_channel
 
 _KEEP_SIGNS = (*traits.MOVES, "DEQUANTIZE")
 _PASS_VALUES_ON = (*_KEEP_SIGNS, *traits.ARITHMETIC, *traits.JOINS)
+
+
+def signs_in(subgraph: Subgraph) -> list[Operator]:
+    return [op for op in subgraph.operators if op.code in (lce.QUANTIZE, pseudo_ops.SIGN)]
 
 
 def only_binarized(subgraph: Subgraph) -> Iterator[tuple[Operator, Operator, list[Tensor]]]:

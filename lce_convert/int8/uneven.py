@@ -7,7 +7,7 @@ import numpy as np
 from lce_convert.common import traits
 from lce_convert.common.walks import walk
 from lce_convert.flatbuffer import Operator, Subgraph, Tensor, lce
-from lce_convert.int8.calibration import Spread
+from lce_convert.int8.spread import Spread
 
 DISPARITY = 16  # at which the smaller part is left with half of its eight bits
 # Behind these the channels are mixed, or are on one scale by their meaning.

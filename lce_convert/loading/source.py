@@ -38,6 +38,19 @@ class Source(Traced):
     described: ClassVar[str] = ""  # if it is a file that was exported from the true model
     varies_with_xnnpack: ClassVar[bool] = False  # whether its reference does
 
+    @property
+    def rounds_to_int8(self) -> bool:
+        """Whether it leaves it to a runtime's integer kernels how its activations round."""
+        return False
+
+    def without_dynamic_rounding(self) -> "Source | None":
+        """The same with floats for the codes that it finds in each call, if it has only such."""
+        return None
+
+    def for_conversion(self) -> Traced:
+        """The model to convert. It may state its quantizers as such, which no reference can run."""
+        return self
+
     def workarounds(self) -> list[Workaround]:
         """What its way through the converter leaves to be mended in the file."""
         return [ClippedLstmCell(), OverwrittenLstmState()]

@@ -33,7 +33,12 @@ from lce_convert.targets.lowering.layouts import (
 )
 
 _ELEMENTWISE = sorted(
-    {*stairs.OPS, "LeakyRelu", *(name for name in traits.ELEMENTWISE if not name.isupper())}
+    {
+        *stairs.OPS,
+        "LeakyRelu",
+        "RoundToInt8",
+        *(name for name in traits.ELEMENTWISE if not name.isupper()),
+    }
 )
 _TRANSPOSED = op.Transpose(Capture("x"), Constant("order"))
 
@@ -130,10 +135,10 @@ class CancelTransposes(MergesLayouts):
         is_plain = not any(map(root.node.attrs.get, ("transpose_a", "transpose_b")))
         if not (is_flatten and is_plain and w.is_constant):
             return None
-        kernel = evaluate(graph, w)
-        by_axis = kernel.reshape([*filter(None, moved.dims[1:]), -1])
-        reordered = by_axis.transpose(*np.argsort(order[1:]), -1).reshape(kernel.shape)
-        return ops.like(graph, root, ops.reshape(graph, x, flat.dims), graph.constant(reordered))
+        by_axis = ops.reshape(graph, w, (*moved.dims[1:], w.dims[1]))
+        reordered = ops.transpose(graph, by_axis, [*np.argsort(order[1:]).tolist(), len(order) - 1])
+        kernel = ops.reshape(graph, reordered, w.dims)
+        return ops.like(graph, root, ops.reshape(graph, x, flat.dims), kernel)
 
 
 def _layouts_of(value: Value) -> list[Value]:

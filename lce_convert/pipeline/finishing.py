@@ -6,12 +6,16 @@ from functools import cache
 
 from lce_convert.common.layers import tensor_names
 from lce_convert.errors import UsageError
-from lce_convert.flatbuffer import Model, Subgraph, Tensor, decoders, lce
+from lce_convert.flatbuffer import Model, Subgraph, Tensor, decoders, lce, pseudo_ops, storage
 from lce_convert.flatbuffer.layers import constants_of
-from lce_convert.graph import Log, Pass
+from lce_convert.graph import Context, Log, Pass
 
 # The ops that we write after MLIR, where they need more than TensorFlow Lite 1.14.
 _FIRST_RUNTIME = {
+    **{(code, 2): (2, 5, 0) for code in ("ABS", "RSQRT", "SQUARED_DIFFERENCE", "SUM")},
+    **{(code, 2): (2, 15, 0) for code in ("EXP", "GELU", "LOG")},
+    ("BATCH_MATMUL", 2): (2, 3, 0),
+    ("TRANSPOSE_CONV", 3): (2, 3, 0),
     ("FULLY_CONNECTED", 6): (2, 1, 0),
     ("GATHER", 5): (2, 5, 0),
     ("VAR_HANDLE", 1): (2, 6, 0),
@@ -21,6 +25,22 @@ _FIRST_RUNTIME = {
     ("FULLY_CONNECTED", 12): (2, 17, 0),
     ("FULLY_CONNECTED", 14): (2, 21, 0),
 }
+
+
+class SuitStatedWeights(Pass):
+    """Store the weights whose codes the source states in a form that suits the target."""
+
+    name = "suit_stated_weights"
+
+    def finish(self, model: Model, context: Context) -> None:
+        storage.suit_stated(model, context.target.free_bits)
+
+
+class LowerSigns(Pass):
+    name = "lower_signs"
+
+    def finish(self, model: Model, log: Log) -> None:
+        pseudo_ops.lower_signs(model)
 
 
 class EmitDecoders(Pass):
@@ -65,7 +85,7 @@ class Label(Pass):
 
 
 def _share_small_constants(model: Model) -> None:
-    """A shape or a scalar takes less room than the tensor that describes it."""
+    """Have ops share a shape or a scalar, which takes less room than the tensor for it."""
     for subgraph in model.subgraphs:
         first: dict[object, Tensor] = {}
         for op in subgraph.operators:
@@ -77,25 +97,25 @@ def _share_small_constants(model: Model) -> None:
 
 def _name_tensors(model: Model) -> None:
     """Name the tensors from which `inspect` finds the layers again. No two get the same name."""
-    ends: dict[Tensor, str] = {}
+    exposed: dict[Tensor, str] = {}
     for key, signature in model.signatures.items():
         signature.subgraph.name = key
-        ends |= {t: name for name, t in (*signature.outputs.items(), *signature.inputs.items())}
-    taken, names_for = set(ends.values()), cache(tensor_names)
+        exposed |= {t: name for name, t in (*signature.outputs.items(), *signature.inputs.items())}
+    taken, names_for = set(exposed.values()), cache(tensor_names)
     for subgraph in model.subgraphs:
         for tensor in subgraph.tensors():
-            tensor.name = ends.get(tensor, "")
-        for tensor, layer in _markers(subgraph, ends):
+            tensor.name = exposed.get(tensor, "")
+        for tensor, layer in _markers(subgraph, exposed):
             if layer and not tensor.name:
                 tensor.name = next(name for name in names_for(layer) if name not in taken)
 
 
-def _markers(subgraph: Subgraph, ends: Container[Tensor]) -> Iterator[tuple[Tensor, str]]:
+def _markers(subgraph: Subgraph, exposed: Container[Tensor]) -> Iterator[tuple[Tensor, str]]:
     """The first result of each run of a layer's ops. Names for the others would only cost bytes."""
     latest, writers = None, subgraph.writers()
     for op in (op for op in subgraph.operators if op.outputs):
-        if op.output in ends:  # whose name is the signature's, so its weights tell the layer
+        if op.output in exposed:  # whose name is the signature's, so its weights tell the layer
             yield from ((largest, op.layer) for largest in constants_of(op, writers)[:1])
         elif op.layer != latest:
             yield op.output, op.layer
-        latest = None if op.output in ends else op.layer
+        latest = None if op.output in exposed else op.layer

@@ -1,6 +1,7 @@
 """A stage of a conversion, and the loop that runs a list of them."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -9,10 +10,12 @@ from lce_convert.common.phases import Phase
 from lce_convert.common.text import gist
 from lce_convert.errors import ConversionError, Error, PassError
 from lce_convert.flatbuffer import Model
-from lce_convert.graph import Graph, Log
+from lce_convert.graph import Context, Graph
+from lce_convert.int8.calibration import Calibration
 from lce_convert.loading.source import Source
 from lce_convert.pipeline import validation
 from lce_convert.pipeline.dumps import Dumps
+from lce_convert.targets.target import Target
 
 
 @dataclass
@@ -22,10 +25,18 @@ class Conversion:
     source: Source
     graph: Graph = field(init=False)
     model: Model | None = None
-    logs: dict["NamedStep", Log] = field(default_factory=dict)
+    logs: dict["NamedStep", Context] = field(default_factory=dict)
     is_lossy: bool = False
-    is_fake_quantized: bool = False
+    target: Target | None = None  # once the model has shown which one serves it
+    calibration: Calibration | None = None
+    has_stated_ranges: bool = False  # whether the source itself rounds its activations to int8
     content: bytes = b""
+
+    def branch(self) -> "Conversion":
+        """A conversion that goes on from here with a model of its own, and with empty logs."""
+        twin = copy.copy(self)
+        twin.model, twin.logs = self.model and self.model.copy(), {}
+        return twin
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +53,7 @@ class NamedStep:
 @dataclass(frozen=True)
 class Stage:
     name: str
-    work: Callable[[Conversion, Log], None]
+    work: Callable[[Conversion, Context], None]
     step: NamedStep
     is_separable: bool = False  # whether the rest of its step can run without it
     is_optimization: bool = False  # whether the file is right without it, on every runtime
@@ -70,7 +81,7 @@ def run(
     thorough: bool = False,
     start: Conversion | None = None,
 ) -> Conversion:
-    """TensorFlow's own check of a graph is slow, so it is made only to explain a failure."""
+    """Run the stages. If `thorough`, TensorFlow checks each graph too, which is slow."""
     conversion, stages = start or Conversion(source), flat(phases)
     for position, stage in enumerate(stages):
         on_step(stage.name)
@@ -90,10 +101,14 @@ def run(
 
 
 def _run_one(stage: Stage, conversion: Conversion, thorough: bool) -> None:
-    log = conversion.logs.setdefault(stage.step, Log(stage.step.name))
+    context = conversion.logs.setdefault(stage.step, Context(stage.step.name))
+    if conversion.target:
+        context.target = conversion.target
+    if conversion.calibration:
+        context.statistics = conversion.calibration.statistics
     with _naming(stage, "failed"):
-        stage.work(conversion, log)
-    conversion.is_lossy |= stage.step.lossy and bool(log.changes)
+        stage.work(conversion, context)
+    conversion.is_lossy |= stage.step.lossy and bool(context.changes)
     with _naming(stage, f"left a broken {'file' if conversion.model else 'graph'}"):
         if conversion.model:
             validation.check_model(conversion.model)
@@ -101,8 +116,8 @@ def _run_one(stage: Stage, conversion: Conversion, thorough: bool) -> None:
             validation.check_graph(conversion.graph, with_tensorflow=thorough)
 
 
-def _note_idle_passes(logs: dict[NamedStep, Log]) -> None:
-    """A lossy pass is asked for in order to shrink the file, so its idleness is news."""
+def _note_idle_passes(logs: dict[NamedStep, Context]) -> None:
+    """Warn of each lossy pass that changed nothing, since it was asked for to shrink the file."""
     is_calibrated = any(log.changes for step, log in logs.items() if step.calibrates)
     for step, log in logs.items():
         if step.is_pass and step.calibrates and is_calibrated:

@@ -17,6 +17,7 @@ from lce_convert.common.floats import UNIT, grid_of
 PERTURBATIONS = 8  # the second half are the first with the opposite sign
 
 _STEPPED = 1 / 16  # of the quantized results, which move by a step
+_OF_A_STEP = np.float32(1 / 3)  # which the control's margin makes a whole one
 _RELATIVE = np.float32(128 * UNIT)  # as much as a long sum loses
 _ABSOLUTE = np.float32(4 * UNIT)
 _COARSE_STEPS = 1 << 16
@@ -93,6 +94,15 @@ class OpRounding:
         noise, limits = self._noise(y, 2 * index + 1, perturbation), np.iinfo(y.dtype)
         steps = np.where(np.abs(noise) > 1 - _STEPPED / 2, np.sign(noise), 0)
         return np.asarray(np.clip(y + steps, limits.min, limits.max), y.dtype)
+
+    def in_steps(self, x: Array, perturbation: int) -> Array:
+        """What a quantizer is about to round, as another integer kernel may have it."""
+        return np.asarray(x + _OF_A_STEP * self._noise(x, 0, perturbation))
+
+    def over_its_range(self, x: Array, perturbation: int) -> Array:
+        """The same for floats that are rounded to 8 bits over the range that they have."""
+        step = np.float32((x.max(initial=0) - x.min(initial=0)) / 255)
+        return np.asarray(x + step * _OF_A_STEP * self._noise(x, 0, perturbation))
 
     def _perturbed(self, x: Array, port: int, perturbation: int, *, absolute: bool) -> Array:
         if x.dtype != np.float32 or (self.is_exact_on_coarse_numbers and is_coarse(x)):

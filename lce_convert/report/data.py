@@ -87,6 +87,7 @@ class Verification:
     unsteady_calls: int = 0  # beyond the tolerance, where the source differs as far from itself
     cosine: float | None = None  # the mean one between embeddings and the source's
     differing_values: float | None = None  # the share beyond the tolerance, end to end
+    on_integer_kernels: bool = False  # which may round a step otherwise; the flips are then those
 
     @property
     def mostly_differs(self) -> bool:

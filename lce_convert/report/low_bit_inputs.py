@@ -8,7 +8,7 @@ from lce_convert.common import traits
 from lce_convert.common.grids import MOST_STEPS
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.flatbuffer.model import SignatureDef
-from lce_convert.graph import Array, Graph, Log, Node, Value, ops
+from lce_convert.graph import Array, Context, Graph, Node, Value, ops
 from lce_convert.graph.ir import Type
 from lce_convert.graph.levels import ladder
 from lce_convert.loading.tflite import widening
@@ -61,7 +61,7 @@ def low_bit_inputs(model: Model) -> LowBitInputs:
             if x in given and not x.is_constant
         ]
     with contextlib.suppress(ValueError):  # where a constant is computed
-        FuseBsign().run(graph, Log(""))
+        FuseBsign().run(graph, Context(""))
     lifted = [node for node in graph.nodes() if node.op in traits.WEIGHTED]
     values = [(node.layer, ops.operand_and_kernel(node.output)[0]) for node in lifted]
     for layer, x in (*values, *((layer, end.inputs[0]) for layer, end in operands)):

@@ -16,6 +16,7 @@ from lce_convert.report.data import (
 
 SMALL = 64  # bytes: shapes, axes and other constants that are not weights
 LONGEST_NAME = 40
+OTHER_ROUNDING = "Integer kernels may round a value one step otherwise, as onnxruntime's do"
 # What a rule's name means to someone who has not read the pass.
 _CHANGES = {
     "fuse step": "sign recognized",
@@ -160,7 +161,9 @@ def _verification(result: Verification) -> str:
         parts.append(f"That leaves out {calls} in which the source differs as far from itself")
     if result.hard_calls:
         parts.append(f"No fault showed in {counted(result.hard_calls, 'call')} on hard inputs")
-    if result.sign_flips:
+    if result.on_integer_kernels:
+        parts.append(OTHER_ROUNDING)
+    elif result.sign_flips:
         parts.append(f"Rounding flipped {counted(result.sign_flips, 'sign')}")
     is_proof = result.tolerance is not None and result.is_telling and not result.mostly_differs
     against = f" against {result.against}" if result.against else ""

@@ -15,8 +15,9 @@ from lce_convert.flatbuffer import Model, Operator, Tensor, lce, narrowing, spar
 from lce_convert.flatbuffer.decoders import palette_layers
 from lce_convert.flatbuffer.integers import is_hybrid
 from lce_convert.flatbuffer.layers import name_layers
+from lce_convert.flatbuffer.model import BITS
 from lce_convert.flatbuffer.quantization import codes_of
-from lce_convert.flatbuffer.weights import find_weights, has_binary_kernel
+from lce_convert.flatbuffer.weights import Weight, find_weights, has_binary_kernel
 from lce_convert.report.advice import savings
 from lce_convert.report.data import Layer
 from lce_convert.report.low_bit_inputs import LowBitInputs, low_bit_inputs
@@ -27,7 +28,7 @@ from lce_convert.targets.delegate import is_barred_from_lce
 UNNAMED = "(unnamed)"
 _LOW_BIT_OPS = {lce.CONV, lce.INTEGER_CONV, lce.PRODUCT}
 _COMPUTES = _LOW_BIT_OPS, traits.WEIGHTED, traits.RECURRENT, traits.LOOKUPS
-_ALSO_SAID = (Code.EXPANDED, Code.FLOAT_PRODUCT, Code.SIGN_WITH_ZERO)
+_ALSO_SAID = (Code.EXPANDED, Code.FLOAT_PRODUCT, Code.SIGN_WITH_ZERO, Code.NO_INT8_FORM)
 
 
 @dataclass
@@ -76,6 +77,8 @@ def _runtimes(model: Model) -> str:
         runtime += ", or Larq Compute Engine"
     if any(map(is_hybrid, model.operators())):
         runtime = runtime.replace("LiteRT", "current LiteRT")
+    if any(is_hybrid(op) and op.input(1).parts for op in model.operators()):
+        runtime += " with XNNPACK"
     if obstacles.xnnpack_refuses(model):
         runtime += " without XNNPACK"
     missing = obstacles.on_micro(model)
@@ -102,17 +105,18 @@ def _rows(model: Model) -> dict[str, _LayerContents]:
             row = rows[op.layer or UNNAMED]
             row.ops.append(op)
             for tensor in op.operands:
-                if tensor.data is not None and tensor.data.ctypes.data not in counted:
-                    counted.add(tensor.data.ctypes.data)
-                    row.constants.append((op, tensor))
+                for part in (tensor, *tensor.parts.values()):
+                    if part.data is not None and part.data.ctypes.data not in counted:
+                        counted.add(part.data.ctypes.data)
+                        row.constants.append((op, part))
     return rows
 
 
 class _Surveyor:
     def __init__(self, model: Model, diagnostics: Sequence[Diagnostic] | None) -> None:
         self.model, self.diagnostics = model, diagnostics
-        self.weights = {weight.tensor: weight for weight in find_weights(model)}
-        self.lossless = {w: narrowing.lossless(model, w) for w in self.weights.values()}
+        self.weights = {weight.tensor: weight for weight in _weights_of(model)}
+        self.lossless = {w: narrowing.lossless(w) for w in self.weights.values()}
         self.wide = narrowing.stored_wide(model, filter(None, self.lossless.values()))
 
     @cached_property
@@ -201,6 +205,16 @@ class _Surveyor:
         return "binary, but not packed"
 
 
+def _weights_of(model: Model) -> list[Weight]:
+    """The weights that could be narrower. A hybrid layer's are as narrow as its runtime allows."""
+    weights = find_weights(model, ("float32", "int8"))
+    return [w for w in weights if w.tensor.dtype == "float32" or _is_a_static_kernel(w)]
+
+
+def _is_a_static_kernel(weight: Weight) -> bool:
+    return weight.is_kernel and not any(is_hybrid(op) for op, _ in weight.uses)
+
+
 def _spare_in_codes(row: _LayerContents) -> int:
     """The bytes by which a layer's palette indices are wider than their values need."""
     encodings = {y.encoding for op in row.ops for y in op.outputs if y.encoding}
@@ -218,5 +232,7 @@ def _stored(row: _LayerContents) -> str:
     _, tensor = max(row.constants, key=lambda use: use[1].nbytes)
     if tensor.table_bits and (tensor.dtype == "int8" or tensor.table_bits in (3, 5, 6, 7)):
         return f"{tensor.table_bits}-bit palette"
+    if tensor.parts:
+        return f"{BITS.get(tensor.dtype, 8)}-bit blocks"
     kind = {16: "float16", 4: "int4"}.get(tensor.table_bits, tensor.dtype)
     return f"pruned {kind}" if "sparsity" in tensor.extras else kind

@@ -2,10 +2,10 @@
 
 from lce_convert.common.diagnostics import Code
 from lce_convert.common.phases import Phase
-from lce_convert.flatbuffer import Model, lce
+from lce_convert.flatbuffer import Model, editing, pseudo_ops
 from lce_convert.graph import Log
 from lce_convert.targets import common_workarounds
-from lce_convert.targets.expansion import expand_binary_ops
+from lce_convert.targets.in_floats import emit_in_floats
 from lce_convert.targets.lce.convolutions import RefusedGroups
 from lce_convert.targets.micro import FirstScaleOnly, UnscaledRelu6
 from lce_convert.targets.target import ZERO_PADDED_BITS, Target, Workaround
@@ -16,10 +16,10 @@ class BinaryOpsAsFloats(Workaround):
     phase = Phase.EXPAND
 
     def finish(self, model: Model, log: Log) -> None:
-        log.changes = {f"{code} as builtin ops": count for code, count in log.changes.items()}
-        for conv in (op for op in model.operators() if op.code == lce.CONV):
-            log.note(Code.EXPANDED, "builtin ops have no binary kernel", layer=conv.layer)
-        expand_binary_ops(model)
+        for op in (op for op in model.operators() if op.code == pseudo_ops.LOW_BIT):
+            log.changed("binary layer as builtin ops")
+            log.note(Code.EXPANDED, "builtin ops have no binary kernel", layer=op.layer)
+        editing.apply(model, emit_in_floats)
 
 
 TARGET = Target(

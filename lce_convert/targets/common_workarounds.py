@@ -7,9 +7,11 @@ import numpy as np
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.common.floats import is_short
-from lce_convert.common.grids import whole_multiples
+from lce_convert.common.grids import FEW_STEPS
 from lce_convert.common.phases import Phase
-from lce_convert.flatbuffer import Editor, Operator, Tensor, edit, lce, table
+from lce_convert.flatbuffer import Editor, Operator, Tensor, edit, lce, pseudo_ops, table
+from lce_convert.flatbuffer.finder import Scheme, find_encodings
+from lce_convert.flatbuffer.model import Arithmetic
 from lce_convert.flatbuffer.weights import by_channel
 from lce_convert.targets.lce_builtins import EqualScales, StridePastKernel
 from lce_convert.targets.rescaling import scale_output
@@ -76,25 +78,35 @@ class FoldedScale(Workaround):
 
     @edit(*traits.PLAIN_LAYERS)
     def scale_afterwards(self, at: Editor, op: Operator) -> None:
-        if op in at.once(_before_a_step) and (found := _tying_scales(op)):
+        if _stays_float(at, op) and op in at.once(_before_a_step) and (found := _tying_scales(op)):
             op.inputs[1] = Tensor.of(found[0])
             scale_output(at, op, found[1])
+
+
+def _stays_float(at: Editor, op: Operator) -> bool:
+    earlier = at.writers.get(op.input(0))
+    if op.arithmetic is Arithmetic.AS_ROUNDED:
+        return earlier is None or earlier.code != pseudo_ops.ROUND_TO_INT8
+    return op.arithmetic is Arithmetic.FLOAT
 
 
 def _before_a_step(at: Editor) -> set[Operator]:
     operators = at.subgraph.operators
     if at.subgraph in at.model.bodies():  # whose results come round again
         return set(operators)
-    return at.subgraph.upstream(op for op in operators if op.code in (*traits.JUMPS, lce.QUANTIZE))
+    steps = (*traits.JUMPS, pseudo_ops.SIGN, lce.QUANTIZE)
+    return at.subgraph.upstream(op for op in operators if op.code in steps)
 
 
 def _tying_scales(op: Operator) -> tuple[Array, Array] | None:
     """The kernel as whole numbers and its scales, if they round and a sum can cancel its bias."""
     kernel, bias = op.input(1), op.operands[2:]
     are_floats = all(t.is_constant and t.dtype == "float32" for t in (kernel, *bias))
-    if not (kernel.is_matrix and are_floats and (found := whole_multiples(by_channel(op, kernel)))):
+    if not (kernel.is_matrix and are_floats):
         return None
-    codes, scales = found[0].astype(np.float32), found[1].ravel()
+    if not (found := find_encodings(by_channel(op, kernel), Scheme.SYMMETRIC, FEW_STEPS)):
+        return None
+    codes, scales = found[0].codes.astype(np.float32), found[0].scales.ravel()
     sums = 2 * (bias[0].array if bias else 0) / scales
     if (is_short(scales) | (np.abs(sums - np.rint(sums)) > 1e-5)).all():
         return None

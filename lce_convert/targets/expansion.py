@@ -1,17 +1,19 @@
 """Replace LCE's ops with builtin ones that give the same results. Bits become floats of ±1."""
 
 import copy
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from lce_convert.common.arrays import Array, as_signs, compact, unpack_bits, words
+from lce_convert.common.arrays import as_signs, unpack_bits, words
 from lce_convert.errors import InterpreterError
-from lce_convert.flatbuffer import lce
+from lce_convert.flatbuffer import editing, lce, pseudo_ops
 from lce_convert.flatbuffer.editing import Editor
 from lce_convert.flatbuffer.model import Model, Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.schema import table
+from lce_convert.targets.in_floats import emit_in_floats
 from lce_convert.targets.integer_expansion import expand_integer_ops
+from lce_convert.targets.low_bit import SIGNS, LowBit, signs_kernel
 
 _NO_BITS = (
     "Builtin ops cannot take or return packed bits. Install lce-convert again with a C compiler, "
@@ -21,9 +23,16 @@ _NO_BITS = (
 
 def expand_binary_ops(model: Model) -> None:
     """Replace the binary ops, and those on codes, with builtin ones."""
+    unpack(model)
+    pseudo_ops.lower_signs(model)
+
+
+def unpack(model: Model) -> None:
+    """Do the same, but leave each sign one op."""
     expand_integer_ops(model)
     for subgraph in model.subgraphs:
         Expander(model, subgraph).expand()
+    editing.apply(model, emit_in_floats)
 
 
 class Expander(Editor):
@@ -61,7 +70,10 @@ class Expander(Editor):
         return self.signs[operator.input(index)]
 
     def quantize(self, operator: Operator) -> None:
-        self.bsign(operator.input(0))
+        self.sign(operator.input(0))
+
+    def sign(self, x: Tensor) -> None:
+        self.keep(pseudo_ops.operator(pseudo_ops.SIGN, x, x.twin("float32"), self.layer))
 
     def dequantize(self, operator: Operator) -> None:
         x = self.unpacked(operator)
@@ -74,8 +86,13 @@ class Expander(Editor):
 
     def pool(self, operator: Operator) -> None:
         given = lce.options(operator)
-        options = _window(
-            "Pool2DOptions", given, filterHeight="filter_height", filterWidth="filter_width"
+        options = table(
+            "Pool2DOptions",
+            padding=given["padding"],
+            strideH=given["stride_height"],
+            strideW=given["stride_width"],
+            filterHeight=given["filter_height"],
+            filterWidth=given["filter_width"],
         )
         self.op("MAX_POOL_2D", [self.unpacked(operator)], operator.output, options)
 
@@ -84,49 +101,14 @@ class Expander(Editor):
         self.op("BATCH_MATMUL", inputs, operator.output, table("BatchMatMulOptions", adjY=True))
 
     def convolution(self, operator: Operator) -> None:
-        if operator.output.dtype == "int32":
-            # n bits differ where the dot product is K - 2n, and the output is +1 if n <= threshold.
-            depth = filter_of(operator)[0].size
-            self.threshold(operator, 2 * np.clip(operator.input(4).array, -1, depth) - depth)
-            return
-        activation = lce.options(operator)["fused_activation_function"]
-        y = self.product(operator, operator.input(2).array, operator.input(3).array, activation)
-        if operator.output.dtype == "int8":
-            self.op("QUANTIZE", [y], operator.output)
-
-    def threshold(self, conv: Operator, bias: Array) -> None:
-        self.bsign(self.dot(conv, bias))
-
-    def product(self, conv: Operator, scale: Array, bias: Array, activation: int = 0) -> Tensor:
-        """`activation(dot) * scale + bias`. In the kernel they would break exact ties."""
-        return self.affine(self.dot(conv, np.zeros(len(bias)), activation), scale, bias)
-
-    def affine(self, y: Tensor, scale: Array, bias: Array) -> Tensor:
-        if (scale != 1).any():
-            y = self.arithmetic("MUL", y, compact(scale))
-        return self.arithmetic("ADD", y, compact(bias)) if bias.any() else y
-
-    def dot(self, conv: Operator, bias: Array, activation: int = 0) -> Tensor:
-        given, x, kernel = lce.options(conv), self.unpacked(conv), filter_of(conv)
-        options, version = conv_options(conv), 6 if kernel.shape[-1] < x.shape[-1] else 1
-        options.fusedActivationFunction = activation
-        pads_with_ones = given["padding"] == lce.SAME and given["pad_values"] == 1
-        if pads_with_ones and None in x.dims[1:3]:  # shifted, the ones become the op's own zeros
-            x, bias = self.arithmetic("ADD", x, -1), bias + kernel.sum(axis=(1, 2, 3))
-        elif pads_with_ones:
-            x, options.padding = self.pad_same_with_ones(x, kernel.shape[1:3], given), lce.VALID
-        y = conv.output.twin("float32", (*conv.output.shape[:-1], len(kernel)))
-        return self.op("CONV_2D", [x, kernel, bias.astype(np.float32)], y, options, version)
-
-    def pad_same_with_ones(
-        self, x: Tensor, window: tuple[int, ...], given: dict[str, int]
-    ) -> Tensor:
-        pads = np.zeros((4, 2), np.int32)
-        for axis, side in ((1, "height"), (2, "width")):
-            extent = (window[axis - 1] - 1) * given[f"dilation_{side}_factor"] + 1
-            pads[axis] = lce.same_padding(x.shape[axis], extent, given[f"stride_{side}"])
-        padded = x.twin(shape=tuple((x.shape + pads.sum(axis=1)).tolist()))
-        return self.op("PADV2", [x, pads, np.float32(1)], padded)
+        x, y = self.unpacked(operator), operator.output
+        layer = _layer_of(operator, x)
+        sums = y.twin("float32", (*y.shape[:-1], layer.units))
+        self.keep(pseudo_ops.operator(pseudo_ops.LOW_BIT, x, sums, self.layer, layer))
+        if y.dtype == "int32":
+            self.sign(sums)
+        elif y.dtype == "int8":
+            self.op("QUANTIZE", [sums], y)
 
     def carrier(self, operator: Operator) -> None:
         output = self.signs[operator.output]
@@ -147,24 +129,30 @@ class Expander(Editor):
             self.keep(twin)
 
 
-def filter_of(conv: Operator) -> Array:
-    """The filter of an LceBconv2d, as floats."""
-    channels, packed = lce.options(conv)["channels_in"], conv.input(1).array
-    if lce.holds_integers(conv):
-        return packed.astype(np.float32)
-    return as_signs(unpack_bits(packed, channels // (words(channels) // packed.shape[-1])))
-
-
-def conv_options(conv: Operator) -> Any:
-    return _window(
-        "Conv2DOptions",
-        lce.options(conv),
-        dilationHFactor="dilation_height_factor",
-        dilationWFactor="dilation_width_factor",
+def _layer_of(conv: Operator, x: Tensor) -> LowBit:
+    """The layer that an LceBconv2d computes."""
+    given, packed = lce.options(conv), conv.input(1).array
+    groups = words(given["channels_in"]) // packed.shape[-1]
+    layer = LowBit(
+        SIGNS,
+        signs_kernel(unpack_bits(packed, given["channels_in"] // groups)),
+        groups=groups,
+        strides=(given["stride_height"], given["stride_width"]),
+        dilations=(given["dilation_height_factor"], given["dilation_width_factor"]),
     )
-
-
-def _window(kind: str, given: dict[str, int], **names: str) -> Any:
-    """A builtin op's options. `names` says what LCE calls those beside padding and strides."""
-    names.update(padding="padding", strideH="stride_height", strideW="stride_width")
-    return table(kind, **{field: given[name] for field, name in names.items()})
+    if given["padding"] == lce.SAME:
+        rows, columns = layer.same_pads(x.shape)
+        is_open = None in x.dims[1:3]
+        layer = replace(
+            layer, pads=(rows, columns), pad_value=given["pad_values"], is_same_at_any_size=is_open
+        )
+    if conv.output.dtype == "int32":
+        # n bits differ where the dot product is K - 2n, and the output is +1 if n <= threshold.
+        bias = 2 * np.clip(conv.input(4).array, -1, layer.depth) - layer.depth
+        return replace(layer, bias=bias, is_threshold=True)
+    return replace(
+        layer,
+        multiplier=conv.input(2).array,
+        bias=conv.input(3).array,
+        activation=given["fused_activation_function"],
+    )

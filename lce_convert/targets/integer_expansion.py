@@ -57,6 +57,6 @@ def _kernel(op: Operator, *sizes: int) -> Tensor:
     values = np.arange(1 << bits, dtype=np.float32) - (1 << bits - 1)
     zero = op.operands[4].array.reshape(-1, *[1] * len(sizes)) if op.operands[4:] else None
     encoding = Encoding.of_indices(indices, values, None, 0, zero)
-    kernel = Tensor.of(encoding.real())
-    kernel.encoding = encoding
+    kernel = Tensor("float32", encoding.shape)
+    kernel.set_encoding(encoding)
     return kernel

@@ -5,6 +5,8 @@ from typing import ClassVar
 
 from lce_convert.common.grids import FEW_STEPS, MOST_STEPS
 from lce_convert.common.phases import Phase
+from lce_convert.flatbuffer import Model, lce
+from lce_convert.flatbuffer.context import Capabilities
 from lce_convert.graph import Pass
 
 # What a target may lack, beside ops.
@@ -17,25 +19,27 @@ NOT_FOR_LCE = b"lce-convert, not for LCE"
 class Workaround(Pass):
     """How a file avoids something that a runtime gets wrong or refuses.
 
-    A `@rule` sees each `BinaryConv` just before it becomes an op, and an `@edit` sees the file.
+    A `@rule` sees each `LowBit` just before it becomes an op, and an `@edit` sees the file.
     """
 
     phase: ClassVar[Phase] = Phase.FINISH  # of its work on the file
 
 
 @dataclass(frozen=True)
-class Target:
+class Target(Capabilities):
     names: tuple[str, ...]  # its own, and then any others
     summary: str
     workarounds: tuple[Workaround, ...]
     lacks: frozenset[str] = frozenset()  # what lowering must do without
-    has_binary_ops: bool = True  # in its files; lowering makes them for every target
+    has_binary_ops: bool = True  # if not, a workaround emits each `LowBit` in the file
     signs_need_int8: bool = False
-    has_integer_kernels: bool = False  # for layers that read floats, and at 2 or 4 bits
     multiplies_codes: bool = False  # exactly, with the ops for that of our kernels
     multiplies_signs: bool = False  # of two activations, with our op for that
-    free_bits: int = 1  # the fewest in which a weight costs it neither speed nor memory
     description: bytes = b"lce-convert"  # which its files carry
+    without_binary_layers: "Target | None" = None  # what serves a model that has none
+
+    def for_model(self, model: Model) -> "Target":
+        return self if lce.is_used(model) else self.without_binary_layers or self
 
     @property
     def most_steps(self) -> int:
@@ -45,4 +49,4 @@ class Target:
     @property
     def multiplies_integers(self) -> bool:
         """Whether its layers multiply integers in place of signs."""
-        return self.has_integer_kernels and not self.has_binary_ops
+        return self.has_hybrid_layers and not self.has_binary_ops

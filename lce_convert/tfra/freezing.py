@@ -15,6 +15,7 @@ from lce_convert.common.arrays import Array, compact
 from lce_convert.errors import ModelError
 from lce_convert.graph import (
     Capture,
+    Context,
     Graph,
     Log,
     Node,
@@ -53,7 +54,7 @@ def settle_default_rows(graph: Graph, log: Log) -> list[Node]:
     return finds
 
 
-def freeze_lookups(graph: Graph, log: Log) -> None:
+def freeze_lookups(graph: Graph, log: Context) -> None:
     finds = settle_default_rows(graph, log)
     if not finds:
         return
@@ -69,7 +70,7 @@ def freeze_lookups(graph: Graph, log: Log) -> None:
         retire(graph, find, _frozen(graph, keys, lookup))
     graph.initializers = [node for node in graph.initializers if node.inputs[0].op != TABLE]
     tidy(graph)
-    _SimplifyLookups().run(graph, Log(""))
+    _SimplifyLookups().run(graph, Context(""))
     _SearchTables().run(graph, log)
     infer_shapes(graph)
 

@@ -60,7 +60,12 @@ class Aligner:
         self.reference = source.by_sites(xnnpack=xnnpack)
         self.control = Control(source, noise, xnnpack=xnnpack)
         activations = self.reference.final_activations
-        self.instrumented = InstrumentedModel(converted, activations, with_taps=bool(source.sites))
+        self.instrumented = InstrumentedModel(
+            converted,
+            activations,
+            with_taps=bool(source.sites),
+            with_int8=source.source.rounds_to_int8,
+        )
         self.evidence: dict[tuple[Site, Edge | None], Evidence] = defaultdict(Evidence)
         self.keys: dict[Site, str] = {}
         self.shown: set[Site] = set()

@@ -131,7 +131,7 @@ def _is_misread(stages: Phases, source: SourceModel, case: TestCase) -> bool:
     try:
         inputs, wanted = source.plain().ends_of_the_graph(case.key, case.inputs)
         got = OnTensorFlow(run(stages, source.source).graph, []).run(case.key, inputs).values
-    except (Error, *SOURCE_ERRORS):
+    except (Error, ValueError, *SOURCE_ERRORS):  # TensorFlow may lack one of our own ops
         return False
     errors = (differences(got[name], y) / Scale([y]).of(y) for name, y in wanted.items())
     return any(each.max(initial=0) > TOLERANCE for each in errors)

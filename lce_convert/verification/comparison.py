@@ -105,6 +105,7 @@ class Comparison:
             differing_values=None if self.lossy else end_to_end.differing_values,
             against=self.source.source.described,
             unsteady_calls=max(sum(x.is_within_control for x in outcomes) for outcomes in settings),
+            on_integer_kernels=self.source.source.rounds_to_int8,
             cosine=float(min(embeddings)) if embeddings else None,
         )
 
@@ -112,8 +113,14 @@ class Comparison:
         """Run every setting. Once one shows the int8 ops right, others may round otherwise."""
         tolerance = None if self.lossy else self.tolerance
         comparator = Comparator(self.source, self.cases, tolerance, self.generator.count)
-        failures = self._failures(settings, comparator, Noise.FLOATS)
-        if failures and self.outcomes and computes_in_integers(self.model):
+        noise = Noise.FLOATS_AND_CODES if self.source.source.rounds_to_int8 else Noise.FLOATS
+        failures = self._failures(settings, comparator, noise)
+        if (
+            failures
+            and self.outcomes
+            and noise is Noise.FLOATS
+            and computes_in_integers(self.model)
+        ):
             failures = self._failures(list(failures), comparator, Noise.FLOATS_AND_CODES)
         if failures:
             raise _summary(failures, list(self.outcomes))

@@ -77,6 +77,7 @@ class InstrumentedModel:
         activations: Mapping[str, Mapping[str, FinalActivations]],
         *,
         with_taps: bool,
+        with_int8: bool = False,
     ) -> None:
         """`activations` are the source's. Scores are exposed where the file has the same."""
         self.converted, model = converted, converted.model.copy()
@@ -91,7 +92,7 @@ class InstrumentedModel:
         for key, own in converted.keys.items():
             signature = model.signatures[own]
             scores = _scores_of(signature, activations[key])
-            found = quantized_tensors(signature.subgraph) if with_taps else {}
+            found = quantized_tensors(signature.subgraph, with_int8=with_int8) if with_taps else {}
             taps = {t: tap for tap, t in signature.expose({*found, *scores.values()}).items()}
             self.codings[key] = {tap: found[t] for t, tap in taps.items() if t in found}
             self.scores[key] = {name: (taps[t], t) for name, t in scores.items()}

@@ -9,6 +9,7 @@ import numpy as np
 
 from lce_convert.bridge.traced import Arrays
 from lce_convert.common.arrays import Array
+from lce_convert.common.padding import is_token
 from lce_convert.verification.metrics import Pairs, Scale, differences
 from lce_convert.verification.output_kinds import Meaning, OutputKind
 
@@ -67,8 +68,8 @@ class OutputLoss:
         """The cosine between each embedding and the source's, without those of padding."""
         found = []
         for (got, want), inputs in zip(self.pairs, self.inputs, strict=True):
-            is_token = _is_token(inputs, want.shape[:-1])
-            own, wanted = (_directions(y[is_token]) for y in (got, want))
+            tokens = is_token(inputs, want.shape[:-1])
+            own, wanted = (_directions(y[tokens]) for y in (got, want))
             found.append(1 - np.square(own - wanted).sum(axis=-1).ravel() / 2)
         return np.asarray(np.nan_to_num(np.concatenate(found), nan=1.0))
 
@@ -101,15 +102,6 @@ class OutputLoss:
         scale = Scale([want for _, want in self.pairs])
         scale_of = scale.of_whole if self.kind.is_bounded else scale.of_channels
         return [differences(got, want) / scale_of(want) for got, want in self.pairs]
-
-
-def _is_token(inputs: Arrays, shape: tuple[int, ...]) -> Array:
-    """The places of a sequence that are no padding, by its mask or else by its ids."""
-    alike = {name: x for name, x in inputs.items() if x.shape == shape and x.dtype.kind in "biuf"}
-    masks = [x for name, x in alike.items() if "mask" in name.lower()]
-    ids = [x for x in alike.values() if x.dtype.kind in "iu"]
-    is_token = np.logical_or.reduce([x != 0 for x in masks or ids] or [np.zeros(shape, bool)])
-    return np.asarray(is_token if is_token.any() else np.ones(shape, bool))
 
 
 def _directions(vectors: Array) -> Array:

@@ -25,6 +25,8 @@ MOST_CALLS = 32
 MOST_CALLS_WITH_JUMPS = 256
 MOST_SAMPLES = 256  # calls
 _WORK = 4_000_000  # activations to compare in all, where a hundred bytes of weights count as one
+# Without XNNPACK, QUANTIZE converts to int32 before it clamps. This leaves room for noise's peaks.
+_MOST_STEPS = 2**31 / 16
 
 
 class _RejectedError(UnverifiableError):
@@ -42,6 +44,7 @@ class InputGenerator:
         activations = sum(t.size for op in file.operators() for t in op.outputs)
         most = MOST_CALLS_WITH_JUMPS if source.has_jumps and not lossy else MOST_CALLS
         self.count = max(FEWEST_CALLS, min(most, _WORK // (1 + activations + size // 100)))
+        self.largest_input = _largest_input(file)
         self.rng = np.random.default_rng(0)
         self.cases: list[TestCase] = []
         self._is_state_spoiled = False
@@ -160,7 +163,8 @@ class InputGenerator:
             return
         like = taken[len(taken) * 3 // 4]
         for pattern in edge_cases.PATTERNS[: max(edge_cases.FEWEST, self.count)]:
-            if self.inputs.numbers(key) or pattern.is_steady:
+            is_in_range = abs(pattern.size) < self.largest_input
+            if is_in_range and (self.inputs.numbers(key) or pattern.is_steady):
                 self._add_run(key, self._calls_of(key, like, pattern), pattern.description)
         for name, x in like.items():
             use = self.inputs.use_of(key, name)
@@ -185,6 +189,13 @@ class InputGenerator:
 
     def _open_sizes(self, key: str) -> SizeGenerator:
         return SizeGenerator(self.inputs.specs[key], self.file)
+
+
+def _largest_input(file: Model) -> float:
+    """The size of inputs that the file's int8 ops are defined for."""
+    roundings = (op for op in file.operators() if op.code == "QUANTIZE")
+    grids = (op.output.quantization for op in roundings if op.input(0).dtype == "float32")
+    return _MOST_STEPS * min((grid.scale[0] for grid in grids if grid), default=np.inf)
 
 
 def _refuse_nan(inputs: Arrays) -> None:

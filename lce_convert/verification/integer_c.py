@@ -15,8 +15,7 @@ from lce_convert.bridge.traced import Arrays
 from lce_convert.common.arrays import Array
 from lce_convert.errors import VerificationError
 from lce_convert.firmware.fixed_point import zero_of
-from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
-from lce_convert.flatbuffer.emitter import signs_in
+from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor, lce
 from lce_convert.flatbuffer.integers import rounds_its_input
 from lce_convert.flatbuffer.quantization import QuantizationKind, kind_of, real_values
 from lce_convert.runtime.backend import Switches
@@ -62,7 +61,7 @@ class _Pieces:
         model.signatures = model.entry_points()
         ((self.key, signature),) = model.signatures.items()
         subgraph, rounded = signature.subgraph, _rounded(signature.subgraph)
-        self.has_signs = bool(signs_in(subgraph))
+        self.has_signs = any(op.code in (lce.QUANTIZE, "FLOOR") for op in subgraph.operators)
         taps = signature.expose(rounded)
         self.writers = {name: replace(rounded[y]) for name, y in taps.items()}
         self.names = {tensor: name for name, tensor in (signature.inputs | taps).items()}

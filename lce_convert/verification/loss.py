@@ -23,22 +23,26 @@ def judge(comparison: Comparison, result: Verification, limit: float | None, log
     """Warn of a lossy file's loss, or refuse it. Only the user's own samples can make it fail."""
     found = result.accuracy
     if result.lossy and result.inputs == "given":
-        if found and found.metric == "accuracy":
-            lost, what, most = found.source - found.file, _change(found), MOST_POINTS
-        else:
-            shares = (x.changed_answers(is_regression=bool(found)) for x in comparison.losses)
-            lost, most = max(shares), MOST_CHANGED
-            what = f"Lossy steps changed {lost:.1%} of the answers on your samples."
-        most_lost = most if limit is None else limit
-        if round(100 * lost, 9) > most_lost:
-            raise VerificationError(
-                f"{what} That is more than --max-loss allows, which is {most_lost:g} points. "
-                f"{_CURE}, or raise --max-loss."
-            )
+        if too_much := excess(comparison, found, limit):
+            raise VerificationError(f"{too_much} {_CURE}, or raise --max-loss.")
     if found and _is_much_worse(found):
         log.note(Code.ACCURACY_FELL, _change(found), f"{_CURE}.")
     elif result.lossy and not found and result.tolerance is None and result.error > LARGE_ERROR:
         _warn_of_the_error(comparison, result, log)
+
+
+def excess(comparison: Comparison, found: Accuracy | None, limit: float | None) -> str:
+    """What a lossy file has lost, in words, if that is more than the limit."""
+    if found and found.metric == "accuracy":
+        lost, what, most = found.source - found.file, _change(found), MOST_POINTS
+    else:
+        shares = (x.changed_answers(is_regression=bool(found)) for x in comparison.losses)
+        lost, most = max(shares), MOST_CHANGED
+        what = f"Lossy steps changed {lost:.1%} of the answers on your samples."
+    most_lost = most if limit is None else limit
+    if round(100 * lost, 9) <= most_lost:
+        return ""
+    return f"{what} That is more than --max-loss allows, which is {most_lost:g} points."
 
 
 def how_to_see_the_accuracy(result: Verification) -> str:

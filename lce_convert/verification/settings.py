@@ -14,6 +14,7 @@ from lce_convert.targets.obstacles import xnnpack_refuses
 
 # The multiply-adds of each for the ordinary calls, and as many for the hard ones.
 _AFFORDABLE = {"indirect": 6e9, "default": 3e9, "reference": 1e9, "builtin": 3e9}
+_AFFORDABLE_IN_BLOCKS = 2e7  # for one call without XNNPACK, which is a thousand times slower
 _COPY = 16  # what a weight costs in each call, if it is read from a variable
 
 
@@ -30,6 +31,8 @@ def settings_for(model: Model) -> list[Switches]:
     listed = [Switches(1, True, fastest), Switches(1, False, fastest), *on_lce]
     if palette_layers(model) and not (lce.is_used(model) or is_barred_from_lce(model)):
         listed.append(Switches(1, False, "builtin"))  # which runs the decoding ops
+    if _work_in_blocks(model) > _AFFORDABLE_IN_BLOCKS:
+        listed = [x for x in listed if x.xnnpack]
     return [x for x in dict.fromkeys(listed) if not (x.xnnpack and xnnpack_refuses(model))]
 
 
@@ -39,6 +42,11 @@ def calls_worth_making(model: Model, kernel: str | None) -> float:
     kept = ((op, w) for op in palette_layers(model) for w in op.operands if w.encoding)
     work += sum((_COPY + math.prod(op.output.shape[:-1])) * w.size for op, w in kept)
     return _AFFORDABLE.get(kernel or "", math.inf) / max(work, 1)
+
+
+def _work_in_blocks(model: Model) -> int:
+    layers = (op for op in model.operators() if is_hybrid(op) and op.input(1).parts)
+    return sum(math.prod(op.output.shape[:-1]) * op.input(1).size for op in layers)
 
 
 def describe(switches: Switches) -> str:

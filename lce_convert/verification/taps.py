@@ -30,10 +30,19 @@ class Coding(NamedTuple):
     channels: int | None = None  # if they are packed signs
     ends: tuple[float, float] = (-np.inf, np.inf)  # if they are clamped, and count from the first
 
+    @classmethod
+    def of_int8(cls, tensor: Tensor) -> "Coding":
+        """The coding of int8 codes, as steps from their zero point."""
+        assert tensor.quantization
+        zero = tensor.quantization.zero_point[0]
+        return cls(ends=(-128 - zero, 127 - zero))
+
     def values(self, raw: Array) -> Array:
         if self.channels is not None:
             return ~unpack_bits(raw, self.channels)
-        return raw + np.float32(self.ends[0]) if raw.dtype == np.uint8 else raw
+        if raw.dtype in (np.uint8, np.int8):
+            return raw.astype(np.float32) + np.float32(self.ends[0] - np.iinfo(raw.dtype).min)
+        return raw
 
 
 def round_before_moves(subgraph: Subgraph) -> None:
@@ -47,7 +56,7 @@ def round_before_moves(subgraph: Subgraph) -> None:
             subgraph.operators.append(replace(op, inputs=[x, op.input(1)], outputs=[codes]))
 
 
-def quantized_tensors(subgraph: Subgraph) -> dict[Tensor, Coding]:
+def quantized_tensors(subgraph: Subgraph, *, with_int8: bool) -> dict[Tensor, Coding]:
     """The tensors that may hold a site's value."""
     found = {tensor: Coding(count) for tensor, count in lce.packed_channels(subgraph).items()}
     for op in subgraph.operators:
@@ -55,6 +64,9 @@ def quantized_tensors(subgraph: Subgraph) -> dict[Tensor, Coding]:
         if op.code == lce.ENCODE:
             rounding = lce.Rounding(*op.input(1).array.tolist())
             found[op.output] = Coding(ends=(rounding.low, rounding.high))
+        elif with_int8 and op.outputs and op.output.dtype == "int8" and op.output.quantization:
+            if not (op.output.encoding or op.code in traits.RESHAPES):
+                found.update({y: Coding.of_int8(y) for y in op.outputs if y.quantization})
         elif (op.code in traits.JUMPS or keeps) and op.output.dtype in ("float32", "bool"):
             found.setdefault(op.output, Coding())
     return found

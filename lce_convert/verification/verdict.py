@@ -11,11 +11,13 @@ from lce_convert.common.diagnostics import Code, Log
 from lce_convert.common.text import counted
 from lce_convert.errors import ConversionError, ModelError, UsageError, VerificationError
 from lce_convert.flatbuffer.integers import computes_in_integers
+from lce_convert.int8.emission import EmitIntegerOps
 from lce_convert.loading import LoadOptions, load
 from lce_convert.loading.source import Source
-from lce_convert.pipeline.stage import Conversion, Phases, run
+from lce_convert.pipeline.stage import Conversion, Phases, flat, run
 from lce_convert.pipeline.stages import without
 from lce_convert.report.data import Verification
+from lce_convert.report.rendering import OTHER_ROUNDING
 from lce_convert.runtime import on_c
 from lce_convert.runtime.backend import Switches
 from lce_convert.verification import accuracy, blame, expectation, integer_c, loss
@@ -74,8 +76,9 @@ class Verifier:
             what = "C" if self.in_c else "file"
             self.log.note(Code.NOT_VERIFIED, f"The {what} is not verified. {error}")
             return None
-        if comparison.lossy:
-            self._compare_without_loss(stages, made)
+        unrounded = made.source.without_dynamic_rounding()
+        if comparison.lossy or unrounded:
+            self._compare_without_loss(stages, made, unrounded)
         return self._concluded(comparison, result)
 
     def _compare(
@@ -139,15 +142,19 @@ class Verifier:
             result, runtime="c", settings=[*result.settings, integer_c.WHERE]
         )
 
-    def _compare_without_loss(self, stages: Phases, made: Conversion) -> None:
+    def _compare_without_loss(
+        self, stages: Phases, made: Conversion, unrounded: Source | None
+    ) -> None:
         """Verify the conversion without its lossy steps, so that no fault passes for a loss."""
         if sum(x.bytes_before for log in made.logs.values() for x in log.losses) > _MOST_SHRUNK:
             return
-        lossless = without(stages, [step for step in made.logs if step.lossy])
+        rounding = [stage for stage in flat(stages) if stage.name == EmitIntegerOps.name]
+        lossy = [step for step in made.logs if step.lossy]
+        lossless = without(stages, [*lossy, *rounding] if unrounded else lossy)
         self.on_step("verifying without the lossy steps")
         # It may need those steps, to fit in 2 GiB for instance.
         with contextlib.suppress(ConversionError, UnverifiableError):
-            if not (exact := run(lossless, made.source)).is_lossy:
+            if not (exact := run(lossless, unrounded or made.source)).is_lossy:
                 self._compare(lossless, exact, None, is_brief=True)
 
     def _concluded(self, comparison: Comparison, result: Verification) -> Verification:
@@ -165,7 +172,9 @@ class Verifier:
     def _warn_that_outputs_differ(self, result: Verification) -> None:
         share = 1 - (result.end_to_end_agreement or 0)
         why = "The source differs as far from itself when its last bits change."
-        if result.sign_flips:
+        if result.on_integer_kernels:
+            why = f"{OTHER_ROUNDING}, and later layers spread that."
+        elif result.sign_flips:
             why = (
                 f"Rounding flipped {counted(result.sign_flips, 'sign')} that the source itself is "
                 "unsure of, and later layers spread that."

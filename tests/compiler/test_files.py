@@ -13,7 +13,7 @@ from lce_convert import flatbuffer
 from lce_convert.flatbuffer import Emitter, Model, Subgraph, Tensor, edit, hints, table
 from lce_convert.flatbuffer.model import SignatureDef
 from lce_convert.flatbuffer.weights import find_weights
-from lce_convert.graph import Log, Pass
+from lce_convert.graph import Context, Pass
 
 pytestmark = pytest.mark.oldest
 
@@ -61,7 +61,7 @@ class Edits(Pass):
 def test_a_rule_may_add_to_its_op_replace_it_or_remove_it():
     model = file_of("TANH", "RELU", "FLOOR", "EXP", "FLOOR")
     assert (Edits().finishes, Edits().rewrites) == (True, False)
-    Edits().finish(model, Log(""))
+    Edits().finish(model, Context(""))
     assert codes_in(model) == ["ABS", "TANH", "RELU", "NEG", "SQUARE"]
     x = np.linspace(-2, 2, 64, dtype="f")[None]
     got = lce_convert.Interpreter(flatbuffer.write(model)).predict(x)
@@ -83,7 +83,7 @@ KERNELS = {
 def test_an_encoding_stays_on_its_tensor_and_is_read_back(rng, monkeypatch, name, has_hint):
     make, stored = KERNELS[name]
     model = file_of(kernel := make(rng).astype("f"))
-    flatbuffer.store_palettes(model, Log(""), lambda layer: True)
+    flatbuffer.store_palettes(model, Context(""), lambda layer: True)
     assert codes_in(model) == ["FULLY_CONNECTED"]
     if has_hint:
         monkeypatch.setattr(hints, "_migrate", None)
@@ -99,7 +99,7 @@ def test_an_encoding_stays_on_its_tensor_and_is_read_back(rng, monkeypatch, name
 
 def test_a_hint_that_another_tool_left_stale_is_ignored(rng, monkeypatch):
     model = file_of(rng.choice(np.float32([-1, 1]), (64, 64)))
-    flatbuffer.store_palettes(model, Log(""), lambda layer: True)
+    flatbuffer.store_palettes(model, Context(""), lambda layer: True)
     monkeypatch.setattr(
         hints, "hint", lambda *_: np.int32([0, 900, 1, 0, 1, 1, 1, 9, *[2] * 7]).tobytes()
     )
@@ -110,7 +110,7 @@ def test_a_hint_that_another_tool_left_stale_is_ignored(rng, monkeypatch):
 @pytest.mark.parametrize("units", [66, 64])
 def test_a_hint_does_not_outlive_an_edit_of_its_ops(rng, units):
     model = file_of(kernel := rng.choice(np.float32([-1, 0.5]), (units, 64)))
-    flatbuffer.store_palettes(model, Log(""), lambda layer: True)
+    flatbuffer.store_palettes(model, Context(""), lambda layer: True)
     model = flatbuffer.read(flatbuffer.write(model))
     (values,) = (op.input(0) for op in model.operators() if op.code == "GATHER")
     values.set_array(values.array * 2)
@@ -123,7 +123,7 @@ def test_a_hint_does_not_outlive_an_edit_of_its_ops(rng, units):
 @pytest.mark.parametrize("store", [flatbuffer.store_palettes, flatbuffer.store_as_int8])
 def test_an_encoding_does_not_outlive_an_edit_of_its_weight(rng, store):
     model = file_of(kernel := rng.choice(np.float32([-1, 1]), (64, 64)))
-    store(model, Log(""), lambda layer: True)
+    store(model, Context(""), lambda layer: True)
     next(model.operators()).input(1).data = (kernel * 2).ravel().view(np.uint8)
     got = lce_convert.Interpreter(flatbuffer.write(model)).predict(np.eye(64, dtype="f"))
     np.testing.assert_array_equal(got, 2 * kernel.T)
@@ -131,7 +131,7 @@ def test_an_encoding_does_not_outlive_an_edit_of_its_weight(rng, store):
 
 def test_the_indices_of_a_palette_are_no_weight(rng):
     model = file_of(rng.choice(rng.normal(size=40), (30, 64)).astype("f"))
-    flatbuffer.store_palettes(model, Log(""), lambda layer: True)
+    flatbuffer.store_palettes(model, Context(""), lambda layer: True)
     model = flatbuffer.read(flatbuffer.write(model))
     assert "GATHER" in codes_in(model)
     assert not find_weights(model, ("float32", "int8"))

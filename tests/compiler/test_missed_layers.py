@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 from graphs import graph_of, run, signs
 
+from lce_convert.flatbuffer.finder import Scheme, find_encodings
 from lce_convert.graph import evaluate
 from lce_convert.graph.levels import ladder
 from lce_convert.graph.monotone import as_monotone
 from lce_convert.targets import TARGETS
 from lce_convert.targets.lowering.binary_layers import LowerLayers
-from lce_convert.targets.lowering.kernel import Kernel
 from lce_convert.targets.lowering.low_bit_layers import FindLowBitLayers
+from lce_convert.targets.lowering.nodes import layer_of
+from lce_convert.targets.lowering.weights import as_integers, as_planes
 
 pytestmark = pytest.mark.oldest
 IMAGE, PADS = (1, 4, 4, 32), np.int32([(0, 0), (1, 1), (0, 0), (0, 0)])
@@ -66,27 +68,22 @@ def test_a_float_input_is_no_miss():
     assert run(graph, FindLowBitLayers(TARGETS["lce"]))[1] == []
 
 
-@pytest.mark.parametrize(("target", "filters"), [("lce", ["int32"] * 4), ("litert", ["int8"] * 2)])
-def test_one_typed_layer_has_a_spelling_for_each_target(rng, target, filters):
+@pytest.mark.parametrize(("target", "widths"), [("lce", [1] * 4), ("litert", [2] * 2)])
+def test_one_typed_layer_has_a_spelling_for_each_target(rng, target, widths):
     kernel = rng.choice(np.float32([-3, -1, 1, 3]), (3, 3, 32, 8))
     graph = graph_of(lambda x: two_bits(x).Conv2D(kernel, **WINDOW), IMAGE)
     assert run(graph, FindLowBitLayers(TARGETS[target]))[0].count("LowBit") == 1
     run(graph, LowerLayers(TARGETS[target]))
-    assert [n.inputs[1].dtype for n in graph.nodes() if n.op == "BinaryConv"] == filters
+    assert [layer_of(n.output).kernel.bits for n in graph.nodes() if n.op == "LowBit"] == widths
 
 
 @pytest.mark.parametrize("levels", [2, 3, 4, 7, 16])
 def test_both_spellings_of_a_kernel_add_up_to_it(rng, levels):
-    array = ((rng.integers(0, levels, (3, 3, 32, 8)) - 1) * rng.uniform(0.5, 2, 8)).astype("f")
-    kernel = Kernel.of(array)
-
-    def signs_of(packed):
-        return 1 - 2.0 * np.unpackbits(packed.view(np.uint8), axis=-1, bitorder="little")
-
-    whole, scale = kernel.as_integers()
-    planes = [signs_of(packed).transpose(1, 2, 3, 0) * s for packed, s in kernel.as_planes()]
-    for total in (sum(planes), whole.transpose(1, 2, 3, 0) * scale):
-        np.testing.assert_allclose(total + kernel.middle, array, atol=1e-5)
+    rows = ((rng.integers(0, levels, (8, 288)) - 1) * rng.uniform(0.5, 2, (8, 1))).astype("f")
+    kernel = find_encodings(rows, Scheme.UNIFORM)[0]
+    for parts in (as_planes(kernel), [as_integers(kernel)]):
+        total = sum(part.codes * scale[:, None] for part, scale in parts)
+        np.testing.assert_allclose(total + kernel.middle, rows, atol=1e-5)
 
 
 def test_a_unit_that_all_channels_share_is_stored_once():

@@ -6,10 +6,11 @@ import pytest
 import lce_convert
 from lce_convert import flatbuffer
 from lce_convert.common.fields import pack_rows, unpack_rows
-from lce_convert.common.grids import Grid
 from lce_convert.flatbuffer import Emitter, Model, Subgraph, Tensor, table
+from lce_convert.flatbuffer.context import Capabilities
+from lce_convert.flatbuffer.finder import Scheme, find_encodings
 from lce_convert.flatbuffer.model import SignatureDef
-from lce_convert.graph import Log
+from lce_convert.graph import Context
 from lce_convert.passes import Cluster, Palettize, Quantize
 from lce_convert.runtime.backend import Switches
 from lce_convert.runtime.on_c import IN_C
@@ -112,9 +113,8 @@ def file_of(*weights, reader="FULLY_CONNECTED"):
 
 
 def finished(model, *passes, free_bits=1):
-    model.free_bits = free_bits
     for each in passes:
-        each.finish(model, Log(""))
+        each.finish(model, Context("", target=Capabilities(free_bits=free_bits)))
     return flatbuffer.write(model)
 
 
@@ -242,9 +242,8 @@ def test_codes_are_packed_without_gaps(rng, bits, width):
 
 @pytest.mark.parametrize("steps", [2, 7, 15, 16, 100, 254, 255])
 def test_a_grid_is_found_whatever_its_steps(rng, steps):
-    kernel = ((codes(rng, 0, steps) - 3) * by_row(rng)).T
-    grid = Grid.of(kernel, 255)
-    numbers, zero, scale = grid.signed()
-    assert grid.bits == steps.bit_length()
-    np.testing.assert_allclose((numbers - zero) * scale, kernel, rtol=1e-6)
-    assert Grid.of(kernel + rng.normal(0, 1e-2, kernel.shape).astype("f"), 255) is None
+    rows = (codes(rng, 0, steps) - 3) * by_row(rng)
+    (found,) = find_encodings(rows, Scheme.UNIFORM)
+    assert found.level_bits == steps.bit_length()
+    np.testing.assert_allclose(found.signed().real(), rows, rtol=1e-6)
+    assert not find_encodings(rows + rng.normal(0, 1e-2, rows.shape).astype("f"), Scheme.UNIFORM)

@@ -41,6 +41,11 @@ def padded_with_a_half(x):
     return x.Conv2D(signs(3, 1, 32, 32), strides=[1] * 4, padding="VALID")
 
 
+def padded_with_ones_after_a_flip(x):
+    x = (3 - x).Bsign().PadV2(np.int32([(0, 0), (1, 1), (0, 0), (0, 0)]), 1.0)
+    return x.Conv2D(signs(3, 1, 32, 32), strides=[1] * 4, padding="VALID")
+
+
 def through_int8(x):
     whole = x.Round().Maximum(-8.0).Minimum(7.0)
     return Traced(x.graph, ops.cast(x.graph, ops.cast(x.graph, whole.value, "int8"), "float32"))
@@ -66,16 +71,19 @@ CASES = {
     "lower_layers": (conv, IMAGE),
     "push_thresholds": (lambda x: conv(conv(x) * -2 + 3, 1), IMAGE),
     "fuse_outputs": (lambda x: conv(x).Relu() * 2 + 3, IMAGE),
+    "absorb_flips": (lambda x: conv(conv(3 - x) * -2, 1), IMAGE),
     "keep_ties": (lambda x: (conv(x) * 0.1 + 0.5).Sign(), IMAGE),
     "legalize": (padded_with_a_half, IMAGE),
     "no_zero_padding": (lambda x: conv(x, padding="SAME"), IMAGE),
     "wrong_zero_padding": (lambda x: conv(x, 5, "SAME"), IMAGE),
     "refused_groups": (lambda x: conv(x, groups=2), (1, 4, 4, 64)),
     "deep_filters": (lambda x: conv(x, 1), (1, 1, 1, 65_000)),
-    "emit_kernels": (lambda x: conv(x + 2), IMAGE),
+    "lower_steps": (lambda x: conv(x + 2), IMAGE),
+    "pack_inputs": (conv, IMAGE),
     "pack_results": (lambda x: conv(x).Bsign(), IMAGE),
     "keep_packed": (lambda x: conv(pool(conv(x)), 1), IMAGE),
-    "materialize_flips": (lambda x: conv(3 - x, 1), IMAGE),
+    "emit_custom_ops": (lambda x: conv(conv(x), 1), IMAGE),
+    "materialize_flips": (padded_with_ones_after_a_flip, IMAGE),
 }
 TEXTS = {
     name: tuple(" ".join(text.split()) for text in graphs.split("=>"))

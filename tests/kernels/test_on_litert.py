@@ -23,7 +23,7 @@ from tools import instruction_sets
 import lce_convert
 from lce_convert import _kernels, flatbuffer
 from lce_convert.flatbuffer import Model, Subgraph, Tensor, lce
-from lce_convert.graph import Log
+from lce_convert.graph import Context
 from lce_convert.targets.lce_builtins import StridePastKernel
 
 pytestmark = pytest.mark.oldest
@@ -65,7 +65,7 @@ def test_resizing_and_weights_that_change(seed, rng):
 
 def as_converted(model):
     """The XNNPACK of LiteRT 1.4 is wrong for a stride that passes the kernel, as LCE's is."""
-    StridePastKernel().finish(model, Log(""))
+    StridePastKernel().finish(model, Context(""))
     return model
 
 

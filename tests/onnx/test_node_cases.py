@@ -10,7 +10,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import lce_convert
 from lce_convert.loading import LoadOptions, load
-from lce_convert.loading.onnx.translation import TRANSLATIONS
+from lce_convert.loading.onnx.builder import TRANSLATORS
 
 pytestmark = pytest.mark.xdist_group("node cases")
 AT_ONCE = 40
@@ -83,7 +83,7 @@ def test_each_case_is_right_or_refused_and_most_are_right():
     cases = [
         Case(x)
         for x in given
-        if len(x.model.graph.node) == 1 and x.model.graph.node[0].op_type in TRANSLATIONS
+        if len(x.model.graph.node) == 1 and ("", x.model.graph.node[0].op_type) in TRANSLATORS
     ]
     by_opset, right, wrong = defaultdict(list), set(), []
     for case in filter(Case.is_translated, cases):

@@ -13,8 +13,8 @@ from lce_convert import flatbuffer
 from lce_convert.graph import Pass
 from lce_convert.pipeline import pass_list, plugins
 from lce_convert.targets.lce.moving_tensors import MovingInputs
-from lce_convert.targets.lowering import emission, outputs
-from lce_convert.targets.lowering.nodes import with_conv
+from lce_convert.targets.lowering import outputs, packing
+from lce_convert.targets.lowering.nodes import with_layer
 
 
 def test_a_copy_of_quantize_does_what_quantize_does(tmp_path, rng):
@@ -59,7 +59,7 @@ def test_every_run_comes_before_any_finish():
 @pytest.mark.parametrize(
     ("stage", "broken", "message"),
     [
-        ((emission, "pads_as_same"), lambda y: 1 / 0, "stage 'emit_kernels' failed.*ZeroDivision"),
+        ((packing, "quantize"), lambda *_: 1 / 0, "stage 'pack_inputs' failed.*ZeroDivision"),
         (
             (MovingInputs, "finish"),
             lambda self, model, log: model.subgraphs[0].operators.pop(0),
@@ -76,13 +76,13 @@ def test_a_stage_of_ours_is_named_when_it_fails(monkeypatch, stage, broken, mess
 @pytest.mark.parametrize(
     ("stage", "wrong", "message"),
     [
-        ((outputs, "with_conv"), lambda graph, y, **_: with_conv(graph, y), "stage 'fuse_outputs'"),
-        ((emission, "quantize"), None, "lowering for the 'target lce'"),
+        ((outputs, "with_layer"), lambda graph, y, **_: with_layer(graph, y), "stage 'fuse_outputs'"),
+        ((packing, "quantize"), None, "lowering for the 'target lce'"),
     ],
 )
 def test_a_fault_in_lowering_is_not_blamed_on_a_pass(monkeypatch, stage, wrong, message):
     right = getattr(*stage)
-    negated = lambda graph, x: right(graph, emission.ops.build(graph, "Neg", x))  # noqa: E731
+    negated = lambda graph, x: right(graph, packing.ops.build(graph, "Neg", x))  # noqa: E731
     monkeypatch.setattr(*stage, wrong or negated)
     with pytest.raises(lce_convert.VerificationError, match=message):
         convert(residual_cnn(), verify=True)

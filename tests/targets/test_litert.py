@@ -11,16 +11,14 @@ from networks import (
     chain,
     convert,
     error,
-    lce,
     lq,
-    needs_lce,
     noise,
     residual_cnn,
     small_cnn,
 )
 
 from lce_convert import Converter, Interpreter, flatbuffer
-from lce_convert.common.grids import whole_multiples
+from lce_convert.flatbuffer.finder import Scheme, find_encodings
 from lce_convert.flatbuffer.integers import is_hybrid
 from lce_convert.flatbuffer.quantization import codes_of
 
@@ -100,14 +98,8 @@ def test_a_lossless_pass_never_rounds_an_input():
 
 def test_only_rows_on_a_small_grid_have_codes(rng):
     codes = rng.integers(-8, 8, (4, 200))
-    found, scale = whole_multiples((codes * [[0.3], [2], [0], [1e-3]]).astype("f"))
-    np.testing.assert_array_equal(found, codes * [[1], [1], [0], [1]])
-    assert scale.ravel() == pytest.approx([0.3, 2, 1, 1e-3])
-    assert whole_multiples(rng.normal(size=(4, 200)).astype("f")) is None
-
-
-@needs_lce
-def test_an_older_runtime_that_loads_the_file_gets_it_right(rng):
-    model = chain((8, 8, 32), Q.QuantConv2D(32, 3, **BINARY), Q.QuantConv2D(8, 3, **BINARY))
-    content, (x,) = convert(model, target="litert"), noise(model, rng)
-    np.testing.assert_array_equal(lce.testing.Interpreter(content).predict(x), model(x))
+    rows = (codes * [[0.3], [2], [0], [1e-3]]).astype("f")
+    (found,) = find_encodings(rows, Scheme.SYMMETRIC, 15)
+    np.testing.assert_array_equal(found.codes, codes * [[1], [1], [0], [1]])
+    assert found.scale.ravel() == pytest.approx([0.3, 2, 1, 1e-3])
+    assert not find_encodings(rng.normal(size=(4, 200)).astype("f"), Scheme.SYMMETRIC)

@@ -15,7 +15,7 @@ from lce_convert.flatbuffer import Tensor, lce, table
 from lce_convert.pipeline import stages
 from lce_convert.runtime import on_c
 from lce_convert.targets.lowering.legal import Legalize
-from lce_convert.targets.lowering.nodes import contents, conv_of, shared_filter
+from lce_convert.targets.lowering.nodes import layer_of
 from lce_convert.testing import trace
 
 W = np.random.default_rng(0).normal(size=(8, 8)).astype("f")
@@ -84,10 +84,10 @@ def in_one_channel(array, count, rng, change):
     return changed
 
 
-def with_a_bit_flipped(packed, rng):
-    packed = packed.copy()
-    packed[(2 + rng.randrange(len(packed) - 2), *map(rng.randrange, packed.shape[1:]))] ^= 1
-    return packed
+def with_a_bit_flipped(kernel, rng):
+    signs = kernel.codes.copy()
+    signs[(2 + rng.randrange(len(signs) - 2), *map(rng.randrange, signs.shape[1:]))] *= -1
+    return replace(kernel, codes=signs)
 
 
 IN_LOWERING = {
@@ -97,7 +97,7 @@ IN_LOWERING = {
     },
     "the padding": lambda conv, n, rng: {"pad_value": 0},
     "an activation": lambda conv, n, rng: {"activation": lce.RELU},
-    "a bit": lambda conv, n, rng: {},
+    "a bit": lambda conv, n, rng: {"kernel": with_a_bit_flipped(conv.kernel, rng)},
 }
 
 
@@ -107,11 +107,9 @@ def test_in_lowering(monkeypatch, name, seed):
     class Faulty(Legalize):
         def run(self, graph, log):
             rng = random.Random(seed)
-            node = rng.choice([node for node in graph.nodes() if node.op == "BinaryConv"])
-            conv, packed = conv_of(node.output), contents(node.inputs[1])
-            node.attrs["conv"] = replace(conv, **IN_LOWERING[name](conv, len(packed), rng))
-            if name == "a bit":
-                graph.set_input(node, 1, shared_filter(graph, with_a_bit_flipped(packed, rng)))
+            node = rng.choice([node for node in graph.nodes() if node.op == "LowBit"])
+            layer = layer_of(node.output)
+            node.attrs["layer"] = replace(layer, **IN_LOWERING[name](layer, layer.units, rng))
             super().run(graph, log)
 
     def lowering(*target, real=stages.lowering, **options):

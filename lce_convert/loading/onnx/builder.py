@@ -7,34 +7,62 @@ handles, and a `Literal` names their values.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from lce_convert.common.arrays import Array, Shape
 from lce_convert.graph import Graph, Value, evaluate, ops
 from lce_convert.graph.evaluation import ELEMENTWISE
+from lce_convert.loading.onnx.network import OnnxNode
 from lce_convert.loading.onnx.open_sizes import OpenSizes, Size
+from lce_convert.loading.onnx.quantization_kind import Quantizers
 
 Translation = TypeVar("Translation", bound=Callable[..., Any])
 
 LARGEST_TENSOR = 1 << 31
 UNPROVEN = "whose result may not fit every batch size, unless --batch-size gives a number"
 NARROW_TYPES = ("int8", "uint8", "int16", "uint16")  # computed as floats, which hold them exactly
-TRANSLATIONS: dict[str, Callable[..., Any]] = {}
-KEEP_NARROW_TYPES: set[str] = set()  # the ops that cannot overflow one
+MICROSOFT, ANY_DOMAIN = "com.microsoft", "*"  # QONNX's ops have had many domains
+
+
+class Narrow(Enum):
+    """What an op does with a tensor of one of the `NARROW_TYPES`."""
+
+    REFUSES = auto()  # since it might overflow
+    MOVES = auto()  # it gives only elements of its inputs, and so is given floats
+    READS = auto()  # it is given the tensor as it is
+
+
+class Translator(NamedTuple):
+    function: Callable[..., Any]
+    narrow: Narrow
+
+
+class Codes(NamedTuple):
+    """What a tensor of 8-bit codes stands for."""
+
+    real: Value
+    scale: float
+    zero: int
+    dtype: str
+
+
+TRANSLATORS: dict[tuple[str, str], Translator] = {}  # by domain and name
 
 
 class RefusedNodeError(Exception):
     """A node cannot be translated. The message completes the op's name."""
 
 
-def translates(*names: str, moves: bool = False) -> Callable[[Translation], Translation]:
-    """An op that `moves` gives only elements of its inputs."""
+def translates(
+    *names: str, narrow: Narrow = Narrow.REFUSES, domain: str = ""
+) -> Callable[[Translation], Translation]:
+    """Mark a function as the translation of these ops."""
 
     def register(function: Translation) -> Translation:
-        TRANSLATIONS.update(dict.fromkeys(names, function))
-        KEEP_NARROW_TYPES.update(names if moves else ())
+        TRANSLATORS.update({(domain, name): Translator(function, narrow) for name in names})
         return function
 
     return register
@@ -45,13 +73,17 @@ class Builder:
     graph: Graph
     opset: int
     sizes: OpenSizes
-    op_type: str = ""  # of the node at hand
+    stated: Quantizers | None = None  # if those are to stay quantizers, and not become arithmetic
+    node: OnnxNode | None = None  # the one at hand
+    op_type: str = ""
     output_count: int = 1
     true_types: dict[Value, str] = field(default_factory=dict)  # of what is held as a byte
+    codes: dict[Value, Codes] = field(default_factory=dict)
+    unrounded: set[Value] = field(default_factory=set)  # floats that stand for a call's own codes
     _floats: dict[Value, Value] = field(default_factory=dict)
 
     def op(self, name: str, *operands: Any, **attrs: Any) -> Value:
-        """A float has the type of the first value."""
+        """Add one of TensorFlow's ops. A Python float gets the type of the first value."""
         dtype = next(
             (x.dtype for x in operands if isinstance(x, Value) and x.dtype != "bool"), None
         )
@@ -65,6 +97,13 @@ class Builder:
     def constant(self, array: Any, dtype: str | None = None) -> Value:
         array = np.asarray(array, dtype)
         return self.graph.constant(array, array.dtype.name)
+
+    def translated(self, op_type: str, *inputs: Value | None, **attrs: Any) -> Value:
+        """The result of one of ONNX's own ops, of which the node at hand is made."""
+        own, self.op_type = self.op_type, op_type
+        result: Value = TRANSLATORS["", op_type].function(self, *inputs, **attrs)
+        self.op_type = own
+        return result
 
     def known(self, value: Value, what: str) -> Array:
         if not value.is_constant:
@@ -134,7 +173,7 @@ def fixed(sizes: Shape) -> list[int]:
 
 
 def _check_elementwise(operands: list[Value]) -> None:
-    """The graph library infers such ops by itself, and trusts their operands."""
+    """Refuse operands that do not fit each other, since the graph library trusts them."""
     types = sorted({x.dtype for x in operands} - {"bool"})
     if types[1:]:
         raise RefusedNodeError(f"on {types[0]} and {types[1]} together")

@@ -8,7 +8,13 @@ import numpy as np
 
 from lce_convert.common.arrays import compact
 from lce_convert.graph import Value
-from lce_convert.loading.onnx.builder import NARROW_TYPES, Builder, RefusedNodeError, translates
+from lce_convert.loading.onnx.builder import (
+    NARROW_TYPES,
+    Builder,
+    Narrow,
+    RefusedNodeError,
+    translates,
+)
 from lce_convert.loading.onnx.network import type_name
 
 # By ONNX's name, with TensorFlow's.
@@ -33,12 +39,12 @@ def _alike(b: Builder, *operands: Value) -> Value:
     return b.op(_ALIKE[b.op_type], *operands)
 
 
-@translates(*_COMPARISONS, moves=True)
+@translates(*_COMPARISONS, narrow=Narrow.MOVES)
 def _compare(b: Builder, x: Value, y: Value) -> Value:
     return b.op(_COMPARISONS[b.op_type], x, y)
 
 
-@translates("Identity", moves=True)
+@translates("Identity", narrow=Narrow.MOVES)
 def _identity(b: Builder, x: Value) -> Value:
     return x
 
@@ -86,7 +92,7 @@ def _power(b: Builder, x: Value, y: Value) -> Value:
     return b.op("Pow", x, b.cast(y, x.dtype))
 
 
-@translates("Min", "Max", moves=True)
+@translates("Min", "Max", narrow=Narrow.MOVES)
 def _extreme(b: Builder, *operands: Value) -> Value:
     return functools.reduce(functools.partial(b.op, f"{b.op_type}imum"), operands)
 
@@ -97,12 +103,12 @@ def _total(b: Builder, *operands: Value) -> Value:
     return total if b.op_type == "Sum" else b.op("RealDiv", total, float(len(operands)))
 
 
-@translates("Where", moves=True)
+@translates("Where", narrow=Narrow.MOVES)
 def _choose(b: Builder, condition: Value, x: Value, y: Value) -> Value:
     return b.op("SelectV2", condition, x, y)
 
 
-@translates("Clip", moves=True)
+@translates("Clip", narrow=Narrow.MOVES)
 def _clip(
     b: Builder,
     x: Value,
@@ -124,12 +130,12 @@ def _clip(
     return x
 
 
-@translates("Cast")
+@translates("Cast", narrow=Narrow.READS)
 def _cast(b: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "") -> Value:
     return _converted(b, x, type_name(to))
 
 
-@translates("CastLike")
+@translates("CastLike", narrow=Narrow.READS)
 def _cast_like(
     b: Builder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = ""
 ) -> Value:

@@ -12,6 +12,7 @@ from lce_convert.graph import Value, ops
 from lce_convert.loading.onnx.builder import (
     UNPROVEN,
     Builder,
+    Narrow,
     RefusedNodeError,
     axis_of,
     fixed,
@@ -37,7 +38,7 @@ def _constant(
     )
 
 
-@translates("Shape", moves=True)
+@translates("Shape", narrow=Narrow.MOVES)
 def _shape(b: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
     axes = range(len(x.dims))[start:end]
     if None not in x.dims[start:end]:
@@ -45,7 +46,7 @@ def _shape(b: Builder, x: Value, *, start: int = 0, end: int | None = None) -> V
     return ops.part(b.graph, b.op("Shape", x, out_type="int64"), 0, axes.start, axes.stop)
 
 
-@translates("Size", moves=True)
+@translates("Size", narrow=Narrow.MOVES)
 def _size(b: Builder, x: Value) -> Value:
     return b.constant(math.prod(fixed(x.dims)), "int64")
 
@@ -63,7 +64,7 @@ def _range(b: Builder, *ends: Value) -> Value:
     return b.constant(start + np.arange(count, dtype=start.dtype) * delta)
 
 
-@translates("Expand", moves=True)
+@translates("Expand", narrow=Narrow.MOVES)
 def _expand(b: Builder, x: Value, shape: Value) -> Value:
     given, own = b.shape_in(shape, "a shape"), b.sizes.shape_of(x)
     rank = max(len(given), len(own))
@@ -101,14 +102,14 @@ def _repeats(own: Size, wanted: Size) -> Size:
     raise RefusedNodeError(UNPROVEN)
 
 
-@translates("Tile", moves=True)
+@translates("Tile", narrow=Narrow.MOVES)
 def _tile(b: Builder, x: Value, repeats: Value) -> Value:
     counts = b.known(repeats, "repeats")
     within_limits([*x.dims, *counts.tolist()])
     return b.op("Tile", x, counts.astype(np.int32))
 
 
-@translates("Reshape", moves=True)
+@translates("Reshape", narrow=Narrow.MOVES)
 def _reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     given, own = b.shape_in(shape, "a shape"), b.sizes.shape_of(x)
     sizes = [own[i] if size == 0 and not allowzero else size for i, size in enumerate(given)]
@@ -125,14 +126,14 @@ def _reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value
     return b.reshape(x, dims)
 
 
-@translates("Flatten", moves=True)
+@translates("Flatten", narrow=Narrow.MOVES)
 def _flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
     if abs(axis) > len(x.dims):
         raise ValueError(f"it has no axis {axis}")
     return b.reshape(x, (element_count(x.dims[:axis]), element_count(x.dims[axis:])))
 
 
-@translates("Squeeze", moves=True)
+@translates("Squeeze", narrow=Narrow.MOVES)
 def _squeeze(b: Builder, x: Value, given: Value | None = None, *, axes: Ints = None) -> Value:
     listed = b.ints(given or axes, "axes") or [i for i, n in enumerate(fixed(x.dims)) if n == 1]
     dropped = {axis_of(x, axis) for axis in listed}
@@ -141,7 +142,7 @@ def _squeeze(b: Builder, x: Value, given: Value | None = None, *, axes: Ints = N
     return b.reshape(x, [size for axis, size in enumerate(x.dims) if axis not in dropped])
 
 
-@translates("Unsqueeze", moves=True)
+@translates("Unsqueeze", narrow=Narrow.MOVES)
 def _unsqueeze(b: Builder, x: Value, given: Value | None = None, *, axes: Ints = None) -> Value:
     listed, sizes = b.ints(given or axes, "axes") or [], list(x.dims)
     rank = len(x.dims) + len(listed)
@@ -153,7 +154,7 @@ def _unsqueeze(b: Builder, x: Value, given: Value | None = None, *, axes: Ints =
     return b.reshape(x, sizes)
 
 
-@translates("Transpose", moves=True)
+@translates("Transpose", narrow=Narrow.MOVES)
 def _transpose(b: Builder, x: Value, *, perm: Ints = None) -> Value:
     order = perm or range(len(x.dims))[::-1]
     if sorted(order) != list(range(len(x.dims))):
@@ -161,13 +162,13 @@ def _transpose(b: Builder, x: Value, *, perm: Ints = None) -> Value:
     return b.transpose(x, order)
 
 
-@translates("Concat", moves=True)
+@translates("Concat", narrow=Narrow.MOVES)
 def _concatenate(b: Builder, *parts: Value, axis: int) -> Value:
     filled = [part for part in parts if 0 not in part.dims] or parts[:1]
     return b.op("ConcatV2", *filled, axis_of(parts[0], axis)) if filled[1:] else filled[0]
 
 
-@translates("Split", moves=True)
+@translates("Split", narrow=Narrow.MOVES)
 def _split(
     b: Builder,
     x: Value,
@@ -187,7 +188,7 @@ def _split(
     return tuple(_sliced(b, x, {axis: slice(*pair)}) for pair in itertools.pairwise(ends))
 
 
-@translates("Slice", moves=True)
+@translates("Slice", narrow=Narrow.MOVES)
 def _slice(
     b: Builder, x: Value, *given: Any, starts: Ints = None, ends: Ints = None, axes: Ints = None
 ) -> Value:
@@ -223,7 +224,7 @@ def _sliced(b: Builder, x: Value, parts: dict[int, slice]) -> Value:
     return b.op("StridedSlice", x, *np.ascontiguousarray(bounds.T), **masks)
 
 
-@translates("Gather", moves=True)
+@translates("Gather", narrow=Narrow.MOVES)
 def _gather(b: Builder, x: Value, ids: Value, *, axis: int = 0) -> Value:
     axis = axis_of(x, axis)
     (size,) = fixed(x.dims[axis : axis + 1])
@@ -238,7 +239,7 @@ def _gather(b: Builder, x: Value, ids: Value, *, axis: int = 0) -> Value:
     return ops.gather(b.graph, x, b.op("SelectV2", b.op("Less", ids, 0.0), wrapped, ids), axis)
 
 
-@translates("Pad", moves=True)
+@translates("Pad", narrow=Narrow.MOVES)
 def _pad(
     b: Builder,
     x: Value,
@@ -276,7 +277,7 @@ def _pad(
     return x
 
 
-@translates("DepthToSpace", "SpaceToDepth", moves=True)
+@translates("DepthToSpace", "SpaceToDepth", narrow=Narrow.MOVES)
 def _shuffle(b: Builder, x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
     """TensorFlow's channels are in the order DCR."""
 
@@ -296,7 +297,7 @@ def _shuffle(b: Builder, x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"
     return from_image(b, reordered(y, places, channels) if b.op_type == "SpaceToDepth" else y, x)
 
 
-@translates("Trilu", moves=True)
+@translates("Trilu", narrow=Narrow.MOVES)
 def _triangle(b: Builder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     diagonal, ones = b.known(k, "a diagonal").item() if k else 0, np.ones(fixed(x.dims[-2:]), bool)
     return b.op(

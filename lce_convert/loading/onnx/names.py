@@ -4,8 +4,18 @@ import re
 
 from lce_convert.loading.onnx.network import Network, OnnxNode
 
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "Gather", "XnorPopcountMatMul")
-_PARAMETER = re.compile(r"(.+)\.(weight|bias)")
+_LAYERS: tuple[str, ...] = (
+    "Conv",
+    "ConvTranspose",
+    "Gemm",
+    "MatMul",
+    "Einsum",
+    "Gather",
+    "XnorPopcountMatMul",
+)
+_LAYERS += ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger", "ConvInteger", "MatMulNBits")
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+_PARAMETER = re.compile(r"(.+)\.(weight|bias)(_quantized|_Q\d)?")
 _QUANTIZER = re.compile(r"\.?\b(\w+_quant|export_handler)\b.*")  # Brevitas's, inside a layer
 
 
@@ -29,7 +39,7 @@ def layers_of(network: Network) -> dict[OnnxNode, str]:
         is_layer = step.op in _LAYERS and bool(weights)
         own = owner or step.name.strip("/") or f"{step.op}_{number}" if is_layer else ""
         before = next((latest[name] for name in given if name in latest), "")
-        module = _module_of(step)
+        module = "" if step.op in _QUANTIZERS and before else _module_of(step)
         if is_layer and _has_swallowed_a_norm(step):  # its quantizer may tell its true module
             module = owner or (before if before not in with_weights else "") or module
         layers[step] = re.sub(

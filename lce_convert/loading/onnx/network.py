@@ -55,6 +55,12 @@ class Network:
     origin: Path | onnx.ModelProto
     data_files: list[Path]  # that hold its external weights
 
+    def type_of_codes(self, quantizer: OnnxNode) -> str:
+        """The type that a QuantizeLinear gives."""
+        zero_points = [name for name in quantizer.inputs[2:] if name]
+        given = type_name(quantizer.attrs.get("output_dtype") or onnx.TensorProto.UINT8)
+        return self.types.get(zero_points[0], "int8") if zero_points else given
+
 
 def read(path: Path) -> Network:
     """Read an ONNX file. An error completes a sentence that starts with the file's name."""

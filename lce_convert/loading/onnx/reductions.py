@@ -7,7 +7,14 @@ import numpy as np
 
 from lce_convert.common.arrays import element_count
 from lce_convert.graph import Value
-from lce_convert.loading.onnx.builder import Builder, RefusedNodeError, axis_of, fixed, translates
+from lce_convert.loading.onnx.builder import (
+    Builder,
+    Narrow,
+    RefusedNodeError,
+    axis_of,
+    fixed,
+    translates,
+)
 
 # What is done to each element, the reduction, and what is done to its result.
 _REDUCTIONS = {
@@ -91,7 +98,7 @@ def _pool_globally(b: Builder, x: Value) -> Value:
     return b.op(name, x, np.arange(2, len(x.dims), dtype=np.int32), keep_dims=True)
 
 
-@translates("ArgMax", "ArgMin")
+@translates("ArgMax", "ArgMin", narrow=Narrow.MOVES)
 def _find_extreme(
     b: Builder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Value:
@@ -106,7 +113,7 @@ def _find_extreme(
     return b.reshape(y, (*x.dims[:axis], *[1] * keepdims, *x.dims[axis + 1 :]))
 
 
-@translates("TopK")
+@translates("TopK", narrow=Narrow.MOVES)
 def _top(
     b: Builder,
     x: Value,

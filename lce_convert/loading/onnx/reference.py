@@ -15,9 +15,10 @@ from lce_convert.graph import Graph, Value, evaluate
 from lce_convert.graph.ir import upstream
 from lce_convert.loading.onnx.evaluator import Evaluator
 from lce_convert.loading.onnx.network import OnnxNode
+from lce_convert.loading.onnx.quantization_kind import Quantizers, is_qlinear
 from lce_convert.loading.onnx.translation import KEY
 from lce_convert.reference import final_activations
-from lce_convert.reference.perturbation import OpRounding
+from lce_convert.reference.perturbation import Noise, OpRounding
 from lce_convert.reference.protocol import Outputs, Reference, Stop, Trace
 from lce_convert.reference.sites import Site, fresh_layers
 
@@ -33,7 +34,8 @@ class OnnxReference(Reference):
         tensors: Mapping[str, tuple[str, int]],
         makers: Mapping[str, OnnxNode],
         *,
-        perturbed: bool,
+        noise: Noise,
+        quantizers: Quantizers | None,
     ) -> None:
         """`tensors` and `makers` know the graph's nodes by their names."""
         super().__init__()
@@ -42,7 +44,9 @@ class OnnxReference(Reference):
         self.values = {
             name: nodes[node].outputs[i] for name, (node, i) in tensors.items() if node in nodes
         }
-        own = [site for site in sites if site.value.node.name in makers]
+        dynamic = quantizers.dynamic if quantizers else frozenset()
+        # No file shows the codes of a dynamic quantizer, so nothing is gained by stopping there.
+        own = [site for site in sites if makers.get(site.value.node.name) not in (None, *dynamic)]
         self.sites: dict[OnnxNode, list[Site]] = defaultdict(list)
         for site in own:
             self.sites[makers[site.value.node.name]].append(site)
@@ -54,7 +58,12 @@ class OnnxReference(Reference):
             self.final_activations[KEY][name] = activations
             if activations:
                 self.scores[name] = scores
-        self.roundings = self._roundings() if perturbed else {}
+        self.roundings = {} if noise is Noise.NONE else self._roundings()
+        # Where integer kernels may round otherwise than the source does.
+        self.is_static = noise is Noise.FLOATS_AND_CODES and bool(
+            quantizers and quantizers.is_static
+        )
+        self.dynamic = dynamic if noise is Noise.FLOATS_AND_CODES else frozenset()
 
     def reset(self) -> None:
         """Do nothing, since an ONNX file has no state."""
@@ -70,7 +79,7 @@ class OnnxReference(Reference):
             )
             results = self.evaluator.outputs_of(step, constants | operands)
             if step in self.sites:
-                results = yield from self._stop_in(step, known, operands, results)
+                results = yield from self._stop_in(step, known, operands, results, perturbation)
             if rounding:
                 listed = enumerate(results.items())
                 results = {name: rounding.result(y, i, perturbation) for i, (name, y) in listed}
@@ -92,19 +101,26 @@ class OnnxReference(Reference):
         constants, _ = self.evaluator.start
         operands = {name: tensors[name] for name in step.inputs if name and name not in constants}
         if rounding := self.roundings.get(step):
+            if step in self.dynamic:
+                first = step.inputs[0]
+                operands[first] = rounding.over_its_range(operands[first], perturbation)
             listed = enumerate(operands.items())
             return {name: rounding.operand(x, i, perturbation) for i, (name, x) in listed}
         return operands
 
     def _stop_in(
-        self, step: OnnxNode, known: Known, operands: Arrays, results: Arrays
+        self, step: OnnxNode, known: Known, operands: Arrays, results: Arrays, perturbation: int
     ) -> Generator[Stop, None, Arrays]:
         """Stop at the step's sites, and return its results as their new values make them."""
         inside = known | self._by_value(operands)
         for site in self.sites[step]:
             inside[site.operand] = self._value_of(site.operand, inside)
             own = self._value_of(site.value, inside | self._by_value(results))
-            yield (stop := Stop(site, inside[site.operand], own))
+            stop = Stop(site, inside[site.operand], own)
+            if self.is_static and (step.op == "QuantizeLinear" or is_qlinear(step)):
+                stop.operand = self.roundings[step].in_steps(stop.operand, perturbation)
+                stop.value = site.function.at(stop.operand)
+            yield stop
             known[site.value] = inside[site.value] = np.asarray(stop.value, site.value.dtype)
             if stop.value is not own:
                 results = self._changed(results, inside | {site.value: own}, inside)

@@ -9,6 +9,7 @@ from lce_convert.graph import Value, ops
 from lce_convert.loading.onnx.builder import (
     UNPROVEN,
     Builder,
+    Narrow,
     RefusedNodeError,
     axis_of,
     fixed,
@@ -31,7 +32,7 @@ _BUILTIN: dict[Coordinates, tuple[Nearest, dict[str, bool]]] = {
 }
 
 
-@translates("Resize", "Upsample")
+@translates("Resize", "Upsample", narrow=Narrow.MOVES)
 def _resize(
     b: Builder,
     x: Value,

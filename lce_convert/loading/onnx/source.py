@@ -1,13 +1,17 @@
 """Load an ONNX model."""
 
+import copy
 from dataclasses import dataclass
+from functools import cached_property
 
 from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.kernels import TensorFlowKernels
-from lce_convert.bridge.traced import NoState
+from lce_convert.bridge.traced import NoState, Traced
+from lce_convert.common.arrays import Shape
 from lce_convert.graph import Graph
 from lce_convert.loading.onnx.evaluator import Evaluator, WholeFile
 from lce_convert.loading.onnx.network import Network, OnnxNode
+from lce_convert.loading.onnx.quantization_kind import Quantizers, quantizers_of
 from lce_convert.loading.onnx.reference import OnnxReference
 from lce_convert.loading.onnx.translation import translate
 from lce_convert.loading.options import LoadOptions
@@ -24,30 +28,48 @@ class OnnxSource(Source):
     whole_file: WholeFile
     tensors: dict[str, tuple[str, int]]  # the node of the graph that computes each, and its output
     makers: dict[str, OnnxNode]  # of each node of the graph
+    shapes: dict[str, Shape]  # of the inputs
+    quantizers: Quantizers | None
 
     tidying = (CancelTransposes(),)
     described = "the ONNX file"
 
+    @property
+    def rounds_to_int8(self) -> bool:
+        is_rounded = bool(self.quantizers and self.quantizers.round_activations)
+        return is_rounded and not self.evaluator.unrounded
+
+    def for_conversion(self) -> Traced:
+        return self._with_stated_quantizers if self.quantizers else self
+
+    def without_dynamic_rounding(self) -> Source | None:
+        if not self.quantizers or not self.quantizers.dynamic or self.quantizers.is_static:
+            return None
+        twin = copy.copy(self)
+        twin.evaluator = Evaluator(self.evaluator.network, self.quantizers.dynamic)
+        return twin
+
     def reference(
         self, graph: Graph, sites: list[Site], *, xnnpack: bool, noise: Noise
     ) -> Reference:
-        return OnnxReference(
-            self.evaluator,
-            graph,
-            sites,
-            self.tensors,
-            self.makers,
-            perturbed=noise is not Noise.NONE,
-        )
+        given = self.evaluator, graph, sites, self.tensors, self.makers
+        return OnnxReference(*given, noise=noise, quantizers=self.quantizers)
 
     def has_a_second_opinion(self) -> bool:
         return self.whole_file.session is not None
+
+    @cached_property
+    def _with_stated_quantizers(self) -> Traced:
+        graph = Graph(TensorFlowKernels())
+        translate(self.evaluator.network, self.shapes, graph, self.quantizers)
+        return Traced(to_serialized(graph, whole=False)[0], NoState())
 
 
 def load(network: Network, options: LoadOptions) -> OnnxSource:
     declared = {name: shape for name, (_, shape) in network.inputs.items()}
     graph, whole_file = Graph(TensorFlowKernels()), WholeFile(network)
-    made = translate(network, options.settle(declared, {name: name for name in declared}), graph)
+    shapes = options.settle(declared, {name: name for name in declared})
+    made = translate(network, shapes, graph)
     serialized, names = to_serialized(graph, whole=False)
     return OnnxSource(
         serialized,
@@ -59,4 +81,6 @@ def load(network: Network, options: LoadOptions) -> OnnxSource:
             name: (names[v.node], v.index) for name, v in made.values.items() if v.node in names
         },
         makers={names[node]: step for node, step in made.makers.items() if node in names},
+        shapes=shapes,
+        quantizers=quantizers_of(network),
     )

@@ -13,26 +13,38 @@ import onnx
 from lce_convert.common.arrays import Shape
 from lce_convert.common.text import gist, plain
 from lce_convert.errors import ModelError
-from lce_convert.graph import Graph, Node, Value, evaluate
+from lce_convert.graph import Graph, Node, Value, evaluate, ops, traits
 from lce_convert.graph.ir import Signature
-from lce_convert.loading.onnx import elementwise, moves, quantizers, reductions, resizing  # noqa: F401
+from lce_convert.loading.onnx import (  # noqa: F401
+    elementwise,
+    integer_ops,
+    linear,
+    moves,
+    qonnx,
+    reductions,
+    resizing,
+)
 from lce_convert.loading.onnx.builder import (
-    KEEP_NARROW_TYPES,
+    ANY_DOMAIN,
     NARROW_TYPES,
-    TRANSLATIONS,
+    TRANSLATORS,
     Builder,
+    Codes,
+    Narrow,
     RefusedNodeError,
+    Translator,
     within_limits,
 )
-from lce_convert.loading.onnx.evaluator import QONNX_OPS, has_channels_last
+from lce_convert.loading.onnx.evaluator import has_channels_last
 from lce_convert.loading.onnx.names import layers_of
 from lce_convert.loading.onnx.network import Network, OnnxNode
 from lce_convert.loading.onnx.open_sizes import OpenSize, OpenSizes
+from lce_convert.loading.onnx.quantization_kind import Quantizers
 
 KEY = "serving_default"
 _TYPES = ("float32", "int32", "int64", "bool", *NARROW_TYPES)
 _CONSTANT_TYPES = (*_TYPES, "float16", "float64", "uint32", "uint64")
-_READ_NARROW_TYPES = ("Cast", "CastLike", "QuantizeLinear", "DequantizeLinear")
+_TABLE_TYPES = ("int8", "uint8")  # which LiteRT looks up as they are
 _FOLDED = 1 << 16  # elements. A larger constant is computed only when a rule asks for it.
 _LARGEST_ACTIVATION = 1 << 29  # elements
 _NAMED_NODES = 3
@@ -44,8 +56,11 @@ class Translated:
     makers: dict[Node, OnnxNode] = field(default_factory=dict)
 
 
-def translate(network: Network, shapes: Mapping[str, Shape], graph: Graph) -> Translated:
-    b = Builder(graph, network.opset, OpenSizes(graph))
+def translate(
+    network: Network, shapes: Mapping[str, Shape], graph: Graph, stated: Quantizers | None = None
+) -> Translated:
+    """Build a network in the graph. Its quantizers become arithmetic, unless `stated`."""
+    b = Builder(graph, network.opset, OpenSizes(graph), stated)
     made, layers = Translated(), layers_of(network)
     values, refused, inputs = made.values, defaultdict[str, list[str]](list), {}
     for name, (dtype, _) in network.inputs.items():
@@ -92,11 +107,12 @@ def translate(network: Network, shapes: Mapping[str, Shape], graph: Graph) -> Tr
 
 
 def _translate(b: Builder, step: OnnxNode, values: dict[str, Value]) -> list[str]:
-    """Returns why it is refused. After a refused node, only ops and attributes are judged."""
-    is_known = not step.domain or step.op in QONNX_OPS or has_channels_last(step)
-    if step.op not in TRANSLATIONS or not is_known:
+    """Translate a node, or say why not. After a refusal, only ops and attributes are judged."""
+    domain = "" if has_channels_last(step) else step.domain
+    translator = TRANSLATORS.get((domain, step.op)) or TRANSLATORS.get((ANY_DOMAIN, step.op))
+    if translator is None:
         return [f"of the domain {plain(step.domain)}" if step.domain else ""]
-    function = TRANSLATIONS[step.op]
+    function = translator.function
     attrs = {name: value for name, value in step.attrs.items() if not _is_default(b, step, name)}
     if "rounding_mode" in attrs:
         attrs["rounding_mode"] = str(attrs["rounding_mode"]).upper()
@@ -104,7 +120,7 @@ def _translate(b: Builder, step: OnnxNode, values: dict[str, Value]) -> list[str
         return unhandled
     if any(name and name not in values for name in step.inputs):
         return []
-    b.op_type, b.output_count = step.op, len(step.outputs)
+    b.node, b.op_type, b.output_count = step, step.op, len(step.outputs)
     given = {
         name: value
         for name, value in step.attrs.items()
@@ -119,7 +135,7 @@ def _translate(b: Builder, step: OnnxNode, values: dict[str, Value]) -> list[str
     )
     try:
         results = _results(
-            b, step, function, [values[x] if x else None for x in step.inputs], given | attrs
+            b, step, translator, [values[x] if x else None for x in step.inputs], given | attrs
         )
         if any(step.outputs[len(results) :]):
             raise RefusedNodeError(f"with more than {len(results)} of its outputs")
@@ -137,27 +153,46 @@ def _translate(b: Builder, step: OnnxNode, values: dict[str, Value]) -> list[str
 
 
 def _results(
-    b: Builder,
-    step: OnnxNode,
-    function: Callable[..., Any],
-    inputs: list[Any],
-    attrs: dict[str, Any],
+    b: Builder, step: OnnxNode, translator: Translator, inputs: list[Any], attrs: dict[str, Any]
 ) -> list[Value]:
-    narrow = [
-        x for x in inputs if x and x.dtype in NARROW_TYPES and step.op not in _READ_NARROW_TYPES
-    ]
-    if narrow and step.op not in KEEP_NARROW_TYPES:
+    def applied(operands: list[Any]) -> list[Value]:
+        if has_channels_last(step):
+            count = 2 if step.op == "Conv" else 1
+            moved = [b.move_axis(x, -1, 1) for x in operands[:count]]
+            return [b.move_axis(translator.function(b, *moved, *operands[count:], **attrs), 1, -1)]
+        found = translator.function(b, *operands, **attrs)
+        return list(found) if isinstance(found, tuple) else [found]
+
+    narrow = [x for x in inputs if x and x.dtype in NARROW_TYPES]
+    is_a_table = step.op == "Gather" and inputs[0].is_constant and inputs[0].dtype in _TABLE_TYPES
+    if not narrow or translator.narrow is Narrow.READS or (is_a_table and narrow == inputs[:1]):
+        return applied(inputs)
+    if translator.narrow is Narrow.REFUSES:
         raise RefusedNodeError(f"on {narrow[0].dtype}")
-    inputs = [b.cast(x, "float32") if x in narrow else x for x in inputs]
-    moved = (2 if step.op == "Conv" else 1) * has_channels_last(step)
-    inputs[:moved] = [b.move_axis(x, -1, 1) for x in inputs[:moved]]
-    found = function(b, *inputs, **attrs)
-    results = (
-        list(found) if isinstance(found, tuple) else [b.move_axis(found, 1, -1) if moved else found]
-    )
-    return [
-        b.narrowed(y, narrow[0].dtype) if narrow and y.dtype == "float32" else y for y in results
-    ]
+    if grid := _shared_grid(b, step, narrow):
+        results = applied([_real(b, x, grid) if x in narrow else x for x in inputs])
+        return [linear.rounded(b, grid._replace(real=y)) if _are_floats(y) else y for y in results]
+    results = applied([b.cast(x, "float32") if x in narrow else x for x in inputs])
+    return [b.narrowed(y, narrow[0].dtype) if _are_floats(y) else y for y in results]
+
+
+def _shared_grid(b: Builder, step: OnnxNode, narrow: list[Value]) -> Codes | None:
+    """The grid of the codes that an op moves, if it can move what they stand for instead."""
+    grids = {b.codes[x][1:] if x in b.codes else None for x in narrow if not x.is_constant}
+    adds_zeros = step.op == "Trilu" or (step.op == "Pad" and len(narrow) == 1)
+    if len(grids) != 1 or None in grids or (adds_zeros and b.codes[narrow[0]].zero):
+        return None
+    return next(b.codes[x] for x in narrow if x in b.codes)
+
+
+def _real(b: Builder, codes: Value, grid: Codes) -> Value:
+    if codes in b.codes:
+        return b.codes[codes].real
+    return b.constant((evaluate(b.graph, codes) - np.float32(grid.zero)) * grid.scale, "float32")
+
+
+def _are_floats(y: Value) -> bool:
+    return y.dtype == "float32"
 
 
 def _checked(b: Builder, y: Value) -> Value:
@@ -170,11 +205,15 @@ def _checked(b: Builder, y: Value) -> Value:
         raise RefusedNodeError("with an empty result" if 0 in y.dims else f"on {y.dtype}")
     if not y.is_constant or y.op == "Const" or math.prod(n or 1 for n in y.dims) > _FOLDED:
         return y
-    return b.constant(evaluate(b.graph, y), y.dtype)
+    if "encoding" in ops.behind(y, *traits.PICKS).node.attrs:  # which a layer will look for
+        return y
+    folded = b.constant(evaluate(b.graph, y), y.dtype)
+    b.true_types[folded] = b.true_types.get(y, y.dtype)
+    return folded
 
 
 def _is_default(b: Builder, step: OnnxNode, name: str) -> bool:
-    if step.op in QONNX_OPS or not onnx.defs.has(step.op):
+    if not onnx.defs.has(step.op):
         return False
     try:
         default = onnx.defs.get_schema(step.op, b.opset).attributes[name].default_value

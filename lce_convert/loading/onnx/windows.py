@@ -12,6 +12,7 @@ from lce_convert.flatbuffer.lce import same_padding
 from lce_convert.graph import Value, ops
 from lce_convert.loading.onnx.builder import (
     Builder,
+    Narrow,
     RefusedNodeError,
     fixed,
     translates,
@@ -184,7 +185,7 @@ def _spread(
     return y
 
 
-@translates("MaxPool", moves=True)
+@translates("MaxPool", narrow=Narrow.MOVES)
 @translates("AveragePool")
 def _pool(
     b: Builder,

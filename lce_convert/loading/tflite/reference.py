@@ -7,7 +7,7 @@ from lce_convert.bridge.traced import Arrays
 from lce_convert.common.arrays import Array
 from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
 from lce_convert.flatbuffer.model import SignatureDef
-from lce_convert.graph import Log
+from lce_convert.graph import Context
 from lce_convert.loading.tflite.lifting import Cut
 from lce_convert.reference import final_activations
 from lce_convert.reference.perturbation import Noise, OpRounding
@@ -156,7 +156,7 @@ class FileReference(Reference):
         model = Model([*bodies, *(each.subgraph for each in pieces.values())], pieces).copy()
         model.move_to_front(model.subgraphs[-1])  # XNNPACK stops at an empty first one
         if xnnpack:  # which must take the same layers as in the result, or int8 rounds apart
-            StridePastKernel().finish(model, Log(""))
+            StridePastKernel().finish(model, Context(""))
         return model
 
 

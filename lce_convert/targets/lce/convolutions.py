@@ -2,7 +2,7 @@
 
 from lce_convert.graph import Capture, Graph, Value, op, rule
 from lce_convert.targets.lowering.legal import one_for_each_group, padded_with_ones
-from lce_convert.targets.lowering.nodes import conv_of, extents_of
+from lce_convert.targets.lowering.nodes import layer_of
 from lce_convert.targets.target import Workaround
 
 
@@ -11,10 +11,11 @@ class WrongZeroPadding(Workaround):
 
     name = "wrong_zero_padding"
 
-    @rule(op.BinaryConv(Capture("x")))
+    @rule(op.LowBit(Capture("x")))
     def pad_with_ones(self, graph: Graph, root: Value, x: Value) -> Value | None:
-        fits = all(n <= (size or 0) for n, size in zip(extents_of(root), x.dims[1:3], strict=True))
-        return None if fits and conv_of(root).channels % 2 == 0 else padded_with_ones(graph, root)
+        layer = layer_of(root)
+        fits = all(n <= (size or 0) for n, size in zip(layer.extents, x.dims[1:3], strict=False))
+        return None if fits and layer.channels % 2 == 0 else padded_with_ones(graph, root)
 
 
 class RefusedGroups(Workaround):
@@ -22,7 +23,7 @@ class RefusedGroups(Workaround):
 
     name = "refused_groups"
 
-    @rule(op.BinaryConv)
+    @rule(op.LowBit)
     def split_groups(self, graph: Graph, root: Value) -> Value | None:
         return one_for_each_group(graph, root)
 
@@ -32,6 +33,6 @@ class NoZeroPadding(Workaround):
 
     name = "no_zero_padding"
 
-    @rule(op.BinaryConv)
+    @rule(op.LowBit)
     def pad_with_ones(self, graph: Graph, root: Value) -> Value | None:
         return padded_with_ones(graph, root)

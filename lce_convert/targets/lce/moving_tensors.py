@@ -9,7 +9,8 @@ import numpy as np
 from lce_convert.common.diagnostics import Code, Log
 from lce_convert.common.phases import Phase
 from lce_convert.flatbuffer import Editor, Model, Operator, Subgraph, edit, lce
-from lce_convert.targets.expansion import expand_binary_ops
+from lce_convert.graph import Context
+from lce_convert.targets.expansion import unpack
 from lce_convert.targets.sizing import is_sized_late
 from lce_convert.targets.target import Workaround
 
@@ -36,17 +37,17 @@ class UnpinnableInputs(Workaround):
             for conv in (op for op in model.operators() if op.code == lce.CONV):
                 log.note(Code.VARYING_SIZE, _VARYING_SIZE, _FIX_THE_SIZE, layer=conv.layer)
             log.changes.clear()
-            expand_binary_ops(model)
+            unpack(model)
 
 
 class MovingInputs(Workaround):
     name = "moving_inputs"
 
-    def finish(self, model: Model, log: Log) -> None:
+    def finish(self, model: Model, context: Context) -> None:
         for subgraph in {subgraph for subgraph, _ in _at_risk(model)}:
             # What these keep lies among the variables, so it must be placed before the first call.
             subgraph.operators.sort(key=lambda op: not _widens_a_constant(op))
-        super().finish(model, log)
+        super().finish(model, context)
 
     @edit(lce.CONV)
     def pin_input(self, at: Editor, conv: Operator) -> None:

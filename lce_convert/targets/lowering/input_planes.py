@@ -10,7 +10,7 @@ from lce_convert.graph import Graph, Value, monotone, ops, stairs
 from lce_convert.graph.levels import Levels
 from lce_convert.targets.lowering import planes
 from lce_convert.targets.lowering.layouts import carry, is_layout
-from lce_convert.targets.lowering.nodes import contents, conv_of, flip, has_packed_filter, step
+from lce_convert.targets.lowering.nodes import flip, is_on_signs, layer_of, step
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def is_never_zero(graph: Graph, x: Value) -> bool:
     if found is None or len(found.values) != 3 or found.values[1] != np.median(found.values):
         return False
     value, edges = found.operand, [np.asarray(t, np.float32) for t in found.thresholds]
-    while value.op != "BinaryConv":
+    while not is_on_signs(value):
         if link := monotone.as_monotone(graph, value):
             edges = [monotone.crossing(link, edge)[0] for edge in edges]
         elif is_layout(value):
@@ -73,9 +73,9 @@ def is_never_zero(graph: Graph, x: Value) -> bool:
         if len(edges) < 2 or not (link or is_layout(value) or is_pooled_alike):
             return False
         value = link.operand if link else value.node.inputs[0]
-    conv, (_, height, width, _) = conv_of(value), contents(value.node.inputs[1]).shape
-    depth = height * width * conv.channels
+    layer = layer_of(value)
     # A sum of n signs is even or odd as n is, unless zeros pad it.
-    spacing = 2 if conv.pad_value == 1 else 1
-    first, second = (np.ceil((np.ceil(edge, dtype=np.float64) - depth) / spacing) for edge in edges)
-    return has_packed_filter(value) and conv.pad_value in (0, 1) and bool(np.all(first == second))
+    spacing = 2 if layer.pad_value == 1 else 1
+    lowest = (np.ceil(edge, dtype=np.float64) for edge in edges)
+    first, second = (np.ceil((each - layer.depth) / spacing) for each in lowest)
+    return layer.is_binary and layer.pad_value in (0, 1) and bool(np.all(first == second))

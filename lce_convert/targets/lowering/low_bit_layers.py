@@ -13,15 +13,16 @@ from lce_convert.common import traits
 from lce_convert.common.arrays import WORD, Shape, element_count, words
 from lce_convert.common.diagnostics import Code
 from lce_convert.flatbuffer import lce
+from lce_convert.flatbuffer.encoding import Encoding
 from lce_convert.graph import Capture, Graph, Skip, Value, evaluate, monotone, op, ops, rule
 from lce_convert.graph.levels import Levels, ladder, pad_value
+from lce_convert.targets.low_bit import LowBit
 from lce_convert.targets.lowering import planes
 from lce_convert.targets.lowering.contraction import transposes
 from lce_convert.targets.lowering.integers import takes_integers
-from lce_convert.targets.lowering.kernel import Kernel
 from lce_convert.targets.lowering.layouts import MergesLayouts, is_sized
 from lce_convert.targets.lowering.missed import why_float, why_not_a_kernel
-from lce_convert.targets.lowering.nodes import Conv, LowBit
+from lce_convert.targets.lowering.nodes import low_bit
 from lce_convert.targets.lowering.weights import low_bit_kernel
 from lce_convert.targets.target import LOOPS, Target
 
@@ -40,19 +41,16 @@ class FindLowBitLayers(MergesLayouts):
         if known is None or flips_x or len(w.dims) != 2:
             return None
         kernel = self._kernel(graph, root, w, transposed=flips_w)
-        depth, units = kernel.codes.shape
-        by_row = LowBit(known, replace(kernel, codes=kernel.codes[None, None]), Conv(depth))
+        units, depth = kernel.shape
+        by_row = _layer(known, kernel, (1, 1, depth))
         if takes_integers(self.target, by_row) and x.dims[-1:] == (depth,):
             return self._typed(graph, root, x, by_row, root.dims)
         if not is_sized(root):
             raise Skip("more than one of its sizes is unknown", code=Code.UNKNOWN_SIZE)
         rows = element_count(root.dims[:-1])
         window = _flattened_window(graph, x, depth, units) or (1, 1, depth)
-        kernel = replace(kernel, codes=kernel.codes.reshape(*window, units))
         image = ops.reshape(graph, x, (rows, *window))
-        y = self._typed(
-            graph, root, image, LowBit(known, kernel, Conv(window[2])), (rows, 1, 1, units)
-        )
+        y = self._typed(graph, root, image, _layer(known, kernel, window), (rows, 1, 1, units))
         return ops.reshape(graph, y, root.dims)
 
     @rule(op.Conv2D(Capture("x"), Capture("w")))
@@ -62,16 +60,22 @@ class FindLowBitLayers(MergesLayouts):
         if known is None or root.node.attrs.get("data_format") == "NCHW":
             return None
         kernel, attrs = self._kernel(graph, root, w), root.node.attrs
-        channels, (_, *strides, _) = kernel.codes.shape[2], attrs["strides"]
+        height, width, channels = (size or 0 for size in w.dims[:3])
         if len(x.dims) != 4 or None in x.dims[1:] or None in root.dims[1:]:
             raise Skip("its height, width or channel count is unknown", code=Code.UNKNOWN_SIZE)
         groups = (x.dims[3] or 0) // channels
         if groups > MOST_GROUPS and channels < WORD:
             cause = f"its {groups} groups of {channels} would each need an op"
             raise Skip(cause, code=Code.NO_BINARY_KERNEL)
-        _, *dilations, _ = attrs.get("dilations", [1] * 4)
-        conv = Conv(channels, groups, (*strides,), (*dilations,), pads, fill)
-        return self._typed(graph, root, x, LowBit(known, kernel, conv), root.dims)
+        layer = replace(
+            _layer(known, kernel, (height, width, channels)),
+            groups=groups,
+            strides=tuple(attrs["strides"][1:3]),
+            dilations=tuple(attrs.get("dilations", [1] * 4)[1:3]),
+            pads=pads,
+            pad_value=fill,
+        )
+        return self._typed(graph, root, x, layer, root.dims)
 
     @rule(op(*traits.WEIGHTED))
     def explain_the_rest(self, graph: Graph, root: Value) -> None:
@@ -85,17 +89,24 @@ class FindLowBitLayers(MergesLayouts):
         if LOOPS in self.target.lacks and graph.is_in_a_body(root.node):
             cause = "it is inside a loop or branch, where LCE's kernels are not safe"
             raise Skip(cause, "use --target delegate", Code.IN_A_LOOP)
-        return graph.node("LowBit", [x], {"layer": layer}, [("float32", shape)]).output
+        return low_bit(graph, x, layer, shape)
 
     def _input_levels(self, graph: Graph, x: Value) -> Levels | None:
-        """A layer that reads a constant, such as a position embedding, is folded away instead."""
+        # A layer that reads a constant, such as a position embedding, is folded away instead.
         return None if x.is_constant else ladder(graph, x, self.target.most_steps)
 
-    def _kernel(self, graph: Graph, layer: Value, w: Value, *, transposed: bool = False) -> Kernel:
+    def _kernel(
+        self, graph: Graph, layer: Value, w: Value, *, transposed: bool = False
+    ) -> Encoding:
         kernel = low_bit_kernel(graph, w, self.target.most_steps, transposed=transposed)
         if kernel is None:
             raise why_not_a_kernel(graph, layer)
         return kernel
+
+
+def _layer(levels: Levels, rows: Encoding, window: tuple[int, int, int]) -> LowBit:
+    widths = (len(levels) - 1).bit_length(), rows.level_bits
+    return LowBit(levels, rows.laid_out((rows.shape[0], *window), 0), widths)
 
 
 def _peel_padding(graph: Graph, conv: Value, x: Value) -> tuple[Value, Any, float]:

@@ -31,7 +31,7 @@ def why_float(graph: Graph, layer: Value) -> Skip | None:
         if not w.is_constant:
             return why_not_a_kernel(graph, layer)
         kernel = low_bit_kernel(graph, w)
-        pays = kernel and planes.pay((len(known) - 1).bit_length(), kernel.bits)
+        pays = kernel and planes.pay((len(known) - 1).bit_length(), kernel.level_bits)
         cause = f"there is no binary kernel for this {layer.op}"
         return Skip(cause, code=Code.NO_BINARY_KERNEL) if pays else None
     if reason := _what_is_in_the_way(graph, x):

@@ -1,15 +1,13 @@
 """The ops that exist only during lowering. Until packing, a bit is a float of ±1.
 
-LowBit(x)                   a layer whose input and kernel have few levels, for any target
-BinaryConv(signs, filter)   activation(dot product) * multiplier + bias
-IntegerConv(codes, filter)  activation(dot product * multiplier + bias)
-Step(x)                     +1 where x >= threshold, else -1
-Flip(signs)                 negated where mask is true
-FlipBits(packed)            the same on packed bits
+LowBit(x)          a layer whose input and kernel have few levels
+Step(x)            +1 where x >= threshold, else -1
+Flip(signs)        negated where mask is true
+FlipBits(packed)   the same on packed bits
 """
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,86 +15,38 @@ import numpy as np
 from lce_convert.common.arrays import Array, Shape, compact, words
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Graph, Value, ops
-from lce_convert.graph.levels import Levels
-from lce_convert.targets.lowering.kernel import Kernel
-
-Pair = tuple[int, int]
-NO_PADS = ((0, 0), (0, 0))
+from lce_convert.targets.low_bit import LowBit
 
 
-@dataclass(frozen=True, eq=False)
-class Conv:
-    channels: int  # of the input, in one group
-    groups: int = 1
-    strides: Pair = (1, 1)
-    dilations: Pair = (1, 1)
-    pads: tuple[Pair, Pair] = NO_PADS
-    pad_value: float = 1  # on the scale of the signs; only 1 comes free
-    activation: int = lce.NO_ACTIVATION
-    multiplier: Any = 1.0
-    bias: Any = 0.0
-    widths: Pair = (
-        1,
-        1,
-    )  # the bits of the input and of the kernel, of which this is one plane each
+def low_bit(graph: Graph, x: Value, layer: LowBit, like: Shape) -> Value:
+    """A node for the layer, whose result is shaped `like` this but for its units."""
+    result = "float32", (*like[:-1], layer.units)
+    return graph.node("LowBit", [x], {"layer": layer}, [result]).output
 
 
-@dataclass(frozen=True, eq=False)
-class LowBit:
-    levels: Levels  # of the input, evenly spaced
-    kernel: Kernel  # as HWIO
-    conv: Conv  # whose `pad_value` is on the scale of the input
-
-    @property
-    def widths(self) -> Pair:
-        return (len(self.levels) - 1).bit_length(), self.kernel.bits
+def layer_of(y: Value) -> LowBit:
+    layer: LowBit = y.node.attrs["layer"]
+    return layer
 
 
-def shared_filter(graph: Graph, packed: Array) -> Value:
-    """The one node for a packed filter, so that a shared layer's filter has several users."""
-    key = hashlib.blake2b(np.ascontiguousarray(packed).data).digest(), packed.shape
-    if key not in graph.filters or graph.filters[key].node.is_removed:
-        graph.filters[key] = ops.sealed(graph, packed)
-    return graph.filters[key]
+def with_layer(graph: Graph, y: Value, **changes: Any) -> Value:
+    """The same LowBit with other settings."""
+    twin = ops.like(graph, y)
+    twin.node.attrs["layer"] = replace(layer_of(y), **changes)
+    return twin
 
 
-def binary_conv(graph: Graph, signs: Value, packed: Array, conv: Conv, shape: Shape) -> Value:
-    """The first three sizes of `shape` are those of the result."""
-    inputs, result = [signs, shared_filter(graph, packed)], ("float32", (*shape[:3], len(packed)))
-    return graph.node("BinaryConv", inputs, {"conv": conv}, [result]).output
-
-
-def contents(sealed: Value) -> Array:
-    array: Array = sealed.node.attrs["value"]
-    return array
-
-
-def has_packed_filter(conv: Value) -> bool:
-    """Whether a convolution's filter is packed, so that its sums are those of signs alone."""
-    return conv.node.inputs[1].dtype == "int32"
-
-
-def conv_of(value: Value) -> Conv:
-    conv: Conv = value.node.attrs["conv"]
-    return conv
-
-
-def extents_of(y: Value) -> list[int]:
-    """The height and the width that a BinaryConv's dilated window spans."""
-    window = contents(y.node.inputs[1]).shape[1:3]
-    return [(taps - 1) * rate + 1 for taps, rate in zip(window, conv_of(y).dilations, strict=True)]
+def is_on_signs(y: Value) -> bool:
+    """Whether it is a LowBit that multiplies signs, and not codes."""
+    return y.op == "LowBit" and not layer_of(y).reads_codes
 
 
 def pads_as_same(y: Value) -> bool:
-    conv, size = conv_of(y), [length or 0 for length in y.node.inputs[0].dims[1:3]]
-    return conv.pads == tuple(map(lce.same_padding, size, extents_of(y), conv.strides))
+    return layer_of(y).pads == layer_of(y).same_pads(y.node.inputs[0].dims)
 
 
-def with_conv(graph: Graph, value: Value, **changes: Any) -> Value:
-    """The same BinaryConv with other settings."""
-    twin = ops.like(graph, value)
-    twin.node.attrs["conv"] = replace(conv_of(value), **changes)
-    return twin
+def digest_of(array: Array) -> tuple[bytes, tuple[int, ...]]:
+    return hashlib.blake2b(np.ascontiguousarray(array).data).digest(), array.shape
 
 
 def step(graph: Graph, x: Value, threshold: Array) -> Value:

@@ -1,9 +1,7 @@
 """Keep activations packed between binary layers, by moving each LceQuantize upstream.
 
-Before: LceQuantize(Flip(MaxPool(Bsign(LceBconv2d(x)))))
-After:  FlipBits(LceBMaxPool2d(LceBconv2d(x) with thresholds))
-
-A flip then vanishes into the filter before or after it, where it can.
+Before: LowBit(Flip(MaxPool(Bsign(LowBit(x)))))
+After:  LowBit(FlipBits(LceBMaxPool2d(LowBit(x), which writes bits)))
 """
 
 from dataclasses import dataclass
@@ -15,19 +13,38 @@ from lce_convert.common.arrays import WORD, Array, as_signs, pack_bits
 from lce_convert.flatbuffer import lce
 from lce_convert.graph import Capture, Graph, Pass, Skip, Value, op, ops, rule
 from lce_convert.graph.levels import levels
-from lce_convert.targets.lowering import weights
+from lce_convert.targets.low_bit import NO_PADS
 from lce_convert.targets.lowering.layouts import MergesLayouts, carry, is_layout, peel, rearrange
 from lce_convert.targets.lowering.nodes import (
     channels_of,
-    contents,
     flip,
-    has_packed_filter,
+    is_on_signs,
+    layer_of,
     packed_shape,
+    pads_as_same,
     quantize,
-    shared_filter,
+    with_layer,
 )
 from lce_convert.targets.lowering.thresholds import is_spatial_pool, joins_whole_words
 from lce_convert.targets.target import ZERO_PADDED_BITS, Target
+
+
+class PackInputs(Pass):
+    """Have each layer on signs read packed bits, padded as its op cannot pad them itself."""
+
+    name = "pack_inputs"
+
+    @rule(op.LowBit(Capture("x")))
+    def read_bits(self, graph: Graph, root: Value, x: Value) -> Value | None:
+        if x.dtype != "float32":
+            return None
+        bits, pads = quantize(graph, x), layer_of(root).pads
+        if pads != NO_PADS and not pads_as_same(root):  # a word of zeros is all +1
+            bits = ops.build(graph, "Pad", bits, np.array([(0, 0), *pads, (0, 0)], np.int32))
+            pads = NO_PADS
+        packed = with_layer(graph, root, pads=pads)
+        graph.set_input(packed.node, 0, bits)
+        return packed
 
 
 @dataclass(frozen=True)
@@ -86,74 +103,39 @@ class KeepPacked(MergesLayouts):
     @rule(op.LceQuantize(op.ConcatV2.named("y")))
     def concatenate_packed(self, graph: Graph, y: Value) -> Value | None:
         parts = y.node.inputs[:-1]
-        are_bits = levels(graph, y) or (not y.is_shared and all(p.op == lce.CONV for p in parts))
+        are_bits = levels(graph, y) or (not y.is_shared and all(map(is_on_signs, parts)))
         if not are_bits or not joins_whole_words(graph, y):
             return None
         return ops.concat(graph, [quantize(graph, part) for part in parts])
 
-    @rule(
-        op.LceQuantize(
-            op.LceBconv2d(Capture("x"), Capture("w"), Capture("m"), Capture("b")).named("y")
-        )
-    )
-    def write_packed(
-        self, graph: Graph, y: Value, x: Value, w: Value, m: Value, b: Value
-    ) -> Value | None:
-        attrs, bias = y.node.attrs, contents(b).astype(np.float64)
-        is_threshold = has_packed_filter(y) and (contents(m) == 1).all() and (bias % 1 == 0.5).all()
-        if y.is_shared or attrs["fused_activation_function"] or not is_threshold:
+    @rule(op.LceQuantize(op.LowBit.named("y")))
+    def write_packed(self, graph: Graph, y: Value) -> Value | None:
+        layer = layer_of(y)
+        if y.is_shared or not layer.is_threshold:
             return None
         # With zeros for an odd number of channels, a sum's parity varies and no threshold fits.
-        is_refused = ZERO_PADDED_BITS in self.target.lacks or attrs["channels_in"] % 2
-        if attrs["pad_values"] == 0 and is_refused:
-            cure = "use pad_values=1" if attrs["channels_in"] % 2 else "use --target delegate"
+        is_odd = layer.channels * layer.groups % 2
+        if layer.pad_value == 0 and (is_odd or ZERO_PADDED_BITS in self.target.lacks):
+            cure = "use pad_values=1" if is_odd else "use --target delegate"
             raise Skip("its input passes through float, as the layer before pads with zeros", cure)
-        # A bit is set where K - 2n + bias < 0, for n differing bits.
-        thresholds = np.floor((_depth(y) + bias) / 2).astype(np.int32)
-        conv = graph.node(
-            lce.CONV, [x, w, ops.sealed(graph, thresholds)], attrs, [("int32", packed_shape(y))]
-        )
-        conv.layer = y.node.layer
-        return conv.output
+        bits = ops.like(graph, y)
+        bits.dtype, bits.shape = "int32", packed_shape(y)
+        return bits
 
     @rule(op.FlipBits(op.FlipBits.named("y")))
     def merge_flips(self, graph: Graph, root: Value, y: Value) -> Value:
         return flip(graph, y, _mask(root), "FlipBits")
 
-    @rule(op.FlipBits(op.LceBconv2d(Capture("x"), Capture("w"), Capture("thresholds")).named("y")))
-    def flip_filter_rows(
-        self, graph: Graph, root: Value, y: Value, x: Value, w: Value, thresholds: Value
-    ) -> Value | None:
-        mask = _mask(root)
-        if y.is_shared or w.is_shared or mask.ndim > 1:
-            return None
-        rows = np.repeat(mask[:, None, None, None], _channels_a_group(y), axis=-1)
-        negated = shared_filter(graph, weights.negate(contents(w), rows))
-        mirrored = np.where(mask, _depth(y) - 1 - contents(thresholds), contents(thresholds))
-        return ops.like(graph, y, x, negated, ops.sealed(graph, mirrored.astype(np.int32)))
-
 
 @dataclass(frozen=True)
 class MaterializeFlips(Pass):
-    """A flip that no filter before it could take goes into the next, or becomes an op."""
+    """Make an op of each flip that no kernel could take."""
 
     name = "materialize_flips"
     target: Target
 
-    @rule(op.LceBconv2d(op.FlipBits(Capture("x")).named("flipped"), Capture("w")))
-    def flip_filter_channels(
-        self, graph: Graph, root: Value, flipped: Value, x: Value, w: Value
-    ) -> Value | None:
-        if not _absorbs(root, flipped):
-            return None
-        return ops.like(
-            graph, root, x, ops.sealed(graph, weights.negate(contents(w), _mask(flipped)))
-        )
-
     @rule(op.FlipBits(Capture("x")))
-    def flip_bits(self, graph: Graph, root: Value, x: Value) -> Value | None:
-        if any(user.op == lce.CONV and _absorbs(user.output, root) for user in root.users):
-            return None
+    def flip_bits(self, graph: Graph, root: Value, x: Value) -> Value:
         mask = _mask(root)
         if "BitwiseXor" not in self.target.lacks:
             words = ops.sealed(graph, pack_bits(np.ascontiguousarray(mask)))
@@ -171,24 +153,6 @@ class MaterializeFlips(Pass):
         return ops.build(graph, "Mul", x, as_signs(_mask(root)))
 
 
-def _absorbs(conv: Value, flipped: Value) -> bool:
-    """Padding with ones is not flipped along, and a shared filter must stay one filter."""
-    attrs = conv.node.attrs
-    pads_ones = attrs["padding"] == lce.SAME and attrs["pad_values"] == 1
-    fits = _mask(flipped).shape == (_channels_a_group(conv),)
-    return fits and not pads_ones and not conv.node.inputs[1].is_shared
-
-
 def _mask(flipped: Value) -> Array:
     mask: Array = flipped.node.attrs["mask"]
     return mask
-
-
-def _depth(conv: Value) -> int:
-    _, height, width, _ = contents(conv.node.inputs[1]).shape
-    return int(height * width * _channels_a_group(conv))
-
-
-def _channels_a_group(conv: Value) -> int:
-    """Groups are whole words."""
-    return int(min(conv.node.attrs["channels_in"], WORD * contents(conv.node.inputs[1]).shape[-1]))

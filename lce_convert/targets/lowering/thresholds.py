@@ -1,7 +1,7 @@
 """Move each binarization as far upstream as it goes, solving for its threshold on the way.
 
-Before: Step(Bsign(BatchNorm(MaxPool(BinaryConv(x)))))
-After:  Flip(MaxPool(Bsign(BinaryConv(x) + 0.5 - threshold)))
+Before: Step(Bsign(BatchNorm(MaxPool(LowBit(x)))))
+After:  Flip(MaxPool(Bsign(LowBit(x) + 0.5 - threshold)))
 
 A channel that the batch norm scales by a negative number comes out flipped, after the pool.
 """
@@ -18,12 +18,11 @@ from lce_convert.graph.levels import levels
 from lce_convert.targets.lowering.layouts import MergesLayouts, carry, is_layout, rearrange
 from lce_convert.targets.lowering.nodes import (
     channels_of,
-    contents,
-    conv_of,
     flip,
-    has_packed_filter,
+    is_on_signs,
+    layer_of,
     step,
-    with_conv,
+    with_layer,
 )
 from lce_convert.targets.target import Target
 
@@ -35,9 +34,9 @@ class PushThresholds(MergesLayouts):
 
     @rule(op.Bsign(Capture("x")))
     def solve_float_sign(self, graph: Graph, x: Value) -> Value | None:
-        """A sign that a float layer reads gets exact ties too, if a binary layer made it."""
+        """Give a sign that a float layer reads exact ties too, if a binary layer made it."""
         origin = _origin(graph, x)
-        if origin.op != "BinaryConv" or _is_fused(origin):
+        if not is_on_signs(origin) or _is_fused(origin):
             return None
         return step(graph, x, np.asarray(0.5 if x.dtype == "bool" else 0))
 
@@ -83,9 +82,9 @@ class PushThresholds(MergesLayouts):
             if lce.POOL in self.target.lacks:
                 return None  # signs would be pooled as floats, where their operand may be int8
             # Anywhere else the shift would be an op of its own, on the larger tensor.
-            if y.is_shared or (
-                threshold.any() and _origin(graph, x).op not in ("BinaryConv", "Conv2D")
-            ):
+            origin = _origin(graph, x)
+            takes_a_shift = is_on_signs(origin) or origin.op == "Conv2D"
+            if y.is_shared or (threshold.any() and not takes_a_shift):
                 return None
         return ops.like(graph, y, step(graph, x, threshold))
 
@@ -95,25 +94,24 @@ class PushThresholds(MergesLayouts):
         if not joins_whole_words(graph, y) or threshold.ndim > 1:
             return None
         if not levels(graph, y) and (
-            y.is_shared or any(_origin(graph, p).op != "BinaryConv" for p in parts)
+            y.is_shared or not all(is_on_signs(_origin(graph, part)) for part in parts)
         ):
             return None
         ends = np.cumsum([channels_of(part) for part in parts])
         shares = np.split(np.broadcast_to(threshold, ends[-1]), ends[:-1])
         return ops.like(graph, y, *(step(graph, *pair) for pair in zip(parts, shares, strict=True)))
 
-    @rule(op.Step(op.BinaryConv.named("y")))
+    @rule(op.Step(op.LowBit.named("y")))
     def fuse_threshold(self, graph: Graph, root: Value, y: Value) -> Value | None:
-        threshold, conv = _threshold(root), conv_of(y)
-        if y.is_shared or _is_fused(y) or conv.pad_value % 1 or not has_packed_filter(y):
+        threshold, layer = _threshold(root), layer_of(y)
+        if y.is_shared or _is_fused(y) or layer.pad_value % 1 or not layer.is_binary:
             return None
         if threshold.ndim > 1:
             raise Skip("its output is float, because its threshold differs from place to place")
-        _, height, width, _ = contents(y.node.inputs[1]).shape
-        reach = height * width * conv.channels * max(1, abs(conv.pad_value))
+        reach = layer.depth * max(1, abs(layer.pad_value))
         # The dot product is a whole number, so half a unit away no rounding can matter.
         lowest = np.clip(np.ceil(threshold.astype(np.float64)), -reach, reach + 1)
-        return ops.bsign(graph, with_conv(graph, y, bias=0.5 - lowest))
+        return ops.bsign(graph, with_layer(graph, y, bias=0.5 - lowest, is_threshold=True))
 
 
 def is_spatial_pool(pool: Value) -> bool:
@@ -151,8 +149,7 @@ def _threshold(value: Value) -> Array:
 
 
 def _is_fused(value: Value) -> bool:
-    """Whether a convolution has a threshold, which alone gives it a bias at this stage."""
-    return value.op == "BinaryConv" and bool(np.any(conv_of(value).bias))
+    return value.op == "LowBit" and layer_of(value).is_threshold
 
 
 def _origin(graph: Graph, value: Value) -> Value:

@@ -35,7 +35,9 @@ class SplitPhases(Pass):
             cause = "its kernel has a scale for each input channel, which no sum of signs allows"
             raise Skip(cause, "use one scale for the whole kernel", Code.NO_BINARY_KERNEL)
         has_integers = self.most_steps > FEW_STEPS
-        if not (found and (has_integers or planes.pay((len(known) - 1).bit_length(), found.bits))):
+        if not (
+            found and (has_integers or planes.pay((len(known) - 1).bit_length(), found.level_bits))
+        ):
             return None
         if len(x.dims) != 4 or len(root.dims) != 4 or None in (*x.dims[1:], *root.dims[1:]):
             raise Skip("its height, width or channel count is unknown", code=Code.UNKNOWN_SIZE)

@@ -1,11 +1,11 @@
 """Current LiteRT with no delegate of ours. Binary layers run on XNNPACK's integer kernels."""
 
 from lce_convert.common.phases import Phase
-from lce_convert.flatbuffer import Model
+from lce_convert.flatbuffer import Model, editing, pseudo_ops
 from lce_convert.graph import Log
 from lce_convert.targets import common_workarounds
 from lce_convert.targets.lce.convolutions import NoZeroPadding, RefusedGroups
-from lce_convert.targets.litert.layers import OnIntegers
+from lce_convert.targets.on_integers import emit_on_integers
 from lce_convert.targets.target import NOT_FOR_LCE, ZERO_PADDED_BITS, Target, Workaround
 
 
@@ -14,10 +14,11 @@ class BinaryOpsAsIntegers(Workaround):
     phase = Phase.EXPAND
 
     def finish(self, model: Model, log: Log) -> None:
-        log.changes = {f"{code} as integer ops": count for code, count in log.changes.items()}
+        for _ in (op for op in model.operators() if op.code == pseudo_ops.LOW_BIT):
+            log.changed("binary layer as integer ops")
+        editing.apply(model, emit_on_integers)
         for subgraph in model.subgraphs:
-            OnIntegers(model, subgraph).expand()
-            subgraph.drop_unread("FLOOR", "ADD", "MUL")
+            subgraph.drop_unread(pseudo_ops.SIGN)
 
 
 TARGET = Target(
@@ -26,7 +27,8 @@ TARGET = Target(
     (NoZeroPadding(), RefusedGroups(), BinaryOpsAsIntegers(), *common_workarounds.WORKAROUNDS),
     frozenset((ZERO_PADDED_BITS,)),
     has_binary_ops=False,
-    has_integer_kernels=True,
+    has_hybrid_layers=True,
+    has_dense_scales=True,
     free_bits=8,
     description=NOT_FOR_LCE,
 )
