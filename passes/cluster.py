@@ -21,6 +21,7 @@ from lce_convert.passes.cast_tables import HUGE_TABLE
 _UNEVEN = 2  # the ratio of two channels' magnitudes from which each gets a scale
 _SHORTEST_SCALED = 8  # weights a channel
 _LONG = 256  # weights a channel, from which its scale costs next to nothing
+_MOST_IN_INT8 = 128  # clusters that lose little as whole numbers, which integer layers can multiply
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,9 @@ class Cluster(Pass):
         is_even = spread.max() <= _UNEVEN * spread.min() and rows.shape[1] < _LONG
         if self.per_channel or rows.shape[1] < _SHORTEST_SCALED or is_even:
             return self.clustered(rows.T).T, None
+        if rows.shape[1] >= _LONG and self.clusters <= _MOST_IN_INT8:
+            scale = _int8_scales(rows, spread)
+            return np.rint(self.clustered((rows / scale).T)).T + np.float32(0), scale
         scale = spread.astype(np.float32)
         return self.clustered((rows / np.where(scale > 0, scale, np.float32(1))).T).T, scale
 
@@ -91,6 +95,15 @@ class Cluster(Pass):
             if len(group[free]):
                 group[free] = _kmeans.cluster(group[free], count, self.init, rng)
         return groups.T.reshape(weights.shape)
+
+
+def _int8_scales(rows: Array, spread: Array) -> Array:
+    """Scales that fit each row in int8, and give all but the spikiest rows the same spread."""
+    peak = np.abs(rows).max(axis=1, keepdims=True)
+    is_used = spread > 0
+    usual = np.quantile(peak[is_used] / spread[is_used], 0.75) if is_used.any() else 1
+    scale = (np.maximum(peak, usual * spread) / 127).astype(np.float32)
+    return np.where(scale > 0, scale, np.float32(1))
 
 
 def _has_few_values(weights: Array, count: int) -> bool:

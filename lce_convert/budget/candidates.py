@@ -37,8 +37,10 @@ class CandidateBuilder:
         assert model
         return model
 
-    def file(self, added: Sequence[Pass] = ()) -> bytes:
+    def file(self, added: Sequence[Pass] = (), *, compensates: bool = True) -> bytes:
         start = self._converted(tuple(filter(self._changes_the_graph, added))).branch()
+        if start.calibration and not compensates:
+            start.calibration = start.calibration.without_compensation()
         phases = between(self._stages(added), Phase.CALIBRATE, Phase.FINISH)
         return run(phases, self.source, start=start).content
 

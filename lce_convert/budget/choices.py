@@ -12,7 +12,10 @@ from tqdm import tqdm
 from lce_convert import flatbuffer
 from lce_convert.budget.candidates import CandidateBuilder
 from lce_convert.budget.scorer import Scorer
+from lce_convert.common.arrays import Array
+from lce_convert.flatbuffer import rounding
 from lce_convert.flatbuffer.decoders import palette_layers
+from lce_convert.flatbuffer.statistics import InputStatistics
 from lce_convert.flatbuffer.weights import Weight, find_weights
 from lce_convert.graph import Pass
 from lce_convert.passes import BUILT_IN
@@ -84,9 +87,12 @@ class ChoiceFinder:
         if not estimates:
             return []
         probe = min(estimates, key=lambda each: abs(each.bits - _PROBED_BITS))
-        measured = self.scorer.distortion(self.builder.file([_only(probe.setting, [layer])]))
-        factor, largest = measured / (probe.error or 1), max(w.tensor.size for w in weights)
-        share = sum(w.tensor.size for w in weights) / largest
+        # A compensated rounding would look too good on the very samples that it went by.
+        probed = self.builder.file([_only(probe.setting, [layer])], compensates=False)
+        largest = max(weights, key=lambda weight: weight.tensor.size)
+        measured = self.scorer.distortion(probed) * self._share_left(largest, probe.setting)
+        factor = measured / (probe.error or 1)
+        share = sum(w.tensor.size for w in weights) / largest.tensor.size
         start = _Estimate(probe.setting, 32, max(w.nbytes for w in weights), 0)
         if last:  # which stores it in int8 in any case
             start = next((each for each in estimates if each.is_int8), start)
@@ -102,10 +108,7 @@ class ChoiceFinder:
 
     def _estimates(self, weight: Weight, settings: list[Pass]) -> list[_Estimate]:
         """The estimates of those settings that no other beats in both size and error."""
-        rows = weight.by_channel()
-        some = rows[:: max(1, min(rows.size // _SAMPLED, len(rows) // _FEWEST_ROWS))]
-        calibration = self.builder.plain.calibration
-        inputs = calibration and calibration.statistics(weight)
+        some, inputs = _some_rows(weight), self._statistics(weight)
         importance = inputs.variances + inputs.variances.mean() if inputs else 1
         found: list[_Estimate] = []
         for setting in settings:
@@ -115,17 +118,25 @@ class ChoiceFinder:
                 self.has_left_out_bits = True
                 continue
             error = float(np.mean(np.square(encoding.real() - some, dtype=np.float64) * importance))
-            size = encoding.bytes_for(len(rows))
-            found.append(
-                _Estimate(
-                    setting,
-                    encoding.bits,
-                    size,
-                    error,
-                    encoding.is_plain_int8 and encoding.bits == 8,
-                )
-            )
+            size = encoding.bytes_for(weight.tensor.shape[weight.channel_axis])
+            is_int8 = encoding.is_plain_int8 and encoding.bits == 8
+            found.append(_Estimate(setting, encoding.bits, size, error, is_int8))
         return [each for each in found if not any(_beats(other, each) for other in found)]
+
+    def _share_left(self, weight: Weight, setting: Pass) -> float:
+        """The share of the error that is left when the weight is rounded by the samples."""
+        some, inputs = _some_rows(weight), self._statistics(weight)
+        nearest = inputs and setting.preview(weight, some)
+        return rounding.share_left(nearest, some, inputs) if inputs and nearest else 1.0
+
+    def _statistics(self, weight: Weight) -> InputStatistics | None:
+        calibration = self.builder.plain.calibration
+        return calibration.statistics(weight) if calibration else None
+
+
+def _some_rows(weight: Weight) -> Array:
+    rows = weight.by_channel()
+    return rows[:: max(1, min(rows.size // _SAMPLED, len(rows) // _FEWEST_ROWS))]
 
 
 def latency_penalty(content: bytes) -> float:

@@ -94,7 +94,7 @@ class Tensor:
 
     @property
     def digest(self) -> bytes:
-        return hashlib.blake2b(self.array.data).digest()
+        return hashlib.sha256(self.array.data).digest()
 
     @property
     def dims(self) -> Shape:

@@ -52,10 +52,16 @@ def by_the_samples(nearest: Encoding, rows: Array, inputs: InputStatistics) -> E
             candidates = [nearest, _with_codes(nearest, _compensating_codes(nearest, rows, inputs))]
         except np.linalg.LinAlgError:  # the moments have overflowed, or lost their digits
             candidates = [nearest]
-        vectors = inputs.held_out - inputs.mean
-        best = min(candidates, key=lambda x: float(np.square((x.real() - rows) @ vectors.T).sum()))
+        best = min(candidates, key=lambda each: inputs.variance_of(each.real() - rows))
         inputs.rounded[key] = best.data
     return replace(nearest, data=inputs.rounded[key])
+
+
+def share_left(nearest: Encoding, rows: Array, inputs: InputStatistics) -> float:
+    """The share of the nearest rounding's squared error that `by_the_samples` leaves."""
+    before = inputs.variance_of(nearest.real() - rows)
+    after = inputs.variance_of(by_the_samples(nearest, rows, inputs).real() - rows)
+    return after / before if before else 1.0
 
 
 def _best_scales(rows: Array, half: int) -> Array:

@@ -6,9 +6,27 @@ import numpy as np
 
 from lce_convert.common.arrays import Array
 
-_DAMPING = 0.05  # of the mean variance, since samples show only some of the directions
+# As shares of the mean variance. The fewer vectors there are for each input, the less they show.
+_LEAST_DAMPING, _MOST_DAMPING = 0.03, 4
 _ROWS_AT_ONCE = 1024
-_MOST_HELD_OUT = 512  # rows
+_SAMPLED_ROWS = 256
+
+
+class _Sample:
+    """A bounded number of vectors, from as many calls as possible."""
+
+    def __init__(self) -> None:
+        self.parts: list[Array] = []
+        self._stride = 1
+
+    def add(self, vectors: Array) -> None:
+        self.parts.append(vectors[:: self._stride].copy())
+        if sum(map(len, self.parts)) > 2 * _SAMPLED_ROWS:
+            self.parts, self._stride = [self.vectors[::2]], 2 * self._stride
+
+    @property
+    def vectors(self) -> Array:
+        return np.concatenate(self.parts)
 
 
 class InputStatistics:
@@ -22,7 +40,8 @@ class InputStatistics:
         self._products = np.zeros((depth, depth), np.float32)
         self._origin: Array | None = None  # is taken off each vector, so that float32 suffices
         self._pending: list[Array] = []
-        self._held_out: list[Array] = []
+        self.held_out = _Sample()  # of vectors that the moments lack, to judge a rounding by
+        self.compensates = True  # whether a rounding may go by more than the mean
 
     def add(self, vectors: Array) -> None:
         if self._origin is None:
@@ -33,11 +52,10 @@ class InputStatistics:
         if sum(map(len, self._pending)) >= _ROWS_AT_ONCE:
             self._multiply_pending()
 
-    def hold_out(self, vectors: Array) -> None:
-        """Keep some vectors that the moments lack, to judge a rounding by."""
-        self._held_out.append(vectors)
-        if sum(map(len, self._held_out)) > 2 * _MOST_HELD_OUT:
-            self._held_out = [np.concatenate(self._held_out)[::2]]
+    def variance_of(self, rows: Array) -> float:
+        """The sum of the variances of these rows' products with the held-out vectors."""
+        vectors = self.held_out.vectors - self.mean
+        return float(np.square(rows @ vectors.T).sum()) / len(vectors)
 
     def note_rounding(self, rows: Array) -> None:
         """Take note of a call's input, in the rows that a hybrid layer rounds on one range each."""
@@ -52,15 +70,11 @@ class InputStatistics:
 
     @property
     def is_usable(self) -> bool:
-        return self.count > 1 and bool(self._held_out)
+        return self.count > 1 and bool(self.held_out.parts)
 
     @property
     def mean(self) -> Array:
         return np.asarray(self._total / self.count, np.float32)
-
-    @cached_property
-    def held_out(self) -> Array:
-        return np.concatenate(self._held_out)
 
     @cached_property
     def variances(self) -> Array:
@@ -77,7 +91,8 @@ class InputStatistics:
         backwards, shift = np.argsort(self.variances, kind="stable"), self.mean - self._origin
         covariance = self._products[np.ix_(backwards, backwards)] / np.float32(self.count)
         covariance -= np.outer(shift[backwards], shift[backwards])
-        covariance[np.diag_indices_from(covariance)] += _DAMPING * self.variances.mean() or 1
+        damping = min(_LEAST_DAMPING + len(covariance) / self.count / 2, _MOST_DAMPING)
+        covariance[np.diag_indices_from(covariance)] += damping * self.variances.mean() or 1
         del self._products
         lower = np.linalg.cholesky(covariance)
         return backwards[::-1], np.ascontiguousarray((lower / np.diag(lower))[::-1, ::-1].T)

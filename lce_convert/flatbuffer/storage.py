@@ -170,7 +170,7 @@ def _store_rounded(
         return False
     is_exact = np.array_equal(nearest.real(), rows)
     inputs = None if is_exact or rows.dtype != np.float32 else context.statistics(weight)
-    if inputs and not is_pruned:
+    if inputs and inputs.compensates and not is_pruned:
         choice = choice_for(rounding.by_the_samples(nearest, rows, inputs)) or choice
     name = "int8 weights" if nearest.is_plain_int8 else choice.encoding.name
     _encode(choice, context, name, is_exact=is_exact)

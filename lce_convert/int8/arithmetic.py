@@ -134,5 +134,5 @@ def _gains_as_hybrid(weight: Weight, raw: set[Tensor], context: Context) -> bool
         return False
     if (inputs := context.statistics(weight)) is None:
         return raw.isdisjoint(op.input(0) for op, _ in weight.uses)
-    variance = np.square((inputs.held_out - inputs.mean) @ rows.T).mean(axis=0).sum()
+    variance = inputs.variance_of(rows)
     return bool(inputs.rounding_noise * np.square(rows).sum() <= _MOST_NOISE**2 * variance)

@@ -1,5 +1,6 @@
 """Run a float model on the user's samples, to measure its activations."""
 
+import copy
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
@@ -53,6 +54,14 @@ class Calibration:
         """What a weight is multiplied with. None if it has been changed, or is no plain layer's."""
         return self._statistics.get(weight.tensor.digest)
 
+    def without_compensation(self) -> "Calibration":
+        """One by which weights are only rounded to the nearest, and biases corrected."""
+        twin = copy.copy(self)
+        twin._statistics = {digest: copy.copy(each) for digest, each in self._statistics.items()}
+        for each in twin._statistics.values():
+            each.compensates = False
+        return twin
+
     @cached_property
     def _statistics(self) -> dict[bytes, InputStatistics]:
         main = {op for each in self.model.signatures.values() for op in each.subgraph.operators}
@@ -81,7 +90,7 @@ class Calibration:
                 vectors = _vectors(op, x, inputs, rng)
                 statistics.note_rounding(x.reshape(len(x), -1) if op.code == "CONV_2D" else vectors)
                 if is_held_out(call, count) or count < _FEWEST_TO_HOLD_OUT:
-                    statistics.hold_out(vectors)
+                    statistics.held_out.add(vectors)
                 if not is_held_out(call, count):
                     statistics.add(vectors)
 
@@ -114,8 +123,8 @@ class Calibration:
             raise UsageError("There are no samples to calibrate with. Give at least one.")
 
 
-def _twins(model: Model, copy: Model) -> dict[Tensor, Tensor]:
-    pairs = zip(model.subgraphs, copy.subgraphs, strict=True)
+def _twins(model: Model, other: Model) -> dict[Tensor, Tensor]:
+    pairs = zip(model.subgraphs, other.subgraphs, strict=True)
     return {t: twin for a, b in pairs for t, twin in zip(a.tensors(), b.tensors(), strict=True)}
 
 

@@ -11,7 +11,7 @@ _FEWEST_TO_CLIP = 1 << 16  # values, below which the largest are no outliers yet
 _DROPPED_BITS = 19  # of a float32, whose other bits number its bin: 16 bins to an octave
 _BINS = 1 << 32 - _DROPPED_BITS
 _CLIPS = np.geomspace(1, 1 / 16, 33)
-_HARM_OF_CLIPPING = 1  # over that of noise of the same size
+_HARM_OF_CLIPPING = 4  # over that of noise of the same size
 
 
 @dataclass

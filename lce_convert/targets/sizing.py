@@ -1,7 +1,7 @@
 """Which ops learn the size of their result only while running."""
 
 from lce_convert.common import traits
-from lce_convert.flatbuffer import lce
+from lce_convert.flatbuffer import lce, pseudo_ops
 from lce_convert.flatbuffer.model import Operator, Tensor
 
 # An op in neither list counts as sized late, which is the safe guess.
@@ -23,7 +23,8 @@ _SIZED_BY_FIRST_OPERAND = "CONV_3D_TRANSPOSE FILL SPLIT TRANSPOSE_CONV"
 # These also wait if their input is resizable, even when nobody resizes it.
 _NEEDS_A_FIXED_INPUT = ("SLICE", "TOPK_V2")
 _DECIDING_OPERANDS = {
-    **dict.fromkeys((*_SIZED_BY_SHAPES.split(), *traits.of_files(_ALIKE), *lce.OPS), slice(0)),
+    **dict.fromkeys((*_SIZED_BY_SHAPES.split(), *traits.of_files(_ALIKE)), slice(0)),
+    **dict.fromkeys((*lce.OPS, *pseudo_ops.OPS), slice(0)),
     **dict.fromkeys(_SIZED_BY_LATER_OPERANDS.split(), slice(1, None)),
     **dict.fromkeys(_SIZED_BY_FIRST_OPERAND.split(), slice(1)),
 }

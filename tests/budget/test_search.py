@@ -107,10 +107,13 @@ def test_the_printed_passes_make_the_same_file(cli, rng, tmp_path, monkeypatch, 
 def test_if_nothing_fits_nothing_is_written_and_the_smallest_size_does_fit(cli, tmp_path):
     lopsided().save(tmp_path / "m.h5")
     code, _, errors = cli(tmp_path / "m.h5", "--max-size", "1000")
+    assert code == 1
+    assert "give --data, without which no weight gets fewer than 8 bits" in errors
+    code, _, errors = cli(tmp_path / "m.h5", "--max-size", "1000", "--max-loss", "100")
     assert (code, [path.name for path in tmp_path.iterdir()]) == (1, ["m.h5"])
     assert "in vital (1-bit palette)" in errors
     smallest = re.search(r"within reach has ([\d,]+) bytes", errors)[1]
-    assert cli(tmp_path / "m.h5", "--max-size", smallest)[0] == 0
+    assert cli(tmp_path / "m.h5", "--max-size", smallest, "--max-loss", "100")[0] == 0
 
 
 def test_sizes_as_people_write_them():

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import inspect
 import re
 import shlex
 import shutil
@@ -18,6 +17,7 @@ from tools import ROOT, need, output_of
 import lce_convert
 from lce_convert.cli import arguments
 from lce_convert.common.diagnostics import Code
+from lce_convert.options import KEYWORDS
 from lce_convert.passes import BUILT_IN
 from lce_convert.pipeline import pass_list
 
@@ -118,8 +118,7 @@ def test_every_pass_and_option_is_described():
 
 
 def test_every_public_name_is_described():
-    keywords = inspect.signature(lce_convert.convert).parameters
-    assert not unmentioned("python.md", [*lce_convert.__all__, *keywords])
+    assert not unmentioned("python.md", [*lce_convert.__all__, *KEYWORDS])
     for name in ("graph", "flatbuffer", "testing"):
         public = importlib.import_module(f"lce_convert.{name}").__all__
         assert not unmentioned("writing-a-pass.md", public)

@@ -58,7 +58,7 @@ def plan_of(content):
         (decoder, "cluster", "delegate"),
         (small_cnn, "default,palettize", "builtin"),
         (low_bit, "default", "lce"),
-        (spotter, "quantize", "delegate"),
+        (spotter, "quantize:weights_only", "delegate"),
         (spotter, "quantize", "builtin"),
         (spotter, "cluster:clusters=4", "delegate"),
         (spotter, "cluster:clusters=2:per_channel", "delegate"),

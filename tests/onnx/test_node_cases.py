@@ -10,7 +10,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import lce_convert
 from lce_convert.loading import LoadOptions, load
-from lce_convert.loading.onnx.builder import TRANSLATORS
+from lce_convert.loading.onnx.translation import TRANSLATORS
 
 pytestmark = pytest.mark.xdist_group("node cases")
 AT_ONCE = 40

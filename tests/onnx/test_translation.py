@@ -187,12 +187,13 @@ def test_names_order_and_types_of_the_ends_stay():
 def test_verification_does_not_trust_the_translation(monkeypatch, op):
     w = Writer(x=(1, 64))
     model = w.model(w.MatMul(w.Quant(w.Relu("x"), 0.25, 0.0, 4.0, signed=0), normal(64, 8)))
-    right = builder.TRANSLATIONS[op]
+    key = builder.ANY_DOMAIN if op == "Quant" else "", op
+    right, narrow = builder.TRANSLATORS[key]
 
     def wrong(b, x, *rest, signed: int = 0):
         return right(b, b.op("AddV2", x, 0.02), *rest, **({"signed": signed} if rest else {}))
 
-    monkeypatch.setitem(builder.TRANSLATIONS, op, wrong)
+    monkeypatch.setitem(builder.TRANSLATORS, key, builder.Translator(wrong, narrow))
     with pytest.raises(lce_convert.VerificationError):
         lce_convert.convert(model)
 

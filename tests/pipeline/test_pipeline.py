@@ -76,7 +76,11 @@ def test_a_stage_of_ours_is_named_when_it_fails(monkeypatch, stage, broken, mess
 @pytest.mark.parametrize(
     ("stage", "wrong", "message"),
     [
-        ((outputs, "with_layer"), lambda graph, y, **_: with_layer(graph, y), "stage 'fuse_outputs'"),
+        (
+            (outputs, "with_layer"),
+            lambda graph, y, **_: with_layer(graph, y),
+            "stage 'fuse_outputs'",
+        ),
         ((packing, "quantize"), None, "lowering for the 'target lce'"),
     ],
 )

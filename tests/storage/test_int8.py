@@ -58,7 +58,7 @@ def test_weights_only_on_lce_with_and_without_xnnpack():
         K.Flatten(),
         K.Dense(64),
     )
-    content = convert(model, "quantize")
+    content = convert(model, "quantize", target="lce")
     assert len(content) < 0.28 * len(convert(model))
     assert_matches(model, content, tolerance=0.02)
 
@@ -310,7 +310,8 @@ def single_head(features):
 @pytest.mark.parametrize("head", [joined_head, single_head])
 def test_scores_are_kept_apart_from_boxes(rng, head):
     image = K.Input((16, 16, 3))
-    model = tf.keras.Model(image, head(K.Conv2D(32, 3, 2, activation="relu", name="stem")(image)))
+    stem = K.Conv2D(32, 3, 2, activation="relu", name="stem")(image)
+    model = tf.keras.Model(image, head(K.Conv2D(32, 1, activation="relu")(stem)))
     (x,) = noise(model, rng, 32)
     converter = lce_convert.Converter(model)
     converter.passes, converter.representative_dataset = "quantize", x

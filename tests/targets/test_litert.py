@@ -82,10 +82,13 @@ def test_quantize_gives_a_kernel_of_few_levels_those_kernels(
     converter.target, converter.passes = target, "default,quantize"
     converter.representative_dataset = x if has_data else None
     content = converter.convert()
+    if (target, dtype) == ("delegate", "int4"):  # whose kernels widen two bits as they load
+        assert converter.report.layers[0].stored.startswith("2")
+        dtype = "int8"
     assert [kernel.dtype for kernel in kernels(content)] == [dtype] * (target != "lce")
     assert converter.verify(x).end_to_end_error < 0.03
     assert error(Interpreter(content).predict(x), model(x).numpy()) < 0.03
-    for kernel in kernels(content):
+    for kernel in (kernel for kernel in kernels(content) if kernel.is_constant):
         scales = np.array(kernel.quantization.scale)[:, None]
         wanted = model.layers[0](np.eye(256, dtype="f")).numpy().T
         np.testing.assert_allclose(codes_of(kernel) * scales, wanted, atol=1e-6)

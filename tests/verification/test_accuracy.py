@@ -90,7 +90,8 @@ def test_the_command_and_verify_take_labels(cli, rng, tmp_path, monkeypatch):
 )
 def test_quantize_can_leave_layers_or_activations_alone(rng, passes, types):
     model = chain((64,), *(K.Dense(64, name=name) for name in "abc"))
-    file = flatbuffer.read(content := convert(model, passes, data=noise(model, rng, 8)))
+    content = convert(model, passes, data=noise(model, rng, 8), target="lce")
+    file = flatbuffer.read(content)
     assert [op.output.dtype for op in file.operators() if op.code == "FULLY_CONNECTED"] == types
     stored = {layer.name: layer.stored for layer in lce_convert.inspect(content).layers}
     assert stored["b"] == ("float32" if "only=" in passes else "int8")

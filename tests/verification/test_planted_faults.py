@@ -87,7 +87,7 @@ def in_one_channel(array, count, rng, change):
 def with_a_bit_flipped(kernel, rng):
     signs = kernel.codes.copy()
     signs[(2 + rng.randrange(len(signs) - 2), *map(rng.randrange, signs.shape[1:]))] *= -1
-    return replace(kernel, codes=signs)
+    return replace(kernel, data=signs)
 
 
 IN_LOWERING = {
