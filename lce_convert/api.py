@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from lce_convert import loading
 from lce_convert.errors import ModelError, UsageError
 from lce_convert.flatbuffer import Model
@@ -114,8 +116,11 @@ def configured(model: Any, options: Options) -> Converter:
 
 
 def _load_like(file: Model, model: Any, options: LoadOptions) -> Source:
-    """The source, with an open batch if the file has one and the source can have it too."""
-    inputs = (x for signature in file.entry_points().values() for x in signature.inputs.values())
+    """The source, with the sizes open or fixed as the file has them."""
+    inputs = [x for signature in file.entry_points().values() for x in signature.inputs.values()]
+    if not any(x.resizable for x in inputs):
+        like = [np.broadcast_to(np.float32(0), x.shape) for x in inputs]
+        options = replace(options, fixed_for="comparing with this file", samples=like)
     if options.batch_size is None and any(0 in x.resizable for x in inputs):
         with contextlib.suppress(UsageError, ModelError):
             return loading.load(model, replace(options, batch_size=DYNAMIC))

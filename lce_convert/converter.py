@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,10 +14,16 @@ from lce_convert.budget import search
 from lce_convert.budget.limits import Limits
 from lce_convert.common.child import child
 from lce_convert.common.data import replayable
-from lce_convert.common.diagnostics import WARNINGS, Code, Diagnostic
+from lce_convert.common.diagnostics import NEED_FIXED_SIZES, WARNINGS, Code, Diagnostic
 from lce_convert.common.option_values import AUTO
 from lce_convert.common.text import byte_count
-from lce_convert.errors import ConversionError, ConversionWarning, UsageError, VerificationError
+from lce_convert.errors import (
+    ConversionError,
+    ConversionWarning,
+    PassError,
+    UsageError,
+    VerificationError,
+)
 from lce_convert.firmware.plan import Plan
 from lce_convert.firmware.sources import sources
 from lce_convert.loading import load
@@ -80,7 +86,7 @@ class Converter(tf.lite.TFLiteConverter, Options):
         self._last = None
         if verify:
             child(Runner.__module__)  # which starts while we convert
-        result = self._run(*self._prepare())
+        result = self._with_the_sizes_that_it_needs()
         if verify:
             result = self._verified(result)
         self._last = result  # only now, or `c_files` would hand out what was refused
@@ -105,11 +111,27 @@ class Converter(tf.lite.TFLiteConverter, Options):
         model = flatbuffer.read(self._converted().conversion.content)
         return sources(model, name, vector_for(model))
 
-    def _prepare(self) -> tuple[Phases, Source, Budget | None]:
+    def _with_the_sizes_that_it_needs(self) -> "_Result":
+        """Convert with the model's open sizes, unless that fails or leaves a layer unpacked."""
+        listed, source, budget = self._prepare()
+        if not source.has_open_sizes():
+            return self._run(listed, source, budget)
+        try:
+            result = self._unchecked(listed, source, budget)
+        except PassError:
+            raise
+        except ConversionError as error:
+            return self._run(*self._prepare(f"converting it ({str(error).split('. ')[0]})"))
+        if any(each.code in NEED_FIXED_SIZES for each in result.warnings):
+            return self._run(*self._prepare("packing its low-bit layers"))
+        return self._checked(result)
+
+    def _prepare(self, fixed_for: str = "") -> tuple[Phases, Source, Budget | None]:
         """Load the model, and settle the stages that it goes through."""
         self.representative_dataset = replayable(self.representative_dataset)
         check_limit(self.max_loss)
         loading, limits = self.load_options(self._tags), self._limits()
+        loading = replace(loading, fixed_for=loading.fixed_for or fixed_for)
         recipe = stock_settings.recipe_of(self, pass_list.resolve(self.passes, loading.modules))
         self.on_step("loading")
         source, budget = load(self._model, loading), None
@@ -120,11 +142,16 @@ class Converter(tf.lite.TFLiteConverter, Options):
         return stages(recipe, source), source, budget
 
     def _run(self, listed: Phases, source: Source, budget: Budget | None) -> "_Result":
+        return self._checked(self._unchecked(listed, source, budget))
+
+    def _unchecked(self, listed: Phases, source: Source, budget: Budget | None) -> "_Result":
         dumps = None if self.dump_dir is None else Dumps(self.dump_dir)
         conversion = run(listed, source, self.on_step, dumps)
         check_dependence(conversion)
         plan = Plan.of(flatbuffer.read(conversion.content)) if self._in_c() else None
-        result = _Result(listed, conversion, budget, plan)
+        return _Result(listed, conversion, budget, plan)
+
+    def _checked(self, result: "_Result") -> "_Result":
         if self.strict:
             _refuse_float_layers(result.report)
         return result

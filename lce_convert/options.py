@@ -163,6 +163,24 @@ class Options:
             is_repeated=True,
         ),
     ] = field(default_factory=dict)
+    input_values: Annotated[
+        Mapping[str, Any],
+        Flag(
+            Topic.LOADING,
+            "--input-value NAME=VALUE",
+            "make an input of an ONNX model a constant, as in sr=16000",
+            read.named_value,
+            is_repeated=True,
+        ),
+    ] = field(default_factory=dict)
+    channels_last: Annotated[
+        bool,
+        Flag(
+            Topic.LOADING,
+            "--channels-last",
+            "give the images that an ONNX model takes and returns their channels last",
+        ),
+    ] = False
     signature_keys: Annotated[
         str | Sequence[str],
         Flag(
@@ -277,7 +295,10 @@ class Options:
             tags,
             import_all(self.imports),
             self.allow_lambda,
-            needs_fixed_sizes=self.format == "c",
+            self.input_values or {},
+            self.channels_last,
+            fixed_for="generated C" if self.format == "c" else "",
+            samples=self.representative_dataset,
         )
 
 

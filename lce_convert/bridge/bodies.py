@@ -10,13 +10,14 @@ from typing import Any
 import tensorflow as tf
 
 from lce_convert.bridge import grappler, private
-from lce_convert.bridge.graphdef import to_graph
+from lce_convert.bridge.graphdef import to_graph, to_serialized
 from lce_convert.bridge.protos import functions_called, reachable
 from lce_convert.bridge.reshapes import settle_shapes
 from lce_convert.bridge.tidying import tidy
 from lce_convert.bridge.traced import Serialized, node_name
 from lce_convert.bridge.variables import READS, read_from
 from lce_convert.common import traits
+from lce_convert.common.arrays import Shape
 from lce_convert.graph import Graph, Node, Value, evaluate
 from lce_convert.graph.ir import Signature
 
@@ -68,6 +69,43 @@ def close_bodies(serialized: Serialized, keys: Sequence[str]) -> None:
         called = functions_called(kept, graph_def.library.function)
         serialized.graph_def = tf.compat.v1.GraphDef(node=kept, versions=graph_def.versions)
         serialized.graph_def.library.function.extend(called)
+
+
+def new_body(outer: Graph) -> Graph:
+    """An empty graph for a function, which shares the library of the graph that will call it."""
+    body = Graph(outer.kernels)
+    if outer.library is None:
+        outer.library = tf.compat.v1.GraphDef().library
+    body.library = outer.library
+    return body
+
+
+def add_function(body: Graph, inputs: list[Node], outputs: list[Node]) -> Any:
+    """Put a body into its library, and return the attribute by which a node calls it."""
+    name = f"body_{len(body.library.function)}"
+    named = (
+        {f"{kind}{i}": node for i, node in enumerate(nodes)}
+        for kind, nodes in (("x", inputs), ("y", outputs))
+    )
+    body.signatures[name] = signature = Signature(*named)
+    serialized, _ = to_serialized(body, whole=True)
+    function = body.library.function.add(signature={"name": name})
+    own = function.signature
+    for arguments, nodes in (
+        (own.input_arg, signature.inputs),
+        (own.output_arg, signature.outputs),
+    ):
+        for key, node in nodes.items():
+            arguments.add(name=key, type=tf.as_dtype(node.output.dtype).as_datatype_enum)
+    _fill(
+        function, list(serialized.graph_def.node), serialized.inputs[name], serialized.outputs[name]
+    )
+    own.is_stateful = False
+    return tf.compat.v1.AttrValue(func={"name": name})
+
+
+def shapes_attribute(shapes: Sequence[Shape]) -> Any:
+    return tf.compat.v1.AttrValue(list={"shape": [tf.TensorShape(x).as_proto() for x in shapes]})
 
 
 def _first_argument(caller: Node) -> int:

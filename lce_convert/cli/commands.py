@@ -84,6 +84,7 @@ def convert(args: Namespace) -> None:
     options.labels = args.labels and load_arrays(args.labels)
     options.expect = args.expect and load_arrays(args.expect)
     options.input_shapes = dict(args.input_shapes or ())
+    options.input_values = dict(args.input_values or ())
     with terminal.progress() as show:
         options.imports = modules = plugins.import_all(options.imports)
         options.passes = pass_list.resolve(args.passes, modules)

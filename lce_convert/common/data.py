@@ -171,6 +171,14 @@ def samples(
     return (call for call, _ in counted_samples(data, specs, encode))
 
 
+def shapes_of_a_call(data: Any, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+    """The shapes of the first call, or none if there is no data that suits these open shapes."""
+    specs = {name: ("float32", shape) for name, shape in shapes.items()}
+    if data is None or not suits(data, specs):
+        return {}
+    return {name: x.shape for name, x in next(samples(data, specs)).items()}
+
+
 def suits(data: Any, specs: Specs, *, sure: bool = False) -> bool:
     """Whether the data is meant for these inputs, and not for another signature's."""
     try:
@@ -212,9 +220,10 @@ def _with_all_axes(array: Array, shape: Shape) -> Array:
 
 
 def _fits(actual: Sequence[int], shape: Shape) -> bool:
-    return len(actual) == len(shape) and all(
-        n == s or (s is None and n) for n, s in zip(actual, shape, strict=True)
-    )
+    """Whether an array has this shape. Only an open batch must not be empty, unlike a cache."""
+    if len(actual) != len(shape) or (shape[:1] == (None,) and not actual[0]):
+        return False
+    return all(size in (None, own) for own, size in zip(actual, shape, strict=True))
 
 
 def _common_length(arrays: Mapping[str, Array]) -> int:

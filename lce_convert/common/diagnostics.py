@@ -44,6 +44,7 @@ class Code(str, Enum):
 _CODES = list(Code)
 # The codes come in three groups: declined rewrites, reasons why a layer stays float, warnings.
 STAYS_FLOAT = frozenset(_CODES[_CODES.index(Code.UNFUSED_SIGN) : _CODES.index(Code.WARNING)])
+NEED_FIXED_SIZES = frozenset({Code.UNKNOWN_SIZE, Code.VARYING_SIZE})
 WARNINGS = frozenset(_CODES[_CODES.index(Code.WARNING) :])
 
 

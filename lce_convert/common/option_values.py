@@ -1,6 +1,7 @@
 """Read the value of an option as a user types it."""
 
 import argparse
+import json
 import re
 from collections.abc import Callable
 from typing import Any
@@ -47,6 +48,15 @@ def named_shape(text: str) -> tuple[str, tuple[int | None, ...]]:
     name, _, sizes = text.rpartition("=")
     words = re.split(r"\s*[,x ]\s*", sizes.strip("()[] ").rstrip(",").lower())
     return name.strip(), tuple(None if w in ("?", "none", "-1") else count(w) for w in words)
+
+
+@_reading("a name and numbers, such as sr=16000 or size=480,640")
+def named_value(text: str) -> tuple[str, Any]:
+    name, _, numbers = text.rpartition("=")
+    values = json.loads(f"[{numbers.strip('()[] ').lower()}]")
+    if not (name.strip() and values):
+        raise ValueError
+    return name.strip(), values if values[1:] else values[0]
 
 
 size = _reading("a size such as 32000, 32KB or 1.5MiB")(byte_count)

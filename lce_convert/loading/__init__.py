@@ -27,6 +27,9 @@ def load(model: Any, options: LoadOptions) -> "Source":
 def _load(model: Any, options: LoadOptions) -> "Source":
     if isinstance(model, str | os.PathLike):
         model = identify(model, allow_lambda=options.allow_lambda)
+    if (options.input_values or options.channels_last) and not _is_onnx(model):
+        flag = "--channels-last" if options.channels_last else "--input-value"
+        raise UsageError(f"{flag} is for ONNX models. Leave it out.")
     if isinstance(model, TfliteFile | bytes | bytearray | memoryview):
         from lce_convert.loading.tflite import source as tflite
 
@@ -45,8 +48,12 @@ def _load(model: Any, options: LoadOptions) -> "Source":
     return source
 
 
+def _is_onnx(model: Any) -> bool:
+    return isinstance(model, OnnxFile) or type(model).__name__ == "ModelProto"
+
+
 def _load_other(model: Any, options: LoadOptions) -> "Source":
-    if isinstance(model, OnnxFile) or type(model).__name__ == "ModelProto":
+    if _is_onnx(model):
         from lce_convert.loading.onnx import network, source
 
         try:

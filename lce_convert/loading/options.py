@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any
 
+from lce_convert.common import data
 from lce_convert.common.arrays import Shape
 from lce_convert.common.text import choose_from, plain
 from lce_convert.errors import ModelError, UsageError
@@ -21,7 +22,10 @@ class LoadOptions:
     tags: Sequence[str] = ("serve",)
     modules: Sequence[ModuleType] = ()
     allow_lambda: bool = False
-    needs_fixed_sizes: bool = False  # even from a .tflite that leaves its batch open
+    input_values: Mapping[str, Any] = field(default_factory=dict)
+    channels_last: bool = False
+    fixed_for: str = ""  # what needs every size but the batch to be fixed, if anything does
+    samples: Any = None  # which then supply the sizes
 
     def __post_init__(self) -> None:
         if self.batch_size not in (None, DYNAMIC) and not _is_size(self.batch_size):
@@ -40,24 +44,29 @@ class LoadOptions:
         return tuple(None if size == -1 else size for size in getattr(given, "shape", given))
 
     def settle(
-        self, declared: Mapping[Any, Shape | None], names: Mapping[Any, str]
+        self,
+        declared: Mapping[Any, Shape | None],
+        names: Mapping[Any, str],
+        batch_axes: Mapping[Any, int | None] | None = None,
     ) -> dict[Any, Shape]:
-        """The shape that each input gets in the file."""
+        """The shape that each input gets in the file. Its batch is the first axis by default."""
         if UNNAMED in self.input_shapes:
-            return self._named(set(names.values())).settle(declared, names)
+            return self._named(set(names.values())).settle(declared, names, batch_axes)
         for name in self.input_shapes.keys() - names.values():
             raise UsageError(
                 f"The model has no input {name!r}. {choose_from(name, set(names.values()))}"
             )
-        free = (shape for key, shape in declared.items() if names[key] not in self.input_shapes)
-        batches = {shape[0] for shape in free if shape}
+        axes = batch_axes or dict.fromkeys(declared, 0)
+        free = {key: x for key, x in declared.items() if names[key] not in self.input_shapes}
+        batches = _batches(free, axes)
         if batches and self.batch_size and not batches & {None, self.batch_size}:
             raise UsageError(
                 f"The model's batch size is fixed at {batches.pop()}. Leave out --batch-size, "
                 "or build the model without one."
             )
-        settled = {key: self._settle(names[key], shape) for key, shape in declared.items()}
-        taken = {shape[0] or DYNAMIC for shape in settled.values() if shape}
+        shapes = {key: self._settle(names[key], x, axes[key]) for key, x in declared.items()}
+        settled = self._with_needed_sizes(shapes, names, axes)
+        taken = {size or DYNAMIC for size in _batches(settled, axes)}
         if self.batch_size and self.input_shapes and taken and self.batch_size not in taken:
             raise UsageError(
                 f"--batch-size is {self.batch_size}, but --input-shape starts with {taken.pop()}. "
@@ -73,22 +82,59 @@ class LoadOptions:
             )
         return replace(self, input_shapes={inputs.pop(): self.input_shapes[UNNAMED]})
 
-    def _settle(self, name: str, declared: Shape | None) -> Shape:
+    def _settle(self, name: str, declared: Shape | None, batch: int | None) -> Shape | None:
         shape = self.given_shape(name) if name in self.input_shapes else declared
         if shape is not None and declared is not None and not _refines(shape, declared):
             raise UsageError(
                 f"--input-shape gives {name!r} the shape {_as_text(shape)}, but the model declares "
                 f"{_as_text(declared)}. Give every size, the batch first, and change only a '?'."
             )
-        if shape is None or None in shape[1:]:
-            example = "1,224,224,3" if shape is None else _as_text((shape[0] or 1, *shape[1:]))
-            raise ModelError(
-                f"Input {name!r} has a size that is not known. "
-                f"Fix it with --input-shape {plain(name)}={example.replace('?', 'N')}."
-            )
-        if shape and shape[0] is None and self.batch_size != DYNAMIC:
-            return (int(self.batch_size or 1), *shape[1:])
-        return shape
+        if shape is None or self.batch_size == DYNAMIC:
+            return shape
+        return tuple(
+            n or (int(self.batch_size or 1) if i == batch else None) for i, n in enumerate(shape)
+        )
+
+    def _with_needed_sizes(
+        self, shapes: dict[Any, Shape | None], names: Mapping[Any, str], axes: Mapping[Any, Any]
+    ) -> dict[Any, Shape]:
+        """The shapes, with the sizes of the samples where sizes must be fixed."""
+        ranked = {key: shape for key, shape in shapes.items() if shape is not None}
+        lacking = [key for key in shapes if key not in ranked]
+        if self.fixed_for:
+            lacking += [key for key, shape in ranked.items() if _is_open(shape, axes[key])]
+        if not lacking:
+            return ranked
+        found = data.shapes_of_a_call(self.samples, {names[key]: x for key, x in ranked.items()})
+        if all(names[key] in found for key in lacking):
+            return ranked | {
+                key: _filled(ranked[key], found[names[key]], axes[key]) for key in lacking
+            }
+        examples = {names[key]: _example(shapes[key], axes[key]) for key in lacking}
+        flags = " ".join(f"--input-shape {plain(name)}={text}" for name, text in examples.items())
+        listed, why = ", ".join(map(repr, examples)), self.fixed_for or "a model of unknown rank"
+        raise ModelError(
+            f"The sizes of {listed} are not known, and must be fixed for {why}. Give {flags}"
+            + (", or --data with samples of those sizes." if len(ranked) == len(shapes) else ".")
+        )
+
+
+def _batches(shapes: Mapping[Any, Shape | None], axes: Mapping[Any, Any]) -> set[int | None]:
+    return {shape[axes[key]] for key, shape in shapes.items() if shape and axes[key] is not None}
+
+
+def _is_open(shape: Shape, batch: int | None) -> bool:
+    return any(size is None for axis, size in enumerate(shape) if axis != batch)
+
+
+def _filled(shape: Shape, like: Shape, batch: int | None) -> Shape:
+    return tuple(shape[axis] if axis == batch else size for axis, size in enumerate(like))
+
+
+def _example(shape: Shape | None, batch: int | None) -> str:
+    if shape is None:
+        return "1,224,224,3"
+    return ",".join(str(size or (1 if axis == batch else "N")) for axis, size in enumerate(shape))
 
 
 def _is_size(size: Any) -> bool:

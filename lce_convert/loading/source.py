@@ -47,6 +47,12 @@ class Source(Traced):
         """The same with floats for the codes that it finds in each call, if it has only such."""
         return None
 
+    def has_open_sizes(self) -> bool:
+        """Whether an input has an open size after its first, which a conversion may need fixed."""
+        names = {name for inputs in self.serialized.inputs.values() for name in inputs.values()}
+        shapes = (n.attr["shape"].shape for n in self.serialized.graph_def.node if n.name in names)
+        return any(size.size < 0 for shape in shapes for size in shape.dim[1:])
+
     def for_conversion(self) -> Traced:
         """The model to convert. It may state its quantizers as such, which no reference can run."""
         return self

@@ -41,6 +41,8 @@ _ELEMENTWISE = sorted(
     }
 )
 _TRANSPOSED = op.Transpose(Capture("x"), Constant("order"))
+_CHANNELS_FIRST = [0, 3, 1, 2]
+_EXACT = 1 << 24  # the whole numbers that float32 holds
 
 
 class CancelTransposes(MergesLayouts):
@@ -125,6 +127,14 @@ class CancelTransposes(MergesLayouts):
         left = order if keeps else np.argsort(np.argsort(np.delete(order, axes)))
         return ops.transpose(graph, y, left.tolist())
 
+    @rule(op(*traits.RESHAPES, *traits.SLICES))
+    def shuffle_before(self, graph: Graph, root: Value) -> Value | None:
+        """Move a transpose past ops that together only reorder channels, as in a ShuffleNet."""
+        image = _image_behind(graph, root)
+        if image is None or (channels := _picked_channels(graph, image, root)) is None:
+            return None
+        return ops.transpose(graph, _with_channels(graph, image, channels), _CHANNELS_FIRST)
+
     @rule(op.MatMul(op.Reshape(_TRANSPOSED.named("moved")).named("flat"), Capture("w")))
     def reorder_kernel(
         self, graph: Graph, root: Value, flat: Value, moved: Value, x: Value, order: Array, w: Value
@@ -139,6 +149,44 @@ class CancelTransposes(MergesLayouts):
         reordered = ops.transpose(graph, by_axis, [*np.argsort(order[1:]).tolist(), len(order) - 1])
         kernel = ops.reshape(graph, reordered, w.dims)
         return ops.like(graph, root, ops.reshape(graph, x, flat.dims), kernel)
+
+
+def _image_behind(graph: Graph, y: Value) -> Value | None:
+    """The image whose channels were put first, and which was transposed again on its way to `y`."""
+    if len(y.dims) != 4 or None in y.dims or y.is_constant:
+        return None
+    x, transposes = y, 0
+    while x.op in traits.LAYOUTS | traits.SLICES and all(v.is_constant for v in x.node.inputs[1:]):
+        if _order(graph, x) == _CHANNELS_FIRST:
+            is_alike = (x.dims[0], *x.dims[2:]) == (y.dims[0], *y.dims[2:])
+            return x.node.inputs[0] if transposes and is_alike and x.dims[1] else None
+        x, transposes = x.node.inputs[0], transposes + (x.op == "Transpose")
+    return None
+
+
+def _picked_channels(graph: Graph, image: Value, y: Value) -> Array | None:
+    """The channel of the image that each of `y` is, or None unless all pixels stay in place."""
+    size = element_count(image.dims) or _EXACT
+    if size >= _EXACT or image.dtype != "float32":
+        return None
+    places = np.arange(size, dtype=np.float32).reshape(image.dims)  # type: ignore[arg-type]
+    moved = evaluate(graph, y, {image: places}).transpose(0, 2, 3, 1)
+    channels = moved[0, 0, 0].astype(np.int32)
+    is_in_place = channels.max() < places.shape[3] and np.array_equal(moved, places[..., channels])
+    return channels if is_in_place else None
+
+
+def _with_channels(graph: Graph, image: Value, channels: Array) -> Value:
+    """Some channels of an image. If they are evenly spaced, a transpose beats a gather."""
+    count, step = image.dims[3] or 0, int(channels[1] - channels[0]) if len(channels) > 1 else 0
+    if step > 0 and count % step == 0:
+        order = np.arange(count).reshape(-1, step).T.ravel()
+        start = int(np.argmax(order == channels[0]))
+        if np.array_equal(order[start:][: len(channels)], channels):
+            groups = ops.reshape(graph, image, (element_count(image.dims[:3]), count // step, step))
+            shuffled = ops.reshape(graph, ops.transpose(graph, groups, [0, 2, 1]), image.dims)
+            return ops.part(graph, shuffled, 3, start, start + len(channels))
+    return ops.gather(graph, image, channels, 3)
 
 
 def _layouts_of(value: Value) -> list[Value]:

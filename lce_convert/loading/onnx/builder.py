@@ -12,17 +12,20 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array, Shape
-from lce_convert.graph import Graph, Value, evaluate, ops
+from lce_convert.graph import Graph, Node, Value, evaluate, ops
 from lce_convert.graph.evaluation import ELEMENTWISE
 from lce_convert.loading.onnx.network import OnnxNode
-from lce_convert.loading.onnx.open_sizes import OpenSizes, Size
+from lce_convert.loading.onnx.open_sizes import OpenSizes
 from lce_convert.loading.onnx.quantization_kind import Quantizers
+from lce_convert.loading.onnx.refusals import Refusals
+from lce_convert.loading.onnx.sizes import Size, is_fixed, product, quotient, simplified
 
 Translation = TypeVar("Translation", bound=Callable[..., Any])
+Ints = Sequence[int] | None
 
 LARGEST_TENSOR = 1 << 31
-UNPROVEN = "whose result may not fit every batch size, unless --batch-size gives a number"
 NARROW_TYPES = ("int8", "uint8", "int16", "uint16")  # computed as floats, which hold them exactly
 MICROSOFT, ANY_DOMAIN = "com.microsoft", "*"  # QONNX's ops have had many domains
 
@@ -56,6 +59,10 @@ class RefusedNodeError(Exception):
     """A node cannot be translated. The message completes the op's name."""
 
 
+class OpenSizeError(RefusedNodeError):
+    """A node could be translated if a size were fixed."""
+
+
 def translates(
     *names: str, narrow: Narrow = Narrow.REFUSES, domain: str = ""
 ) -> Callable[[Translation], Translation]:
@@ -74,6 +81,7 @@ class Builder:
     opset: int
     sizes: OpenSizes
     stated: Quantizers | None = None  # if those are to stay quantizers, and not become arithmetic
+    refusals: Refusals = field(default_factory=Refusals)
     node: OnnxNode | None = None  # the one at hand
     op_type: str = ""
     output_count: int = 1
@@ -82,8 +90,13 @@ class Builder:
     unrounded: set[Value] = field(default_factory=set)  # floats that stand for a call's own codes
     _floats: dict[Value, Value] = field(default_factory=dict)
 
-    def op(self, name: str, *operands: Any, **attrs: Any) -> Value:
-        """Add one of TensorFlow's ops. A Python float gets the type of the first value."""
+    def op(
+        self, name: str, *operands: Any, shape: Sequence[Size | None] | None = None, **attrs: Any
+    ) -> Value:
+        """Add one of TensorFlow's ops. A Python float gets the type of the first value.
+
+        The result's `shape` names its open sizes, where no rule of `shape_rules` does.
+        """
         dtype = next(
             (x.dtype for x in operands if isinstance(x, Value) and x.dtype != "bool"), None
         )
@@ -92,7 +105,42 @@ class Builder:
         ]
         if name in ELEMENTWISE:
             _check_elementwise([x for x in given if isinstance(x, Value)])
-        return ops.build(self.graph, name, *given, **attrs)
+        y = ops.build(self.graph, name, *given, **attrs)
+        if shape is None:
+            self.sizes.follow(y.node)
+            return y
+        return self.sizes.declare(y, shape)
+
+    def placeholder(self, dtype: str, shape: Sequence[Size | None]) -> Value:
+        dims = tuple(size if is_fixed(size) else None for size in shape)
+        node = self.graph.node("Placeholder", [], {"shape": dims}, [(dtype, dims)], "")
+        node.is_pinned = True
+        return self.sizes.declare(node.output, shape)
+
+    def output(self, y: Value) -> Node:
+        node = self.graph.node("Output", [y], {}, [(y.dtype, y.shape)], y.node.layer)
+        node.is_pinned = True
+        return node
+
+    def shape(self, x: Value) -> list[Size]:
+        return self.sizes.shape_of(x)
+
+    def number(self, size: Size, dtype: str = "int32") -> Value:
+        """A size as a scalar."""
+        if is_fixed(size):
+            return self.constant(size, dtype)
+        return ops.cast(self.graph, self.sizes.scalar(size), dtype)
+
+    def places(self, count: Size) -> Value:
+        """The int32 numbers from 0, up to a size."""
+        if is_fixed(count):
+            return self.constant(np.arange(count, dtype=np.int32))
+        return self.op("Range", 0, self.number(count), 1, shape=[count])
+
+    def filled(self, shape: Sequence[Size], number: Any, dtype: str = "float32") -> Value:
+        if all(map(is_fixed, shape)):
+            return self.constant(np.broadcast_to(np.asarray(number, dtype), shape))
+        return self.op("Fill", self.sizes.vector(shape), self.constant(number, dtype), shape=shape)
 
     def constant(self, array: Any, dtype: str | None = None) -> Value:
         array = np.asarray(array, dtype)
@@ -115,10 +163,12 @@ class Builder:
         listed = np.ravel(self.known(given, what)).tolist() if isinstance(given, Value) else given
         return None if listed is None else list(listed)
 
-    def shape_in(self, given: Value, what: str) -> list[Size]:
-        """The sizes that an operand holds, which may be computed from open ones."""
-        if not (given.is_constant or given in self.sizes.elements):
-            raise RefusedNodeError(f"with {what} that the model computes or takes as an input")
+    def shape_in(self, given: Value | Sequence[int], what: str) -> list[Size]:
+        """The sizes that an operand or an attribute holds, which may be computed."""
+        if not isinstance(given, Value):
+            return list(given)
+        if None in given.dims:
+            raise OpenSizeError(f"with {what} of open length")
         return self.sizes.elements_of(given)
 
     def cast(self, x: Value, dtype: str) -> Value:
@@ -133,10 +183,23 @@ class Builder:
         self._floats[result := ops.cast(self.graph, whole, dtype)] = whole
         return result
 
-    def reshape(self, x: Value, shape: Sequence[int | None]) -> Value:
+    def reshape(self, x: Value, shape: Sequence[Size | None]) -> Value:
+        """Reshape a value. One size may be None, for all that the others leave."""
         if list(shape).count(None) > 1:
-            raise RefusedNodeError("with several open sizes")
-        return ops.reshape(self.graph, x, tuple(shape))
+            raise OpenSizeError("with several open sizes")
+        given = [None if size is None else simplified(size) for size in shape]
+        rest = product(size for size in given if size is not None)
+        wanted = [quotient(product(self.shape(x)), rest) if n is None else n for n in given]
+        dims = tuple(size if is_fixed(size) else None for size in wanted)
+        if dims.count(None) <= 1:
+            return self.sizes.declare(ops.reshape(self.graph, x, dims), wanted)
+        if self.shape(x) == wanted or self.shape(x := ops.behind(x, *traits.RESHAPES)) == wanted:
+            return x
+        node = self.graph.node("Reshape", [x, self.sizes.vector(wanted)], {}, [(x.dtype, dims)])
+        return self.sizes.declare(node.output, wanted)
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        return self.op("ConcatV2", *parts, axis % len(parts[0].dims)) if parts[1:] else parts[0]
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         return ops.transpose(self.graph, x, list(order))
@@ -150,7 +213,7 @@ class Builder:
         """A vector, shaped to broadcast along the axis."""
         is_one = all(size == 1 for size in values.dims)
         return self.reshape(
-            values, () if is_one else (*values.dims, *[1] * (rank - 1 - axis % rank))
+            values, () if is_one else (*self.shape(values), *[1] * (rank - 1 - axis % rank))
         )
 
 
@@ -168,7 +231,7 @@ def within_limits(sizes: Sequence[int | None]) -> None:
 
 def fixed(sizes: Shape) -> list[int]:
     if None in sizes:
-        raise RefusedNodeError("along an axis of open size")
+        raise OpenSizeError("along an axis of open size")
     return [size or 0 for size in sizes]
 
 

@@ -44,6 +44,22 @@ def _compare(b: Builder, x: Value, y: Value) -> Value:
     return b.op(_COMPARISONS[b.op_type], x, y)
 
 
+@translates("IsNaN")
+def _is_nan(b: Builder, x: Value) -> Value:
+    return b.op("NotEqual", x, x)
+
+
+@translates("IsInf")
+def _is_infinite(
+    b: Builder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1
+) -> Value:
+    if detect_negative and detect_positive:
+        return b.op("Equal", b.op("Abs", x), math.inf)
+    return b.op(
+        "Equal", x, math.inf if detect_positive else -math.inf if detect_negative else math.nan
+    )
+
+
 @translates("Identity", narrow=Narrow.MOVES)
 def _identity(b: Builder, x: Value) -> Value:
     return x
@@ -58,10 +74,10 @@ def _dropout(
     *,
     ratio: float = 0,
     seed: int = 0,
-) -> Value:
+) -> tuple[Value, Value]:
     if training and b.known(training, "a training mode").any():
         raise RefusedNodeError("in training mode")
-    return x
+    return x, b.filled(b.shape(x), 1, "bool" if b.opset >= 10 else x.dtype)
 
 
 @translates("Div")

@@ -68,6 +68,13 @@ class Evaluator:
         needed = {*self.network.outputs, *(name for step in left for name in step.inputs)}
         return {name: array for name, array in known.items() if name in needed}, left
 
+    def run(self, inputs: dict[str, Array]) -> list[Array]:
+        constants, steps = self.start
+        known = constants | inputs
+        for step in steps:
+            known.update(self.outputs_of(step, known))
+        return [known[name] for name in self.network.outputs]
+
     def outputs_of(self, step: OnnxNode, known: dict[str, Array]) -> dict[str, Array]:
         inputs: list[Any] = [known[name] if name else None for name in step.inputs]
         with np.errstate(all="ignore"):
@@ -79,7 +86,9 @@ class Evaluator:
         if step.op == "DynamicQuantizeLinear" and step in self.unrounded:
             one, zero = np.ones((), np.float32), np.zeros((), np.uint8)
             return dict(zip(step.outputs, (inputs[0], one, zero), strict=True))
-        if step.op in INTEGER_PRODUCTS and "float32" in (inputs[0].dtype, inputs[1].dtype):
+        if step.op == "If":
+            results = self._branch(step, *inputs)
+        elif step.op in INTEGER_PRODUCTS and "float32" in (inputs[0].dtype, inputs[1].dtype):
             results = self._product_of_floats(step, *inputs)
         elif step.op in SATURATING:
             results = self._without_saturation(step, inputs)
@@ -92,6 +101,13 @@ class Evaluator:
         else:
             results = self._on_onnxruntime(step, inputs)
         return dict(zip(filter(None, step.outputs), results, strict=True))
+
+    def _branch(self, step: OnnxNode, condition: Array, *captured: Array) -> list[Array]:
+        if step not in self.sessions:
+            self.sessions[step] = [Evaluator(step.attrs[f"{x}_branch"]) for x in ("else", "then")]
+        taken: Evaluator = self.sessions[step][bool(condition)]
+        results = taken.run(dict(zip(step.captured, captured, strict=True)))
+        return [y for name, y in zip(step.outputs, results, strict=True) if name]
 
     def _without_saturation(self, step: OnnxNode, inputs: list[Any]) -> list[Array]:
         """Run a product on uint8, in which onnxruntime is exact on every processor."""

@@ -12,12 +12,13 @@ from lce_convert.graph import Value
 from lce_convert.loading.onnx.builder import (
     MICROSOFT,
     Builder,
+    Ints,
     Narrow,
     RefusedNodeError,
     translates,
 )
 from lce_convert.loading.onnx.linear import WIDTHS, clamped, dequantize, quantize, stated_weight
-from lce_convert.loading.onnx.windows import AutoPad, Ints
+from lce_convert.loading.onnx.windows import AutoPad
 
 Zero = Value | None  # a zero point, which may be left out
 

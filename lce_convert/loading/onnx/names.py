@@ -12,6 +12,9 @@ _LAYERS: tuple[str, ...] = (
     "Einsum",
     "Gather",
     "XnorPopcountMatMul",
+    "LSTM",
+    "GRU",
+    "RNN",
 )
 _LAYERS += ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger", "ConvInteger", "MatMulNBits")
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")

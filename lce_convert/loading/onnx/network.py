@@ -1,7 +1,8 @@
 """An ONNX file as plain objects. A damaged one is refused here, before TensorFlow is loaded."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,11 @@ class OnnxNode:
     outputs: list[str]
     attrs: dict[str, Any]
     proto: onnx.NodeProto
+    captured: list[str] = field(default_factory=list)  # its last inputs, as its branches call them
+
+    @property
+    def branches(self) -> list["Network"]:
+        return [each for each in self.attrs.values() if isinstance(each, Network)]
 
 
 @dataclass
@@ -51,7 +57,7 @@ class Network:
     steps: list[OnnxNode]  # those that the outputs need, in order
     constants: dict[str, Array]
     types: dict[str, str]  # of the constants and the zero points, since NumPy has no int4
-    batch_names: dict[str, str]  # what each input calls its first size, if anything
+    size_names: dict[str, list[str]]  # what each input calls its sizes, if anything
     origin: Path | onnx.ModelProto
     data_files: list[Path]  # that hold its external weights
 
@@ -98,43 +104,78 @@ def _network(model: onnx.ModelProto, path: Path | None) -> Network:
         raise ModelError(
             f"has opset {versions[0]}, not one from {OLDEST_OPSET} to {newest}. {cure}."
         )
+    _check_names(graph)
+    return _graph(model, graph, inlined_nodes(model), path, None)
+
+
+def _graph(
+    model: onnx.ModelProto,
+    graph: onnx.GraphProto,
+    nodes: list[onnx.NodeProto],
+    path: Path | None,
+    outer: Mapping[str, onnx.TensorProto] | None,
+) -> Network:
+    """A model's graph. Given `outer` constants, a branch, whose inputs are what it captures."""
     if graph.sparse_initializer:
         raise ModelError("has sparse initializers. Export it with dense ones.")
-    _check_names(graph)
-    tensors = {tensor.name: tensor for tensor in graph.initializer}
-    steps, nodes = [], inlined_nodes(model)
-    for node in nodes:
-        if not node.output:
-            continue
+    tensors, others = {tensor.name: tensor for tensor in graph.initializer}, []
+    for node in (node for node in nodes if node.output):
         if node.op_type == "Constant" and [a.name for a in node.attribute] == ["value"]:
             tensors[node.output[0]] = node.attribute[0].t
         else:
-            attrs = {a.name: _attribute(a, path) for a in node.attribute}
-            domain = "" if node.domain == "ai.onnx" else node.domain
-            ends = list(node.input), list(node.output)
-            steps.append(OnnxNode(node.op_type, domain, node.name, *ends, attrs, node))
-    inputs = {x.name: _declared(x) for x in graph.input if x.name not in tensors}
-    outputs = list(dict.fromkeys(y.name for y in graph.output))
+            others.append(node)
+    visible = {**(outer or {}), **tensors}
+    steps = [_step(model, node, path, visible) for node in others]
+    outputs = [y.name for y in graph.output]
+    if outer is None:
+        inputs = {x.name: _declared(x) for x in graph.input if x.name not in tensors}
+        outputs = list(dict.fromkeys(outputs))
+    else:
+        own = {"", *tensors, *(name for step in steps for name in step.outputs)}
+        read = (*outputs, *(name for step in steps for name in step.inputs))
+        inputs = {name: ("", None) for name in read if name not in own}
     steps = _needed(steps, outputs, {*inputs, *tensors})
-    used = {*outputs, *(name for step in steps for name in step.inputs)} & tensors.keys()
-    constants = {name: _array(tensors[name], path) for name in used}
-    types = _types(model, steps, {name: tensors[name] for name in used})
-    batches = {x.name: x.type.tensor_type.shape.dim[:1] for x in graph.input}
-    batch_names = {name: dims[0].dim_param for name, dims in batches.items() if dims}
-    stored = [*tensors.values(), *(x.t for node in nodes for x in node.attribute)]
-    locations = {x.value for tensor in stored for x in tensor.external_data if x.key == "location"}
-    data_files = [path.parent / location for location in sorted(locations)] if path else []
+    used = {*outputs, *(name for step in steps for name in step.inputs)}
+    if outer is not None:  # the body of a loop has inputs of its own
+        inputs = {n: x for n, x in inputs.items() if n not in {end.name for end in graph.input}}
     return Network(
-        versions[0],
-        inputs,
-        outputs,
-        steps,
-        constants,
-        types,
-        batch_names,
-        path or model,
-        data_files,
+        opset=next(x.version for x in model.opset_import if x.domain in ("", "ai.onnx")),
+        inputs=inputs,
+        outputs=outputs,
+        steps=steps,
+        constants={name: _array(tensors[name], path) for name in used & tensors.keys()},
+        types=_types(model, steps, {name: visible[name] for name in used & visible.keys()}),
+        size_names={
+            x.name: [n.dim_param for n in x.type.tensor_type.shape.dim] for x in graph.input
+        },
+        origin=path or model,
+        data_files=sorted({*_data_files(graph.initializer, nodes, path)}) if path else [],
     )
+
+
+def _step(
+    model: onnx.ModelProto,
+    node: onnx.NodeProto,
+    path: Path | None,
+    constants: Mapping[str, onnx.TensorProto],
+) -> OnnxNode:
+    attrs = {a.name: _attribute(a, path) for a in node.attribute}
+    graphs = {name: x for name, x in attrs.items() if isinstance(x, onnx.GraphProto)}
+    branches = {name: _graph(model, x, list(x.node), path, constants) for name, x in graphs.items()}
+    captured = list(dict.fromkeys(name for each in branches.values() for name in each.inputs))
+    domain = "" if node.domain == "ai.onnx" else node.domain
+    ends = [*node.input, *captured], list(node.output)
+    return OnnxNode(node.op_type, domain, node.name, *ends, attrs | branches, node, captured)
+
+
+def _data_files(
+    tensors: Iterable[onnx.TensorProto], nodes: Iterable[onnx.NodeProto], path: Path
+) -> Iterator[Path]:
+    attributes = [attribute for node in nodes for attribute in node.attribute]
+    for tensor in (*tensors, *(attribute.t for attribute in attributes)):
+        yield from (path.parent / x.value for x in tensor.external_data if x.key == "location")
+    for graph in (attribute.g for attribute in attributes if attribute.HasField("g")):
+        yield from _data_files(graph.initializer, graph.node, path)
 
 
 def _types(

@@ -100,7 +100,7 @@ def _count_thresholds(
     if edges.shape[-1] == 1:
         reached = b.op("GreaterEqual", apply(b, "Sub", x, b.constant(edges[..., 0])), 0.0)
         return b.op("SelectV2", reached, out_scale + out_bias, out_bias)
-    reached = b.op("GreaterEqual", b.op("Sub", b.reshape(x, (*x.dims, 1)), edges), 0.0)
+    reached = b.op("GreaterEqual", b.op("Sub", b.reshape(x, (*b.shape(x), 1)), edges), 0.0)
     count = b.op("Sum", b.cast(reached, "float32"), np.array([len(x.dims)], np.int32))
     return apply(
         b,

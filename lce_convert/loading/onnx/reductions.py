@@ -5,16 +5,15 @@ from typing import Literal
 
 import numpy as np
 
-from lce_convert.common.arrays import element_count
 from lce_convert.graph import Value
 from lce_convert.loading.onnx.builder import (
     Builder,
     Narrow,
     RefusedNodeError,
     axis_of,
-    fixed,
     translates,
 )
+from lce_convert.loading.onnx.sizes import product
 
 # What is done to each element, the reduction, and what is done to its result.
 _REDUCTIONS = {
@@ -29,14 +28,15 @@ _REDUCTIONS = {
 @translates("MatMul")
 def _multiply(b: Builder, x: Value, w: Value) -> Value:
     if len(w.dims) == 1:
-        y = _multiply(b, x, b.reshape(w, (*w.dims, 1)))
-        return b.reshape(y, y.dims[:-1])
+        y = _multiply(b, x, b.reshape(w, (*b.shape(w), 1)))
+        return b.reshape(y, b.shape(y)[:-1])
     if len(w.dims) == 2:
-        rows = b.reshape(x, (element_count(x.dims[:-1]), x.dims[-1]))
-        return b.reshape(b.op("MatMul", rows, w), (*x.dims[:-1], w.dims[1]))
+        *outer, depth = b.shape(x)
+        rows = b.reshape(x, (product(outer), w.dims[0] or depth))
+        return b.reshape(b.op("MatMul", rows, w), (*outer, b.shape(w)[1]))
     if len(x.dims) == 1:
-        y = b.op("BatchMatMulV2", b.reshape(x, (1, *x.dims)), w)
-        return b.reshape(y, (*y.dims[:-2], y.dims[-1]))
+        y = b.op("BatchMatMulV2", b.reshape(x, (1, *b.shape(x))), w)
+        return b.reshape(y, (*b.shape(y)[:-2], b.shape(y)[-1]))
     return b.op("BatchMatMulV2", x, w)
 
 
@@ -109,8 +109,8 @@ def _find_extreme(
         axis,
     )
     if select_last_index:
-        y = b.op("Sub", b.constant(fixed(x.dims[axis : axis + 1])[0] - 1, "int64"), y)
-    return b.reshape(y, (*x.dims[:axis], *[1] * keepdims, *x.dims[axis + 1 :]))
+        y = b.op("Sub", b.number(b.shape(x)[axis] - 1, "int64"), y)
+    return b.reshape(y, (*b.shape(x)[:axis], *[1] * keepdims, *b.shape(x)[axis + 1 :]))
 
 
 @translates("TopK", narrow=Narrow.MOVES)
@@ -124,9 +124,11 @@ def _top(
     largest: int = 1,
     sorted: int = 1,
 ) -> tuple[Value, Value]:
-    axis, (k,) = axis_of(x, axis), b.ints(count, "a count") or [k]
+    axis, (k,) = axis_of(x, axis), b.shape_in(count or [k], "a count")
     last = b.move_axis(x, axis, -1)
-    values, indices = b.op("TopKV2", last if largest else b.op("Neg", last), k).node.outputs
+    shape = [*b.shape(last)[:-1], k]
+    values = b.op("TopKV2", last if largest else b.op("Neg", last), b.number(k), shape=shape)
+    indices = b.sizes.declare(values.node.outputs[1], shape)
     values = values if largest else b.op("Neg", values)
     return b.move_axis(values, -1, axis), b.cast(b.move_axis(indices, -1, axis), "int64")
 
@@ -145,8 +147,8 @@ def _softmax(b: Builder, x: Value, *, axis: int | None = None) -> Value:
     axis = axis_of(x, (-1 if b.opset >= 13 else 1) if axis is None else axis)
     if b.opset >= 13:
         return b.move_axis(b.op(b.op_type, b.move_axis(x, axis, -1)), -1, axis)
-    rows = b.reshape(x, (*x.dims[:axis], element_count(x.dims[axis:])))
-    return b.reshape(b.op(b.op_type, rows), x.dims)
+    rows = b.reshape(x, (*b.shape(x)[:axis], product(b.shape(x)[axis:])))
+    return b.reshape(b.op(b.op_type, rows), b.shape(x))
 
 
 @translates("BatchNormalization")
@@ -187,11 +189,11 @@ def _normalize_by_group(
     stash_type: Literal[1] = 1,
 ) -> Value:
     """A group norm, whose weights went by group up to opset 20."""
-    groups = b.reshape(x, (x.dims[0], num_groups, int(np.prod(fixed(x.dims[1:]))) // num_groups))
+    groups = b.reshape(x, (b.shape(x)[0], num_groups, None))
     y = _standardized(b, groups, 2, epsilon)[0]
-    y = y if b.opset < 21 else b.reshape(y, x.dims)
+    y = y if b.opset < 21 else b.reshape(y, b.shape(x))
     return b.reshape(
-        _scaled(b, y, b.along(gamma, 1, len(y.dims)), b.along(beta, 1, len(y.dims))), x.dims
+        _scaled(b, y, b.along(gamma, 1, len(y.dims)), b.along(beta, 1, len(y.dims))), b.shape(x)
     )
 
 

@@ -7,22 +7,25 @@ import numpy as np
 from lce_convert.common.arrays import Array
 from lce_convert.graph import Value, ops
 from lce_convert.loading.onnx.builder import (
-    UNPROVEN,
     Builder,
+    Ints,
     Narrow,
+    OpenSizeError,
     RefusedNodeError,
     axis_of,
-    fixed,
     translates,
     within_limits,
 )
-from lce_convert.loading.onnx.windows import Ints, from_image, to_image
+from lce_convert.loading.onnx.sizes import Size, is_fixed
+from lce_convert.loading.onnx.windows import from_image, to_image
 
 Coordinates = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"
 ]
 Nearest = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 Taps = tuple[Array, Array]  # the places and their weights, with a row for each tap
+Change = tuple[Size, Size, float]
+_SHORT = 4
 
 # What LiteRT's own ops can do, with the rounding of their nearest neighbour.
 _BUILTIN: dict[Coordinates, tuple[Nearest, dict[str, bool]]] = {
@@ -52,8 +55,14 @@ def _resize(
         coordinates, nearest_mode, scales = "asymmetric", "floor", given[0]
     listed = [axis_of(x, axis) for axis in axes or range(len(x.dims))]
     changes = _changes(b, x, listed, scales, sizes)
-    if b.opset < 11 and any(scale < 1 for _, _, scale in changes.values()):
+    if b.opset < 11 and any(scale and scale < 1 for _, _, scale in changes.values()):
         raise RefusedNodeError("to a smaller size, before opset 11")
+    new_sizes = [changes[i][1] if i in changes else size for i, size in enumerate(b.shape(x))]
+    is_open = not all(is_fixed(old) and is_fixed(new) for old, new, _ in changes.values())
+    if is_open and not all(scale and scale % 1 == 0 for _, _, scale in changes.values()):
+        return _to_open_sizes(b, x, changes, new_sizes, mode, coordinates, nearest_mode)
+    if is_open:  # a whole scale repeats one pattern, so a short axis shows all of it
+        changes = {i: (_SHORT, int(_SHORT * scale), scale) for i, (_, _, scale) in changes.items()}
 
     def taps(how: Coordinates, rounding: Nearest, change: tuple[int, int, float]) -> Taps:
         places = _places(how, *change)
@@ -76,11 +85,9 @@ def _resize(
             if is_exact and all(
                 np.allclose(own[axis], wanted[axis], atol=1e-6) for axis in changes
             ):
-                size = [changes[axis][1] if axis in changes else x.dims[axis] for axis in (2, 3)]
-                name = "ResizeBilinear" if mode == "linear" else "ResizeNearestNeighbor"
-                return from_image(
-                    b, b.op(name, to_image(b, x), np.array(size, np.int32), **flags), x
-                )
+                return _builtin(b, x, new_sizes, mode, flags)
+    if is_open:
+        raise OpenSizeError(f"in the mode {mode}, along an axis of open size")
     for axis, (places, weights) in wanted.items():
         picked = [ops.gather(b.graph, x, row.astype(np.int32), axis) for row in places]
         factors = (b.along(b.constant(row, "float32"), axis, len(x.dims)) for row in weights)
@@ -89,23 +96,58 @@ def _resize(
     return x
 
 
+def _builtin(b: Builder, x: Value, shape: list[Size], mode: str, flags: dict[str, bool]) -> Value:
+    name = "ResizeBilinear" if mode == "linear" else "ResizeNearestNeighbor"
+    batch, channels, *size = shape
+    y = b.op(name, to_image(b, x), b.sizes.vector(size), shape=[batch, *size, channels], **flags)
+    return from_image(b, y, x)
+
+
+def _to_open_sizes(
+    b: Builder,
+    x: Value,
+    changes: dict[int, Change],
+    shape: list[Size],
+    mode: str,
+    how: Coordinates,
+    rounding: Nearest,
+) -> Value:
+    """Resize by a scale that is known only when the model runs."""
+    is_image = len(x.dims) == 4 and changes.keys() <= {2, 3}
+    if mode == "linear" and is_image and how in _BUILTIN:
+        return _builtin(b, x, shape, mode, _BUILTIN[how][1])
+    if (mode, how, rounding) != ("nearest", "asymmetric", "floor"):
+        raise OpenSizeError(f"in the modes {mode} and {how}, along an axis of open size")
+    for axis, (old, new, _) in changes.items():
+        scale = b.op("RealDiv", b.number(new, "float32"), b.number(old, "float32"))
+        places = b.op("RealDiv", b.cast(b.places(new), "float32"), scale)
+        x = b.op("GatherV2", x, b.op("Minimum", b.cast(places, "int32"), b.number(old - 1)), axis)
+    return x
+
+
 def _changes(
     b: Builder, x: Value, axes: list[int], scales: Value | None, sizes: Value | None
-) -> dict[int, tuple[int, int, float]]:
-    """The old size, the new one and the scale of each axis that changes."""
-    found = {}
+) -> dict[int, Change]:
+    """The old size, the new one and the scale of each axis that changes. An open scale is 0."""
+    found, shape = {}, b.shape(x)
     if sizes and 0 not in sizes.dims:
         for axis, new in zip(axes, b.shape_in(sizes, "sizes"), strict=True):
-            if new != (old := b.sizes.shape_of(x)[axis]):
-                if not (isinstance(old, int) and isinstance(new, int)):
-                    raise RefusedNodeError(UNPROVEN)
-                found[axis] = old, new, new / old
+            if new != (old := shape[axis]):
+                ratio = new / old
+                found[axis] = old, new, float(ratio) if getattr(ratio, "is_number", True) else 0
     elif scales:
         for axis, scale in zip(axes, b.known(scales, "scales"), strict=True):
-            if scale != 1:
-                (old,) = fixed(x.dims[axis : axis + 1])
+            if scale != 1 and is_fixed(old := shape[axis]):
                 found[axis] = old, int(np.float32(old) * scale), float(scale)
-    within_limits([found[axis][1] if axis in found else size for axis, size in enumerate(x.dims)])
+            elif scale % 1:
+                raise OpenSizeError(
+                    "by a scale that is no whole number, along an axis of open size"
+                )
+            elif scale != 1:
+                found[axis] = old, old * int(scale), float(scale)
+    within_limits(
+        [*filter(is_fixed, (found[i][1] if i in found else n for i, n in enumerate(shape)))]
+    )
     return found
 
 

@@ -1,19 +1,21 @@
 """Load an ONNX model."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lce_convert.bridge.graphdef import to_serialized
-from lce_convert.bridge.kernels import TensorFlowKernels
 from lce_convert.bridge.traced import NoState, Traced
-from lce_convert.common.arrays import Shape
+from lce_convert.errors import ModelError, UsageError
 from lce_convert.graph import Graph
 from lce_convert.loading.onnx.evaluator import Evaluator, WholeFile
+from lce_convert.loading.onnx.interface import Interface, input_shapes
 from lce_convert.loading.onnx.network import Network, OnnxNode
 from lce_convert.loading.onnx.quantization_kind import Quantizers, quantizers_of
 from lce_convert.loading.onnx.reference import OnnxReference
-from lce_convert.loading.onnx.translation import translate
+from lce_convert.loading.onnx.refusals import NeedsFixedSizesError
+from lce_convert.loading.onnx.sizes import Size
+from lce_convert.loading.onnx.translation import refuse_unknown_ops, translate
 from lce_convert.loading.options import LoadOptions
 from lce_convert.loading.source import Source
 from lce_convert.loading.transposes import CancelTransposes
@@ -28,7 +30,7 @@ class OnnxSource(Source):
     whole_file: WholeFile
     tensors: dict[str, tuple[str, int]]  # the node of the graph that computes each, and its output
     makers: dict[str, OnnxNode]  # of each node of the graph
-    shapes: dict[str, Shape]  # of the inputs
+    shapes: dict[str, list[Size]]  # of the inputs
     quantizers: Quantizers | None
 
     tidying = (CancelTransposes(),)
@@ -60,21 +62,29 @@ class OnnxSource(Source):
 
     @cached_property
     def _with_stated_quantizers(self) -> Traced:
-        graph = Graph(TensorFlowKernels())
-        translate(self.evaluator.network, self.shapes, graph, self.quantizers)
+        graph = translate(self.evaluator.network, self.shapes, self.quantizers).graph
         return Traced(to_serialized(graph, whole=False)[0], NoState())
 
 
-def load(network: Network, options: LoadOptions) -> OnnxSource:
-    declared = {name: shape for name, (_, shape) in network.inputs.items()}
-    graph, whole_file = Graph(TensorFlowKernels()), WholeFile(network)
-    shapes = options.settle(declared, {name: name for name in declared})
-    made = translate(network, shapes, graph)
-    serialized, names = to_serialized(graph, whole=False)
+def load(file: Network, options: LoadOptions) -> OnnxSource:
+    interface, whole_file = Interface.of(file, options), WholeFile(file)
+    network = interface.applied(file)
+    try:
+        shapes = input_shapes(network, options)
+    except (ModelError, UsageError):
+        refuse_unknown_ops(network)
+        raise
+    try:
+        made = translate(network, shapes)
+    except NeedsFixedSizesError as error:
+        if options.fixed_for:
+            raise
+        return load(file, replace(options, fixed_for=error.listed))
+    serialized, names = to_serialized(made.graph, whole=False)
     return OnnxSource(
         serialized,
         NoState(),
-        call=lambda key, inputs: whole_file.run(inputs),
+        call=lambda key, inputs: interface.call(whole_file.run, inputs),
         evaluator=Evaluator(network),
         whole_file=whole_file,
         tensors={

@@ -19,8 +19,9 @@ def resize(model: Model, options: LoadOptions) -> bool:
     """Settle a file's sizes, and return whether an input changed. Without flags none does."""
     names = {x: name for s in model.signatures.values() for name, x in s.inputs.items()}
     shapes = {x: x.dims for x in names}
-    if options.batch_size or options.input_shapes or options.needs_fixed_sizes:
-        shapes = options.settle(shapes, names)
+    if options.batch_size or options.input_shapes or options.fixed_for:
+        fixing = replace(options, fixed_for=options.fixed_for or "resizing a .tflite")
+        shapes = fixing.settle(shapes, names)
     is_changed = any(shape != x.dims for x, shape in shapes.items())
     for key, signature in model.signatures.items():
         # A computed reshape makes a converter lose sizes that only seem to be open.

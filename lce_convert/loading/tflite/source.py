@@ -56,6 +56,9 @@ class FileSource(Source):
     def forms(self) -> dict[bytes, widening.Form]:
         return widening.widen(self.original.copy())
 
+    def has_open_sizes(self) -> bool:
+        return False  # its author has chosen those, and they stay
+
     def workarounds(self) -> list[Workaround]:
         return [widening.NarrowAgain(self.forms)]
 
