@@ -53,6 +53,10 @@ class Source(Traced):
         shapes = (n.attr["shape"].shape for n in self.serialized.graph_def.node if n.name in names)
         return any(size.size < 0 for shape in shapes for size in shape.dim[1:])
 
+    def equal_sizes(self) -> dict[tuple[str, int], tuple[str, int]]:
+        """For an open axis of an input, an earlier one that is declared to have its size."""
+        return {}
+
     def for_conversion(self) -> Traced:
         """The model to convert. It may state its quantizers as such, which no reference can run."""
         return self

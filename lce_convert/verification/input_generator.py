@@ -188,7 +188,7 @@ class InputGenerator:
                 self._add(key, inputs, description, edge=True, fresh=not number)
 
     def _open_sizes(self, key: str) -> SizeGenerator:
-        return SizeGenerator(self.inputs.specs[key], self.file)
+        return SizeGenerator(self.inputs.specs[key], self.file, self.source.source.equal_sizes())
 
 
 def _largest_input(file: Model) -> float:

@@ -9,6 +9,7 @@ from lce_convert.common.arrays import Array
 from lce_convert.common.data import Specs
 from lce_convert.flatbuffer import Model, Operator
 
+Axis = tuple[str, int]  # of an input
 Shapes = dict[str, tuple[int, ...]]
 
 _LARGEST_BATCH = 4
@@ -19,7 +20,9 @@ _MOST_ACTIVATIONS = 1 << 23  # in a call with a large size
 
 
 class SizeGenerator:
-    def __init__(self, specs: Specs, model: Model) -> None:
+    def __init__(self, specs: Specs, model: Model, follows: Mapping[Axis, Axis]) -> None:
+        """An axis `follows` another if the source declares that their sizes are the same."""
+        self.follows = follows
         self.declared = {name: shape for name, (_, shape) in specs.items()}
         self.axes = [
             (name, axis)
@@ -63,8 +66,9 @@ class SizeGenerator:
     def _is_affordable(self, shapes: Shapes) -> bool:
         return not self.long or max(map(math.prod, shapes.values())) <= _MOST_ELEMENTS
 
-    def _ever_more_alike(self, own: dict[tuple[str, int], int]) -> Iterator[Shapes]:
+    def _ever_more_alike(self, own: dict[Axis, int]) -> Iterator[Shapes]:
         """Shapes with ever more equal sizes, since a model may need some of them to be equal."""
+        own = {axis: own.get(self.follows.get(axis, axis), size) for axis, size in own.items()}
         by_position = {axis: size for (_, axis), size in reversed(own.items())}
         alike = {(name, axis): by_position[axis] for name, axis in own}
         tried = []
@@ -77,7 +81,7 @@ class SizeGenerator:
                 tried.append(shapes)
                 yield shapes
 
-    def _size(self, axis: tuple[str, int], call: int, rng: np.random.Generator) -> int:
+    def _size(self, axis: Axis, call: int, rng: np.random.Generator) -> int:
         turn = self.axes.index(axis)
         if axis not in self.long:
             return 1 + (call + turn) % _LARGEST_BATCH

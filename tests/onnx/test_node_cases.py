@@ -10,7 +10,8 @@ from onnx.backend.test.case.node import collect_testcases
 
 import lce_convert
 from lce_convert.loading import LoadOptions, load
-from lce_convert.loading.onnx.translation import TRANSLATORS
+from lce_convert.loading.onnx import translation  # noqa: F401
+from lce_convert.loading.onnx.builder import TRANSLATORS
 
 pytestmark = pytest.mark.xdist_group("node cases")
 AT_ONCE = 40

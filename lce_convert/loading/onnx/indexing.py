@@ -95,11 +95,12 @@ def _element_rows(b: Builder, x: Value, ids: Value, axis: int) -> Value:
 
 def _slice_rows(b: Builder, x: Value, ids: Value, batch_axes: int) -> tuple[Value, list[Size]]:
     """The row of each tuple of indices, and the shape of a row."""
-    shape, (*outer, depth), ids = b.shape(x), b.shape(ids), b.cast(ids, "int32")
-    indices = [b.along(b.places(outer[i]), i, len(outer)) for i in range(batch_axes)]
-    for k in range(depth):
-        indices.append(_from_the_front(b, picked(b, ids, len(outer), k), shape[batch_axes + k]))
-    return _row_numbers(b, indices, shape[: len(indices)]), shape[len(indices) :]
+    shape, (*outer, depth) = b.shape(x), b.shape(ids)
+    tuples = b.reshape(b.cast(ids, "int32"), (product(outer[:batch_axes]), None, depth))
+    indices = [b.reshape(b.places(b.shape(tuples)[0]), (None, 1))] if batch_axes else []
+    sizes = shape[batch_axes:][:depth]
+    indices += [_from_the_front(b, picked(b, tuples, 2, k), size) for k, size in enumerate(sizes)]
+    return _row_numbers(b, indices, [0] * bool(batch_axes) + sizes), shape[batch_axes + depth :]
 
 
 def _scattered(

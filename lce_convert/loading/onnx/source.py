@@ -14,7 +14,7 @@ from lce_convert.loading.onnx.network import Network, OnnxNode
 from lce_convert.loading.onnx.quantization_kind import Quantizers, quantizers_of
 from lce_convert.loading.onnx.reference import OnnxReference
 from lce_convert.loading.onnx.refusals import NeedsFixedSizesError
-from lce_convert.loading.onnx.sizes import Size
+from lce_convert.loading.onnx.sizes import Size, is_fixed
 from lce_convert.loading.onnx.translation import refuse_unknown_ops, translate
 from lce_convert.loading.options import LoadOptions
 from lce_convert.loading.source import Source
@@ -40,6 +40,11 @@ class OnnxSource(Source):
     def rounds_to_int8(self) -> bool:
         is_rounded = bool(self.quantizers and self.quantizers.round_activations)
         return is_rounded and not self.evaluator.unrounded
+
+    def equal_sizes(self) -> dict[tuple[str, int], tuple[str, int]]:
+        first: dict[Size, tuple[str, int]] = {}
+        axes = (((name, i), n) for name, shape in self.shapes.items() for i, n in enumerate(shape))
+        return {axis: first.setdefault(size, axis) for axis, size in axes if not is_fixed(size)}
 
     def for_conversion(self) -> Traced:
         return self._with_stated_quantizers if self.quantizers else self
