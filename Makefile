@@ -13,7 +13,7 @@ PYTEST := -m pytest -q -n 2 --dist loadgroup
 # Only these files are collected, since the others may import what an environment lacks.
 marked = $$(grep -rlE 'mark\.($(1))' tests --include='*.py')
 
-.PHONY: demo quick test test-oldest test-newest lint bench wheels lock
+.PHONY: demo quick test test-oldest test-newest lint bench bench-trained wheels lock
 
 demo: .venv/installed
 	$(BIN)/python examples/digits.py build/demo
@@ -21,7 +21,7 @@ demo: .venv/installed
 quick: .venv/installed
 	$(BIN)/python -m pytest -q tests/compiler
 
-test: .venv/installed
+test: .venv/installed .venv-torch/pinned
 	$(BIN)/python $(PYTEST)
 
 test-oldest: .venv-tf216/installed
@@ -42,9 +42,14 @@ lint: .venv/installed
 	$(CC) $$(cat kernels/compile_flags.txt) -Werror -fsyntax-only -Ikernels/include $(wildcard kernels/*/*.c)
 	$(CC) $$(cat kernels/compile_flags.txt) -std=c99 -Werror -fsyntax-only kernels/firmware/*.h
 
-bench: .venv/installed .venv-zoo/pinned
+bench: bench-trained .venv-zoo/pinned
 	.venv-zoo/bin/python benchmarks/make_zoo.py build/bench/zoo
 	$(BIN)/python benchmarks/run.py
+
+# The quantizer's own requirements would replace the pinned LiteRT.
+bench-trained: .venv/installed
+	$(BIN)/$(INSTALL) --no-deps ai-edge-quantizer==0.10.0 immutabledict==4.3.1
+	$(BIN)/python benchmarks/trained.py
 
 wheels: .venv/pinned
 	for platform in $(PLATFORMS); do \
@@ -59,7 +64,8 @@ lock:
 .venv/pinned: requirements/dev.txt
 .venv-tf216/pinned: requirements/oldest.txt
 .venv-zoo/pinned: requirements/zoo.txt
-.venv/pinned .venv-tf216/pinned .venv-zoo/pinned:
+.venv-torch/pinned: requirements/torch.txt
+.venv/pinned .venv-tf216/pinned .venv-zoo/pinned .venv-torch/pinned:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/$(INSTALL) -r $^
 	touch $@

@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-Points = Sequence[tuple[float, float]]  # bytes and accuracy
+Points = Sequence[tuple[float, float]]  # bytes, and an accuracy or an error
 
 
 def draw(panels: Mapping[str, Mapping[str, float]], path: Path) -> None:
@@ -40,6 +40,20 @@ def draw_budgets(search: Points, singles: Points, lossless: float, path: Path) -
     axes.set(xlabel="File size, KB", ylabel="Test accuracy, %")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")
+    _save(figure, path)
+
+
+def draw_errors(panels: Mapping[str, Mapping[str, Points]], path: Path) -> None:
+    """Each tool's files by their size and error, with a panel for each model."""
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    styles = ("o-", "#3b7dd8"), ("s", "#c2571a"), ("^", "#3a8a4d")
+    for axes, (title, tools) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+        for (label, points), (style, color) in zip(tools.items(), styles, strict=True):
+            sizes, errors = zip(*sorted(points), strict=True)
+            axes.plot([n / 1e6 for n in sizes], errors, style, color=color, label=label)
+        axes.set(title=title, xlabel="File size, MB", ylabel="Error", xlim=0, ylim=0)
+        axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
     _save(figure, path)
 
 

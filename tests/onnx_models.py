@@ -37,9 +37,17 @@ class Writer:
         self.constants.append(numpy_helper.from_array(array, name or f"c{len(self.constants)}"))
         return self.constants[-1].name
 
+    def branch(self, build):
+        """A graph without inputs, of the nodes that `build` adds."""
+        first = len(self.nodes)
+        ends = [helper.make_empty_tensor_value_info(build())]
+        own, self.nodes[first:] = self.nodes[first:], [None] * (len(self.nodes) - first)
+        return helper.make_graph([node for node in own if node], "branch", [], ends)
+
     def model(self, *outputs):
         ends = [helper.make_empty_tensor_value_info(name) for name in outputs]
-        graph = helper.make_graph(self.nodes, "graph", self.inputs, ends, self.constants)
+        nodes = [node for node in self.nodes if node]
+        graph = helper.make_graph(nodes, "graph", self.inputs, ends, self.constants)
         return helper.make_model(
             graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=8
         )
@@ -50,9 +58,5 @@ def outputs_of(model, **inputs):
 
 
 def evaluated(model, inputs):
-    evaluator = Evaluator(network := network_of(model))
-    constants, steps = evaluator.start
-    known = constants | inputs
-    for step in steps:
-        known |= evaluator.outputs_of(step, known)
-    return {name: known[name] for name in network.outputs}
+    network = network_of(model)
+    return dict(zip(network.outputs, Evaluator(network).run(inputs), strict=True))

@@ -25,6 +25,11 @@ def need_module(name):
     return importlib.import_module(name) if os.environ.get("CI") else pytest.importorskip(name)
 
 
+def with_pytorch(*arguments, **options):
+    """What Python prints in the environment that has PyTorch, which `make test` sets up."""
+    return output_of(need(str(ROOT / ".venv-torch/bin/python")), *arguments, **options)
+
+
 def instruction_sets():
     """All that the kernels have. One that this processor lacks is skipped by name."""
     text = (ROOT / "kernels/common/isa.h").read_text()

@@ -36,6 +36,8 @@ def emit_hybrid(at: Editor, op: Operator, target: Capabilities, *, may_round: bo
 
 
 def _multiply(op: Operator, rows: Encoding, given: Encoding, target: Capabilities) -> None:
+    if rows.codes.min() < -127:  # Without XNNPACK, x86 gives that code's products the wrong sign.
+        rows = replace(rows, data=np.maximum(rows.codes, -127))
     bits = BITS.get(integers.narrowest_type(rows.codes), 8)
     is_native = op.code == "FULLY_CONNECTED" and (bits <= given.bits or target.free_bits >= 8)
     integers.multiply_integers(op, rows.laid_out(given.shape, 0), narrowly=is_native)

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.common.data import Specs
-from lce_convert.flatbuffer import Model, Operator
+from lce_convert.flatbuffer import Model, Operator, Tensor, lce
 
 Axis = tuple[str, int]  # of an input
 Shapes = dict[str, tuple[int, ...]]
@@ -35,6 +36,7 @@ class SizeGenerator:
         if not self.long and any(any(x.resizable) for _, x in windows):
             self.long = self.axes  # what looks like a batch is a length
         self.activations = sum(t.size for op in model.operators() for t in op.outputs)
+        self.shortest = _shortest_input(model)
         widest = max((extent for extent, _ in windows), default=0)
         # The sizes of band b lie around 2 ** b.
         self.bands = max(_LONG, 2 * widest).bit_length() + 1 if self.long else 1
@@ -56,7 +58,7 @@ class SizeGenerator:
         usual = {(name, axis): like[name].shape[axis] for name, axis in self.axes}
         named = [size + step for size in landmarks for step in (0, 1) if size > _LARGEST_BATCH]
         for position in sorted({axis for _, axis in self.axes}):
-            for size in dict.fromkeys([*_LARGE, *named]):
+            for size in dict.fromkeys(n for n in (*_LARGE, *named) if n >= self.shortest):
                 own = {axis: size if axis[1] == position else n for axis, n in usual.items()}
                 growth = math.prod({axis: n for (_, axis), n in own.items()}.values())
                 shapes = next(self._ever_more_alike(own))
@@ -89,7 +91,23 @@ class SizeGenerator:
         if lap > 1 and rng.random() < 0.5:  # one short axis beside a long one
             band = int(rng.integers(band + 1))
         size = int(rng.integers(1 << band, 2 << band))
+        if size < self.shortest:
+            size += self.shortest - 1
         return size + (size + lap + turn) % 2  # Odd and even sizes take turns.
+
+
+def _shortest_input(model: Model) -> int:
+    """A length at which every window fits. Below it, TensorFlow goes on with empty tensors."""
+    needs: dict[Tensor, int] = {}
+    for op in reversed(list(model.operators())):
+        need = max((needs.get(y, 1) for y in op.outputs), default=1)
+        if (extent := _extent(op)) and op.code != "TRANSPOSE_CONV":
+            stride = max(op.options.strideH, op.options.strideW)
+            need = (need - 1) * stride + (extent if op.options.padding == lce.VALID else 1)
+        elif op.code in traits.PADS and op.input(1).is_constant:
+            need -= int(op.input(1).array.sum(axis=1).max())
+        needs.update({x: max(needs.get(x, 1), need) for x in op.operands if any(x.resizable)})
+    return max((needs.get(x, 1) for graph in model.subgraphs for x in graph.inputs), default=1)
 
 
 def _extent(op: Operator) -> int:

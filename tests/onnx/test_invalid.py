@@ -91,7 +91,6 @@ def test_a_shape_that_follows_the_batch(name):
     np.testing.assert_array_equal(got, *outputs_of(model, x=x))
 
 
-
 HUGE = 1 << 40
 INVALID = {
     "an index": lambda w: w.Gather("x", 6, axis=1),

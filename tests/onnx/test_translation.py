@@ -31,6 +31,7 @@ ROUNDED = {
     "FLOOR": [-3, -2, -2, -1, 0, 0, 1, 1, 2, 3],
     "UP": [-3, -2, -2, -1, 0, 1, 2, 2, 3, 3],
     "DOWN": [-2, -1, -1, 0, 0, 0, 1, 1, 2, 3],
+    "ROUND_TO_ZERO": [-2, -1, -1, 0, 0, 0, 1, 1, 2, 3],
     "HALF_UP": [-3, -2, -1, -1, 0, 1, 1, 2, 3, 3],
     "HALF_DOWN": [-2, -1, -1, 0, 0, 0, 1, 1, 2, 3],
 }
@@ -68,6 +69,10 @@ def test_each_rounding_mode(mode):
                 "x", HALVES.T + np.arange(10, dtype="f")[:, None] % 2, **QONNX
             ),
             [1, 0] * 5,
+        ),
+        (
+            lambda w: w.MultiThreshold("x", HALVES.T[::-1], data_layout="NHWC", **QONNX),
+            [0] * 5 + [1] * 5,
         ),
     ],
 )

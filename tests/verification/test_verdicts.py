@@ -52,7 +52,9 @@ def double_the_bias(model):
 def test_each_open_axis_gets_sizes_of_its_own():
     kernel = np.ones((7, 7, 1, 1), "f")
     source = trace(lambda x: tf.nn.conv2d(x, kernel, 2, "SAME"), (1, None, None, 1))
-    sizes = SizeGenerator({"x": ("float32", (1, None, None, 1))}, flatbuffer.read(stock(source)))
+    sizes = SizeGenerator(
+        {"x": ("float32", (1, None, None, 1))}, flatbuffer.read(stock(source)), {}
+    )
     rng = np.random.default_rng(0)
     shapes = [next(sizes.choices(call, rng))["x"][1:3] for call in range(sizes.calls(32))]
     assert any(height != width for height, width in shapes)

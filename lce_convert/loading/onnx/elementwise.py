@@ -53,11 +53,13 @@ def _is_nan(b: Builder, x: Value) -> Value:
 def _is_infinite(
     b: Builder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1
 ) -> Value:
-    if detect_negative and detect_positive:
-        return b.op("Equal", b.op("Abs", x), math.inf)
-    return b.op(
-        "Equal", x, math.inf if detect_positive else -math.inf if detect_negative else math.nan
-    )
+    # MLIR turns an infinite constant into the largest finite one.
+    largest = float(np.finfo(np.float32).max)
+    if not (detect_negative or detect_positive):
+        return b.filled(b.shape(x), 0, "bool")
+    if detect_negative:
+        x = b.op("Abs" if detect_positive else "Neg", x)
+    return b.op("Greater", x, largest)
 
 
 @translates("Identity", narrow=Narrow.MOVES)

@@ -42,7 +42,7 @@ def _sample(
 
 def _place(b: Builder, given: Value, size: Size, padding: Padding, on_corners: bool) -> Value:
     """A coordinate from -1 to 1, in pixels."""
-    span, margin = b.number(size - on_corners, "float32"), 0.0 if on_corners else 0.5
+    span, margin = b.number(size - int(on_corners), "float32"), 0.0 if on_corners else 0.5
     place = b.op("Mul", b.op("Mul", b.op("AddV2", given, 1.0), span), 0.5)
     if padding == "reflection":
         period = b.op("Maximum", b.op("Mul", span, 2.0), 1.0)

@@ -61,6 +61,8 @@ def translate(
         else:
             values[name] = x
     makers = translate_steps(b, network, values)
+    for name in (name for name in network.outputs if name in values and 0 in values[name].dims):
+        b.refusals.add("an output that is always empty", name)
     b.refusals.raise_if_any()
     outputs = {name: b.output(values[name]) for name in network.outputs}
     b.graph.signatures[KEY] = Signature(inputs, outputs)
