@@ -28,6 +28,7 @@ from pretrained import (
 )
 
 import lce_convert
+from lce_convert import flatbuffer
 from lce_convert.runtime import timing
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -71,6 +72,10 @@ def by_onnxruntime(model: Pretrained) -> Iterator[Variant]:
 
 
 def by_google(floats: Path) -> Iterator[Variant]:
+    model = flatbuffer.read(floats.read_bytes())
+    for number, tensor in enumerate(model.subgraphs[0].tensors()):
+        tensor.name = f"t{number}"  # It needs a name for each, which our files save.
+    (floats := floats.with_suffix(".named.tflite")).write_bytes(flatbuffer.write(model))
     for setting, rules in (
         ("dynamic int8", recipe.dynamic_wi8_afp32),
         ("dynamic int4", recipe.dynamic_wi4_afp32),

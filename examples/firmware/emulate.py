@@ -69,14 +69,16 @@ def boot(core: str, *arguments: object, folder: str) -> str:
     return output_of("qemu-system-arm", *board, *counted, folder=folder)
 
 
-def emulate(network: Path, samples: NDArray[Any], core: str = "M4") -> Run:
+def emulate(network: Path, samples: NDArray[Any], core: str = "M4", *flags: str) -> Run:
     header = (network / "network.h").read_text()
     given, made = re.findall(r"network_run\(const (\w+) \*input_0, (\w+) ", header)[0]
     dtypes = [name.replace("float", "float32").removesuffix("_t") for name in (given, made)]
     sources = network.resolve() / "network.c", HERE / "main.c", f"-I{network.resolve()}"
     with tempfile.TemporaryDirectory() as folder:
         samples.astype(dtypes[0]).tofile(Path(folder, "inputs.bin"))
-        printed = boot(core, *sources, f"-DINPUT={given}", f"-DOUTPUT={made}", folder=folder)
+        printed = boot(
+            core, *sources, *flags, f"-DINPUT={given}", f"-DOUTPUT={made}", folder=folder
+        )
         outputs = np.fromfile(Path(folder, "outputs.bin"), dtypes[1]).reshape(len(samples), -1)
     ticks, stack = map(int, re.findall(r"\d+", printed)[-2:])
     return Run(outputs, round(ticks * CORES[core].instructions_a_tick), stack)
@@ -84,7 +86,7 @@ def emulate(network: Path, samples: NDArray[Any], core: str = "M4") -> Run:
 
 def main(network: Path, archive: Path) -> None:
     with np.load(archive) as test:
-        run = emulate(network, test["x_test"])
+        run = emulate(network, test["x_test"], "M4", "-DBY_ROWS")
         accuracy = np.mean(run.outputs.argmax(axis=1) == test["y_test"])
     flash, ram = footprint(network)
     print(f"On an emulated Cortex-M4, the accuracy is {accuracy:.1%}.")

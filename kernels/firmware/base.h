@@ -46,6 +46,9 @@
 #include <wasm_simd128.h>
 #endif
 
+// An int may have only 16 bits.
+#define LCE_BIT(place) ((int32_t)1 << (place))
+
 static inline int32_t lce_limited(int32_t x, int32_t low, int32_t high) {
   return x < low ? low : x > high ? high : x;
 }

@@ -6,7 +6,7 @@
 
 // a * b / 2^31, with ties rounded up.
 static inline int32_t lce_product(int32_t a, int32_t b) {
-  return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31);
+  return (int32_t)(((int64_t)a * b + LCE_BIT(30)) >> 31);
 }
 
 // The same for a multiplier of at least 2^30.
@@ -53,7 +53,7 @@ LCE_KERNEL int32_t lce_reciprocal(int32_t x) {
   const int32_t half = (int32_t)(((int64_t)x + INT32_MAX + 1) / 2);
   int32_t guess = 1515870810 + lce_product(half, -1010580540);  // 48/17 - 32/17 * half
   for (int i = 0; i < 3; i++) {
-    guess += lce_shift_left(lce_product(guess, (1 << 29) - lce_product(half, guess)), 2);
+    guess += lce_shift_left(lce_product(guess, LCE_BIT(29) - lce_product(half, guess)), 2);
   }
   return lce_shift_left(guess, 1);
 }

@@ -8,13 +8,13 @@
 static inline int32_t lce_inverse_root(int32_t x, int *shift) {
   *shift = 0;
   if (x <= 1) return INT32_MAX;
-  for (*shift = 11; x >= 1 << 29; x /= 4) ++*shift;
+  for (*shift = 11; x >= LCE_BIT(29); x /= 4) ++*shift;
   const int pairs = (lce_leading_zeros(x) - 1) / 2 - 1;
   const int32_t half = lce_shift_right(x << 2 * pairs >> 1, 1);
-  int32_t guess = 1 << 28;
+  int32_t guess = LCE_BIT(28);
   for (int i = 0; i < 5; i++) {
     const int32_t cube = lce_shift_left(lce_product(lce_product(guess, guess), guess), 6);
-    guess = lce_shift_left(lce_product(3 << 27, guess) - lce_product(half, cube), 3);
+    guess = lce_shift_left(lce_product(3 * LCE_BIT(27), guess) - lce_product(half, cube), 3);
   }
   guess = lce_product(guess, 1518500250);  // the root of a half
   for (*shift -= pairs; *shift < 0; ++*shift) guess *= 2;
@@ -29,7 +29,8 @@ LCE_KERNEL void lce_l2_normalization_int8(int32_t zero, const int8_t *x, size_t 
   const int32_t multiplier = lce_inverse_root(sum, &shift);
   shift -= 7;
   for (size_t i = 0; i < count; i++) {
-    const int32_t product = lce_product((x[i] - zero) * (shift < 0 ? 1 << -shift : 1), multiplier);
+    const int32_t product =
+        lce_product((x[i] - zero) * (shift < 0 ? LCE_BIT(-shift) : 1), multiplier);
     out[i] = (int8_t)lce_limited(shift > 0 ? lce_shift_right(product, shift) : product, INT8_MIN,
                                  INT8_MAX);
   }

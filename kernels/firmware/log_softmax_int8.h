@@ -7,7 +7,8 @@
 // A rational function of what is left after powers of two. 2^19 stands for 1 in x, and 2^26 in the
 // result.
 static inline int32_t lce_logarithm(int32_t x) {
-  const int32_t root = 1518500250, fourth_root = 1805811301, one = 1 << 25;  // the roots of a half
+  const int32_t root = 1518500250, fourth_root = 1805811301,
+                one = LCE_BIT(25);  // the roots of a half
   const int zeros = lce_leading_zeros(x), room = lce_leading_zeros(lce_product(x, root)) - 1;
   const int32_t first = lce_shift_left(lce_product(lce_shift_left(x, zeros - 1), root), 1);
   const int32_t second = lce_shift_left(x, room), rest = first < second ? first : second;

@@ -2,11 +2,12 @@
 #ifndef LCE_LSTM_INT8_H
 #define LCE_LSTM_INT8_H
 
+#include "sigmoid_int16.h"
 #include "to_int8.h"
 
 typedef struct {
-  const uint16_t *sigmoid;  // in 256 steps of 1/24, with 2^16 for 1
-  int cell_shift;           // to the left, from the cell's scale to that of the gates' sums
+  const uint16_t *sigmoid;
+  int cell_shift;  // to the left, from the cell's scale to that of the gates' sums
   int32_t clip, zero;
   struct {
     int32_t multiplier;
@@ -27,23 +28,8 @@ LCE_KERNEL void lce_to_int16(const void *scaling, const int32_t *sums, const lce
   }
 }
 
-// Interpolates between two entries, with so many more bits. Past the table it gives `last`.
-static inline int32_t lce_interpolate(const uint16_t *table, int32_t x, int bits, int32_t last) {
-  const int32_t size = x < 0 ? -x : x, step = size >> bits;
-  if (step >= 255) return last << bits;
-  return ((int32_t)table[step] << bits) +
-         (size & ((1 << bits) - 1)) * (table[step + 1] - table[step]);
-}
-
-static inline int32_t lce_sigmoid_int16(const uint16_t *table, int32_t x) {
-  const int32_t value = lce_interpolate(table, 3 * x, 9, 0xfffe);
-  return (int16_t)((x >= 0 ? value + 512 : (1 << 25) - value + 511) >> 10);
-}
-
-static inline int32_t lce_tanh_int16(const uint16_t *table, int32_t x, int shift) {
-  x = shift >= 0 ? x * (3 << shift) : (3 * x + (1 << (-shift - 1))) >> -shift;
-  const int32_t value = lce_interpolate(table, x, 8, 0xffff) - (1 << 23);
-  return (int16_t)((x >= 0 ? value + 128 : 127 - value) >> 8);
+static inline int32_t lce_shifted(int32_t x, int shift) {
+  return shift >= 0 ? x * LCE_BIT(shift) : (x + LCE_BIT(-shift - 1)) >> -shift;
 }
 
 // `sums` has those of the input and then those of the state, each for the four gates in turn.
@@ -52,16 +38,18 @@ LCE_KERNEL void lce_lstm_int8(const lce_lstm_cell *given, const int16_t *sums, s
   for (size_t i = 0; i < units; i++) {
     int32_t gates[4];
     for (size_t g = 0; g < 4; g++) {
-      const int32_t sum = lce_int16(sums[g * units + i] + sums[(4 + g) * units + i]);
+      const int32_t sum = 3 * lce_int16((int32_t)sums[g * units + i] + sums[(4 + g) * units + i]);
       gates[g] =
-          g == 2 ? lce_tanh_int16(given->sigmoid, sum, 0) : lce_sigmoid_int16(given->sigmoid, sum);
+          g == 2 ? lce_tanh_int16(given->sigmoid, sum) : lce_sigmoid_int16(given->sigmoid, sum);
     }
     const int32_t kept = lce_rescale(gates[1] * cell[i], given->kept.multiplier, given->kept.shift);
     const int32_t added =
         lce_rescale(gates[0] * gates[2], given->added.multiplier, given->added.shift);
     const int32_t sum = lce_int16(lce_int16(kept) + lce_int16(added));
     cell[i] = (int16_t)lce_limited(sum, -given->clip, given->clip);
-    const int32_t shown = lce_tanh_int16(given->sigmoid, cell[i], given->cell_shift) * gates[3];
+    const int32_t shown =
+        lce_tanh_int16(given->sigmoid, lce_shifted(3 * (int32_t)cell[i], given->cell_shift)) *
+        gates[3];
     const int32_t steps = lce_rescale(shown, given->shown.multiplier, given->shown.shift);
     hidden[i] = (int8_t)lce_limited(steps + given->zero, INT8_MIN, INT8_MAX);
   }

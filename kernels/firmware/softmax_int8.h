@@ -16,7 +16,7 @@ static inline int32_t lce_total_of(const lce_exponentials *table, const int8_t *
   int32_t total = 0;
   *largest = INT8_MIN;
   for (size_t i = 0; i < count; i++) *largest = x[i] > *largest ? x[i] : *largest;
-  for (size_t i = 0; i < count && total < INT32_MAX - (1 << 19); i++) {
+  for (size_t i = 0; i < count && total < INT32_MAX - LCE_BIT(19); i++) {
     if (*largest - x[i] < table->count)
       total += lce_shift_right(table->values[*largest - x[i]], 12);
   }

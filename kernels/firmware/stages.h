@@ -12,10 +12,13 @@
 #endif
 #define LCE_DONE (-1)
 
+typedef struct lce_row_source lce_row_source;
+
 typedef struct {
   char *arena, *state;
   const void *const *inputs;
   void *const *outputs;
+  lce_row_source *rows;           // NULL unless an input arrives row by row
   uint32_t done[LCE_MOST_STEPS];  // the lines of each step of this stage
 } lce_call;
 

@@ -42,19 +42,21 @@ LCE_INLINED void lce_place(const lce_patches *patches, size_t slot, const int8_t
   LCE_ONE_PIXEL("first", "r2", "r3") LCE_ONE_PIXEL("second", "r4", "r5")
 
 LCE_INLINED void lce_wide_sums(const void *x, const int8_t *w, const int8_t *end, int32_t *sums) {
-  int32_t a = 0, b = 0, c = 0, d = 0, even, odd;
-  __asm__("ldr %[odd], %[end]\n"
+  int32_t a = 0, b = 0, c = 0, d = 0, even;
+  const int8_t *odd = end;  // The end waits on the stack, since no register is left for it.
+  __asm__("push {%[odd]}\n"
           "sub %[odd], %[odd], %[w]\n"
           "tst %[odd], #4\n"
           "bne 2f\n"
           "1:" LCE_WIDE_WORD
           "2:" LCE_WIDE_WORD
-          "ldr %[odd], %[end]\n"
+          "ldr %[odd], [sp]\n"
           "cmp %[w], %[odd]\n"
           "bne 1b\n"
+          "add sp, #4\n"
           : [a] "+r"(a), [b] "+r"(b), [c] "+r"(c), [d] "+r"(d), [x] "+r"(x), [w] "+r"(w),
-            [even] "=&r"(even), [odd] "=&r"(odd)
-          : [end] "m"(end)
+            [even] "=&r"(even), [odd] "+r"(odd)
+          :
           : "r2", "r3", "r4", "r5", "cc", "memory");
   sums[0] = a, sums[LCE_UNITS] = b, sums[2 * LCE_UNITS] = c, sums[3 * LCE_UNITS] = d;
 }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lce_convert.firmware import int8_arithmetic
+from lce_convert.firmware import integer_arithmetic
 from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
 from lce_convert.firmware.syntax import each, each_row, number
 from lce_convert.flatbuffer import Operator, Tensor, lce
@@ -83,13 +83,13 @@ def elementwise(program: Program, op: Operator) -> None:
     expression, function = _expression(op)
     operands = dict(zip("abc", op.operands, strict=False))
     elements = _begin(program, op, operands)
-    if int8_arithmetic.is_in_integers(op):
+    if integer_arithmetic.is_in_integers(op):
         program.use("fixed_point.h")
         if y.quantization:
-            result = int8_arithmetic.result_of(program, op)
+            result = integer_arithmetic.result_of(program, op)
         else:
             result = expression
-            elements = {k: int8_arithmetic.compared(elements[k], x) for k, x in operands.items()}
+            elements = {k: integer_arithmetic.compared(elements[k], x) for k, x in operands.items()}
         lines = [f"const int32_t {letter} = {element};" for letter, element in elements.items()]
     else:
         program.use("clamp.h")

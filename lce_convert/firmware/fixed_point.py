@@ -12,6 +12,7 @@ from lce_convert.firmware.program import UnsupportedFormError
 from lce_convert.flatbuffer import Tensor, lce
 
 ONE = (1 << 31) - 1
+_FAR = 1 << 17  # steps, beyond any code
 ACTIVATION_RANGES = {lce.RELU: (0, math.inf), lce.RELU_N1_TO_1: (-1, 1), lce.RELU6: (0, 6)}
 
 
@@ -50,13 +51,20 @@ def is_int8(*tensors: Tensor) -> bool:
     return all(t.dtype == "int8" and t.quantization for t in tensors)
 
 
+def has_codes(*tensors: Tensor) -> bool:
+    """Whether they are all in int8, or all in int16."""
+    types = {t.dtype if t.quantization else "" for t in tensors}
+    return types in ({"int8"}, {"int16"})
+
+
 def code_range(y: Tensor, activation: int) -> tuple[int, int]:
-    """The lowest and the highest code of an int8 result after a fused activation."""
+    """The lowest and the highest code of a result after a fused activation."""
+    limits = np.iinfo(y.dtype)
     low, high = (
-        nearest(float(np.clip(np.float32(end) / scale_of(y), -512, 512))) + zero_of(y)
+        nearest(float(np.clip(np.float32(end) / scale_of(y), -_FAR, _FAR))) + zero_of(y)
         for end in ACTIVATION_RANGES.get(activation, (-math.inf, math.inf))
     )
-    return max(low, -128), min(high, 127)
+    return max(low, limits.min), min(high, limits.max)
 
 
 def nearest(x: float) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lce_convert.firmware.plan import Plan
 from lce_convert.firmware.program import ProgramStep, StaticData
-from lce_convert.firmware.schedule import ALIGNMENT
+from lce_convert.firmware.schedule import ALIGNMENT, aligned
 from lce_convert.firmware.sources import kernel_texts
 from lce_convert.firmware.syntax import Initializer, count_loops
 
@@ -35,6 +35,10 @@ _KERNELS = {
     "softmax_int8.h": 700,
     "log_softmax_int8.h": 1200,
     "l2_normalization_int8.h": 550,
+    "int8_pieces.h": 300,
+    "int16_layer.h": 700,
+    "softmax_int16.h": 450,
+    "rows.h": 150,
     "lstm.h": 200,
     "lstm_int8.h": 1000,
 }
@@ -95,6 +99,11 @@ def ram_bytes(plan: Plan) -> int:
     return arena + plan.state_bytes + 1  # The last byte is the flag `has_started`.
 
 
+def ram_by_rows(plan: Plan) -> int | None:
+    """The static RAM when the input comes row by row, with the buffer for those rows."""
+    return ram_bytes(plan) + aligned(plan.row_buffer_bytes) if plan.row_input else None
+
+
 def library_ram(plan: Plan) -> int:
     """The RAM that the C library adds, unless the rest of the firmware has brought it already."""
     return _ERRNO if _library_calls(plan) - _WITHOUT_ERRNO else 0
@@ -120,7 +129,7 @@ def peak(plan: Plan) -> list[str]:
 
 
 def _kernels(plan: Plan) -> dict[str, str]:
-    return kernel_texts(file for step in plan.program.steps for file in step.kernels)
+    return kernel_texts(plan.kernels)
 
 
 def _library_calls(plan: Plan) -> set[str]:

@@ -53,11 +53,11 @@ def generate(model: Model) -> tuple[Program, SignatureDef]:
     program, signature = _prepared(model.copy())
     refused: dict[str, str] = {}
     for whole in signature.subgraph.operators:
-        for op in split(whole):
-            try:
+        try:
+            for op in split(whole):
                 _write(program, op)
-            except UnsupportedFormError as form:
-                refused.setdefault(f"{plain(op.code)} {form}".strip(), op.layer)
+        except UnsupportedFormError as form:
+            refused.setdefault(f"{plain(whole.code)} {form}".strip(), whole.layer)
     if refused:
         listed = ", ".join(f"{what} (layer {layer!r})" for what, layer in refused.items())
         raise ConversionError(

@@ -1,4 +1,4 @@
-"""Layers that multiply whole numbers: those in int8, and those on codes of a few bits."""
+"""Layers that multiply whole numbers: those in int8 or int16, and those on codes of a few bits."""
 
 from dataclasses import dataclass, replace
 
@@ -7,14 +7,15 @@ import numpy as np
 from lce_convert.common.arrays import WORD, Array
 from lce_convert.common.fields import signed_bits, spans_bytes, unpack_rows
 from lce_convert.firmware.fixed_point import Multiplier, code_range, scale_of, zero_of
-from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
-from lce_convert.firmware.syntax import braces
+from lce_convert.firmware.program import Program, ProgramStep, UnsupportedFormError, width_of
+from lce_convert.firmware.syntax import CStatement, braces, loop
 from lce_convert.firmware.windows import PADDED_BY, Window
 from lce_convert.flatbuffer import Operator, Tensor, lce
 from lce_convert.flatbuffer.encoding import Encoding
 
 # These must equal the sizes that sums.h and depthwise.h assume.
 _PIXELS, _UNITS, _CHANNELS, _OVERRUN = 4, 32, 64, 12
+_LONGEST_PIECE = 256
 _DEEPEST_PACKED = 1 << 16  # whose sums fit in 32 bits although they are shifted up
 
 
@@ -92,7 +93,10 @@ def in_int8(
     """Write the step of a layer whose input and result are int8."""
     x, y = op.input(0), op.output
     weights = integer_weights(coded, rows)
-    step, inputs = program.step_by_window(op, window)
+    piece = _piece_for(op, *rows.shape)
+    step, inputs = (
+        _step_by_pieces(program, op, piece) if piece else program.step_by_window(op, window)
+    )
     factors = multipliers(x, op.input(1), scale_of(y), is_dense=op.code == "FULLY_CONNECTED")
     limits = zero_of(y), *code_range(y, op.options.fusedActivationFunction)
     scaling = int8_scaling(program, weights, zero_of(x), op.operands[2:], factors, limits)
@@ -107,9 +111,78 @@ def in_int8(
             f"lce_convolve_channels(&{layer}, &band.window, {inputs}, {scratch}, out);"
         )
         return
-    layer = define_layer(program, weights, groups, zero_of(x), Epilogue("lce_to_int8", scaling, 1))
+    epilogue = Epilogue("lce_to_int8", scaling, 1)
+    if piece:
+        step.body.append(_each_piece(program, op, weights, piece, epilogue, inputs))
+        return
+    layer = define_layer(program, weights, groups, zero_of(x), epilogue)
     scratch = scratch_for(program, rows.shape[1], window.pixels)
     step.body.append(f"lce_convolve_int8({layer}, &band.window, {inputs}, {scratch}, out);")
+
+
+def _piece_for(op: Operator, units: int, depth: int) -> int | None:
+    """How many inputs a Dense layer should take at a time, if that saves much of its scratch."""
+    if op.code != "FULLY_CONNECTED" or 3 * depth < 4 * units + 6 * _LONGEST_PIECE:
+        return None
+    lengths = range(_LONGEST_PIECE, _LONGEST_PIECE // 4, -4)
+    if op.output.size > units:  # whose rows must each start with a piece
+        return next((length for length in lengths if depth % length == 0), None)
+    return min(lengths, key=lambda length: -depth % length + depth // length)
+
+
+def _step_by_pieces(program: Program, op: Operator, piece: int) -> tuple[ProgramStep, str]:
+    step = program.step(op, "int8_pieces.h")
+    step.lines = -(-op.input(0).size // piece)
+    return step, program.lines(op.input(0), piece)
+
+
+def _each_piece(
+    program: Program, op: Operator, weights: Encoding, piece: int, epilogue: Epilogue, inputs: str
+) -> CStatement:
+    (units, depth), count = weights.shape, -(-weights.shape[1] // piece)
+    padded = np.pad(weights.codes, ((0, 0), (0, count * piece - depth)))
+    rows = padded.reshape(units, count, piece).swapaxes(0, 1).reshape(-1, piece)
+    stacked = Encoding(rows.shape, rows)
+    if (values := weights.values) is not None:
+        stacked = Encoding.of_indices(rows, np.tile(values, (count if len(values) > 1 else 1, 1)))
+    layer = define_layer(program, stacked, count, 0, epilogue)
+    pieces = program.define("lce_pieces", braces(layer, count, depth - (count - 1) * piece))
+    memory = f"{scratch_for(program, piece, 1)}, {program.accumulator('int32', units)}"
+    out = f"{program.name(op.output)} + row / {count} * {units}"
+    return loop(
+        "size_t row = lines.first; row < lines.first + lines.count; row++",
+        f"const int8_t *piece = {inputs} + (row - lines.first) * {piece};",
+        f"lce_add_piece(&{pieces}, row % {count}, piece, {memory}, {out});",
+    )
+
+
+def in_int16(
+    program: Program, op: Operator, window: Window, coded: Encoding, rows: Array, groups: int
+) -> None:
+    """Write the step of a layer whose input and result are int16."""
+    x, y, biases, (units, depth) = op.input(0), op.output, op.operands[2:], rows.shape
+    if zero_of(x) or zero_of(y) or not all(bias.is_constant for bias in biases):
+        raise UnsupportedFormError("on int16, with a zero point or with this bias")
+    order, fours = np.arange(depth), depth - depth % 4
+    order[:fours] = order[:fours].reshape(-1, 4)[:, [0, 2, 1, 3]].ravel()
+    numbers = integer_weights(coded, rows).real().astype(np.int8)[:, order]
+    factors = multipliers(x, op.input(1), scale_of(y), is_dense=op.code == "FULLY_CONNECTED")
+    values, shifts = np.resize(np.array(factors), (units, 2)).T
+    has_wide_sums = biases[0].dtype == "int64" if biases else op.code == "DEPTHWISE_CONV_2D"
+    if has_wide_sums and shifts.min() < -7:
+        raise UnsupportedFormError("with scales that lie too far apart")
+    step, inputs = program.step_by_window(op, window, "int16_layer.h")
+    fields = braces(
+        *(program.array(numbers), depth, groups, units // groups),
+        program.array(np.zeros(units, np.int64) + sum(bias.array.ravel() for bias in biases)),
+        program.integers(values),
+        program.array(shifts.astype(np.int8)),
+        *code_range(y, op.options.fusedActivationFunction),
+        has_wide_sums,
+    )
+    patch = "NULL" if window.is_one_run and groups == 1 else program.scratch("int16", depth)
+    layer = program.define("lce_int16_layer", fields)
+    step.body.append(f"lce_convolve_int16(&{layer}, &band.window, {inputs}, {patch}, out);")
 
 
 def on_codes(program: Program, op: Operator) -> None:

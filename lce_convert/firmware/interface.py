@@ -8,7 +8,8 @@ import numpy as np
 from lce_convert.common.arrays import Array
 from lce_convert.firmware.plan import Plan
 from lce_convert.firmware.program import bytes_of
-from lce_convert.firmware.schedule import ALIGNMENT
+from lce_convert.firmware.row_input import RowInput
+from lce_convert.firmware.schedule import ALIGNMENT, aligned
 from lce_convert.firmware.syntax import (
     TYPES,
     CStatement,
@@ -63,6 +64,10 @@ class Interface:
             yield ""
         yield f"// The caller's memory must be aligned to {ALIGNMENT} bytes."
         yield from (f"#define {macro}_{what.upper()}_BYTES {n}" for what, n in self._memory.items())
+        if by_rows := self.plan.row_input:
+            yield "\n// The rows of input_0, the elements of each, and the RAM for the latest."
+            yield f"#define {macro}_ROWS {by_rows.rows}\n#define {macro}_ROW_SIZE {by_rows.width}"
+            yield f"#define {macro}_ROW_BUFFER_BYTES {self.plan.row_buffer_bytes}"
         yield '\n#ifdef __cplusplus\nextern "C" {\n#endif\n'
         for function in self._functions():
             yield f"// {function.remark}\n{function.prototype};\n"
@@ -72,6 +77,8 @@ class Interface:
         for what, size in self._memory.items():
             yield f"static uint64_t own_{what}[{size // ALIGNMENT}];"
         yield "static bool has_started;\n" if self.plan.state_bytes else ""
+        if self.plan.row_input:
+            yield from self._row_taker(self.plan.row_input)
         for function in self._functions():
             yield from render(block(function.prototype, *function.body))
             yield ""
@@ -84,6 +91,8 @@ class Interface:
     def _functions(self) -> Iterator[PublicFunction]:
         yield self._run()
         yield self._run_in()
+        if self.plan.row_input:
+            yield self._run_rows(self.plan.row_input)
         if self.plan.state_bytes:
             yield self._reset()
             yield self._reset_in()
@@ -108,17 +117,53 @@ class Interface:
 
     def _run_in(self) -> PublicFunction:
         memory = [f"void *{what}" for what in self._memory]
-        state = "(char *)state" if self.plan.state_bytes else "NULL"
         inputs = list(self.plan.inputs) or ["NULL"]  # C has no empty arrays.
         return PublicFunction(
             "The same in the caller's memory. Between calls, the arena is free for other uses.",
             f"void {self.name}_run_in({', '.join(memory + self._typed_parameters())})",
-            [
-                f"const void *const inputs[] = {braces(*inputs)};",
-                f"void *const outputs[] = {braces(*self.plan.outputs)};",
-                f"lce_call call = {{(char *)arena, {state}, inputs, outputs, {{0}}}};",
-                "lce_run(steps, sizeof steps / sizeof *steps, &call);",
-            ],
+            self._call("", inputs, "NULL"),
+        )
+
+    def _call(self, memory: str, inputs: list[str], rows: str) -> list[CStatement]:
+        """The statements that run all steps, in the arena and the state with this prefix."""
+        state = f"(char *){memory}state" if self.plan.state_bytes else "NULL"
+        return [
+            f"const void *const inputs[] = {braces(*inputs)};",
+            f"void *const outputs[] = {braces(*self.plan.outputs)};",
+            f"lce_call call = {{(char *){memory}arena, {state}, inputs, outputs, {rows}, {{0}}}};",
+            "lce_run(steps, sizeof steps / sizeof *steps, &call);",
+        ]
+
+    def _row_taker(self, given: RowInput) -> Iterator[str]:
+        """What calls the user's function for a row, with the type that it has."""
+        kind = TYPES[given.tensor.dtype]
+        fields = "lce_row_source source;", f"void (*row)(void *, int, {kind} *);", "void *context;"
+        yield "\n".join(render(block("typedef struct", *fields))) + " row_taker;\n"
+        body = (
+            "const row_taker *taker = (const row_taker *)(const void *)source;",
+            f"taker->row(taker->context, (int)(source->written / source->row), ({kind} *)to);",
+        )
+        yield from render(
+            block("static void take_row(const lce_row_source *source, void *to)", *body)
+        )
+        yield ""
+
+    def _run_rows(self, given: RowInput) -> PublicFunction:
+        row = f"void (*row)(void *context, int y, {TYPES[given.tensor.dtype]} *to)"
+        parameters = [row, "void *context", *self._typed_parameters()[1:]]
+        kept, whole = self.plan.row_buffer_bytes, bytes_of(given.tensor)
+        source = braces("take_row", "(char *)buffer", whole // given.rows, whole, kept, 0, 0)
+        body: list[CStatement] = [
+            f"static uint64_t buffer[{aligned(kept) // ALIGNMENT}];",
+            f"row_taker taker = {braces(source, 'row', 'context')};",
+        ]
+        if self.plan.state_bytes:
+            body.append(f"if (!has_started) {self.name}_reset();")
+        body += self._call("own_", ["buffer", *list(self.plan.inputs)[1:]], "&taker.source")
+        return PublicFunction(
+            f"Like {self.name}_run, but it calls `row` to write each row of input_0, in order.",
+            f"void {self.name}_run_rows({', '.join(parameters)})",
+            [*body, f"lce_take_rows(&taker.source, {whole});"],
         )
 
     def _reset(self) -> PublicFunction:

@@ -4,7 +4,7 @@ import numpy as np
 
 from lce_convert.common.arrays import WORD, Array
 from lce_convert.firmware import integer_layers
-from lce_convert.firmware.fixed_point import is_int8
+from lce_convert.firmware.fixed_point import has_codes
 from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
 from lce_convert.firmware.syntax import braces
 from lce_convert.firmware.weights import kernel_of, weights_initializer
@@ -37,8 +37,9 @@ def layer(program: Program, op: Operator) -> None:
     else:
         window, channels = Window.of_builtin(op, w.shape[1:3]), width_of(x)
     groups = channels * window.taps // rows.shape[1]
-    if is_int8(x, op.output):
-        integer_layers.in_int8(program, op, window, coded, rows, groups)
+    if has_codes(x, op.output):
+        write = integer_layers.in_int8 if x.dtype == "int8" else integer_layers.in_int16
+        write(program, op, window, coded, rows, groups)
         return
     if {x.dtype, op.output.dtype} != {"float32"}:
         raise UnsupportedFormError(f"on {x.dtype}, with these weights")

@@ -8,13 +8,14 @@ import numpy as np
 
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array
+from lce_convert.firmware.copies import Part, View, write_copy
 from lce_convert.firmware.fixed_point import zero_of
 from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
-from lce_convert.firmware.syntax import Initializer, braces, each, each_row, loop, number
+from lce_convert.firmware.syntax import each, each_row, loop, number
 from lce_convert.firmware.weights import element
 from lce_convert.flatbuffer import Operator, Tensor
 
-COPIES = traits.PADS | traits.JOINS | traits.SPLITS | traits.SLICES | traits.SHUFFLES
+COPIES = traits.PADS | traits.JOINS | traits.SLICES | traits.SHUFFLES
 COPIES |= {"TRANSPOSE", "COPY"}
 
 
@@ -30,27 +31,30 @@ def copy(program: Program, op: Operator) -> None:
         raise UnsupportedFormError("with sizes that are computed")
     if len({t.quantization for t in (*data, *op.outputs)}) > 1:
         raise UnsupportedFormError("between different scales")
-    step = program.step(op, "copy.h")
-    y = op.output
-    program.type_of(y)  # This refuses a type that C lacks.
-    if op.code.startswith("PAD"):
-        fill = number(op.input(2).array.item() if op.operands[2:] else zero_of(y))
-        step.body.append(each("i", y.size, f"{program.name(y)}[i] = {fill};"))
-    blank = {t: np.empty(t.shape, t.dtype) for t in (*data, *op.outputs)}
-    for (x, source), (y, target) in _parts(op, data, blank):
-        spans = program.define("lce_span", braces(*_spans(source, target)), is_array=True)
-        reads = f"(const char *){program.whole(x)} + {source.ctypes.data - blank[x].ctypes.data}"
-        writes = f"(char *){program.name(y)} + {target.ctypes.data - blank[y].ctypes.data}"
-        step.body.append(f"lce_copy({spans}, {reads}, {writes});")
+    program.type_of(op.output)  # This refuses a type that C lacks.
+    blank = {t: np.empty(t.shape, t.dtype) for t in (*data, op.output)}
+    parts = [
+        Part(x, View.of(source, blank[x]), View.of(target, blank[op.output]))
+        for x, source, target in _parts(op, data, blank)
+    ]
+    fill = None
+    if op.code in traits.PADS:
+        fill = number(op.input(2).array.item() if op.operands[2:] else zero_of(op.output))
+    write_copy(program, op, parts, fill)
 
 
-def copied(op: Operator) -> list[Array]:
-    """The results of a copy whose operands are all constants."""
-    arrays = {t: t.array for t in _data_of(op)}
-    arrays |= {y: np.zeros(y.shape, y.dtype) for y in op.outputs}
-    for (_, source), (_, target) in _parts(op, _data_of(op), arrays):
-        target[...] = source
-    return [arrays[y] for y in op.outputs]
+def results_apart(op: Operator) -> Iterator[Operator]:
+    """A slice for each result of a split, so that each can be kept for as long as it is needed."""
+    x, given = _data_of(op)[0], [t for t in op.operands if t not in _data_of(op)]
+    if not all(t.is_constant for t in given):
+        raise UnsupportedFormError("with sizes that are computed")
+    axis, start = (given[-1].array.item() if given else op.options.axis) % len(x.shape), 0
+    for y in op.outputs:
+        corner = np.zeros(len(x.shape), np.int32)
+        corner[axis], length = start, y.size * x.shape[axis] // x.size
+        sizes = np.array([*x.shape[:axis], length, *x.shape[axis + 1 :]], np.int32)
+        yield Operator("SLICE", [x, Tensor.of(corner), Tensor.of(sizes)], [y], layer=op.layer)
+        start += length
 
 
 def gather(program: Program, op: Operator) -> None:
@@ -88,29 +92,21 @@ def _data_of(op: Operator) -> list[Tensor]:
     return [op.input(1 if op.code == "SPLIT" else 0)]
 
 
-Part = tuple[Tensor, Array]
-
-
 def _parts(
     op: Operator, data: list[Tensor], blank: dict[Tensor, Array]
-) -> Iterator[tuple[Part, Part]]:
-    """Each view that an op reads and the view that it is copied to, each with its tensor."""
+) -> Iterator[tuple[Tensor, Array, Array]]:
+    """Each tensor that an op reads, with the view of it and the view that this is copied to."""
     x, y = data[0], op.output
     source, target = blank[x], blank[y]
     given = [t.array for t in op.operands if t not in data]
     if op.code in traits.JOINS:
         for part, place in zip(data, _places(target, data, op.options.axis), strict=True):
-            yield (part, blank[part].reshape(place.shape)), (y, place)
-        return
-    if op.code in traits.SPLITS:
-        axis = given[-1].item() if given else op.options.axis
-        for part, place in zip(op.outputs, _places(source, op.outputs, axis), strict=True):
-            yield (x, place), (part, blank[part].reshape(place.shape))
+            yield part, blank[part].reshape(place.shape), place
         return
     if op.code.startswith("PAD"):
         target = target[_box(given[0][:, 0], x.shape)]
     elif op.code == "SLICE":
-        source = source[_box(given[0], y.shape)]
+        source = source[_box(given[0], np.where(given[1] < 0, x.shape, given[1]))]
     elif op.code == "STRIDED_SLICE":
         source = source[_index(op.options, *given)]
     elif op.code == "TRANSPOSE":
@@ -120,7 +116,7 @@ def _parts(
         source = source.reshape(target.shape)
     elif op.code == "SPACE_TO_DEPTH":
         source = _by_blocks(source, op.options.blockSize)
-    yield (x, source), (y, target.reshape(source.shape))
+    yield x, source, target.reshape(source.shape)
 
 
 def _places(whole: Array, parts: list[Tensor], axis: int) -> list[Array]:
@@ -128,7 +124,7 @@ def _places(whole: Array, parts: list[Tensor], axis: int) -> list[Array]:
     return np.split(whole, ends[:-1], axis)
 
 
-def _box(corner: Array, shape: tuple[int, ...]) -> tuple[slice, ...]:
+def _box(corner: Array, shape: Any) -> tuple[slice, ...]:
     return tuple(slice(start, start + size) for start, size in zip(corner, shape, strict=True))
 
 
@@ -155,12 +151,3 @@ def _index(masks: Any, begins: Array, ends: Array, strides: Array) -> tuple[Any,
             stop = None if masks.endMask >> axis & 1 else end
             index.append(slice(start, stop, stride))
     return tuple(index)
-
-
-def _spans(source: Array, target: Array) -> list[Initializer]:
-    """The `lce_span`s that copy one view to another, with contiguous axes merged into one run."""
-    spans = [s for s in zip(source.shape, source.strides, target.strides, strict=True) if s[0] != 1]
-    run = source.itemsize
-    while spans and spans[-1][1:] == (run, run):
-        run *= spans.pop()[0]
-    return [braces(*span) for span in (*spans, (run, 0, 0))]

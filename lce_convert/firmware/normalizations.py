@@ -3,9 +3,10 @@
 import numpy as np
 
 from lce_convert.firmware import fixed_point as fixed
-from lce_convert.firmware.fixed_point import Multiplier, is_int8, scale_of, zero_of
+from lce_convert.firmware.fixed_point import Multiplier, has_codes, is_int8, scale_of, zero_of
 from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
 from lce_convert.firmware.syntax import braces, each_row, number
+from lce_convert.firmware.tables import interpolation_table
 from lce_convert.flatbuffer import Operator
 
 # The scale and the zero point that the result must have in int8.
@@ -21,6 +22,8 @@ _MOST_SCORES = 4095  # whose exponentials can be added in 32 bits
 def is_in_integers(op: Operator) -> bool:
     x, y = op.input(0), op.output
     fits = width_of(x) <= _MOST_SCORES and getattr(op.options, "beta", 1) > 0
+    if op.code == "SOFTMAX" and x.dtype == "int16" and has_codes(x, y):
+        return fits and (float(scale_of(y)), zero_of(y)) == (2.0**-15, 0)
     return is_int8(x, y) and fits and (float(scale_of(y)), zero_of(y)) == NORMALIZATIONS[op.code]
 
 
@@ -28,7 +31,7 @@ def normalization(program: Program, op: Operator) -> None:
     x, width = op.input(0), width_of(op.output)
     if x.dtype != "float32" and not is_in_integers(op):
         raise UnsupportedFormError(f"on {x.dtype}")
-    kernel = op.code.lower() + ("_int8" if is_int8(x) else "")
+    kernel = op.code.lower() + (f"_{x.dtype}" if x.quantization else "")
     step = program.step_by_lines(op, f"{kernel}.h", width=width, like=x)
     given = [f"{program.lines(x, width)} + (row - lines.first) * {width}", str(width)]
     if is_int8(x):
@@ -36,9 +39,19 @@ def normalization(program: Program, op: Operator) -> None:
             given = [str(zero_of(x)), *given]
         else:
             given = [*_exponentials(program, op), *given]
+    elif x.dtype == "int16":
+        given = [_softmax_tables(program, op), *given]
     elif op.code == "SOFTMAX":
         given.append(number(float(op.options.beta)))
     step.body.append(each_row(width, f"lce_{kernel}({', '.join(given)}, out);"))
+
+
+def _softmax_tables(program: Program, op: Operator) -> str:
+    exponential = interpolation_table(np.exp, 10 / 65535, 32767)
+    reciprocal = interpolation_table(lambda x: 1 / (1 + x), 1 / 65535, -32768)
+    scale = Multiplier.of(float(scale_of(op.input(0))) * op.options.beta / (10 / 65535))
+    fields = braces(program.array(exponential), program.array(reciprocal), *scale)
+    return f"&{program.define('lce_softmax_tables', fields)}"
 
 
 def _exponentials(program: Program, op: Operator) -> list[str]:

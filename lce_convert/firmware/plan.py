@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from lce_convert.firmware.arena import Arena, lay_out
 from lce_convert.firmware.generator import generate
-from lce_convert.firmware.program import Program
+from lce_convert.firmware.program import Program, bytes_of
+from lce_convert.firmware.row_input import RowInput
 from lce_convert.firmware.schedule import FusedSteps, room_for, schedule
 from lce_convert.flatbuffer import Model, Tensor
 from lce_convert.flatbuffer.model import SignatureDef
@@ -37,7 +40,30 @@ class Plan:
 
     @cached_property
     def stages(self) -> list[FusedSteps]:
-        return schedule(self.program.steps, self._outside)
+        by_rows = self.row_input.tensor if self.row_input else None
+        return schedule(self.program.steps, self._outside, by_rows)
+
+    @cached_property
+    def row_input(self) -> RowInput | None:
+        return RowInput.among(self.inputs.values(), self.program)
+
+    @cached_property
+    def row_buffer_bytes(self) -> int:
+        return self.row_input.kept_bytes(self.stages) if self.row_input else 0
+
+    @property
+    def kernels(self) -> list[str]:
+        """The C files that it uses."""
+        own = [file for step in self.program.steps for file in step.kernels]
+        return [*own, "rows.h"] if self.row_input else own
+
+    @property
+    def largest_count(self) -> int:
+        """A bound on the numbers that the C holds in a size_t: bytes, and the bits of a weight."""
+        steps, arrays = self.program.steps, (x.value for x in self.program.constants.values())
+        tensors = (t for step in steps for t in (*step.op.outputs, *(r.tensor for r in step.reads)))
+        codes = (x.nbytes for x in arrays if isinstance(x, np.ndarray) and x.dtype == np.uint8)
+        return max([self.arena.size, *map(bytes_of, tensors), *(4 * size for size in codes)])
 
     @cached_property
     def arena(self) -> Arena:

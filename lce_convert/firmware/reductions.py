@@ -1,11 +1,11 @@
-"""Pools, sums, means and maxima, of floats, of int8 and of bits."""
+"""Pools, sums, means and maxima, of floats, of integers and of bits."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from lce_convert.firmware.fixed_point import Multiplier, code_range, is_int8, scale_of, zero_of
+from lce_convert.firmware.fixed_point import Multiplier, code_range, has_codes, scale_of, zero_of
 from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
 from lce_convert.firmware.syntax import TYPES, block, each, each_pixel, each_row, loop
 from lce_convert.firmware.windows import Window
@@ -26,10 +26,10 @@ class Fold:
 
 
 def is_in_integers(op: Operator) -> bool:
-    """Whether a pool or a reduction runs in int8."""
+    """Whether a pool or a reduction runs in integers."""
     # The runtimes do not rescale a pool or a maximum.
     x, y = op.input(0), op.output
-    return is_int8(x, y) and (op.code in ("SUM", "MEAN") or x.quantization == y.quantization)
+    return has_codes(x, y) and (op.code in ("SUM", "MEAN") or x.quantization == y.quantization)
 
 
 def pool(program: Program, op: Operator) -> None:
@@ -158,7 +158,7 @@ def _fold(program: Program, op: Operator, count: int) -> Fold:
     if x.dtype == "float32":
         result = "total" if is_maximum or op.code == "SUM" else "total / (float){count}"
         return Fold("float32", "-INFINITY" if is_maximum else "0", combined, result)
-    if not is_int8(x, y):
+    if not has_codes(x, y):
         raise UnsupportedFormError(f"on {x.dtype}")
     result = "total" if is_maximum else "(total + (total > 0 ? 1 : -1) * ({count} / 2)) / {count}"
     if op.code in ("SUM", "MEAN"):
@@ -167,7 +167,7 @@ def _fold(program: Program, op: Operator, count: int) -> Fold:
     low, high = code_range(y, getattr(op.options, "fusedActivationFunction", 0))
     return Fold(
         "int32",
-        "INT8_MIN" if is_maximum else "0",
+        "INT16_MIN" if is_maximum else "0",
         combined,
         f"lce_limited({result}, {low}, {high})",
     )

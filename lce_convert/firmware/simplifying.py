@@ -1,53 +1,19 @@
-"""Edits that only the C can use: it has fixed sizes, and kernels that do the work of two ops."""
+"""Edits that only the C can use: it has kernels that do the work of two ops."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from lce_convert.common import traits
-from lce_convert.common.arrays import Array
-from lce_convert.firmware import layers, moves
+from lce_convert.firmware import layers
 from lce_convert.firmware.resampling import SPREAD
 from lce_convert.firmware.weights import kernel_of
 from lce_convert.firmware.windows import PADDED_BY
-from lce_convert.flatbuffer import Editor, Model, Operator, Tensor, edit, editing, lce, table
+from lce_convert.flatbuffer import Editor, Model, Operator, edit, editing, lce, table
 from lce_convert.flatbuffer.encoding import Encoding
-
-_ON_SIZES: dict[str, Callable[..., Array]] = {
-    "ADD": np.add,
-    "SUB": np.subtract,
-    "MUL": np.multiply,
-    "FLOOR_DIV": np.floor_divide,
-    "REDUCE_PROD": lambda x, axes: np.prod(x, tuple(axes.ravel())),
-    **dict.fromkeys(traits.of_files(traits.RESHAPES | traits.CASTS), lambda x, *_: x),
-}
 
 
 def simplify(model: Model) -> None:
-    editing.apply(model, _fold_sizes, _spread_input, _absorb_padding, _keep_only_signs)
-
-
-@edit()
-def _fold_sizes(at: Editor, op: Operator) -> None:
-    are_sizes = all(y.dtype in ("int32", "int64") and not y.is_variable for y in op.outputs)
-    if not are_sizes or not op.outputs or getattr(op.options, "fusedActivationFunction", None):
-        return
-    if op.code == "SHAPE" and not any(op.input(0).resizable):
-        results = [np.array(op.input(0).shape)]
-    elif not all(x.is_constant for x in op.operands):
-        return
-    elif op.code in _ON_SIZES:
-        results = [_ON_SIZES[op.code](*(x.array for x in op.operands))]
-    elif op.code in moves.COPIES - traits.PADS:
-        results = moves.copied(op)
-    else:
-        return
-    for y, result in zip(op.outputs, results, strict=True):
-        known = Tensor.of(np.asarray(result, y.dtype).reshape(y.shape))
-        at.forward(y, known)
-        for reader in at.readers[y]:  # which are visited before anything is forwarded
-            reader.inputs = [known if x is y else x for x in reader.inputs]
+    editing.apply(model, _spread_input, _absorb_padding, _keep_only_signs)
 
 
 @edit("TRANSPOSE_CONV")

@@ -61,12 +61,14 @@ def kernel_texts(kernels: Iterable[str]) -> dict[str, str]:
 
 def _kernels(plan: Plan) -> Iterator[str]:
     yield f"#include <math.h>\n\n#define LCE_MOST_STEPS {max(len(s.steps) for s in plan.stages)}\n"
-    yield from kernel_texts(file for step in plan.program.steps for file in step.kernels).values()
+    yield from kernel_texts(plan.kernels).values()
 
 
 def _code(interface: Interface) -> Iterator[str]:
     name, plan = interface.name, interface.plan
     yield f'#include "{name}.h"\n\n#include "{name}_kernels.h"\n'
+    yield f"#if PTRDIFF_MAX < {plan.largest_count}"
+    yield '#error "This network is too large for the addresses of this processor."\n#endif\n'
     yield from _tensor_macros(plan)
     yield ""
     yield from map(_constant, plan.program.constants.values())
@@ -109,7 +111,7 @@ def _steps(plan: Plan) -> Iterator[str]:
             function = f"step{len(table)}"
             head = f"static int {function}(const lce_call *call, lce_range lines)"
             yield comment(f"{step.op.code} of the layer '{step.op.layer}'")
-            yield from render(block(head, *_step(plan.program, stage, step)))
+            yield from render(block(head, *_step(plan, stage, step)))
             yield ""
             table.append(f"{braces(function, step.lines, step.at_once, _role(stage, step))},")
     yield "\n".join(render(block("static const lce_step steps[] =", *table))) + ";\n"
@@ -121,18 +123,22 @@ def _role(stage: FusedSteps, step: ProgramStep) -> str:
     return "LCE_STREAMED" if step.op.output in stage.buffers else "LCE_STORED"
 
 
-def _step(program: Program, stage: FusedSteps, step: ProgramStep) -> Iterator[CStatement]:
+def _step(plan: Plan, stage: FusedSteps, step: ProgramStep) -> Iterator[CStatement]:
     """The statements of a step's function."""
+    program, by_rows = plan.program, plan.row_input and plan.row_input.tensor
     if step.window:
         yield f"const lce_band band = lce_band_of(&{step.window}, lines);"
     if not step.width:
         yield "(void)lines;"
     # Buffers move, so a step waits for all its inputs before it takes a pointer.
     for read in step.reads:
-        yield from _waits(stage, step, read)
+        yield from _takes_rows(read) if read.tensor is by_rows else _waits(stage, step, read)
     for number, read in enumerate(step.reads):
         if read.width:
-            pointer = f"{program.name(read.tensor)} + ({_input_offset(stage, step, read)})"
+            offset = _input_offset(stage, step, read)
+            if read.tensor is by_rows:
+                offset += f" - lce_rows_forgotten(call->rows) / {bytes_of(read.tensor, 1)}"
+            pointer = f"{program.name(read.tensor)} + ({offset})"
             yield f"const {program.type_of(read.tensor)} *x{number} = {pointer};"
     if step.width:
         yield f"{program.type_of(step.op.output)} *out = {_output_pointer(program, stage, step)};"
@@ -149,6 +155,12 @@ def _waits(stage: FusedSteps, step: ProgramStep, read: Read) -> Iterator[str]:
         if writer.width and read.width:
             is_late += f" && {done} * {writer.width} < ({first} + {count}) * {read.width}"
         yield f"if ({is_late}) return {index};"
+
+
+def _takes_rows(read: Read) -> Iterator[str]:
+    first, count = _lines_read(read)
+    line = bytes_of(read.tensor, read.width)
+    yield f"lce_take_rows(call->rows, {f'({first} + {count}) * {line}' if read.width else line});"
 
 
 def _input_offset(stage: FusedSteps, step: ProgramStep, read: Read) -> str:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lce_convert.common import traits
-from lce_convert.firmware import int8_arithmetic, normalizations, reductions
-from lce_convert.firmware.fixed_point import is_int8
+from lce_convert.firmware import integer_arithmetic, moves, normalizations, reductions
+from lce_convert.firmware.fixed_point import has_codes
 from lce_convert.firmware.recurrent import LSTM
 from lce_convert.flatbuffer import Operator, lce
 from lce_convert.flatbuffer.model import ACTIVATIONS, unfused
@@ -23,7 +23,9 @@ _ON_CODES = traits.CASTS | traits.CHOICES | traits.EXTREMES | {"BITWISE_XOR", "C
 
 def split(op: Operator) -> Iterator[Operator]:
     op = copy.copy(op)
-    if op.code in _ON_CODES and any(t.quantization for t in (*op.operands, *op.outputs)):
+    if op.code in traits.SPLITS:
+        yield from moves.results_apart(op)
+    elif op.code in _ON_CODES and any(t.quantization for t in (*op.operands, *op.outputs)):
         yield from _on_codes(op)
     elif not op.outputs or op.code == LSTM or _is_in_integers(op):
         yield op
@@ -43,8 +45,8 @@ def _is_in_integers(op: Operator) -> bool:
     if op.code in normalizations.NORMALIZATIONS:
         return normalizations.is_in_integers(op)
     if op.code in traits.PLAIN_LAYERS:
-        return is_int8(op.output)
-    return int8_arithmetic.is_in_integers(op)
+        return has_codes(op.output)
+    return integer_arithmetic.is_in_integers(op)
 
 
 def _in_floats(op: Operator) -> Iterator[Operator]:

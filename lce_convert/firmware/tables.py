@@ -48,10 +48,22 @@ def table_of(op: Operator, codes: Array) -> Array:
 
 
 def sigmoid_table() -> Array:
-    """The sigmoid for an LSTM. Each entry is moved by half of what interpolation loses."""
+    """The sigmoid in int16. Each entry is moved by half of what interpolation loses."""
     at, between = (65536 / (1 + np.exp(-(np.arange(257) + half) / 24)) for half in (0, 0.5))
     table = np.rint(at[:-1] + (between[:-1] - (at[:-1] + at[1:]) / 2) / 2)
     return np.append(table[:-1], 65535).astype(np.uint16)
+
+
+def interpolation_table(function: Callable[[Array], Any], scale: float, zero: int) -> Array:
+    """A function from -1 to 1 at 513 places of an int16 operand, moved as in `sigmoid_table`."""
+    low, high = (np.float32(scale) * np.float32(end - zero) for end in (-32768, 32767))
+    step, unit = (high - low) / np.float32(512), np.float32(65536) / np.float32(2)
+    places = low + np.arange(513, dtype=np.float32) * step
+    at, between = (function(x).astype(np.float32) * unit for x in (places, places + step / 2))
+    rounded = np.vectorize(fixed.nearest)
+    errors = rounded((at[1:] + rounded(at[:-1]).astype(np.float32)) / 2) - rounded(between[:-1])
+    moved = rounded(at) - np.append(rounded(errors / 2), 0)
+    return np.asarray(np.clip(moved, -32768, 32767), np.int16)
 
 
 def _gaussian(x: Array, approximate: bool) -> Any:

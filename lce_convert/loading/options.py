@@ -26,6 +26,7 @@ class LoadOptions:
     channels_last: bool = False
     fixed_for: str = ""  # what needs every size but the batch to be fixed, if anything does
     samples: Any = None  # which then supply the sizes
+    unrolls: bool = False  # whether recurrent layers must do without loops
 
     def __post_init__(self) -> None:
         if self.batch_size not in (None, DYNAMIC) and not _is_size(self.batch_size):

@@ -6,6 +6,7 @@ from lce_convert.common.diagnostics import STAYS_FLOAT, Code, Diagnostic, Log
 from lce_convert.common.text import counted
 from lce_convert.firmware import footprint
 from lce_convert.firmware.plan import Plan
+from lce_convert.firmware.program import bytes_of
 from lce_convert.report.data import Budget, Firmware, Layer, PassResult
 from lce_convert.report.report import Report
 from lce_convert.report.survey import survey
@@ -23,13 +24,15 @@ def assemble(
     report = _completed(survey(content, diagnostics), diagnostics, logs, passes)
     report.budget = budget
     if in_c:
-        report.runtime = "any processor that has a C99 compiler"
+        report.runtime = _processors_for(in_c)
         report.firmware = Firmware(
             footprint.weight_bytes(in_c),
             footprint.ram_bytes(in_c),
             footprint.flash_bytes(in_c),
             footprint.shares(in_c),
             footprint.peak(in_c),
+            sum(map(bytes_of, in_c.inputs.values())),
+            footprint.ram_by_rows(in_c),
         )
     return report
 
@@ -39,6 +42,12 @@ def of_saved_model(size: int, log: Log) -> Report:
     overhead = size - sum(layer.bytes for layer in layers)
     report = Report(size, overhead, "TensorFlow with TFRA", layers)
     return _completed(report, log.diagnostics, [log], [log])
+
+
+def _processors_for(plan: Plan) -> str:
+    if plan.largest_count >= 1 << 15:
+        return "any processor of 32 bits or more that has a C99 compiler"
+    return "any processor that has a C99 compiler; on an AVR, the weights take RAM as well as flash"
 
 
 def diagnostics_in(logs: Sequence[Log], budget: Budget | None) -> list[Diagnostic]:

@@ -63,6 +63,8 @@ class Firmware:
     flash_bytes: int | None = None  # with the code; a report before version 5 lacks the rest
     layers: list[Share] = field(default_factory=list)
     peak: list[str] = field(default_factory=list)  # the layers that need most RAM
+    input_bytes: int | None = None  # which the caller holds, unless they come row by row
+    ram_by_rows_bytes: int | None = None  # with the buffer for those rows
 
 
 @dataclass(frozen=True)

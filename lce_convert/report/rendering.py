@@ -109,6 +109,11 @@ def _memory(firmware: Firmware) -> list[str]:
         f"Memory: the weights take {firmware.weight_bytes:,} bytes of flash, and a call needs "
         f"{firmware.ram_bytes:,} bytes of static RAM."
     ]
+    if firmware.input_bytes and firmware.ram_by_rows_bytes:
+        lines.append(
+            f"With the input that is {firmware.ram_bytes + firmware.input_bytes:,} bytes, or "
+            f"{firmware.ram_by_rows_bytes:,} if it comes row by row."
+        )
     if firmware.peak:
         where = " to ".join(
             plain(_cut(name)) for name in dict.fromkeys([firmware.peak[0], firmware.peak[-1]])

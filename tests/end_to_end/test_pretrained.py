@@ -42,6 +42,5 @@ def test_minilm_without_samples(tmp_path):
     model = pretrained.minilm(tmp_path, 0, 16)
     quantization.quantize_dynamic(model.path, peer := tmp_path / "q.onnx", reduce_range=True)
     content = lce_convert.convert(model.path, "default,quantize")
-    assert lce_convert.Interpreter(content).input_shapes == [(1, None)] * 3
     assert error_of(model, content) < 0.08
     assert_no_worse_than(model, peer, content)

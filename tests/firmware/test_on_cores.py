@@ -6,13 +6,15 @@ A self-test holds the results of the plain C on this machine, so it checks each 
 import functools
 import re
 import runpy
+import subprocess
 
 import numpy as np
 import pytest
 from c_programs import WARNINGS, write
 from firmware_networks import decoder, few_bits, low_bit, mnist, narrow, spotter
 from int8_networks import network, wide_apart
-from networks import K, chain, convert, error, noise, trained
+from networks import BINARY, K, Q, chain, convert, error, noise, trained
+from test_memory import sixteen_by_eight
 from tools import ROOT, need, output_of
 
 import lce_convert
@@ -35,12 +37,13 @@ MODELS = {
     "layers": lambda: wide_apart()[1],
     "streamed": lambda: network(1)[1],
     "palettes": lambda: in_int8("cluster,quantize"),
+    "int16": sixteen_by_eight,
     **{
         build.__name__: lambda build=build: convert(build(), target="delegate", verify=False)
         for build in (low_bit, narrow, few_bits, decoder, spotter)
     },
 }
-WITH_TUNED_PATHS = list(MODELS)[:6]
+WITH_TUNED_PATHS = list(MODELS)[:7]
 
 
 @functools.cache
@@ -108,6 +111,93 @@ def test_the_plain_c_runs_on_32_bit_risc_v(tmp_path):
     room = "-Wl,--no-relax,--defsym=__flash_size=4M,--defsym=__ram_size=4M"
     output_of(need("riscv64-unknown-elf-gcc"), *flags, room, "main.c", *files, "-lm", cwd=tmp_path)
     output_of(need("qemu-riscv32"), tmp_path / "a.out")
+
+
+def test_clang_builds_the_tuned_paths_with_r9_reserved(tmp_path):
+    files, *_ = self_tests(tmp_path, ["layers", "int16"])
+    target = "--target=arm-none-eabi", "-isystem", "/usr/include/newlib", "-ffixed-r9"
+    output_of(
+        need("clang"),
+        *target,
+        *BOARD["CORES"]["M4"].flags.split(),
+        "-O2",
+        "-c",
+        *files,
+        cwd=tmp_path,
+    )
+
+
+AVR_MAIN = """#include <avr/interrupt.h>
+#include <avr/sleep.h>
+#include "net.h"
+static void put(char c) { loop_until_bit_is_set(UCSR0A, UDRE0); UDR0 = c; }
+int main(void) {
+  UCSR0B = _BV(TXEN0);
+  for (const char *c = net_self_test() ? "wrong\\n" : "right\\n"; *c; c++) put(*c);
+  cli();
+  sleep_mode();
+}
+"""
+
+
+def small_in_int8():
+    layers = K.Conv2D(4, 3, activation="relu"), K.DepthwiseConv2D(3), K.AvgPool2D(), K.Flatten()
+    model = chain((8, 8, 2), *layers, K.Dense(8), K.UnitNormalization(), K.Dense(6, "softmax"))
+    data = noise(model, np.random.default_rng(0), 8)
+    ends = {"inference_input_type": "int8", "inference_output_type": "int8"}
+    return convert(model, "quantize", data=data, format="c", verify=False, **ends)
+
+
+def small_and_binary():
+    layers = K.Conv2D(8, 3), Q.QuantConv2D(8, 3, **BINARY), K.Flatten(), K.Dense(3, "sigmoid")
+    return convert(trained(chain((8, 8, 1), *layers)), format="c", verify=False)
+
+
+def avr_build(model, folder):
+    write(sources(model, "net", vector_for(model)) | {"main.c": AVR_MAIN}, folder)
+    return (
+        need("avr-gcc"),
+        "-mmcu=atmega1284p",
+        "-std=gnu11",
+        "-Os",
+        "-Wall",
+        "-Werror",
+        "net.c",
+        "main.c",
+        "-lm",
+    )
+
+
+@pytest.mark.parametrize("build", [small_in_int8, small_and_binary, sixteen_by_eight])
+def test_it_is_right_where_an_int_has_16_bits(build, tmp_path):
+    output_of(*avr_build(flatbuffer.read(build()), tmp_path), cwd=tmp_path)
+    line = [need("simavr"), "-m", "atmega1284p", "-f", "16000000", "a.out"]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert "right" in done.stdout + done.stderr
+
+
+def test_what_is_too_large_for_16_bits_does_not_compile_there(tmp_path):
+    converter = Converter(chain((200, 200, 1), K.Conv2D(2, 3), K.GlobalAvgPool2D()))
+    converter.format = "c"
+    line = avr_build(flatbuffer.read(converter.convert(verify=False)), tmp_path)
+    assert (
+        "too large for the addresses"
+        in subprocess.run(line, cwd=tmp_path, capture_output=True, text=True).stderr
+    )
+    assert "32 bits or more" in converter.report.runtime
+
+
+def test_no_kernel_overflows_an_int_of_16_bits():
+    headers = sorted(ROOT.glob("kernels/firmware/*.h"))
+    output_of(
+        need("avr-gcc"),
+        "-mmcu=atmega1284p",
+        "-std=gnu11",
+        "-fsyntax-only",
+        "-Werror=overflow",
+        "-Werror=shift-count-overflow",
+        *headers,
+    )
 
 
 @pytest.mark.parametrize("name", MODELS)

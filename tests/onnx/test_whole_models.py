@@ -215,7 +215,9 @@ def test_sizes_that_must_be_fixed_are_asked_for_at_once_or_taken_from_the_sample
 
 def test_keras_keeps_its_sizes_open_unless_that_leaves_a_binary_layer_unpacked():
     floats = chain((None, None, 32), K.Conv2D(8, 3))
-    assert Interpreter(lce_convert.convert(floats)).input_shapes == [(1, None, None, 32)]
+    interpreter = Interpreter(lce_convert.convert(floats))
+    for x in (normal(1, 3, 9, 32), normal(1, 20, 4, 32)):
+        np.testing.assert_allclose(interpreter.predict(x), floats(x), atol=1e-4)
     binary = chain((None, None, 32), Q.QuantConv2D(8, 3, **BINARY))
     with pytest.raises(ModelError, match=r"packing its low-bit layers. Give --input-shape"):
         lce_convert.convert(binary)

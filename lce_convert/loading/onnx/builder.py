@@ -81,6 +81,7 @@ class Builder:
     opset: int
     sizes: OpenSizes
     stated: Quantizers | None = None  # if those are to stay quantizers, and not become arithmetic
+    unrolls: bool = False  # whether even a long scan must do without a loop
     refusals: Refusals = field(default_factory=Refusals)
     node: OnnxNode | None = None  # the one at hand
     op_type: str = ""

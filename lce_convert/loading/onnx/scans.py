@@ -8,7 +8,8 @@ from lce_convert.loading.onnx.builder import Builder
 from lce_convert.loading.onnx.sizes import is_fixed
 from lce_convert.loading.onnx.subgraphs import function_of, inside, passed
 
-LONGEST_UNROLLED = 48  # steps. Each takes about a kilobyte, but runs faster than a loop's round.
+# In steps. Each takes about a kilobyte, but runs faster than a loop's round.
+_LONGEST_UNROLLED, _LONGEST_FOR_C = 48, 512
 # From the states, one element of each sequence and the weights, to the next states.
 Step = Callable[[Builder, list[Value], list[Value], list[Value]], list[Value]]
 
@@ -18,7 +19,7 @@ def scan(
 ) -> tuple[Value, list[Value]]:
     """The first state after each step, and all the states after the last."""
     length = b.shape(sequences[0])[0]
-    if not is_fixed(length) or length > LONGEST_UNROLLED:
+    if not is_fixed(length) or length > (_LONGEST_FOR_C if b.unrolls else _LONGEST_UNROLLED):
         return _in_a_loop(b, step, states, sequences, weights)
     history = []
     for elements in zip(*(_unstacked(b, x) for x in sequences), strict=True):

@@ -31,6 +31,7 @@ class OnnxSource(Source):
     tensors: dict[str, tuple[str, int]]  # the node of the graph that computes each, and its output
     makers: dict[str, OnnxNode]  # of each node of the graph
     shapes: dict[str, list[Size]]  # of the inputs
+    unrolls: bool
     quantizers: Quantizers | None
 
     tidying = (CancelTransposes(),)
@@ -67,7 +68,9 @@ class OnnxSource(Source):
 
     @cached_property
     def _with_stated_quantizers(self) -> Traced:
-        graph = translate(self.evaluator.network, self.shapes, self.quantizers).graph
+        graph = translate(
+            self.evaluator.network, self.shapes, self.quantizers, unrolls=self.unrolls
+        ).graph
         return Traced(to_serialized(graph, whole=False)[0], NoState())
 
 
@@ -80,7 +83,7 @@ def load(file: Network, options: LoadOptions) -> OnnxSource:
         refuse_unknown_ops(network)
         raise
     try:
-        made = translate(network, shapes)
+        made = translate(network, shapes, unrolls=options.unrolls)
     except NeedsFixedSizesError as error:
         if options.fixed_for:
             raise
@@ -97,5 +100,6 @@ def load(file: Network, options: LoadOptions) -> OnnxSource:
         },
         makers={names[node]: step for node, step in made.makers.items() if node in names},
         shapes=shapes,
+        unrolls=options.unrolls,
         quantizers=quantizers_of(network),
     )

@@ -47,10 +47,15 @@ class Translated:
 
 
 def translate(
-    network: Network, given: Mapping[str, Sequence[Size]], stated: Quantizers | None = None
+    network: Network,
+    given: Mapping[str, Sequence[Size]],
+    stated: Quantizers | None = None,
+    *,
+    unrolls: bool,
 ) -> Translated:
     """The network for inputs of these shapes. Its quantizers become arithmetic, unless `stated`."""
     b, values, inputs = _builder(network, stated), {}, {}
+    b.unrolls = unrolls
     for name, (dtype, _) in network.inputs.items():
         x = b.placeholder(dtype, given[name])
         inputs[name] = x.node

@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import replace
 
-from lce_convert.common.arrays import Shape
+from lce_convert.common.arrays import Array, Shape
 from lce_convert.errors import InterpreterError
 from lce_convert.flatbuffer import Model, Subgraph, Tensor
 from lce_convert.loading.options import LoadOptions
@@ -13,6 +13,7 @@ from lce_convert.runtime.timing import made_up
 from lce_convert.targets.sizing import deciding_operands
 
 _BATCHES = (1, 2, 5)  # a size that is the same for these does not follow the batch
+_MOST_FOLDED = 256  # elements
 
 
 def resize(model: Model, options: LoadOptions) -> bool:
@@ -26,7 +27,7 @@ def resize(model: Model, options: LoadOptions) -> bool:
     for key, signature in model.signatures.items():
         # A computed reshape makes a converter lose sizes that only seem to be open.
         is_vague = any(any(t.resizable) for t in signature.subgraph.tensors())
-        if is_changed:
+        if is_changed or options.fixed_for:
             _measure(model, key, shapes)
         elif is_vague and not any(any(x.resizable) for x in signature.inputs.values()):
             with contextlib.suppress(InterpreterError):
@@ -57,6 +58,26 @@ def _measure(model: Model, key: str, shapes: dict[Tensor, Shape]) -> None:
         varying = (i for i in range(len(shape)) if any(r[tensor][i] != shape[i] for r in results))
         tensor.shape = shape
         tensor.resizable = tuple(varying)
+    if not has_open_size:
+        _fold_sizes(
+            model, own.subgraph, {twins[twin]: outputs[name] for name, twin in taps.items()}
+        )
+
+
+def _fold_sizes(model: Model, subgraph: Subgraph, values: dict[Tensor, Array]) -> None:
+    """Make constants of all that is computed from fixed shapes, by whatever ops."""
+    known: set[Tensor] = set()
+    for op in subgraph.operators:
+        others = [x for x in op.operands if x not in known]
+        are_known = len(others) < len(op.operands) and all(x.is_constant for x in others)
+        is_small = all(y in values and values[y].size <= _MOST_FOLDED for y in op.outputs)
+        if is_small and (op.code == "SHAPE" or (are_known and not op.is_custom)):
+            known.update(y for y in op.outputs if y not in subgraph.outputs and y.size)
+    subgraph.operators = [
+        op for op in subgraph.operators if not (op.outputs and known.issuperset(op.outputs))
+    ]
+    known.difference_update(subgraph.writers())
+    model.substitute(subgraph, {y: Tensor.of(values[y], y.quantization) for y in known})
 
 
 def _sized_by_shapes(subgraph: Subgraph) -> set[Tensor]:

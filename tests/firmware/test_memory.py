@@ -1,0 +1,142 @@
+"""What the C keeps in RAM: rows of copies, pieces of a Dense layer, and an input's latest rows."""
+
+import ctypes
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from c_programs import WARNINGS, write
+from int8_networks import Builder, network
+from networks import K, chain, convert, error, noise, stock, trained
+from onnx_models import Writer, outputs_of
+from test_as_micro import assert_as_micro
+from tools import need, output_of
+
+import lce_convert
+from lce_convert import flatbuffer
+from lce_convert.firmware.plan import Plan
+from lce_convert.firmware.sources import sources
+from lce_convert.flatbuffer import table
+from lce_convert.runtime.on_c import IN_C
+from lce_convert.runtime.runner import Runner
+
+INT16 = tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
+COPIES = {
+    "a concatenation": lambda a, b: tf.concat([a, b], -1),
+    "side by side": lambda a, b: tf.concat([a, b], 2),
+    "a padding": lambda a, b: tf.pad(a + b, [[0, 0], [2, 1], [1, 0], [0, 3]]) * 3 + 1,
+    "a slice": lambda a, b: a[:, 1:-3:2, 2:, 1::2] + b[:, 3:-1:2, :-2, :4],
+    "a split": lambda a, b: tf.multiply(*tf.split(a + b, 2, -1)),
+    "a shuffle": lambda a, b: tf.nn.depth_to_space(a + b, 2),
+}
+
+
+def arena_of(content):
+    return Plan.of(flatbuffer.read(content)).arena.size
+
+
+@pytest.mark.parametrize("name", COPIES)
+def test_a_copy_keeps_only_the_rows_that_it_needs(name):
+    a = K.Conv2D(8, 3, padding="same", activation="relu")(image := K.Input((96, 24, 3)))
+    y = K.Conv2D(2, 3, strides=8)(COPIES[name](a, K.Conv2D(8, 3, padding="same")(a)))
+    assert arena_of(lce_convert.convert(tf.keras.Model(image, y), format="c")) < 96 * 24 * 8
+
+
+@pytest.mark.parametrize(("rows", "depth", "bits"), [(1, 4001, 8), (1, 1500, 4), (3, 2000, 8)])
+def test_a_wide_dense_layer_takes_its_input_in_pieces(rows, depth, bits, tmp_path):
+    b = Builder(0)
+    x, options = b.input(rows, depth), table("FullyConnectedOptions")
+    y = b.op(
+        "FULLY_CONNECTED",
+        [x, *b.weights(x, (37, depth), bits=bits, per_channel=False)],
+        b.tensor((rows, 37)),
+        options,
+    )
+    assert_as_micro(b, b.content(y), tmp_path)
+    assert arena_of(b.content(y)) < 1200
+
+
+def by_rows(model, inputs, folder):
+    """The outputs of `net_run_rows`, and the rows that it asked for."""
+    write(sources(model, "net"), folder)
+    output_of(
+        need("gcc"), "-std=c99", *WARNINGS, "-O1", "-shared", "-fPIC", "net.c", "-lm", cwd=folder
+    )
+    size = int(re.search(r"NET_ROW_SIZE (\d+)", (folder / "net.h").read_text())[1])
+    rows, asked = inputs[0].reshape(-1, size), []
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+    def row(context, y, to):
+        asked.append(y)
+        ctypes.memmove(to, rows[y].ctypes.data, rows[y].nbytes)
+
+    outputs = [np.zeros(y.shape, y.dtype) for y in model.subgraphs[0].outputs]
+    pointers = (ctypes.c_void_p(x.ctypes.data) for x in (*inputs[1:], *outputs))
+    ctypes.CDLL(folder / "a.out").net_run_rows(row, None, *pointers)
+    assert asked == list(range(len(rows)))
+    return outputs
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_input_may_come_row_by_row(seed, tmp_path):
+    builder, content = network(seed)
+    model, (inputs,) = flatbuffer.read(content), builder.calls(1)
+    wanted = Runner(model, IN_C).call(next(iter(model.entry_points())), inputs)
+    for got, want in zip(by_rows(model, inputs, tmp_path), wanted, strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+def test_the_report_gives_the_ram_both_ways(rng, tmp_path):
+    model = chain((49 * 40,), K.Reshape((49, 40, 1)), K.Conv2D(4, 4, 2), K.Flatten(), K.Dense(4))
+    converter = lce_convert.Converter(model)
+    converter.format = "c"
+    file, (x,) = flatbuffer.read(converter.convert()), noise(model, rng)
+    assert error(by_rows(file, [x], tmp_path)[0], model(x).numpy()) < 1e-4
+    memory = converter.report.firmware
+    assert (memory.input_bytes, memory.ram_by_rows_bytes - memory.ram_bytes) == (7840, 4 * 160)
+    assert f"or {memory.ram_by_rows_bytes:,} if it comes row by row" in str(converter.report)
+
+
+def sixteen_by_eight():
+    x = K.Conv2D(9, 3, padding="same", activation="relu")(image := K.Input((12, 10, 3)))
+    y = K.LeakyReLU()(K.DepthwiseConv2D(3, padding="same")(x))
+    y = K.Concatenate()([tf.tanh(x + y), tf.sigmoid(x - y) * x])
+    y = K.AvgPool2D(3, 1, "same")(K.MaxPool2D()(K.Conv2D(6, 2, dilation_rate=2)(y)))
+    scores = K.Dense(12, "softmax")(K.Dense(7, use_bias=False)(K.Flatten()(y)))
+    model = trained(tf.keras.Model(image, [K.GlobalAvgPool2D()(y), y, scores]))
+    samples = [noise(model, np.random.default_rng(seed)) for seed in range(4)]
+    ends = {"inference_input_type": tf.int16, "inference_output_type": tf.int16}
+    settings = {
+        "optimizations": [tf.lite.Optimize.DEFAULT],
+        "target_spec": tf.lite.TargetSpec([INT16]),
+    }
+    return stock(model, 1, representative_dataset=lambda: samples, **ends, **settings)
+
+
+def test_16_bit_activations_are_as_on_tflite_micro(rng, tmp_path):
+    class Calls:
+        def calls(self):
+            return [
+                [rng.integers(-n, n, (1, 12, 10, 3), np.int16)] for n in (32767, 20000, 9000, 3000)
+            ]
+
+    assert_as_micro(Calls(), content := sixteen_by_eight(), tmp_path)
+    assert lce_convert.convert(content, format="c")
+
+
+@pytest.mark.parametrize("layer", [lambda: K.GRU(8), lambda: K.Bidirectional(K.SimpleRNN(4))])
+def test_recurrent_layers_of_keras_become_c(layer):
+    converter = lce_convert.Converter(model := chain((6, 5), layer(), K.Dense(2)))
+    converter.format = "c"
+    converter.convert()
+    assert converter.report.verification.runtime == "c"
+    assert not getattr(model.layers[0], "unroll", False)
+
+
+def test_a_gru_from_onnx_becomes_c(rng):
+    w, x = Writer(x=(50, 1, 4)), rng.standard_normal((50, 1, 4), "f")
+    weights = rng.standard_normal((2, 1, 12, 4), "f")
+    model = w.model(w.GRU("x", *weights, hidden_size=4, linear_before_reset=1, outputs=2)[1])
+    file = flatbuffer.read(convert(model, format="c"))
+    assert error(Runner(file, IN_C).call("serving_default", [x])[0], *outputs_of(model, x=x)) < 1e-4
