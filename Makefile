@@ -8,6 +8,8 @@ BUILD_FILES := pyproject.toml kernels/setup.py kernels/CMakeLists.txt kernels/co
 # NumPy 2 that it forbids.
 WITHOUT_DEPENDENCIES := qkeras==0.9.0 larq==0.14.0
 PLATFORMS := manylinux_2_17_x86_64 manylinux_2_17_aarch64 win_amd64 macosx_12_0_arm64
+# Around the oldest releases that the manual names.
+OLDER_LITERT := $(addprefix build/litert/,2.1.1 2.1.2 2.2.0)
 INSTALL := pip install --quiet --no-compile
 PYTEST := -m pytest -q -n 2 --dist loadgroup
 # Only these files are collected, since the others may import what an environment lacks.
@@ -21,7 +23,7 @@ demo: .venv/installed
 quick: .venv/installed
 	$(BIN)/python -m pytest -q tests/compiler
 
-test: .venv/installed .venv-torch/pinned
+test: .venv/installed .venv-torch/pinned $(OLDER_LITERT)
 	$(BIN)/python $(PYTEST)
 
 test-oldest: .venv-tf216/installed
@@ -84,6 +86,9 @@ lock:
 	$(@D)/bin/$(INSTALL) -r $< -c $(@D)/chosen.txt
 	$(@D)/bin/$(INSTALL) --no-deps tensorflow-model-optimization $(WITHOUT_DEPENDENCIES)
 	touch $@
+
+build/litert/%: | .venv/pinned
+	$(BIN)/$(INSTALL) --no-deps --target $@ ai-edge-litert==$*
 
 build/arm/python: .ci/arm-python | .venv/installed
 	.ci/arm-python $(@D) $(BIN)/pip

@@ -1,7 +1,8 @@
 """Keras models that between them need every kernel of generated C."""
 
+import numpy as np
 import tensorflow as tf
-from networks import BINARY, WEIGHTS, K, Q, chain, lq, trained
+from networks import BINARY, WEIGHTS, K, Q, chain, lq, noise, stock, trained
 
 
 def spotter():
@@ -79,3 +80,20 @@ def mnist():
         *normed(Q.QuantDense(10, **BINARY)),
         K.Softmax(),
     )
+
+
+def sixteen_by_eight():
+    x = K.Conv2D(9, 3, padding="same", activation="relu")(image := K.Input((12, 10, 3)))
+    y = K.LeakyReLU()(K.DepthwiseConv2D(3, padding="same")(x))
+    y = K.Concatenate()([tf.tanh(x + y), tf.sigmoid(x - y) * x])
+    y = K.AvgPool2D(3, 1, "same")(K.MaxPool2D()(K.Conv2D(6, 2, dilation_rate=2)(y)))
+    scores = K.Dense(12, "softmax")(K.Dense(7, use_bias=False)(K.Flatten()(y)))
+    model = trained(tf.keras.Model(image, [K.GlobalAvgPool2D()(y), y, scores]))
+    samples = [noise(model, np.random.default_rng(seed)) for seed in range(4)]
+    ops = tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
+    ends = {"inference_input_type": tf.int16, "inference_output_type": tf.int16}
+    settings = {
+        "optimizations": [tf.lite.Optimize.DEFAULT],
+        "target_spec": tf.lite.TargetSpec([ops]),
+    }
+    return stock(model, 1, representative_dataset=lambda: samples, **ends, **settings)

@@ -6,10 +6,10 @@
 #include "lce_delegate.h"
 #include "litert.h"
 
-#define MUST(call)                               \
-  if ((call) != kLiteRtStatusOk) {               \
-    fprintf(stderr, "This failed: %s\n", #call); \
-    exit(1);                                     \
+#define MUST(call)                                                                        \
+  if ((call) != kLiteRtStatusOk) {                                                        \
+    fprintf(stderr, "This failed: %s\nThis program needs LiteRT 2.3 or later.\n", #call); \
+    exit(1);                                                                              \
   }
 
 static LiteRtTensorBuffer buffer_for(LiteRtEnvironment environment, LiteRtTensor tensor,

@@ -4,11 +4,13 @@ import contextlib
 import ctypes
 import itertools
 import os
+import re
 import shutil
 import sys
 import tempfile
 import time
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,8 @@ _PREFIX = "lce-kernels-copy-"
 
 class Delegate(interpreter.Delegate):
     def __init__(self, isa: str, **options: object) -> None:
+        if os.name == "nt":  # where an older one lacks a function that the library calls
+            _require((2, 1, 6), "On Windows, the delegate")
         super().__init__(str(LIBRARY), {"isa": isa, **options})
         self.isa = isa
 
@@ -50,6 +54,7 @@ def _clock() -> Any:
 @cache
 def environment(threads: int = 1) -> Any:
     """What the `environment` of LiteRT's `CompiledModel` takes. It has no accelerator for a GPU."""
+    _require((2, 2, 0), "CompiledModel with these kernels")
     from ai_edge_litert.environment import Environment
 
     _check(threads)
@@ -83,6 +88,15 @@ def _remove_earlier_copies() -> None:
         with contextlib.suppress(OSError):
             if time.time() - folder.stat().st_mtime > 60:  # or it may be about to be loaded
                 shutil.rmtree(folder)
+
+
+def _require(oldest: tuple[int, ...], what: str) -> None:
+    installed, wanted = version("ai-edge-litert"), ".".join(map(str, oldest))
+    if tuple(map(int, re.findall(r"\d+", installed)[:3])) < oldest:
+        raise ValueError(
+            f"{what} needs LiteRT {wanted} or later, and this is {installed}. "
+            "Run pip install --upgrade ai-edge-litert."
+        )
 
 
 def _check(threads: int) -> None:

@@ -33,6 +33,13 @@ def fix_recurrent_sizes(graph: Graph) -> None:
             _fix_element_shapes(function, batch)
 
 
+def keep_lstms_as_loops(graph: Graph) -> None:
+    """Take away the mark by which MLIR would make one op of each."""
+    for function in graph.library.function:
+        if "api_implements" in function.attr:
+            del function.attr["api_implements"]
+
+
 def _fix_element_shapes(function: Any, batch: int) -> None:
     """Put the batch size into the element shapes of the lists in an RNN's function."""
     for node in function.node_def:

@@ -102,7 +102,7 @@ def convert(args: Namespace) -> None:
         written = f"{len(content):,} bytes ({size(len(content))})"
     _publish(report, args, explain=args.explain)
     print(f"Wrote {plain(str(output))}: {written}")
-    _serve(content, args)
+    _serve(content, output.name, args)
 
 
 def inspect(args: Namespace) -> None:
@@ -110,7 +110,7 @@ def inspect(args: Namespace) -> None:
     if args.json:
         files.check_writable(args.json, [args.file])
     _publish(api.inspect(content), args)
-    _serve(content, args)
+    _serve(content, Path(args.file).name, args)
 
 
 def run(args: Namespace) -> None:
@@ -231,8 +231,8 @@ def _publish(report: Report, args: Namespace, *, explain: bool = False) -> None:
         terminal.complain("warning", warning)
 
 
-def _serve(content: bytes, args: Namespace) -> None:
+def _serve(content: bytes, name: str, args: Namespace) -> None:
     if args.netron:
-        with preview(content), contextlib.suppress(KeyboardInterrupt):
+        with preview(content, name=name), contextlib.suppress(KeyboardInterrupt):
             print("Press Ctrl-C to stop.", flush=True)
             threading.Event().wait()

@@ -71,6 +71,8 @@ class Interface:
         yield '\n#ifdef __cplusplus\nextern "C" {\n#endif\n'
         for function in self._functions():
             yield f"// {function.remark}\n{function.prototype};\n"
+        if by_rows:
+            yield from self._run_rows(by_rows)
         yield "#ifdef __cplusplus\n}\n#endif\n\n#endif"
 
     def definitions(self) -> Iterator[str]:
@@ -91,13 +93,13 @@ class Interface:
     def _functions(self) -> Iterator[PublicFunction]:
         yield self._run()
         yield self._run_in()
-        if self.plan.row_input:
-            yield self._run_rows(self.plan.row_input)
         if self.plan.state_bytes:
             yield self._reset()
             yield self._reset_in()
         if self.vector:
             yield self._self_test(self.vector)
+        if self.plan.row_input:
+            yield self._run_rows_in(self.plan.row_input)
 
     def _typed_parameters(self) -> list[str]:
         inputs = [f"const {TYPES[x.dtype]} *{name}" for name, x in self.plan.inputs.items()]
@@ -148,21 +150,29 @@ class Interface:
         )
         yield ""
 
-    def _run_rows(self, given: RowInput) -> PublicFunction:
+    def _row_parameters(self, given: RowInput) -> list[str]:
         row = f"void (*row)(void *context, int y, {TYPES[given.tensor.dtype]} *to)"
-        parameters = [row, "void *context", *self._typed_parameters()[1:]]
+        return [row, "void *context", *self._typed_parameters()[1:]]
+
+    def _run_rows(self, given: RowInput) -> Iterator[str]:
+        """It is in the header, so that only a program that calls it has its buffer."""
+        head = f"static inline void {self.name}_run_rows({', '.join(self._row_parameters(given))})"
+        arguments = ["buffer", "row", "context", *list(self.plan.parameters)[1:]]
+        buffer = f"static uint64_t buffer[{aligned(self.plan.row_buffer_bytes) // ALIGNMENT}];"
+        yield "// The same with a buffer of its own."
+        yield from render(block(head, buffer, f"{self.name}_run_rows_in({', '.join(arguments)});"))
+        yield ""
+
+    def _run_rows_in(self, given: RowInput) -> PublicFunction:
         kept, whole = self.plan.row_buffer_bytes, bytes_of(given.tensor)
         source = braces("take_row", "(char *)buffer", whole // given.rows, whole, kept, 0, 0)
-        body: list[CStatement] = [
-            f"static uint64_t buffer[{aligned(kept) // ALIGNMENT}];",
-            f"row_taker taker = {braces(source, 'row', 'context')};",
-        ]
+        body: list[CStatement] = [f"row_taker taker = {braces(source, 'row', 'context')};"]
         if self.plan.state_bytes:
             body.append(f"if (!has_started) {self.name}_reset();")
         body += self._call("own_", ["buffer", *list(self.plan.inputs)[1:]], "&taker.source")
         return PublicFunction(
-            f"Like {self.name}_run, but it calls `row` to write each row of input_0, in order.",
-            f"void {self.name}_run_rows({', '.join(parameters)})",
+            f"Like {self.name}_run, but `row` writes each row of input_0 to the buffer, in order.",
+            f"void {self.name}_run_rows_in(void *buffer, {', '.join(self._row_parameters(given))})",
             [*body, f"lce_take_rows(&taker.source, {whole});"],
         )
 

@@ -65,6 +65,10 @@ class Plan:
         codes = (x.nbytes for x in arrays if isinstance(x, np.ndarray) and x.dtype == np.uint8)
         return max([self.arena.size, *map(bytes_of, tensors), *(4 * size for size in codes)])
 
+    @property
+    def fits_16_bits(self) -> bool:
+        return self.largest_count < 1 << 15
+
     @cached_property
     def arena(self) -> Arena:
         return lay_out(self.stages, self._outside)

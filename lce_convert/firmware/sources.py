@@ -67,8 +67,9 @@ def _kernels(plan: Plan) -> Iterator[str]:
 def _code(interface: Interface) -> Iterator[str]:
     name, plan = interface.name, interface.plan
     yield f'#include "{name}.h"\n\n#include "{name}_kernels.h"\n'
-    yield f"#if PTRDIFF_MAX < {plan.largest_count}"
-    yield '#error "This network is too large for the addresses of this processor."\n#endif\n'
+    if not plan.fits_16_bits:
+        yield f"#if PTRDIFF_MAX < {plan.largest_count}"
+        yield '#error "This network is too large for the addresses of this processor."\n#endif\n'
     yield from _tensor_macros(plan)
     yield ""
     yield from map(_constant, plan.program.constants.values())

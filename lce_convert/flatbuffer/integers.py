@@ -12,7 +12,7 @@ from lce_convert.common.arrays import Array
 from lce_convert.common.fields import pack_fields, signed_bits
 from lce_convert.flatbuffer.encoding import Encoding
 from lce_convert.flatbuffer.model import BITS, Model, Operator, Quantization, Tensor
-from lce_convert.flatbuffer.schema import schema, table
+from lce_convert.flatbuffer.schema import RUNS_INT2, schema, table
 
 _DENSE_VERSIONS = {"int2": 14, "int4": 12, "int8": 12}
 # LiteRT 1 loads blocks and gets them wrong, so they take a version that it refuses.
@@ -29,7 +29,7 @@ def can_multiply_integers(op: Operator) -> bool:
 
 
 def can_multiply_blocks(op: Operator, kernel: Encoding) -> bool:
-    is_known = op.code == "FULLY_CONNECTED" and hasattr(schema.TensorType, "INT2")
+    is_known = op.code == "FULLY_CONNECTED" and RUNS_INT2
     return is_known and kernel.bits <= 4 and kernel.block % _SHORTEST_BLOCK == 0 < kernel.block
 
 
@@ -57,6 +57,12 @@ def multiply_blocks(op: Operator, numbers: Array, scales: Array) -> None:
     op.version, op.options.asymmetricQuantizeInputs = _BLOCKS_VERSION, True
 
 
+def needs_a_recent_runtime(model: Model) -> bool:
+    """Whether a Dense layer multiplies weights of 2 bits, or blocks."""
+    dense = (op for op in model.operators() if op.code == "FULLY_CONNECTED")
+    return any(op.version >= _BLOCKS_VERSION for op in dense)
+
+
 def is_hybrid(op: Operator) -> bool:
     is_layer = op.code in traits.PLAIN_LAYERS
     return is_layer and op.input(0).dtype == "float32" and op.input(1).dtype in ("int8", *BITS)
@@ -77,6 +83,6 @@ def narrowest_type(codes: Array) -> str:
     """The narrowest type in which each row is whole bytes. An older LiteRT has no int2."""
     for dtype, bits in BITS.items():
         fits = signed_bits(codes) <= bits
-        if fits and codes.shape[1] * bits % 8 == 0 and hasattr(schema.TensorType, dtype.upper()):
+        if fits and codes.shape[1] * bits % 8 == 0 and (RUNS_INT2 or dtype != "int2"):
             return dtype
     return "int8"

@@ -11,6 +11,7 @@ from lce_convert.bridge import grappler, mlir
 from lce_convert.bridge.bodies import open_bodies
 from lce_convert.bridge.freezing import freeze
 from lce_convert.bridge.preparations import is_fake_quant
+from lce_convert.bridge.recurrent import keep_lstms_as_loops
 from lce_convert.bridge.reshapes import fill_in_shapes
 from lce_convert.common.diagnostics import STAYS_FLOAT, Code
 from lce_convert.common.phases import Phase
@@ -27,7 +28,7 @@ from lce_convert.pipeline.function_pass import name_of
 from lce_convert.pipeline.stage import Conversion, NamedStep, Phases, Stage
 from lce_convert.targets import DEFAULT as DEFAULT_TARGET
 from lce_convert.targets.lowering import OPTIMIZATIONS, lowering
-from lce_convert.targets.target import Target
+from lce_convert.targets.target import FUSED_LSTM, Target
 from lce_convert.tfra.freezing import freeze_lookups
 
 
@@ -189,6 +190,8 @@ def _to_model(
     is_fake_quantized = any(map(is_fake_quant, graph.nodes()))
     is_rounded = any(node.op == pseudo_ops.ROUND_TO_INT8 for node in graph.nodes())
     graph.signatures = {key: each for key, each in graph.signatures.items() if each.outputs}
+    if FUSED_LSTM in recipe.target.lacks:
+        keep_lstms_as_loops(graph)
     converted = mlir.convert(graph, settings) if graph.signatures else None
     conversion.model = model = conversion.source.rejoin(converted, context)
     conversion.target = recipe.target.for_model(model)

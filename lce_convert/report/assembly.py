@@ -45,7 +45,7 @@ def of_saved_model(size: int, log: Log) -> Report:
 
 
 def _processors_for(plan: Plan) -> str:
-    if plan.largest_count >= 1 << 15:
+    if not plan.fits_16_bits:
         return "any processor of 32 bits or more that has a C99 compiler"
     return "any processor that has a C99 compiler; on an AVR, the weights take RAM as well as flash"
 

@@ -4,17 +4,22 @@ Netron's own server lets its page look up the user's country and send analytics.
 Netron's files, under a policy by which the browser refuses every other host.
 """
 
+import html
+import json
+import os
 import re
 import threading
 import webbrowser
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from lce_convert import flatbuffer
 from lce_convert.errors import UsageError
+from lce_convert.flatbuffer import lce
 from lce_convert.flatbuffer.reader import FileOrContent, content_of
 
 LOOPBACK = "127.0.0.1"
@@ -23,6 +28,12 @@ _MODEL, _SCRIPT = "/data/model.tflite", "/no-cookies.js"
 # A page without a version reports nothing, and one that sees this cookie asks for no consent.
 _IN_PLACE_OF_VERSION = f'<meta name="file" content="{_MODEL}"><script src="{_SCRIPT}"></script>'
 _NO_COOKIES = b'Object.defineProperty(document, "cookie", {get: () => "consent=0", set() {}});'
+# Netron only numbers the inputs of a custom op.
+_CUSTOM_TYPE = "type.custom ? { name: type.name"
+_INPUTS = {
+    lce.CONV: ("input", "filter", "multiplier", "bias", "thresholds"),
+    lce.INTEGER_CONV: ("input", "filter", "scale", "bias", "zero points"),
+}
 _running: set["Preview"] = set()
 
 
@@ -54,13 +65,16 @@ class _Handler(SimpleHTTPRequestHandler):
 class Preview:
     """A running server. In a notebook it shows as the page itself."""
 
-    def __init__(self, content: bytes, port: int) -> None:
-        page = (files("netron") / "index.html").read_text("utf-8")
+    def __init__(self, content: bytes, name: str, port: int) -> None:
+        tags = f'{_IN_PLACE_OF_VERSION}<meta name="name" content="{html.escape(name)}">'
+        page = re.sub('<meta name="version".*>', lambda _: tags, _netrons("index.html"))
+        named = json.dumps({op: [{"name": x} for x in names] for op, names in _INPUTS.items()})
+        reader = _netrons("tflite.js").replace(
+            _CUSTOM_TYPE, f"{_CUSTOM_TYPE}, inputs: {named}[type.name]"
+        )
         own = {
-            "/": (
-                "text/html",
-                re.sub('<meta name="version".*>', _IN_PLACE_OF_VERSION, page).encode(),
-            ),
+            "/": ("text/html; charset=utf-8", page.encode(errors="replace")),
+            "/tflite.js": ("text/javascript", reader.encode()),
             _SCRIPT: ("text/javascript", _NO_COOKIES),
             _MODEL: ("application/octet-stream", content),
         }
@@ -85,14 +99,21 @@ class Preview:
         return f'<iframe src="{self.url}" width="100%" height="800"></iframe>'
 
 
-def preview(tflite: FileOrContent, *, port: int | None = None, browse: bool = False) -> Preview:
+def _netrons(name: str) -> str:
+    return (files("netron") / name).read_text("utf-8")
+
+
+def preview(
+    tflite: FileOrContent, *, port: int | None = None, browse: bool = False, name: str = ""
+) -> Preview:
     """Serve the file until `stop()` or the next preview, and print the address."""
     content = content_of(tflite)
     flatbuffer.read(content)
     for earlier in list(_running):
         earlier.stop()
+    name = name or (Path(tflite).name if isinstance(tflite, str | os.PathLike) else "model.tflite")
     try:
-        server = Preview(content, port or 0)
+        server = Preview(content, name, port or 0)
     except (OSError, ValueError, OverflowError) as error:
         raise UsageError(
             f"Cannot serve on port {port}: {error}. Choose another, or none."

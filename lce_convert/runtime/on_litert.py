@@ -10,7 +10,8 @@ from lce_convert.common.arrays import Array
 from lce_convert.errors import InterpreterError
 from lce_convert.flatbuffer import Model, lce
 from lce_convert.flatbuffer.decoders import palette_layers
-from lce_convert.flatbuffer.schema import HAS_LITERT
+from lce_convert.flatbuffer.integers import needs_a_recent_runtime
+from lce_convert.flatbuffer.schema import HAS_LITERT, RUNS_INT2
 from lce_convert.runtime.backend import Switches
 from lce_convert.targets.expansion import expand_binary_ops
 
@@ -29,6 +30,11 @@ class OnLitert:
         return ["builtin" if lce.is_used(model) or palette_layers(model) else None]
 
     def __init__(self, model: Model, content: bytes | None, switches: Switches) -> None:
+        if not RUNS_INT2 and needs_a_recent_runtime(model):
+            raise InterpreterError(
+                "The file's weights of 2 bits or in blocks need LiteRT 2.1.2 or later. "
+                "Run pip install --upgrade ai-edge-litert."
+            )
         if switches.kernel == "builtin" and lce.is_used(model):
             model = model.copy()
             content = None

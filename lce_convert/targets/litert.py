@@ -6,7 +6,7 @@ from lce_convert.graph import Log
 from lce_convert.targets import common_workarounds
 from lce_convert.targets.lce.convolutions import NoZeroPadding, RefusedGroups
 from lce_convert.targets.on_integers import emit_on_integers
-from lce_convert.targets.target import NOT_FOR_LCE, ZERO_PADDED_BITS, Target, Workaround
+from lce_convert.targets.target import FUSED_LSTM, NOT_FOR_LCE, ZERO_PADDED_BITS, Target, Workaround
 
 
 class BinaryOpsAsIntegers(Workaround):
@@ -25,7 +25,7 @@ TARGET = Target(
     ("litert",),
     "current LiteRT with none of our kernels",
     (NoZeroPadding(), RefusedGroups(), BinaryOpsAsIntegers(), *common_workarounds.WORKAROUNDS),
-    frozenset((ZERO_PADDED_BITS,)),
+    frozenset((ZERO_PADDED_BITS, FUSED_LSTM)),  # LiteRT.js refuses variable tensors
     has_binary_ops=False,
     has_hybrid_layers=True,
     has_dense_scales=True,

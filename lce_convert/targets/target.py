@@ -12,6 +12,7 @@ from lce_convert.graph import Pass
 # What a target may lack, beside ops.
 LOOPS = "binary ops in a loop or branch"
 ZERO_PADDED_BITS = "packed output from a layer that pads with zeros"
+FUSED_LSTM = "the fused LSTM, whose state is a variable tensor"
 
 NOT_FOR_LCE = b"lce-convert, not for LCE"
 

@@ -4,7 +4,7 @@ import argparse
 import importlib
 import re
 import shlex
-import shutil
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from networks import K, chain, noise, small_cnn
-from tools import ROOT, need, output_of
+from tools import ROOT, need, output_of, with_pytorch
 
 import lce_convert
 from lce_convert.cli import arguments
@@ -25,6 +25,12 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(
     r"^```(python|py|sh|c)\n(.*?)^```\n(?:```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL
 )
+
+
+IN_PYTORCH = """import torch
+model = torch.nn.Sequential(torch.nn.Conv2d(3, 64, 3), torch.nn.ReLU(), torch.nn.Conv2d(64, 8, 3))
+samples = torch.randn(32, 3, 10, 10)
+"""
 
 
 def each_page(pages):
@@ -60,17 +66,18 @@ def test_the_code_runs(page, cli, capfd, rng, tmp_path, monkeypatch):
     np.save("samples.npy", images)
     np.save("labels.npy", model(images).numpy().argmax(axis=1))
     Path("model.tflite").write_bytes(lce_convert.convert(model))
-    shutil.copy(ROOT / "tests/exports/brevitas.qonnx.onnx", "model.onnx")
-    with np.load(ROOT / "tests/exports/brevitas.npz") as saved:
-        np.save("inputs.npy", saved["x"]), np.save("outputs.npy", saved["y"])
     scope = {"model": model, "images": images, "__name__": __name__}
     for language, code, shown in BLOCK.findall(page.read_text()):
-        if language == "python" or (language == "py" and can_import_all_of(code)):
+        if "import torch" in code:
+            with_pytorch("-c", IN_PYTORCH + code)
+        elif language == "python" or (language == "py" and can_import_all_of(code)):
             capfd.readouterr()
             exec(code, scope)
             assert not shown or capfd.readouterr().out == shown
         if language == "c":
             Path("main.c").write_text(code)
+        for line in re.findall(r"^hf (download .*)", code, re.MULTILINE):
+            output_of(Path(sys.executable).with_name("hf"), *line.split())
         for line in re.findall(r"^lce-convert (.*)", code, re.MULTILINE):
             status, _, errors = cli(*shlex.split(line, comments=True))
             assert status == 0, errors

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from networks import K, chain
-from tools import ROOT, need
+from tools import ROOT, need, output_of, with_pytorch
 
+import lce_convert
 from lce_convert import flatbuffer
 
 EXAMPLES = ROOT / "examples"
@@ -87,6 +88,31 @@ def test_the_demos_network_matches_keras_on_an_emulated_cortex_m4(demo, cli):
     assert np.sort(np.abs(scores - wanted).max(axis=1))[-4] < 1e-4  # rounding may flip a sign
 
 
+def assert_it_ignores_a_tap_and_a_second_finger(page, box):
+    session = page.context.new_cdp_session(page)
+
+    def touch(kind, *places):
+        points = [
+            {"x": box["x"] + x, "y": box["y"] + y, "id": i} for i, (x, y) in enumerate(places)
+        ]
+        session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+
+    def ink(x, y):
+        pixel = f"getContext('2d').getImageData({x}, {y}, 1, 1).data"
+        return page.evaluate(f"[...document.querySelector('canvas').{pixel}]")
+
+    page.mouse.click(box["x"] + 20, box["y"] + 20)
+    assert page.locator("output").inner_text() == ""
+    touch("Start", (130, 30))
+    touch("Start", (130, 30), (30, 200))
+    for y in (80, 150, 225):
+        touch("Move", (130, y), (30 + y // 10, 200))
+    touch("End")
+    page.wait_for_selector("output:text('1')")
+    assert (ink(130, 100)[3], ink(40, 200)[3], ink(20, 20)[3]) == (255, 0, 0)
+    assert 80 < np.mean(ink(130, 100)[:3]) < 180  # so it shows on black and on white
+
+
 @pytest.mark.xdist_group("demo")
 def test_the_demos_network_reads_a_drawing_in_a_browser(demo, cli):
     folder, _ = demo
@@ -114,10 +140,56 @@ def test_the_demos_network_reads_a_drawing_in_a_browser(demo, cli):
             page.mouse.up()
             read.append(page.locator("output").inner_text())
             page.click("button")
+        assert_it_ignores_a_tap_and_a_second_finger(page, box)
+        (folder / "site/network.wasm").unlink()
+        page.reload()
+        page.wait_for_selector("text=The network did not load")
     assert sum(map(str.__eq__, read, DRAWINGS)) >= len(DRAWINGS) - 1, read
     np.testing.assert_array_equal(tuned, plain)
     wanted = tf.keras.models.load_model(folder / "model.h5")(images).numpy()
     assert np.sort(np.abs(tuned - wanted).max(axis=1))[-4] < 1e-4  # rounding may flip a sign
+
+
+def test_building_for_the_browser_loses_nothing_and_explains_its_mistakes(cli, tmp_path):
+    need("clang"), need("wasm-ld")
+    chain((4,), K.Dense(2)).save(tmp_path / "m.h5")
+    assert (
+        cli(tmp_path / "m.h5", "--format", "c", "--no-verify", "-o", tmp_path / "network")[0] == 0
+    )
+    (tmp_path / "index.html").write_text("mine")
+    script = EXAMPLES / "browser/build.py"
+    assert "Kept your own" in printed(script, "network", ".", cwd=tmp_path)
+    assert (tmp_path / "index.html").read_text() == "mine"
+    assert (tmp_path / "network.wasm").exists()
+    assert "usage" in printed(script, "--help")
+    for arguments in ((), ("nowhere", "site"), ("network", "m.h5")):
+        done = subprocess.run(
+            [sys.executable, script, *arguments], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode
+        assert "error: " in done.stderr
+        assert "Traceback" not in done.stderr
+
+
+def test_the_manuals_page_runs_an_lstm_on_litert_js(tmp_path):
+    need("chromium")
+    browser = runpy.run_path(ROOT / "benchmarks/browser.py")
+    output_of(need("npm"), "install", "--silent", "--prefix", tmp_path, browser["LITERT_JS"])
+    model = chain((8, 8, 1), K.Reshape((8, 8)), K.LSTM(6), K.Dense(3, bias_initializer="ones"))
+    (tmp_path / "web.tflite").write_bytes(lce_convert.convert(model, target="litert"))
+    (page,) = re.findall(r"```html\n(.*?)```", (ROOT / "docs/browser.md").read_text(), re.DOTALL)
+    (tmp_path / "index.html").write_text(page)
+    with browser["page_of"](tmp_path) as shown:
+        scores = shown.wait_for_selector("body:has-text(',')").inner_text().split(",")
+    np.testing.assert_allclose(np.float32(scores), model(np.full((1, 8, 8, 1), -1.0))[0], atol=1e-4)
+
+
+def test_the_pytorch_example_trains_and_converts_as_its_docstring_says(cli, tmp_path):
+    script = EXAMPLES / "pytorch_digits.py"
+    assert re.search(r"Accuracy in PyTorch: 9[5-9]", with_pytorch(script, tmp_path))
+    command = re.search(r"^lce-convert (.*)", script.read_text(), re.MULTILINE)[1]
+    status, report, _ = cli(*command.replace("FOLDER", str(tmp_path)).split())
+    assert (status, "4 x 4 bits" in report) == (0, True)
 
 
 def test_each_way_of_shrinking_shrinks_and_int8_costs_at_most_a_point():

@@ -1,17 +1,13 @@
 """In int8, the C must equal the real TFLite Micro bit for bit, and use no float."""
 
-import importlib
 import os
-import re
 
 import numpy as np
 import pytest
-from c_programs import SANITIZED, built
+from against_micro import assert_as_micro, on_micro
 from int8_networks import UNARY, Builder, network, wide_apart
-from tools import need_module
 
 from lce_convert import flatbuffer
-from lce_convert.common.child import child
 from lce_convert.firmware import tables
 from lce_convert.firmware.plan import Plan
 from lce_convert.flatbuffer import Tensor, table
@@ -20,25 +16,10 @@ from lce_convert.verification.integer_c import check_pieces
 SEEDS = range(int(os.environ.get("EXAMPLES", "24")) // 2)
 
 
-def on_micro(content, calls):
-    need_module("tflite_micro")
-    count = len(flatbuffer.read(content).subgraphs[0].outputs)
-    return child().call(importlib.import_module("on_micro").outputs_of, content, calls, count)
-
-
-def assert_as_micro(builder, content, folder):
-    calls, main = builder.calls(), flatbuffer.read(content).subgraphs[0]
-    wanted = on_micro(content, calls)
-    for got, want in zip(built(content, folder, *SANITIZED)(*calls), wanted, strict=True):
-        for a, b, y in zip(got, want, main.outputs, strict=True):
-            np.testing.assert_array_equal(a, b, f"{main.writers()[y].code} {y.shape}")
-    assert not re.search(r"\bfloat\b", (folder / "net.c").read_text())
-    assert len(np.unique(wanted[0][-1])) > 1
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_network(seed, tmp_path):
-    assert_as_micro(*network(seed), tmp_path)
+    builder, content = network(seed)
+    assert_as_micro(builder.calls(), content, tmp_path)
 
 
 def test_most_of_those_networks_keep_only_some_rows():
@@ -48,7 +29,8 @@ def test_most_of_those_networks_keep_only_some_rows():
 
 
 def test_each_kind_of_layer(tmp_path):
-    assert_as_micro(*wide_apart(), tmp_path)
+    builder, content = wide_apart()
+    assert_as_micro(builder.calls(), content, tmp_path)
 
 
 @pytest.mark.parametrize("code", [*UNARY, "RSQRT"])
@@ -125,6 +107,7 @@ def with_a_state(b):
 @pytest.mark.parametrize("ops", [arithmetic, rows, products, resizes, with_a_state])
 def test_the_other_ops(ops, tmp_path):
     b = Builder(2)
-    assert_as_micro(b, content := b.content(*list(ops(b))), tmp_path)
+    content = b.content(*list(ops(b)))
+    assert_as_micro(b.calls(), content, tmp_path)
     names = (model := flatbuffer.read(content)).entry_points()["serving_default"].inputs
     check_pieces(model, [dict(zip(names, inputs, strict=True)) for inputs in b.calls()])

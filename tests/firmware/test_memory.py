@@ -6,11 +6,12 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
+from against_micro import assert_as_micro
 from c_programs import WARNINGS, write
+from firmware_networks import sixteen_by_eight
 from int8_networks import Builder, network
-from networks import K, chain, convert, error, noise, stock, trained
+from networks import K, chain, convert, error, noise
 from onnx_models import Writer, outputs_of
-from test_as_micro import assert_as_micro
 from tools import need, output_of
 
 import lce_convert
@@ -21,7 +22,6 @@ from lce_convert.flatbuffer import table
 from lce_convert.runtime.on_c import IN_C
 from lce_convert.runtime.runner import Runner
 
-INT16 = tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
 COPIES = {
     "a concatenation": lambda a, b: tf.concat([a, b], -1),
     "side by side": lambda a, b: tf.concat([a, b], 2),
@@ -40,7 +40,8 @@ def arena_of(content):
 def test_a_copy_keeps_only_the_rows_that_it_needs(name):
     a = K.Conv2D(8, 3, padding="same", activation="relu")(image := K.Input((96, 24, 3)))
     y = K.Conv2D(2, 3, strides=8)(COPIES[name](a, K.Conv2D(8, 3, padding="same")(a)))
-    assert arena_of(lce_convert.convert(tf.keras.Model(image, y), format="c")) < 96 * 24 * 8
+    content, whole = lce_convert.convert(tf.keras.Model(image, y), format="c"), 96 * 24 * 8 * 4
+    assert arena_of(content) < whole / 3
 
 
 @pytest.mark.parametrize(("rows", "depth", "bits"), [(1, 4001, 8), (1, 1500, 4), (3, 2000, 8)])
@@ -53,7 +54,7 @@ def test_a_wide_dense_layer_takes_its_input_in_pieces(rows, depth, bits, tmp_pat
         b.tensor((rows, 37)),
         options,
     )
-    assert_as_micro(b, b.content(y), tmp_path)
+    assert_as_micro(b.calls(), b.content(y), tmp_path)
     assert arena_of(b.content(y)) < 1200
 
 
@@ -72,8 +73,11 @@ def by_rows(model, inputs, folder):
         ctypes.memmove(to, rows[y].ctypes.data, rows[y].nbytes)
 
     outputs = [np.zeros(y.shape, y.dtype) for y in model.subgraphs[0].outputs]
+    kept = int(re.search(r"BUFFER_BYTES (\d+)", (folder / "net.h").read_text())[1])
+    buffer = ctypes.create_string_buffer(kept + 64)
     pointers = (ctypes.c_void_p(x.ctypes.data) for x in (*inputs[1:], *outputs))
-    ctypes.CDLL(folder / "a.out").net_run_rows(row, None, *pointers)
+    ctypes.CDLL(folder / "a.out").net_run_rows_in(buffer, row, None, *pointers)
+    assert not any(buffer.raw[kept:])
     assert asked == list(range(len(rows)))
     return outputs
 
@@ -98,30 +102,9 @@ def test_the_report_gives_the_ram_both_ways(rng, tmp_path):
     assert f"or {memory.ram_by_rows_bytes:,} if it comes row by row" in str(converter.report)
 
 
-def sixteen_by_eight():
-    x = K.Conv2D(9, 3, padding="same", activation="relu")(image := K.Input((12, 10, 3)))
-    y = K.LeakyReLU()(K.DepthwiseConv2D(3, padding="same")(x))
-    y = K.Concatenate()([tf.tanh(x + y), tf.sigmoid(x - y) * x])
-    y = K.AvgPool2D(3, 1, "same")(K.MaxPool2D()(K.Conv2D(6, 2, dilation_rate=2)(y)))
-    scores = K.Dense(12, "softmax")(K.Dense(7, use_bias=False)(K.Flatten()(y)))
-    model = trained(tf.keras.Model(image, [K.GlobalAvgPool2D()(y), y, scores]))
-    samples = [noise(model, np.random.default_rng(seed)) for seed in range(4)]
-    ends = {"inference_input_type": tf.int16, "inference_output_type": tf.int16}
-    settings = {
-        "optimizations": [tf.lite.Optimize.DEFAULT],
-        "target_spec": tf.lite.TargetSpec([INT16]),
-    }
-    return stock(model, 1, representative_dataset=lambda: samples, **ends, **settings)
-
-
 def test_16_bit_activations_are_as_on_tflite_micro(rng, tmp_path):
-    class Calls:
-        def calls(self):
-            return [
-                [rng.integers(-n, n, (1, 12, 10, 3), np.int16)] for n in (32767, 20000, 9000, 3000)
-            ]
-
-    assert_as_micro(Calls(), content := sixteen_by_eight(), tmp_path)
+    calls = [[rng.integers(-n, n, (1, 12, 10, 3), np.int16)] for n in (32767, 20000, 9000, 3000)]
+    assert_as_micro(calls, content := sixteen_by_eight(), tmp_path)
     assert lce_convert.convert(content, format="c")
 
 

@@ -11,10 +11,9 @@ import subprocess
 import numpy as np
 import pytest
 from c_programs import WARNINGS, write
-from firmware_networks import decoder, few_bits, low_bit, mnist, narrow, spotter
+from firmware_networks import decoder, few_bits, low_bit, mnist, narrow, sixteen_by_eight, spotter
 from int8_networks import network, wide_apart
 from networks import BINARY, K, Q, chain, convert, error, noise, trained
-from test_memory import sixteen_by_eight
 from tools import ROOT, need, output_of
 
 import lce_convert
@@ -187,17 +186,11 @@ def test_what_is_too_large_for_16_bits_does_not_compile_there(tmp_path):
     assert "32 bits or more" in converter.report.runtime
 
 
-def test_no_kernel_overflows_an_int_of_16_bits():
+def test_no_kernel_overflows_an_int_of_16_bits(tmp_path):
     headers = sorted(ROOT.glob("kernels/firmware/*.h"))
-    output_of(
-        need("avr-gcc"),
-        "-mmcu=atmega1284p",
-        "-std=gnu11",
-        "-fsyntax-only",
-        "-Werror=overflow",
-        "-Werror=shift-count-overflow",
-        *headers,
-    )
+    write({"all.c": "".join(f'#include "{header}"\n' for header in headers)}, tmp_path)
+    checks = "-fsyntax-only", "-Werror=overflow", "-Werror=shift-count-overflow"
+    output_of(need("avr-gcc"), "-mmcu=atmega1284p", "-std=gnu11", *checks, tmp_path / "all.c")
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -35,7 +35,7 @@ def nodes_at():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=[offline])
 
-        def nodes(url, is_ours=True):
+        def nodes(url, is_ours=True, title=None):
             page, asked = browser.new_page(), []
             page.context.on("request", lambda request: asked.append(request.url))
             if not is_ours:
@@ -45,6 +45,8 @@ def nodes_at():
             page.wait_for_selector("body.default .node-item-type", timeout=60_000)
             found = [node.text_content() for node in page.locator(".node-item-type text").all()]
             if is_ours:
+                assert page.title() == title
+                assert "thresholds" in page.locator("#canvas").text_content()
                 assert [x for x in asked if not x.startswith((url, "blob:", "data:"))] == []
                 assert page.context.cookies() == []
                 page.goto(f"{url}/icon.png")  # the page itself forbids scripts from outside
@@ -61,7 +63,7 @@ def test_the_command_serves_until_ctrl_c(content, nodes_at, tmp_path):
     with subprocess.Popen(line, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as command:
         try:
             url = next(m[0] for text in command.stdout if (m := re.search(r"http://\S+", text)))
-            assert nodes_at(url).count("LceBconv2d") == 3
+            assert nodes_at(url, title="<b>.tflite").count("LceBconv2d") == 3
         finally:
             command.send_signal(signal.SIGTERM)
     assert command.returncode == 0
