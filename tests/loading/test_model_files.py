@@ -1,6 +1,7 @@
 import importlib
 import json
 import os
+import sys
 
 import h5py
 import keras
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from networks import BINARY, K, Q, assert_matches, chain, convert, error, lq, small_cnn
+from tools import output_of
 
 import lce_convert
 from lce_convert import Interpreter
@@ -275,3 +277,16 @@ def test_a_large_weight_is_read_whole(name, tmp_path):
     ids = np.int32([[0, 5, rows - 1]])
     interpreter = lce_convert.Interpreter(convert(tmp_path / name, verify=True))
     np.testing.assert_array_equal(interpreter.predict(ids), model(ids))
+
+
+def test_loading_under_keras_3_writes_no_other_variable_of_the_environment(tmp_path):
+    """A kernel in another thread may be reading it, and crashes if it is rebuilt meanwhile."""
+    chain((4,), K.Dense(2)).save(tmp_path / "m.h5")
+    program = """import os, sys
+os.environ["TF_USE_LEGACY_KERAS"] = "0"
+import tensorflow, lce_convert.loading as loading
+touched = []
+sys.addaudithook(lambda event, given: event == "os.unsetenv" and touched.append(given[0]))
+loading.load("m.h5", loading.LoadOptions())
+print(touched, os.environ["TF_USE_LEGACY_KERAS"])"""
+    assert output_of(sys.executable, "-c", program, cwd=tmp_path).split() == ["[]", "0"]

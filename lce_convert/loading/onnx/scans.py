@@ -39,9 +39,8 @@ def _in_a_loop(
     b: Builder, step: Step, states: list[Value], sequences: list[Value], weights: list[Value]
 ) -> tuple[Value, list[Value]]:
     length = b.shape(sequences[0])[0]
-    # As a constant, the zeros would take room in the file for each step.
-    zeros = b.op("Mul", b.op("Minimum", b.op("Maximum", sequences[0], 0.0), 0.0), 0.0)
-    history = b.op("Slice", zeros, [0, 0, 0], [-1, -1, states[0].dims[-1]])
+    # Every row is overwritten. Zeros would take room in the file for each step.
+    history = b.op("Slice", sequences[0], [0, 0, 0], [-1, -1, states[0].dims[-1]])
     carried = [b.number(0), b.number(length), history, *states, *sequences, *passed(weights)]
 
     def body(inner: Builder, given: list[Value]) -> list[Value]:
