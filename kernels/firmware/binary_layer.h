@@ -4,6 +4,8 @@
 
 #include "window.h"
 
+#define LCE_NARROW_WORDS 4
+
 typedef struct {
   const uint32_t *filters;
   size_t words;  // of a filter
@@ -77,6 +79,16 @@ LCE_INLINED uint32_t lce_differences(const uint32_t *x, const uint32_t *w, size_
 }
 #endif
 
+// Two words share the later steps of a count, since a nibble can count to eight.
+LCE_INLINED uint32_t lce_few_differences(const uint32_t *x, const uint32_t *w, size_t words) {
+  uint32_t count = words % 2 ? lce_add_bits(0, x[words - 1] ^ w[words - 1]) : 0;
+  LCE_UNROLLED for (size_t i = 0; i + 1 < words; i += 2) {
+    const uint32_t first = lce_by_pairs(x[i] ^ w[i]), second = lce_by_pairs(x[i + 1] ^ w[i + 1]);
+    count = lce_add_bytes(count, lce_by_bytes(lce_by_nibbles(first) + lce_by_nibbles(second)));
+  }
+  return count;
+}
+
 LCE_KERNEL void lce_count_units(const uint32_t *x, const uint32_t *w, size_t words, size_t units,
                                 bool adds, int32_t *accums) {
   for (; units--; w += words, accums++) {
@@ -131,17 +143,29 @@ LCE_KERNEL void lce_accumulate(const lce_binary_layer *layer, const lce_window *
   }
 }
 
-// The same for a plain window whose bits fit in one word.
-LCE_INLINED void lce_accumulate_word(const lce_binary_layer *layer, const lce_window *window,
-                                     const uint32_t *x, lce_cursor at, int32_t *accums) {
+// The same for pixels of less than a word, in a window of a few words. It is fitted to its layer,
+// so that the patch stays in registers.
+LCE_INLINED void lce_accumulate_narrow(const lce_binary_layer *layer, const lce_window *window,
+                                       const uint32_t *x, lce_cursor at, uint32_t *patch,
+                                       int32_t *accums) {
+  if (!lce_lies_within(window, at)) {
+    const lce_window copy = *window;  // so that only this branch needs it in memory
+    lce_accumulate(layer, &copy, x, at, patch, accums);
+    return;
+  }
   const int32_t columns = window->columns.window, width = window->columns.input;
-  uint32_t word = 0;
+  const size_t channels = layer->group_channels;
+  uint32_t words[LCE_NARROW_WORDS] = {0};
   x += at.y * width + at.x;
   LCE_UNROLLED for (int32_t tap = 0; tap < window->rows.window * columns; tap++) {
-    word |= x[tap / columns * width + tap % columns] << (size_t)tap * layer->group_channels;
+    const uint32_t bits = x[tap / columns * width + tap % columns];
+    const size_t word = (size_t)tap * channels / 32, shift = (size_t)tap * channels % 32;
+    words[word] |= bits << shift;
+    if (shift + channels > 32) words[word + 1] = bits >> (32 - shift);
   }
-  for (size_t i = 0; i < layer->group_units; i++) {
-    accums[i] = 2 * (int32_t)lce_add_bits(0, word ^ layer->filters[i]);
+  const uint32_t *w = layer->filters;
+  for (size_t i = 0; i < layer->group_units; i++, w += layer->words) {
+    accums[i] = 2 * (int32_t)lce_few_differences(words, w, layer->words);
   }
 }
 

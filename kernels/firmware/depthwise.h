@@ -1,11 +1,12 @@
-// A depthwise convolution in int8, four channels at a time.
+// A depthwise convolution in int8, four or eight channels at a time.
 #ifndef LCE_DEPTHWISE_H
 #define LCE_DEPTHWISE_H
 
 #include "to_int8.h"
 #include "window.h"
 
-#define LCE_CHANNELS 64  // whose sums are held at a time
+#define LCE_CHANNELS 64       // whose sums are held at a time
+#define LCE_BLOCK_CHANNELS 8  // whose weights for a tap lie together
 
 #ifdef LCE_HELIUM
 typedef int32x4_t lce_four;
@@ -15,6 +16,32 @@ LCE_INLINED void lce_add_tap(lce_four *sums, const int8_t *x, const int8_t *w) {
 }
 
 LCE_INLINED void lce_store_four(int32_t *to, lce_four sums) { vstrwq_s32(to, sums); }
+
+// clang-format off
+#define LCE_TAP(tap, even, odd)           \
+  "vldrb.s16 q2, [%[x]]\n"               \
+  "vldrb.s16 q3, [%[w], #8 * " #tap "]\n"    \
+  "vmullb.s16 " even ", q2, q3\n"            \
+  "vmullt.s16 " odd ", q2, q3\n"
+#define LCE_NEXT_TAP(tap, step)              \
+  "add %[x], %[" step "]\n"                  \
+  LCE_TAP(tap, "q4", "q2")              \
+  "vadd.i32 q0, q0, q4\n"                    \
+  "vadd.i32 q1, q1, q2\n"
+
+// A window of 3 x 3 on eight channels. The even ones and the odd ones each have a register.
+LCE_INLINED void lce_eight_sums(const int8_t *x, size_t down, size_t across, const int8_t *w,
+                                int32_t *to) {
+  __asm__ volatile(LCE_TAP(0, "q0", "q1") LCE_NEXT_TAP(1, "across") LCE_NEXT_TAP(2, "across")
+                   LCE_NEXT_TAP(3, "back") LCE_NEXT_TAP(4, "across") LCE_NEXT_TAP(5, "across")
+                   LCE_NEXT_TAP(6, "back") LCE_NEXT_TAP(7, "across") LCE_NEXT_TAP(8, "across")
+                   "vst20.32 {q0, q1}, [%[to]]\n"
+                   "vst21.32 {q0, q1}, [%[to]]\n"
+                   : [x] "+l"(x)
+                   : [w] "l"(w), [to] "r"(to), [across] "r"(across), [back] "r"(down - 2 * across)
+                   : "q0", "q1", "q2", "q3", "q4", "memory");
+}
+// clang-format on
 #else
 typedef struct {
   int32_t a, b, c, d;
@@ -44,39 +71,56 @@ LCE_INLINED void lce_store_four(int32_t *to, lce_four sums) {
 #endif
 
 typedef struct {
-  const int8_t *weights;  // [four channels][tap][channel of the four]
+  const int8_t *weights;  // [block of channels][tap][channel of the block]
   int fill;               // the input that stands for zero
   const lce_int8_scaling *scaling;
 } lce_depthwise;
+
+// A channel's weight for the first tap.
+LCE_INLINED const int8_t *lce_weights_of(const int8_t *w, size_t channel, size_t taps) {
+  const size_t within = channel % LCE_BLOCK_CHANNELS;
+  return w + (channel - within) * taps + within;
+}
 
 LCE_KERNEL void lce_channel_sums(const lce_window *window, const lce_rows *x, const int8_t *w,
                                  const lce_range *block, int32_t *sums) {
   const size_t channels = window->pixel_bytes, down = x->down, rows = (size_t)window->rows.window;
   const size_t columns = (size_t)window->columns.window;
-  const int8_t *own = (const int8_t *)x->first + block->first;
-  const int32_t *const end = sums + block->count, *const fours = end - block->count % 4;
-  w += block->first * rows * columns;
-  for (; sums != fours && rows == 3 && columns == 3; own += 4, w += 4 * 9, sums += 4) {
+  const size_t taps = rows * columns, count = block->count;
+  const int8_t *const inputs = (const int8_t *)x->first + block->first;
+  const bool is_usual = rows == 3 && columns == 3;
+  size_t i = 0;
+  w += block->first * taps;
+#ifdef LCE_HELIUM
+  for (; is_usual && i + 8 <= count; i += 8) {
+    lce_eight_sums(inputs + i, down, channels, w + 9 * i, sums + i);
+  }
+#endif
+  for (; is_usual && i + 4 <= count; i += 4) {
+    const int8_t *own = lce_weights_of(w, i, 9);
     lce_four four = {0, 0, 0, 0};
     LCE_UNROLLED for (size_t tap = 0; tap < 9; tap++) {
-      lce_add_tap(&four, own + tap / 3 * down + tap % 3 * channels, w + 4 * tap);
+      const int8_t *pixel = inputs + i + tap / 3 * down + tap % 3 * channels;
+      lce_add_tap(&four, pixel, own + LCE_BLOCK_CHANNELS * tap);
     }
-    lce_store_four(sums, four);
+    lce_store_four(sums + i, four);
   }
-  for (; sums != fours; own += 4, sums += 4) {
+  for (; i + 4 <= count; i += 4) {
+    const int8_t *own = lce_weights_of(w, i, taps);
     lce_four four = {0, 0, 0, 0};
     for (size_t row = 0; row < rows; row++) {
-      for (size_t i = 0; i < columns; i++, w += 4)
-        lce_add_tap(&four, own + row * down + i * channels, w);
+      for (size_t column = 0; column < columns; column++, own += LCE_BLOCK_CHANNELS)
+        lce_add_tap(&four, inputs + i + row * down + column * channels, own);
     }
-    lce_store_four(sums, four);
+    lce_store_four(sums + i, four);
   }
-  for (; sums != end; own++, w++, sums++) {
+  for (; i < count; i++) {
+    const int8_t *own = lce_weights_of(w, i, taps);
     int32_t sum = 0;
-    for (size_t tap = 0; tap < rows * columns; tap++) {
-      sum += own[tap / columns * down + tap % columns * channels] * w[4 * tap];
+    for (size_t tap = 0; tap < taps; tap++, own += LCE_BLOCK_CHANNELS) {
+      sum += inputs[i + tap / columns * down + tap % columns * channels] * *own;
     }
-    *sums = sum;
+    sums[i] = sum;
   }
 }
 

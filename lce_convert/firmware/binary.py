@@ -9,6 +9,8 @@ from lce_convert.firmware.syntax import CStatement, braces, each, each_pixel, ea
 from lce_convert.firmware.windows import Window
 from lce_convert.flatbuffer import Operator, lce
 
+_NARROW_WORDS, _NARROW_TAPS = 4, 32  # as binary_layer.h has them, and as compilers unroll
+
 
 def pack(program: Program, op: Operator) -> None:
     """Write the step that packs the signs of its input into words."""
@@ -65,11 +67,9 @@ def convolution(program: Program, op: Operator) -> None:
     )
     accums = program.scratch("int32", units)
     layer = program.define("lce_binary_layer", fields)
-    kernel = "lce_accumulate_word"
-    scratch = accums
-    if tight.shape[1] > 1 or groups > 1 or not window.is_plain:
-        kernel = "lce_accumulate"
-        scratch = f"{program.scratch('uint32', tight.shape[1])}, {accums}"
+    is_narrow = groups == 1 and tight.shape[1] <= _NARROW_WORDS and window.taps <= _NARROW_TAPS
+    kernel = "lce_accumulate_narrow" if is_narrow and channels <= WORD else "lce_accumulate"
+    scratch = f"{program.scratch('uint32', tight.shape[1])}, {accums}"
     step.body += each_pixel(
         f"{kernel}(&{layer}, &band.window, (const uint32_t *){x}, at, {scratch});",
         _epilogue(program, op, accums, window.taps * channels),

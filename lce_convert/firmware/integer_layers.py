@@ -1,4 +1,4 @@
-"""Layers that multiply whole numbers: those in int8 or int16, and those on codes of a few bits."""
+"""Layers that multiply whole numbers: those in int8, and those on codes of a few bits."""
 
 from dataclasses import dataclass, replace
 
@@ -102,8 +102,8 @@ def in_int8(
     scaling = int8_scaling(program, weights, zero_of(x), op.operands[2:], factors, limits)
     if 1 < groups == width_of(x) == len(rows):
         program.use("depthwise.h")
-        fours = np.pad(weights.real(), ((0, -groups % 4), (0, 0))).reshape(-1, 4, window.taps)
-        fields = braces(program.array(fours.swapaxes(1, 2)), zero_of(x), scaling)
+        blocks = np.pad(weights.real(), ((0, -groups % 8), (0, 0))).reshape(-1, 8, window.taps)
+        fields = braces(program.array(blocks.swapaxes(1, 2)), zero_of(x), scaling)
         patch = "NULL" if window.is_plain else program.scratch("int8", rows.size)
         scratch = f"{patch}, {program.scratch('int32', min(groups, _CHANNELS))}"
         layer = program.define("lce_depthwise", fields)
@@ -154,35 +154,6 @@ def _each_piece(
         f"const int8_t *piece = {inputs} + (row - lines.first) * {piece};",
         f"lce_add_piece(&{pieces}, row % {count}, piece, {memory}, {out});",
     )
-
-
-def in_int16(
-    program: Program, op: Operator, window: Window, coded: Encoding, rows: Array, groups: int
-) -> None:
-    """Write the step of a layer whose input and result are int16."""
-    x, y, biases, (units, depth) = op.input(0), op.output, op.operands[2:], rows.shape
-    if zero_of(x) or zero_of(y) or not all(bias.is_constant for bias in biases):
-        raise UnsupportedFormError("on int16, with a zero point or with this bias")
-    order, fours = np.arange(depth), depth - depth % 4
-    order[:fours] = order[:fours].reshape(-1, 4)[:, [0, 2, 1, 3]].ravel()
-    numbers = integer_weights(coded, rows).real().astype(np.int8)[:, order]
-    factors = multipliers(x, op.input(1), scale_of(y), is_dense=op.code == "FULLY_CONNECTED")
-    values, shifts = np.resize(np.array(factors), (units, 2)).T
-    has_wide_sums = biases[0].dtype == "int64" if biases else op.code == "DEPTHWISE_CONV_2D"
-    if has_wide_sums and shifts.min() < -7:
-        raise UnsupportedFormError("with scales that lie too far apart")
-    step, inputs = program.step_by_window(op, window, "int16_layer.h")
-    fields = braces(
-        *(program.array(numbers), depth, groups, units // groups),
-        program.array(np.zeros(units, np.int64) + sum(bias.array.ravel() for bias in biases)),
-        program.integers(values),
-        program.array(shifts.astype(np.int8)),
-        *code_range(y, op.options.fusedActivationFunction),
-        has_wide_sums,
-    )
-    patch = "NULL" if window.is_one_run and groups == 1 else program.scratch("int16", depth)
-    layer = program.define("lce_int16_layer", fields)
-    step.body.append(f"lce_convolve_int16(&{layer}, &band.window, {inputs}, {patch}, out);")
 
 
 def on_codes(program: Program, op: Operator) -> None:

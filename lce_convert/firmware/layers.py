@@ -3,7 +3,7 @@
 import numpy as np
 
 from lce_convert.common.arrays import WORD, Array
-from lce_convert.firmware import integer_layers
+from lce_convert.firmware import int16_layers, integer_layers
 from lce_convert.firmware.fixed_point import has_codes
 from lce_convert.firmware.program import Program, UnsupportedFormError, width_of
 from lce_convert.firmware.syntax import braces
@@ -38,7 +38,7 @@ def layer(program: Program, op: Operator) -> None:
         window, channels = Window.of_builtin(op, w.shape[1:3]), width_of(x)
     groups = channels * window.taps // rows.shape[1]
     if has_codes(x, op.output):
-        write = integer_layers.in_int8 if x.dtype == "int8" else integer_layers.in_int16
+        write = integer_layers.in_int8 if x.dtype == "int8" else int16_layers.in_int16
         write(program, op, window, coded, rows, groups)
         return
     if {x.dtype, op.output.dtype} != {"float32"}:

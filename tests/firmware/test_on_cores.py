@@ -219,6 +219,20 @@ def test_larqs_first_tutorial_fits_a_small_microcontroller(cli, rng, tmp_path):
     assert 0 < run.instructions <= 1_800_000
 
 
+@pytest.mark.parametrize("padding", ["valid", "same"])
+def test_a_binary_network_of_few_channels_on_a_long_signal(padding, rng, tmp_path):
+    need("arm-none-eabi-gcc"), need("qemu-system-arm")
+    layers = [K.Conv1D(8, 5, padding=padding)]
+    for units, taps in ((6, 7), (2, 13)):
+        binary = Q.QuantConv1D(units, taps, padding=padding, **BINARY)
+        layers += [K.MaxPool1D(4), K.BatchNormalization(), binary]
+    model = trained(chain((4800, 1), *layers))
+    file, (x,) = flatbuffer.read(convert(model, format="c", verify=False)), noise(model, rng)
+    run = BOARD["emulate"](write(sources(file, "network", vector_for(file)), tmp_path), x)
+    assert np.mean(run.outputs.ravel() != model(x).numpy().ravel()) < 0.02
+    assert run.instructions <= 1_150_000
+
+
 def test_a_budget_holds_for_the_firmware(rng, tmp_path):
     need("arm-none-eabi-gcc"), need("qemu-system-arm")
     convolutions = [K.Conv2D(32, 3, activation="relu", name=f"conv{i}") for i in range(3)]

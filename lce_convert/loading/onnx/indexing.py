@@ -97,10 +97,12 @@ def _slice_rows(b: Builder, x: Value, ids: Value, batch_axes: int) -> tuple[Valu
     """The row of each tuple of indices, and the shape of a row."""
     shape, (*outer, depth) = b.shape(x), b.shape(ids)
     tuples = b.reshape(b.cast(ids, "int32"), (product(outer[:batch_axes]), None, depth))
-    indices = [b.reshape(b.places(b.shape(tuples)[0]), (None, 1))] if batch_axes else []
     sizes = shape[batch_axes:][:depth]
-    indices += [_from_the_front(b, picked(b, tuples, 2, k), size) for k, size in enumerate(sizes)]
-    return _row_numbers(b, indices, [0] * bool(batch_axes) + sizes), shape[batch_axes + depth :]
+    indices = [_from_the_front(b, picked(b, tuples, 2, k), size) for k, size in enumerate(sizes)]
+    if batch_axes:
+        count = b.shape(tuples)[0]
+        indices, sizes = [b.reshape(b.places(count), (None, 1)), *indices], [count, *sizes]
+    return _row_numbers(b, indices, sizes), shape[batch_axes + depth :]
 
 
 def _scattered(

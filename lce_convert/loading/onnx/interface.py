@@ -1,4 +1,4 @@
-"""Change a network's inputs and outputs as the user asks, and settle their shapes."""
+"""Change a network's inputs and outputs as the user asks."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -9,21 +9,18 @@ import numpy as np
 from onnx import helper
 
 from lce_convert.bridge.traced import Arrays
-from lce_convert.common.arrays import Shape
 from lce_convert.common.text import choose_from
 from lce_convert.common.walks import walk
 from lce_convert.errors import UsageError
-from lce_convert.loading.onnx import sizes
 from lce_convert.loading.onnx.network import Network, OnnxNode
-from lce_convert.loading.onnx.sizes import Size
 from lce_convert.loading.options import LoadOptions
 
 _TO_FIRST, _TO_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 _IMAGE_OPS = re.compile(r"(QLinear)?Conv(Transpose|Integer)?|.*Pool|Resize|(Depth|Space)To.*")
 _CHANGES_THE_AXES = re.compile(
-    r"Reshape|Flatten|Squeeze|Unsqueeze|Transpose|Gather.*|Reduce.*|Arg.*|Shape|Size|.*MatMul.*|Q?Gemm"
+    "Reshape|Flatten|Squeeze|Unsqueeze|Transpose|Expand|Gather.*|Reduce.*|Arg.*|Shape|Size|NonZero"
+    "|.*MatMul.*|Q?Gemm|Einsum|If"
 )
-_A_LENGTH = re.compile("seq|len|time|frame", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -72,56 +69,6 @@ class Interface:
         return {n: x.transpose(order).copy() if n in self.images else x for n, x in arrays.items()}
 
 
-def input_shapes(network: Network, options: LoadOptions) -> dict[str, list[Size]]:
-    """The shape of each input. Sizes that different inputs call by one name are the same."""
-    declared = {name: shape for name, (_, shape) in network.inputs.items()}
-    names = {name: _distinct_names(network, name) for name in declared}
-    given: dict[str, int] = {}
-    for name in declared.keys() & options.input_shapes.keys():
-        given |= {
-            n: size for n, size in zip(names[name], options.given_shape(name), strict=False) if size
-        }
-    for name, shape in declared.items():
-        if shape and name not in options.input_shapes:
-            declared[name] = tuple(
-                x or given.get(n) for x, n in zip(shape, names[name], strict=True)
-            )
-    batch_axes = {name: _batch_axis(own, names) for name, own in names.items()}
-    settled: Mapping[str, Shape] = options.settle(declared, {n: n for n in declared}, batch_axes)
-    caches = {name for step in network.steps if step.op == "Concat" for name in step.inputs}
-    symbols: dict[str, Size] = {}
-
-    def symbol(name: str, axis: int) -> Size:
-        own = sizes.new_name(0 if name in caches and axis != batch_axes[name] else 1)
-        return symbols.setdefault(names[name][axis], own) if names[name] else own
-
-    # A cache comes first, since only it may be empty.
-    for name in sorted(settled, key=lambda name: name not in caches):
-        declared[name] = tuple(size or symbol(name, i) for i, size in enumerate(settled[name]))
-    return {name: list(shape or ()) for name, shape in declared.items()}
-
-
-def _distinct_names(network: Network, name: str) -> list[str]:
-    """What an input calls its sizes. A name that it repeats, such as "?", says nothing."""
-    given = network.size_names[name]
-    return [
-        own if given.count(own) == 1 and re.search("[a-zA-Z]", own) else f"{name} {axis}"
-        for axis, own in enumerate(given)
-    ]
-
-
-def _batch_axis(own: list[str], everything: Mapping[str, list[str]]) -> int | None:
-    named = (axis for axis, name in enumerate(own) if "batch" in name.lower() and " " not in name)
-    first = next(iter(everything.values()))[:1]
-    if (axis := next(named, None)) is not None:
-        return axis
-    if own and " " not in own[0] and _A_LENGTH.search(own[0]):
-        return None
-    return (
-        own.index(first[0]) if first and first[0] in own and not _A_LENGTH.search(first[0]) else 0
-    )
-
-
 def _value(network: Network, name: str, given: Any) -> Any:
     if name not in network.inputs:
         raise UsageError(f"The model has no input {name!r}. {choose_from(name, network.inputs)}")
@@ -131,13 +78,11 @@ def _value(network: Network, name: str, given: Any) -> Any:
         value = array.astype(dtype)
         if value.dtype.kind != "f" and not np.array_equal(value, array):
             raise ValueError
-        if shape is None or value.size == 1:
-            return (
-                value
-                if shape is None
-                else np.full([size or 1 for size in shape], value.item(), dtype)
-            )
-        return value if None in shape[1:] else value.reshape([size or -1 for size in shape])
+        if shape is not None and value.size == 1:
+            return np.full([size or 1 for size in shape], value.item(), dtype)
+        if shape is not None and shape.count(None) <= 1:
+            return value.reshape([size or -1 for size in shape])
+        return value
     except (TypeError, ValueError):
         raise UsageError(
             f"Input {name!r} takes {dtype} of the shape {shape}, not {given!r}. "

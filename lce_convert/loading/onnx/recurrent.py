@@ -115,8 +115,9 @@ def _recur(
     ]
     lanes = []
     for side, is_backwards in enumerate(backwards):
-        own = (v and picked(b, v, 0, side) for v in (w, r, bias, peepholes, h, c))
-        lanes.append(_lane(b, _flipped(b, x) if is_backwards else x, *own))
+        kernels = picked(b, w, 0, side), picked(b, r, 0, side)
+        own = (v and picked(b, v, 0, side) for v in (bias, peepholes, h, c))
+        lanes.append(_lane(b, _flipped(b, x) if is_backwards else x, *kernels, *own))
     mask, units = _mask(b, x, lengths), fixed(r.dims[-1:])[0]
     if len(cells) > len(set(cells)) and units <= _MOST_UNITS_TO_JOIN and r.is_constant and not mask:
         together = _scanned(b, cells[0], _joined(b, *lanes), None)
@@ -140,9 +141,8 @@ def _activations_of(kind: str, given: Sequence[bytes] | None, side: int) -> tupl
     return names or _ACTIVATIONS[kind]
 
 
-def _lane(b: Builder, x: Value, *own: Value | None) -> _Lane:
-    w, r, bias, peepholes, *given = own
-    assert w and r
+def _lane(b: Builder, x: Value, w: Value, r: Value, *optional: Value | None) -> _Lane:
+    bias, peepholes, *given = optional
     count, (units,) = _GATES[b.op_type], fixed(r.dims[-1:])
     biases = _parts(b, bias or b.filled([2 * count * units], 0), 2 * count)
     extras = _parts(b, peepholes, 3) if peepholes else []

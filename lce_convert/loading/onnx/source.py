@@ -9,7 +9,8 @@ from lce_convert.bridge.traced import NoState, Traced
 from lce_convert.errors import ModelError, UsageError
 from lce_convert.graph import Graph
 from lce_convert.loading.onnx.evaluator import Evaluator, WholeFile
-from lce_convert.loading.onnx.interface import Interface, input_shapes
+from lce_convert.loading.onnx.input_shapes import input_shapes
+from lce_convert.loading.onnx.interface import Interface
 from lce_convert.loading.onnx.network import Network, OnnxNode
 from lce_convert.loading.onnx.quantization_kind import Quantizers, quantizers_of
 from lce_convert.loading.onnx.reference import OnnxReference

@@ -9,12 +9,14 @@ from lce_convert.graph import Graph, Node, Value
 from lce_convert.graph.ir import Signature
 from lce_convert.loading.onnx import (  # noqa: F401
     branches,
+    convolutions,
     detection,
     elementwise,
     indexing,
     integer_ops,
     linear,
     moves,
+    pools,
     qonnx,
     recurrent,
     reductions,
@@ -23,6 +25,7 @@ from lce_convert.loading.onnx import (  # noqa: F401
     shapes,
     slices,
     spectra,
+    transposed,
 )
 from lce_convert.loading.onnx.builder import Builder
 from lce_convert.loading.onnx.network import Network, OnnxNode
