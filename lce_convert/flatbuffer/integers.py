@@ -79,6 +79,19 @@ def computes_in_integers(model: Model) -> bool:
     return any(rounds_its_input(op) or any(y.quantization for y in op.outputs) for op in operators)
 
 
+def has_integer_kernels(model: Model) -> bool:
+    """Whether an op computes on integers, and does not only round, move or widen them."""
+    moves = traits.PICKS | traits.PADS | traits.SPLITS | traits.LOOKUPS
+    return any(
+        rounds_its_input(op) or (op.code not in moves and _are_codes(op.operands, op.outputs))
+        for op in model.operators()
+    )
+
+
+def _are_codes(*sides: list[Tensor]) -> bool:
+    return all(any(tensor.quantization for tensor in side) for side in sides)
+
+
 def narrowest_type(codes: Array) -> str:
     """The narrowest type in which each row is whole bytes. An older LiteRT has no int2."""
     for dtype, bits in BITS.items():

@@ -9,7 +9,7 @@ import numpy as np
 
 from lce_convert import flatbuffer
 from lce_convert.errors import InterpreterError, VerificationError
-from lce_convert.flatbuffer.integers import computes_in_integers
+from lce_convert.flatbuffer.integers import computes_in_integers, has_integer_kernels
 from lce_convert.loading.source import Source
 from lce_convert.reference.perturbation import Noise
 from lce_convert.report.data import Verification
@@ -105,15 +105,20 @@ class Comparison:
             differing_values=None if self.lossy else end_to_end.differing_values,
             against=self.source.source.described,
             unsteady_calls=max(sum(x.is_within_control for x in outcomes) for outcomes in settings),
-            on_integer_kernels=self.source.source.rounds_to_int8,
+            on_integer_kernels=self._is_on_integer_kernels,
             cosine=float(min(embeddings)) if embeddings else None,
         )
+
+    @property
+    def _is_on_integer_kernels(self) -> bool:
+        """Whether the source leaves its rounding to integer kernels, and the file uses some."""
+        return self.source.source.rounds_to_int8 and has_integer_kernels(self.model)
 
     def _run_on_each(self, settings: Sequence[Switches]) -> None:
         """Run every setting. Once one shows the int8 ops right, others may round otherwise."""
         tolerance = None if self.lossy else self.tolerance
         comparator = Comparator(self.source, self.cases, tolerance, self.generator.count)
-        noise = Noise.FLOATS_AND_CODES if self.source.source.rounds_to_int8 else Noise.FLOATS
+        noise = Noise.FLOATS_AND_CODES if self._is_on_integer_kernels else Noise.FLOATS
         failures = self._failures(settings, comparator, noise)
         if (
             failures

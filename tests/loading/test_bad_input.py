@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 import tensorflow as tf
-from networks import K, chain, python
+from networks import BINARY, K, Q, chain, python
 
 import lce_convert
 from lce_convert.common import files
@@ -121,7 +121,11 @@ SLOW = {
         "'Popen'.*--import",
     ),
     "nan": ("m.h5", with_nan, "'head' is NaN"),
-    "unknown size": ("m.h5", lambda path: chain((None, 3), K.Dense(2)).save(path), "--input-shape"),
+    "unknown size": (
+        "m.h5",
+        lambda path: chain((None, 32), Q.QuantConv1D(2, 3, **BINARY)).save(path),
+        "--input-shape",
+    ),
     "damaged graph": ("m", damaged("saved_model.pb"), "damaged saved_model.pb"),
     "damaged weights": (
         "m",

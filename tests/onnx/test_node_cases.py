@@ -16,7 +16,14 @@ from lce_convert.loading.onnx.builder import TRANSLATORS
 pytestmark = pytest.mark.xdist_group("node cases")
 AT_ONCE = 40
 # An exporter writes these as constants. The cases feed them, as they do sizes and axes.
-FIXED_FLOATS = {"Resize": 1, "Upsample": 1, "Pad": 2, "Range": 0, "Dropout": 1}
+FIXED_FLOATS = {
+    "Resize": 1,
+    "Upsample": 1,
+    "Pad": 2,
+    "Range": 0,
+    "ConstantOfShape": 0,
+    "Dropout": 1,
+}
 
 
 class Case:
