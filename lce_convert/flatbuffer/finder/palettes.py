@@ -46,8 +46,9 @@ def scaled(rows: Array) -> Encoding | None:
         if len(values) > min(MOST_VALUES, 2 * rows.shape[1]):
             return None
     indices = _nearest(rows / scale, values).astype(np.uint8)
-    found = Encoding.of_indices(indices, values.astype(np.float32), scale.astype(np.float32))
-    return found if is_faithful(found.real(), rows) else None
+    with np.errstate(over="ignore", invalid="ignore"):  # what float32 cannot hold is not faithful
+        found = Encoding.of_indices(indices, values.astype(np.float32), scale.astype(np.float32))
+        return found if is_faithful(found.real(), rows) else None
 
 
 def by_channel(rows: Array) -> Encoding | None:
