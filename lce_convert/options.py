@@ -298,7 +298,7 @@ class Options:
             self.input_values or {},
             self.channels_last,
             fixed_for="generated C" if self.format == "c" else "",
-            unrolls=self.format == "c",
+            spares_memory=self.format == "c",
             samples=self.representative_dataset,
         )
 

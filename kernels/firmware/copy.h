@@ -19,4 +19,12 @@ LCE_KERNEL void lce_copy(const lce_span *span, const char *from, char *to) {
     lce_copy(span + 1, from + i * span->from, to + i * span->to);
 }
 
+// The lines of an input that has so many, and lies `before` lines into the result, under these.
+LCE_INLINED lce_range lce_lines_under(lce_range lines, int32_t before, int32_t count) {
+  const int32_t start = (int32_t)lines.first - before, first = lce_limited(start, 0, count);
+  const int32_t end = lce_limited(start + (int32_t)lines.count, 0, count);
+  const lce_range own = {(size_t)first, (size_t)(end - first)};
+  return own;
+}
+
 #endif

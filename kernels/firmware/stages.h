@@ -22,10 +22,11 @@ typedef struct {
   uint32_t done[LCE_MOST_STEPS];  // the lines of each step of this stage
 } lce_call;
 
-typedef enum { LCE_STREAMED, LCE_STORED, LCE_ENDS_STAGE } lce_role;
+typedef enum { LCE_STREAMED, LCE_STORED, LCE_ENDS_STAGE, LCE_JUMPS } lce_role;
 
 typedef struct {
-  int (*run)(const lce_call *call, lce_range lines);  // LCE_DONE, or the step that it waits for
+  // Returns LCE_DONE, or the step that it waits for. A jump returns how many steps to move on.
+  int (*run)(const lce_call *call, lce_range lines);
   uint32_t lines, at_once;
   lce_role role;
 } lce_step;
@@ -65,12 +66,21 @@ static inline void lce_finish_step(const lce_step *steps, lce_call *call, size_t
   }
 }
 
+// Returns the number of its steps.
+static inline size_t lce_run_stage(const lce_step *steps, lce_call *call) {
+  size_t count = 0;
+  while (call->done[count] = 0, steps[count++].role != LCE_ENDS_STAGE) continue;
+  for (size_t i = count; i--;) {
+    if (steps[i].role != LCE_STREAMED) lce_finish_step(steps, call, i);
+  }
+  return count;
+}
+
 static inline void lce_run(const lce_step *steps, size_t count, lce_call *call) {
-  for (const lce_step *const end = steps + count; steps != end; steps += count) {
-    for (count = 0; call->done[count] = 0, steps[count++].role != LCE_ENDS_STAGE;) continue;
-    for (size_t i = count; i--;) {
-      if (steps[i].role != LCE_STREAMED) lce_finish_step(steps, call, i);
-    }
+  const lce_range none = {0, 0};
+  for (const lce_step *const end = steps + count; steps != end;) {
+    int (*volatile jump)(const lce_call *, lce_range) = steps->run;
+    steps += steps->role == LCE_JUMPS ? jump(call, none) : (int)lce_run_stage(steps, call);
   }
 }
 

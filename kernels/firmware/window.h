@@ -85,6 +85,7 @@ LCE_KERNEL void lce_gather(const lce_window *window, const void *input, const lc
   const lce_axis *rows = &window->rows, *columns = &window->columns;
   const size_t bytes = part->count, run = (size_t)columns->window * bytes;
   char *to = (char *)patch;
+  if (!to) return;  // A window that needs no patch never comes here, which GCC cannot see.
   if (bytes == window->pixel_bytes && lce_lies_within(window, *at)) {
     const char *from = lce_pixel_at(window, input, at->y, at->x);
     const size_t down = lce_line_bytes(window);

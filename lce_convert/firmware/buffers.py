@@ -70,7 +70,7 @@ class BufferFinder:
 
 def rehearse(steps: Sequence[ProgramStep], driving: Sequence[ProgramStep]) -> list[tuple[int, int]]:
     """Take turns as `kernels/firmware/stages.h` does, and note the reads of the first's result."""
-    writers = {y: step for step in steps if not step.changes_state for y in step.op.outputs}
+    writers = {y: step for step in steps if not step.stands_alone for y in step.op.outputs}
     done, first, reads = dict.fromkeys(steps, 0), steps[0], [(0, 0)]
 
     def advance(step: ProgramStep) -> None:

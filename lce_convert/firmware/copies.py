@@ -5,7 +5,7 @@ from typing import NamedTuple
 from lce_convert.common.arrays import Array
 from lce_convert.firmware.program import Program, bytes_of
 from lce_convert.firmware.syntax import CStatement, braces, each, each_row
-from lce_convert.firmware.windows import Axis, Window
+from lce_convert.firmware.windows import Axis
 from lce_convert.flatbuffer import Operator, Tensor
 
 _SHORTEST_LINE, _FEWEST_LINES = 16, 4  # bytes and lines, below which one call copies everything
@@ -69,10 +69,8 @@ def write_copy(program: Program, op: Operator, parts: list[Part], fill: str | No
 def _go_by_lines(parts: list[Part], y: Tensor) -> bool:
     if not all(p.source.goes_by_lines_of(p.tensor) and p.target.goes_by_lines_of(y) for p in parts):
         return False
-    lines = bytes_of(y) // parts[0].target.line
-    return lines >= _FEWEST_LINES and (
-        len(parts) == 1 or all(_keeps_its_lines(p, lines) for p in parts)
-    )
+    line, *others = {part.target.line for part in parts}
+    return not others and bytes_of(y) // line >= _FEWEST_LINES
 
 
 def _keeps_its_lines(part: Part, lines: int) -> bool:
@@ -96,10 +94,9 @@ def _by_lines(program: Program, op: Operator, parts: list[Part], fill: str | Non
         else:
             before = target.first_line - source.first_line
             rows = Axis(x.size // own, before=before, output=step.lines)
-            step.window = program.define("lce_window", Window(1, rows, Axis(1)).in_c(source.line))
-            program.use("window.h")
             shifted = f"row - {before}" if before > 0 else f"row + {-before}"
-            line = f"{program.lines(x, own, rows)} + ({shifted} - band.first) * {own}"
+            within = f"{shifted} - {rows.shifted_lines}.first"
+            line = f"{program.lines(x, own, rows)} + ({within}) * {own}"
             is_covered = f"if (row - {target.first_line} < {target.counts[0]}) "
         body.append(
             is_covered

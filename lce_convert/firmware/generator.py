@@ -9,6 +9,7 @@ from lce_convert.common.text import plain
 from lce_convert.errors import ConversionError
 from lce_convert.firmware import binary, integer_layers, layers, moves, reductions, resampling
 from lce_convert.firmware.elementwise import EXPRESSIONS, INTEGER_DIVISIONS, elementwise, encode
+from lce_convert.firmware.loops import write_loop
 from lce_convert.firmware.normalizations import NORMALIZATIONS, normalization
 from lce_convert.firmware.products import batch_matmul, sign_product
 from lce_convert.firmware.program import Program, UnsupportedFormError
@@ -16,8 +17,9 @@ from lce_convert.firmware.recurrent import LSTM, lstm
 from lce_convert.firmware.simplifying import simplify
 from lce_convert.firmware.splitting import split
 from lce_convert.firmware.state import lower_variables
+from lce_convert.firmware.updates import UPDATE_IN_PLACE, update_in_place
 from lce_convert.firmware.weights import drop_decoders
-from lce_convert.flatbuffer import Model, Operator, lce
+from lce_convert.flatbuffer import Model, Operator, Subgraph, lce
 from lce_convert.flatbuffer.model import SignatureDef
 from lce_convert.flatbuffer.options import Watched
 from lce_convert.flatbuffer.quantization import QuantizationKind, kind_of
@@ -36,6 +38,7 @@ _WRITERS: dict[str, Callable[[Program, Operator], None]] = {
     "BATCH_MATMUL": batch_matmul,
     "RESIZE_BILINEAR": resampling.bilinear,
     LSTM: lstm,
+    UPDATE_IN_PLACE: update_in_place,
     layers.TO_SIGNS: layers.to_signs,
     lce.QUANTIZE: binary.pack,
     lce.DEQUANTIZE: binary.unpack,
@@ -50,14 +53,25 @@ _WITH_WEIGHTS = traits.PLAIN_LAYERS | {"BATCH_MATMUL", LSTM}
 
 def generate(model: Model) -> tuple[Program, SignatureDef]:
     """The program for a model, and its signature, in which each output has its own tensor."""
-    program, signature = _prepared(model.copy())
+    model = model.copy()
+    program, signature = _prepared(model)
     refused: dict[str, str] = {}
-    for whole in signature.subgraph.operators:
-        try:
-            for op in split(whole):
-                _write(program, op)
-        except UnsupportedFormError as form:
-            refused.setdefault(f"{plain(whole.code)} {form}".strip(), whole.layer)
+
+    def write(subgraph: Subgraph) -> None:
+        used = {*subgraph.readers(), *subgraph.outputs}
+        for whole in subgraph.operators:
+            try:
+                if whole.code == "WHILE":
+                    write_loop(program, model, whole, used, write)
+                    continue
+                unused = set(whole.outputs) - used if whole.code in traits.SPLITS else set()
+                for op in split(whole):
+                    if unused.isdisjoint(op.outputs):
+                        _write(program, op)
+            except UnsupportedFormError as form:
+                refused.setdefault(f"{plain(whole.code)} {form}".strip(), whole.layer)
+
+    write(signature.subgraph)
     if refused:
         listed = ", ".join(f"{what} (layer {layer!r})" for what, layer in refused.items())
         raise ConversionError(
@@ -88,7 +102,7 @@ def _prepared(model: Model) -> tuple[Program, SignatureDef]:
     if any(x.resizable for x in signature.inputs.values()):
         raise ConversionError("The C needs fixed sizes. Give --batch-size a number.")
     model.move_to_front(signature.subgraph)
-    packed = set(lce.packed_channels(signature.subgraph))
+    packed = {x for subgraph in model.subgraphs for x in lce.packed_channels(subgraph)}
     drop_decoders(model)
     simplify(model)
     operators = signature.subgraph.operators

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -69,7 +70,7 @@ class Interface:
             yield f"#define {macro}_ROWS {by_rows.rows}\n#define {macro}_ROW_SIZE {by_rows.width}"
             yield f"#define {macro}_ROW_BUFFER_BYTES {self.plan.row_buffer_bytes}"
         yield '\n#ifdef __cplusplus\nextern "C" {\n#endif\n'
-        for function in self._functions():
+        for function in self._functions:
             yield f"// {function.remark}\n{function.prototype};\n"
         if by_rows:
             yield from self._run_rows(by_rows)
@@ -81,7 +82,7 @@ class Interface:
         yield "static bool has_started;\n" if self.plan.state_bytes else ""
         if self.plan.row_input:
             yield from self._row_taker(self.plan.row_input)
-        for function in self._functions():
+        for function in self._functions:
             yield from render(block(function.prototype, *function.body))
             yield ""
 
@@ -90,16 +91,16 @@ class Interface:
         sizes = {"arena": self.plan.arena.size or ALIGNMENT, "state": self.plan.state_bytes}
         return {what: size for what, size in sizes.items() if size}
 
-    def _functions(self) -> Iterator[PublicFunction]:
-        yield self._run()
-        yield self._run_in()
+    @cached_property
+    def _functions(self) -> list[PublicFunction]:
+        functions = [self._run(), self._run_in()]
         if self.plan.state_bytes:
-            yield self._reset()
-            yield self._reset_in()
+            functions += [self._reset(), self._reset_in()]
         if self.vector:
-            yield self._self_test(self.vector)
+            functions.append(self._self_test(self.vector))
         if self.plan.row_input:
-            yield self._run_rows_in(self.plan.row_input)
+            functions.append(self._run_rows_in(self.plan.row_input))
+        return functions
 
     def _typed_parameters(self) -> list[str]:
         inputs = [f"const {TYPES[x.dtype]} *{name}" for name, x in self.plan.inputs.items()]

@@ -47,7 +47,8 @@ class ProgramStep:
     at_once: int = 1
     width: int | None = None  # of a line of its result; None if it writes wherever it likes
     period: int | None = None  # the lines of one image, which a call must not leave
-    changes_state: bool = False  # so it keeps its place among the others
+    stands_alone: bool = False  # in its stage, since it changes a state or the order of steps
+    jumps: bool = False  # so its body returns how many steps to move on
     reads: list[Read] = field(default_factory=list)
     scratch: list[Tensor] = field(default_factory=list)  # for one call
     accumulators: list[Tensor] = field(default_factory=list)  # from its first call to its last
@@ -96,7 +97,8 @@ class Program:
 
     def step(self, op: Operator, *kernels: str) -> ProgramStep:
         """Add a step that does all its work in one call."""
-        self.steps.append(ProgramStep(op, list(kernels), changes_state=op.output in self.state))
+        changes_state = any(y in self.state for y in op.outputs)
+        self.steps.append(ProgramStep(op, list(kernels), stands_alone=changes_state))
         return self.steps[-1]
 
     def step_by_lines(

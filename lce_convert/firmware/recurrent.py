@@ -40,7 +40,7 @@ def lstm(program: Program, op: Operator) -> None:
     units = width_of(y)
     kernel = "lstm" if is_float else "lstm_int8"
     step = program.step(op, f"{kernel}.h")
-    step.changes_state = True
+    step.stands_alone = True
     sums = program.scratch("float32" if is_float else "int16", 8 * units)
     scratch = [] if is_float else [integer_layers.scratch_for(program, max(units, width_of(x)), 1)]
     batch = f"row % {x.shape[1]}" if op.options.timeMajor else f"row / {x.shape[1]}"

@@ -12,7 +12,7 @@ from lce_convert.firmware.windows import Window
 from lce_convert.flatbuffer import Operator, lce
 
 POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
-REDUCTIONS = ("SUM", "MEAN", "REDUCE_MAX")
+REDUCTIONS = ("SUM", "MEAN", "REDUCE_MAX", "REDUCE_ANY", "REDUCE_ALL")
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ def is_in_integers(op: Operator) -> bool:
     """Whether a pool or a reduction runs in integers."""
     # The runtimes do not rescale a pool or a maximum.
     x, y = op.input(0), op.output
+    if x.dtype == "bool":
+        return True
     return has_codes(x, y) and (op.code in ("SUM", "MEAN") or x.quantization == y.quantization)
 
 
@@ -154,6 +156,10 @@ def _fold(program: Program, op: Operator, count: int) -> Fold:
     is_maximum = op.code in ("MAX_POOL_2D", "REDUCE_MAX")
     if op.code == lce.POOL:  # the maximum is -1 only where every sign is
         return Fold("uint32", "UINT32_MAX", "total & a")
+    if op.code == "REDUCE_ANY":
+        return Fold("int32", "0", "total || a")
+    if op.code == "REDUCE_ALL":
+        return Fold("int32", "1", "total && a")
     combined = "a > total ? a : total" if is_maximum else "total + a"
     if x.dtype == "float32":
         result = "total" if is_maximum or op.code == "SUM" else "total / (float){count}"

@@ -97,7 +97,7 @@ def _ending_at(last: int, finder: BufferFinder, alive: Sequence[int]) -> Iterato
     # What a result must keep depends only on the steps after it, so each stage extends the last.
     steps = finder.steps
     earlier = reversed(steps[max(0, last + 1 - _MOST_STEPS) : last + 1])
-    members = [*itertools.takewhile(lambda step: not step.changes_state, earlier)] or [steps[last]]
+    members = [*itertools.takewhile(lambda step: not step.stands_alone, earlier)] or [steps[last]]
     buffers: dict[Tensor, Buffer] = {}
     held = scratch = cost = 0
     for count, step in enumerate(members, 1):

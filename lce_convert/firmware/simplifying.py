@@ -6,6 +6,7 @@ import numpy as np
 
 from lce_convert.firmware import layers
 from lce_convert.firmware.resampling import SPREAD
+from lce_convert.firmware.updates import find_update
 from lce_convert.firmware.weights import kernel_of
 from lce_convert.firmware.windows import PADDED_BY
 from lce_convert.flatbuffer import Editor, Model, Operator, edit, editing, lce, table
@@ -13,7 +14,7 @@ from lce_convert.flatbuffer.encoding import Encoding
 
 
 def simplify(model: Model) -> None:
-    editing.apply(model, _spread_input, _absorb_padding, _keep_only_signs)
+    editing.apply(model, _spread_input, _absorb_padding, _keep_only_signs, find_update)
 
 
 @edit("TRANSPOSE_CONV")

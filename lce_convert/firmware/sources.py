@@ -119,6 +119,8 @@ def _steps(plan: Plan) -> Iterator[str]:
 
 
 def _role(stage: FusedSteps, step: ProgramStep) -> str:
+    if step.jumps:
+        return "LCE_JUMPS"
     if step is stage.steps[-1]:
         return "LCE_ENDS_STAGE"
     return "LCE_STREAMED" if step.op.output in stage.buffers else "LCE_STORED"
@@ -133,7 +135,7 @@ def _step(plan: Plan, stage: FusedSteps, step: ProgramStep) -> Iterator[CStateme
         yield "(void)lines;"
     # Buffers move, so a step waits for all its inputs before it takes a pointer.
     for read in step.reads:
-        yield from _takes_rows(read) if read.tensor is by_rows else _waits(stage, step, read)
+        yield from _takes_rows(step, read) if read.tensor is by_rows else _waits(stage, step, read)
     for number, read in enumerate(step.reads):
         if read.width:
             offset = _input_offset(stage, step, read)
@@ -144,12 +146,13 @@ def _step(plan: Plan, stage: FusedSteps, step: ProgramStep) -> Iterator[CStateme
     if step.width:
         yield f"{program.type_of(step.op.output)} *out = {_output_pointer(program, stage, step)};"
     yield from step.body
-    yield "return LCE_DONE;"
+    if not step.jumps:
+        yield "return LCE_DONE;"
 
 
 def _waits(stage: FusedSteps, step: ProgramStep, read: Read) -> Iterator[str]:
     """The statements that give the turn to a writer which has not got far enough for a read."""
-    first, count = _lines_read(read)
+    first, count = _lines_read(step, read)
     for index, writer in _writers(stage, step, read):
         done = f"call->done[{index}]"
         is_late = f"{done} < {writer.lines}"
@@ -158,15 +161,15 @@ def _waits(stage: FusedSteps, step: ProgramStep, read: Read) -> Iterator[str]:
         yield f"if ({is_late}) return {index};"
 
 
-def _takes_rows(read: Read) -> Iterator[str]:
-    first, count = _lines_read(read)
+def _takes_rows(step: ProgramStep, read: Read) -> Iterator[str]:
+    first, count = _lines_read(step, read)
     line = bytes_of(read.tensor, read.width)
     yield f"lce_take_rows(call->rows, {f'({first} + {count}) * {line}' if read.width else line});"
 
 
 def _input_offset(stage: FusedSteps, step: ProgramStep, read: Read) -> str:
     """The C for where a read starts in what is kept of its tensor."""
-    first, _ = _lines_read(read)
+    first, _ = _lines_read(step, read)
     offset = f"{first} * {read.width}"
     if buffer := stage.buffers.get(read.tensor):
         for index, writer in _writers(stage, step, read):
@@ -185,11 +188,12 @@ def _output_pointer(program: Program, stage: FusedSteps, step: ProgramStep) -> s
     return f"({program.type_of(y)} *)lce_make_room({program.name(y)}, {sizes})"
 
 
-def _lines_read(read: Read) -> tuple[str, str]:
+def _lines_read(step: ProgramStep, read: Read) -> tuple[str, str]:
     """The C for the first line that a call reads, and for the number of those lines."""
-    if read.rows:
+    if read.rows and step.window:
         return "band.first", "(size_t)band.window.rows.input"
-    return "lines.first", "lines.count"
+    lines = read.rows.shifted_lines if read.rows else "lines"
+    return f"{lines}.first", f"{lines}.count"
 
 
 def _writers(stage: FusedSteps, step: ProgramStep, read: Read) -> list[tuple[int, ProgramStep]]:

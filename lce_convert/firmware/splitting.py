@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lce_convert.common import traits
-from lce_convert.firmware import integer_arithmetic, moves, normalizations, reductions
+from lce_convert.firmware import integer_arithmetic, moves, normalizations, reductions, updates
 from lce_convert.firmware.fixed_point import has_codes
 from lce_convert.firmware.recurrent import LSTM
 from lce_convert.flatbuffer import Operator, lce
@@ -25,9 +25,11 @@ def split(op: Operator) -> Iterator[Operator]:
     op = copy.copy(op)
     if op.code in traits.SPLITS:
         yield from moves.results_apart(op)
+    elif op.code == updates.UPDATE:
+        yield from updates.on_a_copy(op)
     elif op.code in _ON_CODES and any(t.quantization for t in (*op.operands, *op.outputs)):
         yield from _on_codes(op)
-    elif not op.outputs or op.code == LSTM or _is_in_integers(op):
+    elif not op.outputs or op.code in (LSTM, updates.UPDATE_IN_PLACE) or _is_in_integers(op):
         yield op
     elif op.code == lce.INTEGER_CONV:
         code = ACTIVATIONS.get(lce.options(op)["fused_activation_function"])

@@ -131,7 +131,12 @@ def elements(values: Array) -> str:
     flat = values.ravel()
     if flat.dtype == bool:
         flat = flat.astype(np.uint8)
-    numbers = map(number, flat) if flat.dtype.kind == "f" else map(str, flat.tolist())
+    if flat.dtype.kind != "f":
+        numbers = list(map(str, flat.tolist()))
+    else:  # NumPy spells all at once much faster.
+        numbers = [f"{text}f" for text in flat.astype(np.float32).astype(str).tolist()]
+        for place in np.flatnonzero(~np.isfinite(flat)):
+            numbers[place] = number(flat[place])
     return "{" + ", ".join(numbers) + "}"
 
 

@@ -92,8 +92,7 @@ def element(program: Program, tensor: Tensor, place: str) -> str:
 
 def drop_decoders(model: Model) -> None:
     """Remove the decoding ops. Each tensor that they wrote is then constant or encoded."""
-    main = model.subgraphs[0]
-    for op in main.operators:
+    for op in model.operators():
         if not op.outputs:
             continue
         y = op.output
@@ -105,6 +104,9 @@ def drop_decoders(model: Model) -> None:
                 y.encoding = found
             else:
                 y.set_array(real_values(stored))
-    main.operators = [
-        op for op in main.operators if not any(y.encoding or y.is_constant for y in op.outputs)
-    ]
+    for subgraph in model.subgraphs:
+        subgraph.operators = [
+            op
+            for op in subgraph.operators
+            if not any(y.encoding or y.is_constant for y in op.outputs)
+        ]

@@ -30,6 +30,11 @@ class Axis(NamedTuple):
         return top, bottom
 
     @property
+    def shifted_lines(self) -> str:
+        """The C for the input lines under a call's lines, if the window is a single line."""
+        return f"lce_lines_under(lines, {self.before}, {self.input})"
+
+    @property
     def is_plain(self) -> bool:
         """Whether the window never lies on padding, and has no holes."""
         end = (self.output - 1) * self.stride + self.window

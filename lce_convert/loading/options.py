@@ -26,7 +26,7 @@ class LoadOptions:
     channels_last: bool = False
     fixed_for: str = ""  # what needs every size but the batch to be fixed, if anything does
     samples: Any = None  # which then supply the sizes
-    unrolls: bool = False  # whether recurrent layers must do without loops
+    spares_memory: bool = False  # as a microcontroller needs it, even at the cost of speed
 
     def __post_init__(self) -> None:
         if self.batch_size not in (None, DYNAMIC) and not _is_size(self.batch_size):

@@ -1,9 +1,8 @@
 """Trace Keras models and TensorFlow functions."""
 
-import contextlib
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,8 +24,6 @@ _NOT_DENSE = (
     "A .tflite takes no sparse or ragged input. Take a dense one and use tf.sparse.from_dense."
 )
 
-_UNROLLED = {"unroll": True, "_could_use_gpu_kernel": False, "use_cudnn": False}
-
 
 @dataclass
 class _Entry:
@@ -43,22 +40,8 @@ def trace(model: Any, options: LoadOptions) -> Source:
     if private_keras.major_version(model) is None:
         return _trace(_function_entries(model, options), options, frozenset())
     _check_keras(model)
-    with private_keras.computing_in_float32(model), _unrolled(model, options):
+    with private_keras.computing_in_float32(model):
         return _trace({DEFAULT_KEY: _keras_entry(model, options)}, options, _layer_names(model))
-
-
-@contextlib.contextmanager
-def _unrolled(model: Any, options: LoadOptions) -> Iterator[None]:
-    """Have recurrent layers write out their steps if need be. An LSTM is one op in any case."""
-    layers = private_keras.all_layers(model) if options.unrolls else ()
-    with contextlib.ExitStack() as stack:
-        for layer in layers:
-            if getattr(layer, "unroll", None) is False and type(layer).__name__ != "LSTM":
-                for name, value in _UNROLLED.items():
-                    if hasattr(layer, name):
-                        stack.callback(setattr, layer, name, getattr(layer, name))
-                        setattr(layer, name, value)
-        yield
 
 
 def _check_keras(model: Any) -> None:

@@ -10,8 +10,7 @@ from against_micro import assert_as_micro
 from c_programs import WARNINGS, write
 from firmware_networks import sixteen_by_eight
 from int8_networks import Builder, network
-from networks import K, chain, convert, error, noise
-from onnx_models import Writer, outputs_of
+from networks import K, chain, error, noise
 from tools import need, output_of
 
 import lce_convert
@@ -42,6 +41,13 @@ def test_a_copy_keeps_only_the_rows_that_it_needs(name):
     y = K.Conv2D(2, 3, strides=8)(COPIES[name](a, K.Conv2D(8, 3, padding="same")(a)))
     content, whole = lce_convert.convert(tf.keras.Model(image, y), format="c"), 96 * 24 * 8 * 4
     assert arena_of(content) < whole / 3
+
+
+def test_a_concatenation_of_rows_keeps_only_those_that_it_needs():
+    images = K.Input((48, 24, 3)), K.Input((40, 24, 3))
+    parts = [K.Conv2D(8, 3, padding="same")(image) for image in images]
+    y = K.Conv2D(2, 3, strides=8)(tf.concat([parts[0], tf.ones((1, 4, 24, 8)), parts[1]], 1))
+    assert arena_of(lce_convert.convert(tf.keras.Model(images, y), format="c")) < 96 * 24 * 8
 
 
 @pytest.mark.parametrize(("rows", "depth", "bits"), [(1, 4001, 8), (1, 1500, 4), (3, 2000, 8)])
@@ -106,20 +112,3 @@ def test_16_bit_activations_are_as_on_tflite_micro(rng, tmp_path):
     calls = [[rng.integers(-n, n, (1, 12, 10, 3), np.int16)] for n in (32767, 20000, 9000, 3000)]
     assert_as_micro(calls, content := sixteen_by_eight(), tmp_path)
     assert lce_convert.convert(content, format="c")
-
-
-@pytest.mark.parametrize("layer", [lambda: K.GRU(8), lambda: K.Bidirectional(K.SimpleRNN(4))])
-def test_recurrent_layers_of_keras_become_c(layer):
-    converter = lce_convert.Converter(model := chain((6, 5), layer(), K.Dense(2)))
-    converter.format = "c"
-    converter.convert()
-    assert converter.report.verification.runtime == "c"
-    assert not getattr(model.layers[0], "unroll", False)
-
-
-def test_a_gru_from_onnx_becomes_c(rng):
-    w, x = Writer(x=(50, 1, 4)), rng.standard_normal((50, 1, 4), "f")
-    weights = rng.standard_normal((2, 1, 12, 4), "f")
-    model = w.model(w.GRU("x", *weights, hidden_size=4, linear_before_reset=1, outputs=2)[1])
-    file = flatbuffer.read(convert(model, format="c"))
-    assert error(Runner(file, IN_C).call("serving_default", [x])[0], *outputs_of(model, x=x)) < 1e-4

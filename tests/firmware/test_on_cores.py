@@ -32,6 +32,10 @@ def in_int8(passes):
     return convert(model, passes, target="delegate", data=data, verify=False)
 
 
+def recurrent():
+    return trained(chain((7, 5), K.GRU(6, return_sequences=True), K.SimpleRNN(4), K.Dense(3)))
+
+
 MODELS = {
     "layers": lambda: wide_apart()[1],
     "streamed": lambda: network(1)[1],
@@ -39,7 +43,7 @@ MODELS = {
     "int16": sixteen_by_eight,
     **{
         build.__name__: lambda build=build: convert(build(), target="delegate", verify=False)
-        for build in (low_bit, narrow, few_bits, decoder, spotter)
+        for build in (low_bit, narrow, few_bits, decoder, spotter, recurrent)
     },
 }
 WITH_TUNED_PATHS = list(MODELS)[:7]
@@ -167,7 +171,9 @@ def avr_build(model, folder):
     )
 
 
-@pytest.mark.parametrize("build", [small_in_int8, small_and_binary, sixteen_by_eight])
+@pytest.mark.parametrize(
+    "build", [small_in_int8, small_and_binary, sixteen_by_eight, MODELS["recurrent"]]
+)
 def test_it_is_right_where_an_int_has_16_bits(build, tmp_path):
     output_of(*avr_build(flatbuffer.read(build()), tmp_path), cwd=tmp_path)
     line = [need("simavr"), "-m", "atmega1284p", "-f", "16000000", "a.out"]

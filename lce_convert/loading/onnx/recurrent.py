@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN. One product serves the inputs of all steps, and a scan does the rest."""
+"""LSTM, GRU and RNN. One product serves the inputs of all steps, unless memory must be spared."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from lce_convert.graph import Value
 from lce_convert.loading.onnx.builder import Builder, RefusedNodeError, fixed, translates
-from lce_convert.loading.onnx.scans import scan
+from lce_convert.loading.onnx.scans import Step, scan
 from lce_convert.loading.onnx.shapes import expanded
 from lce_convert.loading.onnx.slices import END, picked, sliced
 
@@ -26,6 +26,7 @@ class _Lane(NamedTuple):
     """What the scan of one direction reads. The last axis of each has the units."""
 
     gates: list[Value]  # from the inputs, for each gate and step
+    projection: list[Value]  # the input, the kernel and the bias that those are made of
     states: list[Value]
     kernels: list[Value]  # for each gate, from the state
     extras: list[Value]  # an LSTM's peepholes, or the bias behind a GRU's reset gate
@@ -51,6 +52,17 @@ class _Cell:
         if given[-1].dtype == "bool":  # past a sample's length, its states stay as they are
             return [b.op("SelectV2", given[-1], *pair) for pair in zip(new, states, strict=True)]
         return new
+
+    def from_the_input(
+        self, b: Builder, states: list[Value], given: list[Value], weights: list[Value]
+    ) -> list[Value]:
+        """The same step, which first multiplies its own element of the input."""
+        (x, *mask), (kernel, bias, *others) = given, weights
+        gates = [_plus_product(b, bias, x, kernel)]
+        if self.kind == "GRU":
+            end = 2 * fixed(states[0].dims[-1:])[0]
+            gates = [sliced(b, gates[0], {1: part}) for part in (slice(0, end), slice(end, END))]
+        return self(b, states, [*gates, *mask], others)
 
     def _rnn(
         self, b: Builder, states: list[Value], given: list[Value], weights: list[Value]
@@ -119,7 +131,8 @@ def _recur(
         own = (v and picked(b, v, 0, side) for v in (bias, peepholes, h, c))
         lanes.append(_lane(b, _flipped(b, x) if is_backwards else x, *kernels, *own))
     mask, units = _mask(b, x, lengths), fixed(r.dims[-1:])[0]
-    if len(cells) > len(set(cells)) and units <= _MOST_UNITS_TO_JOIN and r.is_constant and not mask:
+    is_small = units <= _MOST_UNITS_TO_JOIN and r.is_constant and not b.spares_memory
+    if len(cells) > len(set(cells)) and is_small and not mask:
         together = _scanned(b, cells[0], _joined(b, *lanes), None)
         runs = [list(run) for run in zip(*(_split(b, y, 2) for y in together), strict=True)]
     else:
@@ -149,12 +162,13 @@ def _lane(b: Builder, x: Value, w: Value, r: Value, *optional: Value | None) -> 
     if b.op_type == "GRU":
         extras, biases[-1] = [biases[-1]], b.filled([units], 0)
     total = b.op("AddV2", b.concat(biases[:count], 0), b.concat(biases[count:], 0))
-    sums = b.op("AddV2", b.translated("MatMul", x, b.transpose(w, [1, 0])), total)
+    projection = [x, b.transpose(w, [1, 0]), total]
+    sums = b.op("AddV2", b.translated("MatMul", *projection[:2]), total)
     shape = [b.shape(x)[1], units]
     states = [expanded(b, v, shape) if v else b.filled(shape, 0) for v in given]
     kernels = [b.transpose(part, [1, 0]) for part in _parts(b, r, count)]
     gates = [sliced(b, sums, {2: slice(k * units, (k + 1) * units)}) for k in range(count)]
-    return _Lane(gates, states[: 1 + (b.op_type == "LSTM")], kernels, extras)
+    return _Lane(gates, projection, states[: 1 + (b.op_type == "LSTM")], kernels, extras)
 
 
 def _joined(b: Builder, one: _Lane, other: _Lane) -> _Lane:
@@ -169,14 +183,22 @@ def _joined(b: Builder, one: _Lane, other: _Lane) -> _Lane:
         zeros = np.zeros_like(top)
         kernels.append(b.constant(np.block([[top, zeros], [zeros, bottom]])))
     gates, states = side_by_side(one.gates, other.gates), side_by_side(one.states, other.states)
-    return _Lane(gates, states, kernels, side_by_side(one.extras, other.extras))
+    return _Lane(gates, [], states, kernels, side_by_side(one.extras, other.extras))
 
 
 def _scanned(b: Builder, cell: _Cell, lane: _Lane, mask: Value | None) -> list[Value]:
     """The output of each step, and the last states."""
-    sequences = [_rejoined(b, lane.gates[group]) for group in cell.groups]
+    step: Step = cell
     weights = [*(b.concat(lane.kernels[group], 1) for group in cell.groups), *lane.extras]
-    y, last = scan(b, cell, lane.states, [*sequences, mask] if mask else sequences, weights)
+    if b.spares_memory:
+        step, sequences, weights = (
+            cell.from_the_input,
+            lane.projection[:1],
+            [*lane.projection[1:], *weights],
+        )
+    else:
+        sequences = [_rejoined(b, lane.gates[group]) for group in cell.groups]
+    y, last = scan(b, step, lane.states, [*sequences, mask] if mask else sequences, weights)
     return [b.op("SelectV2", mask, y, 0.0) if mask else y, *last]
 
 

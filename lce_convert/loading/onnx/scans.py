@@ -9,7 +9,7 @@ from lce_convert.loading.onnx.sizes import is_fixed
 from lce_convert.loading.onnx.subgraphs import function_of, inside, passed
 
 # In steps. Each takes about a kilobyte, but runs faster than a loop's round.
-_LONGEST_UNROLLED, _LONGEST_FOR_C = 48, 512
+_LONGEST_UNROLLED = 48
 # From the states, one element of each sequence and the weights, to the next states.
 Step = Callable[[Builder, list[Value], list[Value], list[Value]], list[Value]]
 
@@ -19,7 +19,7 @@ def scan(
 ) -> tuple[Value, list[Value]]:
     """The first state after each step, and all the states after the last."""
     length = b.shape(sequences[0])[0]
-    if not is_fixed(length) or length > (_LONGEST_FOR_C if b.unrolls else _LONGEST_UNROLLED):
+    if not is_fixed(length) or length > (1 if b.spares_memory else _LONGEST_UNROLLED):
         return _in_a_loop(b, step, states, sequences, weights)
     history = []
     for elements in zip(*(_unstacked(b, x) for x in sequences), strict=True):
@@ -39,8 +39,10 @@ def _in_a_loop(
     b: Builder, step: Step, states: list[Value], sequences: list[Value], weights: list[Value]
 ) -> tuple[Value, list[Value]]:
     length = b.shape(sequences[0])[0]
-    # Every row is overwritten. Zeros would take room in the file for each step.
-    history = b.op("Slice", sequences[0], [0, 0, 0], [-1, -1, states[0].dims[-1]])
+    if b.spares_memory:
+        history = b.filled((length, *b.shape(states[0])), 0)
+    else:  # Every row is overwritten. Zeros would take room in a .tflite for each step.
+        history = b.op("Slice", sequences[0], [0, 0, 0], [-1, -1, states[0].dims[-1]])
     carried = [b.number(0), b.number(length), history, *states, *sequences, *passed(weights)]
 
     def body(inner: Builder, given: list[Value]) -> list[Value]:

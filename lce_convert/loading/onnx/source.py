@@ -32,7 +32,7 @@ class OnnxSource(Source):
     tensors: dict[str, tuple[str, int]]  # the node of the graph that computes each, and its output
     makers: dict[str, OnnxNode]  # of each node of the graph
     shapes: dict[str, list[Size]]  # of the inputs
-    unrolls: bool
+    spares_memory: bool
     quantizers: Quantizers | None
 
     tidying = (CancelTransposes(),)
@@ -70,7 +70,7 @@ class OnnxSource(Source):
     @cached_property
     def _with_stated_quantizers(self) -> Traced:
         graph = translate(
-            self.evaluator.network, self.shapes, self.quantizers, unrolls=self.unrolls
+            self.evaluator.network, self.shapes, self.quantizers, spares_memory=self.spares_memory
         ).graph
         return Traced(to_serialized(graph, whole=False)[0], NoState())
 
@@ -84,7 +84,7 @@ def load(file: Network, options: LoadOptions) -> OnnxSource:
         refuse_unknown_ops(network)
         raise
     try:
-        made = translate(network, shapes, unrolls=options.unrolls)
+        made = translate(network, shapes, spares_memory=options.spares_memory)
     except NeedsFixedSizesError as error:
         if options.fixed_for:
             raise
@@ -101,6 +101,6 @@ def load(file: Network, options: LoadOptions) -> OnnxSource:
         },
         makers={names[node]: step for node, step in made.makers.items() if node in names},
         shapes=shapes,
-        unrolls=options.unrolls,
+        spares_memory=options.spares_memory,
         quantizers=quantizers_of(network),
     )

@@ -54,11 +54,11 @@ def translate(
     given: Mapping[str, Sequence[Size]],
     stated: Quantizers | None = None,
     *,
-    unrolls: bool,
+    spares_memory: bool,
 ) -> Translated:
     """The network for inputs of these shapes. Its quantizers become arithmetic, unless `stated`."""
     b, values, inputs = _builder(network, stated), {}, {}
-    b.unrolls = unrolls
+    b.spares_memory = spares_memory
     for name, (dtype, _) in network.inputs.items():
         x = b.placeholder(dtype, given[name])
         inputs[name] = x.node
