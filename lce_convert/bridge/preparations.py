@@ -1,8 +1,11 @@
 """What is done to a graph just before MLIR, to spare it work and to keep clear of its faults."""
 
+import math
+
 import numpy as np
 
 from lce_convert.common import traits
+from lce_convert.common.arrays import compact
 from lce_convert.graph import (
     Array,
     Capture,
@@ -21,6 +24,7 @@ from lce_convert.graph import (
 
 FAKE_QUANT = ("FakeQuantWithMinMax", "QuantizeAndDequantize")
 SEALED_TABLE_BYTES = 1 << 20
+_LARGE_TERM, _MOST_BROADCAST_AXES = 1024, 4  # elements, and the axes that every runtime takes
 _EPSILON = 1e-3  # of an earlier constant
 
 
@@ -44,6 +48,8 @@ class FoldConstants(Pass):
             for value in [value for value in node.outputs if value.users]:
                 if _is_large_table(value):
                     graph.replace(value, ops.sealed(graph, evaluate(graph, value)))
+                elif _is_a_large_term(value) and (smaller := _without_repeats(graph, value)):
+                    graph.replace(value, smaller)
                 elif node.op != "Const":
                     graph.replace(value, graph.constant(evaluate(graph, value)))
 
@@ -53,6 +59,29 @@ def _is_large_table(value: Value) -> bool:
     only_looked_up = all(u.op == "GatherV2" and u.inputs[0] is value for u in value.users)
     is_table = only_looked_up and value.op == "Const" and value.dtype != "string"
     return is_table and value.node.attrs["value"].nbytes >= SEALED_TABLE_BYTES
+
+
+def _is_a_large_term(value: Value) -> bool:
+    """Whether it is only read by arithmetic that would broadcast it, as an attention mask is."""
+
+    def broadcasts(user: Node) -> bool:
+        others = [x for x in user.inputs if not x.is_constant]
+        return user.op in traits.ARITHMETIC and [x.dims for x in others] == [user.output.dims]
+
+    is_large = math.prod(size or 0 for size in value.dims) >= _LARGE_TERM
+    is_plain = value.dtype == "float32" and len(value.dims) <= _MOST_BROADCAST_AXES
+    return is_large and is_plain and all(map(broadcasts, value.users))
+
+
+def _without_repeats(graph: Graph, term: Value) -> Value | None:
+    """The term without the axes along which it repeats, or as a sum of two much smaller ones."""
+    whole = evaluate(graph, term)
+    small = compact(whole)
+    if term.op in traits.SUMS:
+        parts = [compact(evaluate(graph, x)) for x in term.node.inputs]
+        if 2 * sum(part.size for part in parts) <= small.size:
+            return ops.build(graph, term.op, *(ops.sealed(graph, part) for part in parts))
+    return graph.constant(small) if small.size < whole.size else None
 
 
 class AvoidMlirFaults(Pass):

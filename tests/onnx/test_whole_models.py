@@ -169,6 +169,14 @@ def test_a_spectrogram_of_any_length(size, hop):
     assert len(checked(model, *({"x": normal(1, n, 1)} for n in (300, 1001)))) < 12_000
 
 
+@pytest.mark.parametrize("format", ["tflite", "c"])
+def test_masks_are_not_stored_for_each_head(format):
+    w, shape = Writer(x=(8, 6, 25, 25)), np.array([8, 6, 25, 25])
+    y = w.Softmax(w.Add("x", w.Add(normal(8, 1, 25, 25), normal(1, 6, 25, 25))))
+    model = w.model(w.Mul(y, w.Expand(normal(25, 25), shape)))
+    assert len(checked(model, {"x": normal(*shape)}, format=format)) < model.ByteSize() + 2000
+
+
 def test_no_waste():
     w = Writer(x=(1, 32, 64, 64))
     y = w.AveragePool("x", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)

@@ -168,6 +168,12 @@ def _checked(b: Builder, y: Value) -> Value:
         raise RefusedNodeError("with an empty result" if 0 in y.dims else f"on {y.dtype}")
     if not y.is_constant or y.op == "Const" or math.prod(n or 1 for n in y.dims) > _FOLDED:
         return y
+    if (
+        y.op in traits.SUMS
+        and y.dtype == "float32"
+        and y.dims not in (x.dims for x in y.node.inputs)
+    ):
+        return y  # Its terms take less room.
     if "encoding" in ops.behind(y, *traits.PICKS).node.attrs:  # which a layer will look for
         return y
     folded = b.constant(evaluate(b.graph, y), y.dtype)
