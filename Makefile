@@ -9,7 +9,7 @@ BUILD_FILES := pyproject.toml kernels/setup.py kernels/CMakeLists.txt kernels/co
 WITHOUT_DEPENDENCIES := qkeras==0.9.0 larq==0.14.0
 PLATFORMS := manylinux_2_17_x86_64 manylinux_2_17_aarch64 win_amd64 macosx_12_0_arm64
 # Around the oldest releases that the manual names.
-OLDER_LITERT := $(addprefix build/litert/,2.1.1 2.1.2 2.2.0)
+OLDER_LITERT := $(addprefix build/litert/,2.1.1 2.1.2 2.2.0 2.3.0)
 INSTALL := pip install --quiet --no-compile
 PYTEST := -m pytest -q -n 2 --dist loadgroup
 # Only these files are collected, since the others may import what an environment lacks.

@@ -45,3 +45,10 @@ def output_of(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, (done.stdout + done.stderr)[-3000:]
     return done.stdout
+
+
+def older_litert(version):
+    """The folder that holds this release."""
+    if not (folder := ROOT / "build/litert" / version).exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"make test sets up {folder}")
+    return folder

@@ -3,6 +3,7 @@
 import re
 import shutil
 import struct
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -14,7 +15,7 @@ from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.interpreter import Interpreter, load_delegate
 from binary_ops import call
 from networks import BINARY, K, Q, chain, error, lce, noise, residual_cnn, small_cnn, trained
-from tools import ROOT, need, output_of
+from tools import ROOT, need, older_litert, output_of
 
 import lce_convert
 from lce_convert import _kernels
@@ -45,6 +46,17 @@ for name in sys.argv[1:]:
     compiled.run_by_index(0, [x], [y])
     np.testing.assert_allclose(y.read(outputs[0].size, np.float32), outputs[0].ravel(), atol=1e-4)
 print(delegate.isa, "tensorflow" in sys.modules)
+"""
+ON_AN_OLDER_LITERT = """
+import sys
+sys.path.insert(0, sys.argv[1])
+import numpy as np, lce_kernels
+from ai_edge_litert.interpreter import Interpreter
+model = Interpreter("widths.tflite", experimental_delegates=[lce_kernels.delegate()])
+model.allocate_tensors()
+model.set_tensor(model.get_input_details()[0]["index"], np.load("widths.npy")[:1])
+model.invoke()
+np.save("out.npy", model.get_tensor(model.get_output_details()[0]["index"]))
 """
 # LiteRT's own is in a package for Android.
 JAVA_DELEGATE = """package org.tensorflow.lite;
@@ -109,6 +121,12 @@ def assert_runs_real_files(python, folder, files, isa=None):
         assert sorted(error(*pair) for pair in pairs)[-2] < 1e-4, name
 
 
+def example_on(version, folder, files):
+    libraries = {"LD_LIBRARY_PATH": str(older_litert(version) / "ai_edge_litert")}
+    line = folder / "example", files[0] / "widths.tflite", "in", "out"
+    return subprocess.run(line, cwd=folder, env=libraries, capture_output=True, text=True)
+
+
 def test_the_example_runs_a_compiled_model_on_a_static_library(tmp_path, files):
     litert = Path(ai_edge_litert.__file__).parent
     cmake(
@@ -122,6 +140,11 @@ def test_the_example_runs_a_compiled_model_on_a_static_library(tmp_path, files):
         np.load(files[0] / f"{name}.npy")[0].tofile(tmp_path / "in")
         output_of(tmp_path / "example", files[0] / f"{name}.tflite", "in", "out", cwd=tmp_path)
         assert error(np.fromfile(tmp_path / "out", "f"), files[1][name][0]) < 1e-4
+    oldest, too_old = (example_on(version, tmp_path, files) for version in ("2.3.0", "2.2.0"))
+    assert oldest.returncode == 0, oldest.stderr
+    assert error(np.fromfile(tmp_path / "out", "f"), files[1]["widths"][0]) < 1e-4
+    assert too_old.returncode == 1
+    assert "needs LiteRT 2.3 or later" in too_old.stderr
     (tmp_path / "Delegate.java").write_text(JAVA_DELEGATE)
     (tmp_path / "Main.java").write_text(JAVA_MAIN)
     sources = *tmp_path.glob("*.java"), KERNELS / "java/lce/LceDelegate.java"
@@ -197,6 +220,19 @@ def test_on_windows_under_wine(compiler, tmp_path, files):
         cmake(KERNELS, tmp_path / "build", *cross)
         shutil.copy(tmp_path / "build/liblce_delegate.dll", tmp_path / "lce_kernels")
     assert_runs_real_files(need(ROOT / "build/windows/python"), tmp_path, files)
+
+
+def test_the_oldest_litert_on_windows(tmp_path, files):
+    def on(version):
+        folder = ROOT / "build/windows/litert" / version
+        line = need(ROOT / "build/windows/python"), "-c", ON_AN_OLDER_LITERT, folder
+        return subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+
+    zipfile.ZipFile(wheel_for("win_amd64")).extractall(tmp_path)
+    shutil.copytree(files[0], tmp_path, dirs_exist_ok=True)
+    assert (oldest := on("2.1.6")).returncode == 0, oldest.stderr
+    assert error(np.load(tmp_path / "out.npy")[0], files[1]["widths"][0]) < 1e-4
+    assert "needs LiteRT 2.1.6 or later, and this is 2.1.5" in on("2.1.5").stderr
 
 
 def test_the_wheel_for_macos_holds_a_library_for_its_processor():

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from networks import BINARY, Q, chain, convert
-from tools import ROOT
+from tools import older_litert
 
 RUN = """import numpy as np, lce_convert
 print(lce_convert.Interpreter("m.tflite").predict(np.ones((1, 64), "f")).sum())"""
@@ -28,9 +28,7 @@ print(outputs[0].read(32, np.float32).sum())"""
 )
 def test_the_oldest_release(target, program, oldest, too_old, tmp_path):
     def on(version):
-        if not (folder := ROOT / "build/litert" / version).exists():
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"make test sets up {folder}")
-        settings = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(folder)}}
+        settings = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(older_litert(version))}}
         return subprocess.run(
             [sys.executable, "-c", program], capture_output=True, text=True, **settings
         )
