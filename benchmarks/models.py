@@ -126,6 +126,5 @@ BUILDERS: dict[str, Callable[[], Any]] = {
     "16 blocks, 10 times the weights": lambda: quicknet_like(16, 912),
     "2.4 GB of float weights": lambda: mlp(8192, 9, 8192),
     "10 million float weights": lambda: stack((4000,), [layers.Dense(2500)]),
-    "100,000 rows": lambda: embedding(100_000),
     "1,000,000 rows": lambda: embedding(1_000_000),
 }

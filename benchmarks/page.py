@@ -39,14 +39,14 @@ def write(results: Figures, hardware: str) -> None:
             rivals=f"{results['rivals']['ours'] / results['rivals']['MobileNet']:.2f}",
             paths=_paths(latency),
             overhead=f"{calls['predict'] - calls['invoke']:.1f} µs to the {calls['invoke']:.1f} µs",
-            **_widths(results["widths"]),
+            widths=_widths(results["widths"]),
             planes=_planes(results["planes"]),
             dorefa=f"{_fastest(latency['DoReFaNet']) / latency['DoReFaNet']['stock']:.2f}",
             litert=_litert(results["litert"]),
             **_firmware(results["firmware"]),
             browser=_browser(results["browser"]),
             **_budgets(results["budgets"]),
-            costs=_costs(conversions),
+            costs=_costs(conversions["QuickNet"]),
             scaling=_runs("Model", results["scaling"]),
             start_up=f"{start_up['ours']:.2f} s to TensorFlow's {start_up['tensorflow']:.1f} s",
             **_tables(results["tables"]),
@@ -88,17 +88,10 @@ def _planes(planes: Figures) -> str:
     return _shares_of_float("Input bits x kernel bits", titles, planes)
 
 
-def _widths(widths: Figures) -> dict[str, str]:
+def _widths(widths: Figures) -> str:
     titles = PATHS | {"lce": "Default file", "int8": "XNNPACK int8", "narrow": "XNNPACK narrow"}
     titles |= {"onnxruntime": "onnxruntime"}
-    sizes = (
-        [name, *(f"{n:,}" for n in run["bytes"].values()), f"{run['running'] / 1e6:.1f}"]
-        for name, run in widths.items()
-    )
-    return {
-        "widths": _shares_of_float("Network", titles, {n: r["ms"] for n, r in widths.items()}),
-        "width_sizes": _table(["Network", "Float", "Default", "`delegate`", "MB when run"], sizes),
-    }
+    return _shares_of_float("Network", titles, widths)
 
 
 def _shares_of_float(title: str, titles: dict[str, str], runs: Figures) -> str:
@@ -124,19 +117,11 @@ def _firmware(firmware: Figures) -> dict[str, str]:
     ours = {name: [run[key] for key in MICRO_COLUMNS] for name, run in firmware.items()}
     shares = {n: [a / b for a, b in zip(ours[n], peer, strict=True)] for n, peer in MICRO.items()}
     shares["Geometric mean"] = list(map(geometric_mean, zip(*shares.values(), strict=True)))
-    counts = {f"{name}, the peer": peer for name, peer in MICRO.items()} | {
-        "Binary MNIST, ours": ours["MNIST"]
-    }
-    tables: dict[str, tuple[Figures, str]] = {
-        "firmware": (shares, ".2f"),
-        "firmware_counts": (counts, ","),
-    }
+    rows = ([name, *(f"{share:.2f}" for share in row)] for name, row in shares.items())
+    mnist = "{M4:,} instructions on the M4, {RAM:,} bytes of RAM and {Flash:,} of flash"
     return {
-        key: _table(
-            ["Network", *MICRO_COLUMNS],
-            ([name, *(format(x, form) for x in row)] for name, row in rows.items()),
-        )
-        for key, (rows, form) in tables.items()
+        "firmware": _table(["Network", *MICRO_COLUMNS], rows),
+        "mnist": mnist.format_map(firmware["MNIST"]),
     }
 
 
@@ -161,14 +146,9 @@ def _budgets(budgets: Figures) -> dict[str, str]:
         best = max(fitting, key=lambda passes: single[passes]["accuracy"], default=None)
         rival = [f"{single[best]['accuracy']:.2%}", f"`{best}`"] if best else ["-", "None fits"]
         rows.append([f"{int(limit):,}", f"{run['bytes']:,}", f"{run['accuracy']:.2%}", *rival])
-    times = (
-        [name, f"{run['share']:.0%}", *(f"{run[k]['seconds']:.1f}" for k in ("plain", "search"))]
-        for name, run in budgets["times"].items()
-    )
     return {
         "budgets": _table(["Budget", "File", "Accuracy", "Best single pass", "Which"], rows),
         "unshrunk": f"{lossless['bytes']:,} bytes and {lossless['accuracy']:.2%}",
-        "search_times": _table(["Model", "Budget, of its size", "Without", "With"], times),
     }
 
 
@@ -190,9 +170,9 @@ def _sizes(conversions: Figures) -> str:
 
 
 def _latency(latency: Figures) -> str:
-    titles = {isa: title for isa, title in PATHS.items() if isa in latency[MODELS[0]]}
-    titles |= {"two threads": "Two threads", "ours on LCE": "On LCE", "LCE": "LCE's file"}
-    titles |= {"stock": "Stock file"}
+    tuned = [isa for isa in PATHS if isa in latency[MODELS[0]] and isa != "portable"]
+    titles = {isa: PATHS[isa] for isa in tuned}
+    titles |= {"ours on LCE": "On LCE", "LCE": "LCE's file", "stock": "Stock file"}
 
     def cells(ms: Figures) -> list[str]:
         times = (_digits(ms[key]) if key in ms else "-" for key in titles)
@@ -201,13 +181,13 @@ def _latency(latency: Figures) -> str:
     return _by_model([*titles.values(), "Times its limit"], latency, cells)
 
 
-def _costs(conversions: Figures) -> str:
-    def cells(figures: Figures) -> list[str]:
-        seconds = _each(figures, lambda run: f"{run['seconds']:.2f}")
-        return [*seconds, *_each(figures, lambda run: _megabytes(run["peak"]))]
+def _costs(quicknet: Figures) -> str:
+    ours, lce, stock = (_cost(quicknet[each]) for each in CONVERTERS)
+    return f"{ours},\nwhere LCE's converter takes {lce}, and the stock one {stock}"
 
-    titles = [f"{who}, {unit}" for unit in ("s", "MB") for who in ("Ours", "LCE", "Stock")]
-    return _by_model(titles, conversions, cells)
+
+def _cost(run: Figures) -> str:
+    return f"{run['seconds']:.1f} s and {_megabytes(run['peak'])} MB"
 
 
 def _runs(title: str, runs: Figures) -> str:
@@ -223,7 +203,7 @@ def _tables(tables: Figures) -> dict[str, str]:
     )
     return {
         "encodings": _table(["Encoding", "File MB", "Peak MB when run"], encodings),
-        "casting": _runs("Table", {n: run for n, run in tables.items() if "running" not in run}),
+        "casting": _cost(tables["command"]),
     }
 
 

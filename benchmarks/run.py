@@ -127,14 +127,10 @@ def widths() -> Figures:
     for name in worker("widths")["names"]:
         others = "float", "lce", "int8", "narrow"
         calls = {variant: call_of(file_of(name, variant), Switches()) for variant in others}
-        calls |= on_tuned_kernels(ours := file_of(name, "delegate"))
+        calls |= on_tuned_kernels(file_of(name, "delegate"))
         if (peer := WORK / f"{name}.onnx").exists():
             calls["onnxruntime"] = on_onnxruntime(peer)
-        results[name] = {
-            "ms": milliseconds(calls, 200),
-            "bytes": {v: file_of(name, v).stat().st_size for v in ("float", "lce", "delegate")},
-            "running": worker("infer", ours)["peak"],
-        }
+        results[name] = milliseconds(calls, 200)
     return results
 
 
@@ -161,14 +157,7 @@ def litert() -> Figures:
 
 
 def budgets() -> Figures:
-    subprocess.run([sys.executable, EXAMPLES / "digits.py", WORK / "demo"], check=True)
-    sources = {
-        "The demo's": (WORK / "demo/model.h5", 0.9),
-        "The one above": ("Fashion", 0.12),
-        "QuickNet": ("QuickNet", 0.45),
-    }
-    times = {name: worker("search_time", *given) for name, given in sources.items()}
-    return worker("budgets") | {"times": times}
+    return worker("budgets")
 
 
 def firmware() -> Figures:
@@ -185,6 +174,7 @@ def firmware() -> Figures:
 
 
 def browser() -> Figures:
+    subprocess.run([sys.executable, EXAMPLES / "digits.py", WORK / "demo"], check=True)
     source, site = WORK / "demo/model.h5", WORK / "site"
     worker("command", source, "--format", "c", "-o", WORK / "network")
     runpy.run_path(str(EXAMPLES / "browser/build.py"))["build"](WORK / "network", site)
@@ -210,12 +200,9 @@ def scaling() -> Figures:
 
 
 def tables() -> Figures:
-    results = {}
-    for name in ("100,000 rows", "1,000,000 rows"):
-        for form, source in ((".h5", WORK / "table.h5"), ("SavedModel", WORK / "table")):
-            worker("save", name, source)
-            flags = "--passes", "cast_tables", "-o", file_of(name, "command")
-            results[f"{name}, {form}"] = worker("command", source, *flags)
+    worker("save", "1,000,000 rows", source := WORK / "table.h5")
+    flags = "--passes", "cast_tables", "-o", file_of("table", "command")
+    results = {"command": worker("command", source, *flags)}
     variants = {"float32": ("ours", "default"), "stock float16": ("stock float16", "default")}
     variants |= {
         f"cast_tables:dtype={t}": ("ours", f"cast_tables:dtype={t}")

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 import subprocess
 import sys
 import time
@@ -33,6 +34,13 @@ from lce_convert.runtime import timing
 
 DOCS = Path(__file__).parent.parent / "docs"
 OURS, ORT, GOOGLE = "lce-convert", "onnxruntime", "ai-edge-quantizer"
+HEADLINE = {
+    "onnxruntime, to int8": (ORT, "dynamic int8"),
+    "Google's ai-edge-quantizer, to int8": (GOOGLE, "dynamic int8"),
+    "lce-convert, with `quantize` and samples": (OURS, "`quantize`"),
+    "onnxruntime, to 4 bits": (ORT, "4 bits in blocks"),
+    "lce-convert, with `--max-size 12MB`": (OURS, "`--max-size 12MB`"),
+}
 BUDGETS = {"ResNet-18": ("9MB", "6MB"), "MiniLM": ("14.5MB", "12MB")}
 
 
@@ -100,6 +108,13 @@ def variants(name: str, model: Pretrained) -> list[Variant]:
     return found
 
 
+class Result(NamedTuple):
+    variant: Variant
+    size: int
+    error: float
+    time: float  # as a share of onnxruntime's in int8
+
+
 def run_of(path: Path) -> Run:
     if path.suffix == ".onnx":
         return on_onnxruntime(path)
@@ -107,24 +122,46 @@ def run_of(path: Path) -> Run:
     return lambda inputs: next(iter(interpreter.run(inputs).values()))
 
 
-def measure(name: str, model: Pretrained) -> tuple[str, dict[str, chart.Points]]:
-    """The model's table, and each tool's points of size and error."""
+def measure(name: str, model: Pretrained) -> list[Result]:
     found, call = variants(name, model), next(calls_of(model.unseen))
     runs = [run_of(variant.path) for variant in found]
     times = [*map(min, timing.interleaved([functools.partial(run, call) for run in runs], 30))]
+    return [
+        Result(variant, variant.path.stat().st_size, model.error_of(run), seconds / times[0])
+        for variant, run, seconds in zip(found, runs, times, strict=True)
+    ]
+
+
+def table_of(results: list[Result]) -> str:
     rows = [
         "| Tool | Setting | Bytes | Error | Time | Seconds to convert |",
         "|---|---|---:|---:|---:|---:|",
     ]
-    points: dict[str, list[tuple[float, float]]] = {OURS: [], ORT: [], GOOGLE: []}
-    for variant, run, seconds in zip(found, runs, times, strict=True):
-        size, error = variant.path.stat().st_size, model.error_of(run)
+    for variant, size, error, time_taken in results:
         spent = f"{variant.seconds:.0f}" if variant.seconds else "-"
-        figures = f"{size:,} | {error:.3f} | {seconds / times[0]:.2f} | {spent}"
+        figures = f"{size:,} | {error:.3f} | {time_taken:.2f} | {spent}"
         rows.append(f"| {variant.tool} | {variant.setting} | {figures} |")
-        if variant.tool != OURS or variant.setting.startswith("`"):
-            points[variant.tool].append((size, error))
-    return "\n".join(rows), {**points}
+    return "\n".join(rows)
+
+
+def points_of(results: list[Result]) -> dict[str, chart.Points]:
+    """Each tool's points of size and error."""
+    shrunk = [x for x in results if x.variant.tool != OURS or x.variant.setting.startswith("`")]
+    return {
+        tool: [(x.size, x.error) for x in shrunk if x.variant.tool == tool]
+        for tool in (OURS, ORT, GOOGLE)
+    }
+
+
+def write_headline(minilm_results: list[Result]) -> None:
+    found = {(x.variant.tool, x.variant.setting): x for x in minilm_results}
+    readme = DOCS.parent / "README.md"
+    text = readme.read_text()
+    for title, key in HEADLINE.items():
+        _, size, error, time_taken = found[key]
+        row = f"| {title} | {size / 1e6:.1f} | {error:.3f} | {time_taken:.2f} |"
+        text = re.sub(f"{re.escape(f'| {title} |')}.*", row, text)
+    readme.write_text(text)
 
 
 def main() -> None:
@@ -133,7 +170,7 @@ def main() -> None:
     models = {"ResNet-18": resnet18(WORK, 32, 63), "MiniLM": minilm(WORK, 128, 64)}
     results = {name: measure(name, model) for name, model in models.items()}
     chart.draw_errors(
-        {name: points for name, (_, points) in results.items()}, DOCS / "trained-models.svg"
+        {name: points_of(each) for name, each in results.items()}, DOCS / "trained-models.svg"
     )
     tools = "ai-edge-litert", ORT, GOOGLE
     text = (
@@ -143,11 +180,12 @@ def main() -> None:
         .format(
             machine=timing.platform_name(),
             versions=", ".join(f"{tool} {version(tool)}" for tool in tools),
-            resnet=results["ResNet-18"][0],
-            minilm=results["MiniLM"][0],
+            resnet=table_of(results["ResNet-18"]),
+            minilm=table_of(results["MiniLM"]),
         )
     )
     (DOCS / "trained-models.md").write_text(text)
+    write_headline(results["MiniLM"])
 
 
 if __name__ == "__main__":

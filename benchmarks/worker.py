@@ -1,6 +1,5 @@
 """One measurement in a fresh process. It prints one line of JSON."""
 
-import contextlib
 import functools
 import gc
 import json
@@ -148,20 +147,6 @@ def firmware(name: str, folder: str) -> Figures:
     for file, text in converter.c_files("network").items():
         Path(folder, file).write_text(text)
     return {"shape": shape}
-
-
-def search_time(source: str, share: str) -> Figures:
-    """A plain conversion, and one that must fit in this share of its size."""
-    from lce_convert import ConversionError, convert
-
-    def fitted() -> None:
-        with contextlib.suppress(ConversionError):  # a refusal takes the whole search too
-            convert(model, max_size=int(float(share) * size), verify=False)
-
-    model = source if Path(source).is_file() else load(source)
-    size = len(convert(model, verify=False))
-    plain = measured(lambda: convert(model, verify=False))[1]
-    return {"share": float(share), "plain": plain, "search": measured(fitted)[1]}
 
 
 def save(name: str, output: str) -> Figures:

@@ -1,5 +1,7 @@
 """Expand a fake-quant into plain ops, unless it is one of a model that was trained for int8.
 
+MLIR would give it 4 or 8 bits, whatever was asked.
+
 Before: FakeQuantWithMinMaxVars(x, low, high), with 3 bits
 After:  floor((clip(x, low, high) - low) / step + 0.5) * step + low, for a range that holds zero
 """

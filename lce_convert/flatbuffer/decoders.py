@@ -1,6 +1,8 @@
 """Emit the builtin ops that decode an encoding.
 
-A table's rows are decoded as they are looked up. Any other weight is decoded once.
+A table's rows are decoded as they are looked up. Any other weight is decoded once. The lookup is a
+GATHER of plain integers, since EMBEDDING_LOOKUP with a scale for each row is wrong on LCE, and an
+int4 GATHER is wrong under XNNPACK.
 """
 
 import math

@@ -192,7 +192,7 @@ class Builder:
         rest = product(size for size in given if size is not None)
         wanted = [quotient(product(self.shape(x)), rest) if n is None else n for n in given]
         dims = tuple(size if is_fixed(size) else None for size in wanted)
-        if dims.count(None) <= 1:
+        if dims.count(None) <= 1:  # XNNPACK takes only a constant shape, which may have a -1
             return self.sizes.declare(ops.reshape(self.graph, x, dims), wanted)
         if self.shape(x) == wanted or self.shape(x := ops.behind(x, *traits.RESHAPES)) == wanted:
             return x
