@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from lce_convert.bridge import grappler, private
 from lce_convert.bridge.graphdef import to_graph, to_serialized
-from lce_convert.bridge.protos import functions_called, reachable
+from lce_convert.bridge.protos import LOOPS, functions_called, reachable
 from lce_convert.bridge.reshapes import settle_shapes
 from lce_convert.bridge.tidying import tidy
 from lce_convert.bridge.traced import Serialized, node_name
@@ -21,9 +21,8 @@ from lce_convert.common.arrays import Shape
 from lce_convert.graph import Graph, Node, Value, evaluate
 from lce_convert.graph.ir import Signature
 
-_LOOPS = ("While", "StatelessWhile")
 _CALLERS = {
-    **dict.fromkeys(_LOOPS, ("body",)),
+    **dict.fromkeys(LOOPS, ("body",)),
     **dict.fromkeys(("If", "StatelessIf"), ("then_branch", "else_branch")),
 }
 _FUNCTIONS = ("cond", "body", "then_branch", "else_branch")
@@ -34,7 +33,7 @@ def open_bodies(graph: Graph) -> Graph:
     for caller, function in list(_candidates(graph)):
         name = function.signature.name
         arguments = caller.inputs[_first_argument(caller) :]
-        body = _as_graph(graph, function, arguments, is_loop=caller.op in _LOOPS)
+        body = _as_graph(graph, function, arguments, is_loop=caller.op in LOOPS)
         for node in body.nodes():
             node.layer = caller.layer
         graph.signatures[name] = body.signatures[name]
@@ -110,7 +109,7 @@ def shapes_attribute(shapes: Sequence[Shape]) -> Any:
 
 def _first_argument(caller: Node) -> int:
     """The first input that a caller passes to its functions. A branch starts with its condition."""
-    return 0 if caller.op in _LOOPS else 1
+    return 0 if caller.op in LOOPS else 1
 
 
 def _candidates(graph: Graph) -> Iterator[tuple[Node, Any]]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from lce_convert.bridge import private
 from lce_convert.bridge.graphdef import to_graph, to_serialized
-from lce_convert.bridge.protos import all_nodes, extract, functions_called
+from lce_convert.bridge.protos import all_nodes, extract, functions_called, unshare_functions
 from lce_convert.bridge.tidying import HINT, tidy
 from lce_convert.bridge.traced import Serialized
 from lce_convert.common import traits
@@ -32,6 +32,7 @@ def inline_calls(serialized: Serialized) -> Serialized:
     names = {function.signature.name for function in functions}
     if any(node.op in CALLS or node.op in names for node in graph_def.node):
         graph_def = _run(graph_def, serialized.ends(), "function")
+    unshare_functions(graph_def)
     return replace(serialized, graph_def=graph_def)
 
 

@@ -50,6 +50,7 @@ from lce_convert.graph import Graph, Node, Pass, Value
 OPAQUE = "LceConvertOpaque"
 _ENSURE_SHAPE = ("EnsureShape", "FlexEnsureShape")
 _OURS = (OPAQUE, "EnsureShape")
+_TAKE_SIZES = ("Pad", "PadV2", "MirrorPad", "Tile", "Slice")
 _READ_SHAPES = (lce.QUANTIZE, *LAYERS, *pseudo_ops.OPS)  # whose input's shape later stages need
 
 
@@ -149,7 +150,16 @@ def _hide_from_mlir(graph: Graph) -> list[Node]:
             if node.op in _READ_SHAPES and None in (x := node.inputs[0]).dims:
                 graph.set_input(node, 0, _shaped(graph, x, x))  # MLIR may not even know its rank
             graph.replace(node.output, _shaped(graph, _opaque(graph, node, hidden), node.output))
+        elif _forgets_fixed_sizes(node):
+            readers = list(node.output.users)
+            graph.replace(node.output, _shaped(graph, node.output, node.output), readers)
     return hidden
+
+
+def _forgets_fixed_sizes(node: Node) -> bool:
+    """MLIR takes all sizes for open if an op gets a few of them from a computed operand."""
+    is_computed = node.op in _TAKE_SIZES and not all(x.is_constant for x in node.inputs[1:])
+    return is_computed and any(node.output.dims)
 
 
 def _opaque(graph: Graph, node: Node, hidden: list[Node]) -> Value:

@@ -1,5 +1,7 @@
 """Walk and edit GraphDefs and the functions in them."""
 
+import copy
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,8 @@ from lce_convert.bridge.traced import node_name
 from lce_convert.common.arrays import Array
 from lce_convert.common.walks import walk
 from lce_convert.errors import ModelError
+
+LOOPS = ("While", "StatelessWhile")
 
 
 def read_saved_model(folder: Path) -> Any:
@@ -60,6 +64,26 @@ def functions_called(nodes: Sequence[Any], functions: Sequence[Any]) -> list[Any
 
     starts = called_by(nodes) if by_name else []
     return [by_name[name] for name in walk(starts, lambda name: called_by(by_name[name].node_def))]
+
+
+def unshare_functions(graph_def: Any) -> None:
+    """Give each call a function of its own, since MLIR edits a loop's body for its caller."""
+    library, called = graph_def.library.function, Counter[str]()
+    originals = {function.signature.name: copy.deepcopy(function) for function in library}
+    by_name = {function.signature.name: function for function in library}
+
+    def visit(nodes: Any) -> None:
+        references = (attr.func for node in nodes for attr in node.attr.values())
+        for reference in [each for each in references if each.name in originals]:
+            name, function = reference.name, by_name[reference.name]
+            called[name] += 1
+            if called[name] > 1:
+                (function := library.add()).CopyFrom(originals[name])
+                function.signature.name = reference.name = f"{name}_call{called[name]}"
+            visit(function.node_def)
+
+    if any(node.op in LOOPS for node in all_nodes(graph_def)):
+        visit(graph_def.node)
 
 
 def extract(graph_def: Any, roots: list[str]) -> Any:

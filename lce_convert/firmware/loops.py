@@ -15,6 +15,7 @@ import numpy as np
 
 from lce_convert.common import traits
 from lce_convert.common.walks import walk
+from lce_convert.firmware.moves import sliced
 from lce_convert.firmware.program import Program, ProgramStep, Read, UnsupportedFormError, bytes_of
 from lce_convert.firmware.updates import UPDATE, UPDATE_IN_PLACE
 from lce_convert.flatbuffer import Model, Operator, Subgraph, Tensor
@@ -114,6 +115,8 @@ def _has_its_stated_sizes(op: Operator) -> bool:
         size = sum(x.size for x in op.operands)
     elif op.code in traits.LAYOUTS | traits.SPLITS | {UPDATE}:
         size = op.input(1 if op.code == "SPLIT" else 0).size
+    elif op.code in traits.SLICES and all(x.is_constant for x in op.operands[1:]):
+        size = sliced(op, np.empty(op.input(0).shape, bool)).size
     elif op.code == "FULLY_CONNECTED":
         units, depth = op.input(1).shape
         size = op.input(0).size // depth * units

@@ -105,10 +105,8 @@ def _parts(
         return
     if op.code.startswith("PAD"):
         target = target[_box(given[0][:, 0], x.shape)]
-    elif op.code == "SLICE":
-        source = source[_box(given[0], np.where(given[1] < 0, x.shape, given[1]))]
-    elif op.code == "STRIDED_SLICE":
-        source = source[_index(op.options, *given)]
+    elif op.code in traits.SLICES:
+        source = sliced(op, source)
     elif op.code == "TRANSPOSE":
         source = source.transpose(given[0])
     elif op.code == "DEPTH_TO_SPACE":
@@ -117,6 +115,14 @@ def _parts(
     elif op.code == "SPACE_TO_DEPTH":
         source = _by_blocks(source, op.options.blockSize)
     yield x, source, target.reshape(source.shape)
+
+
+def sliced(op: Operator, x: Array) -> Array:
+    """The view that a slice with constant bounds takes."""
+    given = [t.array for t in op.operands[1:]]
+    if op.code == "SLICE":
+        return x[_box(given[0], np.where(given[1] < 0, x.shape, given[1]))]
+    return np.asarray(x[_index(op.options, *given)])
 
 
 def _places(whole: Array, parts: list[Tensor], axis: int) -> list[Array]:

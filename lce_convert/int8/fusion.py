@@ -20,6 +20,7 @@ from lce_convert.flatbuffer import (
     table,
 )
 from lce_convert.flatbuffer.context import Capabilities
+from lce_convert.flatbuffer.encoding import Encoding
 from lce_convert.flatbuffer.finder import Scheme, find_encodings
 from lce_convert.flatbuffer.model import Arithmetic
 from lce_convert.flatbuffer.pseudo_ops import ROUND_TO_INT8, codes_like
@@ -35,7 +36,7 @@ def fuse(model: Model, target: Capabilities, *, may_round: bool) -> None:
         if any(op.code == ROUND_TO_INT8 for op in subgraph.operators):
             fuser = _Fuser(model, subgraph, target, may_round)
             fuser.run(fuser.emit)
-            subgraph.drop_unread("QUANTIZE", "DEQUANTIZE")
+            subgraph.drop_unread("QUANTIZE", "DEQUANTIZE", "MUL")
 
 
 class _Fuser(Editor):
@@ -56,6 +57,8 @@ class _Fuser(Editor):
                 self._on_one_grid(op)
             elif all(x in self.codes for x in op.operands if forms.is_activation(x)):
                 self._rescaling(op)
+            elif op.code == "ADD":
+                self._norm_by_convolution(op)
 
     def _wanted_grids(self) -> dict[Tensor, Quantization]:
         """The floats that count only as they round, each with the grid that they round to."""
@@ -132,15 +135,39 @@ class _Fuser(Editor):
             return
         given, x = op.options, self.codes[op.input(0)]
         kernel = np.ones((1, given.filterHeight, given.filterWidth, x.shape[-1]), np.float32)
-        options = table("DepthwiseConv2DOptions", padding=lce.VALID, depthMultiplier=1)
-        options.strideH, options.strideW = given.strideH, given.strideW
-        options.fusedActivationFunction = given.fusedActivationFunction
         constants = kernel / kernel[..., 0].size, np.zeros(x.shape[-1], np.float32)
         inputs = [op.input(0), *map(Tensor.of, constants)]
+        self._depthwise(op, inputs, (given.strideH, given.strideW), grid)
+
+    def _norm_by_convolution(self, add: Operator) -> None:
+        """Emit a batch norm that stands alone, whose product the source does not round."""
+        product, grid = self.writers.get(add.input(0)), self.wanted.get(add.output)
+        if not (product and grid) or product.code != "MUL" or not _may_be_fused(product):
+            return
+        x, vectors = product.input(0), (product.input(1), add.input(1))
+        is_an_image = x in self.codes and len(x.shape) == 4 and len(x.shape) - 1 not in x.resizable
+        are_by_channel = all(
+            v.is_constant and (v.size,) == v.shape[-1:] == x.shape[-1:] for v in vectors
+        )
+        if is_an_image and are_by_channel and not product.options.fusedActivationFunction:
+            factors, shifts = (v.array.ravel() for v in vectors)
+            # The largest codes give the bias the finest steps.
+            codes, scales = 127 * np.sign(factors[:, None]), np.abs(factors[:, None]) / 127
+            rows = Encoding(codes.shape, codes.astype(np.int8), scales)
+            kernel = Tensor.of(factors.reshape(1, 1, 1, -1))
+            kernel.set_encoding(rows.laid_out(kernel.shape, 3))
+            self._depthwise(add, [x, kernel, Tensor.of(shifts)], (1, 1), grid)
+
+    def _depthwise(
+        self, op: Operator, inputs: list[Tensor], strides: tuple[int, int], grid: Quantization
+    ) -> None:
+        """Emit a depthwise convolution of these operands in place of an op."""
+        options = table("DepthwiseConv2DOptions", padding=lce.VALID, depthMultiplier=1)
+        options.strideH, options.strideW = strides
+        options.fusedActivationFunction = op.options.fusedActivationFunction
         layer = Operator("DEPTHWISE_CONV_2D", [*inputs], op.outputs, options, layer=op.layer)
-        if emit_layer(
-            self, layer, x, y := codes_like(op.output, grid), self.target, may_round=False
-        ):
+        y = codes_like(op.output, grid)
+        if emit_layer(self, layer, self.codes[inputs[0]], y, self.target, may_round=False):
             self._define(op.output, y)
 
     def _emit_on(

@@ -93,6 +93,8 @@ def _signature_keys(meta_graph: Any, options: LoadOptions) -> list[str]:
     for key in options.signatures:
         if key not in keys:
             raise UsageError(f"There is no signature {key!r}. {choose_from(key, keys)}")
+    if options.spares_memory and keys == ["serving_default", "serve"]:
+        keys.pop()  # Keras 3 exports its one function under both names.
     return list(dict.fromkeys(options.signatures)) or keys
 
 

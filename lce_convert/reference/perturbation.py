@@ -97,7 +97,7 @@ class OpRounding:
 
     def in_steps(self, x: Array, perturbation: int) -> Array:
         """What a quantizer is about to round, as another integer kernel may have it."""
-        return np.asarray(x + _OF_A_STEP * self._noise(x, 0, perturbation))
+        return np.asarray(x + _OF_A_STEP * np.sign(self._noise(x, 0, perturbation)))
 
     def over_its_range(self, x: Array, perturbation: int) -> Array:
         """The same for floats that are rounded to 8 bits over the range that they have."""

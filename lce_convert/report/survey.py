@@ -88,7 +88,7 @@ def _runtimes(model: Model) -> str:
     micro = f"; not TFLite Micro, which lacks {missing}" if missing else ", or TFLite Micro"
     if slower := {op.layer for op in palette_layers(model)}:
         micro += f". Without our kernels, palettes slow {counted(len(slower), 'layer')} down"
-        micro += "; the default passes avoid that for --target litert and builtin"
+        micro += "; the default passes mostly avoid that for --target litert and builtin"
     return f"{runtime}{needs}{micro}"
 
 

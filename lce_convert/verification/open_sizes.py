@@ -74,7 +74,8 @@ class SizeGenerator:
         by_position = {axis: size for (_, axis), size in reversed(own.items())}
         alike = {(name, axis): by_position[axis] for name, axis in own}
         tried = []
-        for sizes in (own, alike, dict.fromkeys(own, max(own.values(), default=0))):
+        equal = dict.fromkeys(own, max(own.values(), default=0))
+        for sizes in (own, alike, equal, *self._with_a_total(alike)):
             shapes = {
                 name: tuple(sizes.get((name, axis), size or 0) for axis, size in enumerate(shape))
                 for name, shape in self.declared.items()
@@ -82,6 +83,13 @@ class SizeGenerator:
             if shapes not in tried:
                 tried.append(shapes)
                 yield shapes
+
+    def _with_a_total(self, sizes: dict[Axis, int]) -> Iterator[dict[Axis, int]]:
+        """Sizes in which an input is as long as the others together, as a mask over a cache is."""
+        lengths = {axis: sizes[name, axis] for name, axis in self.long}
+        for name, axis in self.long:
+            if len(lengths) > 1 and len(self.declared[name]) == 2:
+                yield sizes | {(name, axis): sum(lengths.values())}
 
     def _size(self, axis: Axis, call: int, rng: np.random.Generator) -> int:
         turn = self.axes.index(axis)

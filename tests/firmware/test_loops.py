@@ -1,5 +1,6 @@
 """Loops in C: recurrent layers from each kind of source, and what else a WHILE may do."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -149,3 +150,10 @@ def test_a_loop_whose_tensors_grow_is_refused():
 
     with pytest.raises(ConversionError, match="WHILE with tensors whose sizes may change"):
         convert(trace(growing, tf.TensorSpec([4])), format="c")
+
+
+def test_an_export_of_keras_3_has_its_loop_in_two_signatures(rng, tmp_path):
+    model = keras.Sequential([keras.Input((6, 5)), keras.layers.GRU(4)])
+    model.export(path := tmp_path / "export", verbose=False)
+    assert len(lce_convert.Interpreter(lce_convert.convert(path)).signatures) == 2
+    assert_computes(model, convert(path, format="c"), [noise(model, rng)], tmp_path / "c")

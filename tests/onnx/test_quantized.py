@@ -86,6 +86,45 @@ def test_a_static_file_is_int8_throughout(options, tmp_path):
     assert "float" not in converter.c_files("net")["net.c"]
 
 
+def upsampling(w):
+    y = w.Relu(w.Conv("x", normal(16, 8, 3, 3) / 8, normal(16)))
+    return w.Conv(w.Resize(y, "", np.float32([1, 1, 2, 2]), mode="linear"), normal(8, 16, 3, 3))
+
+
+def cropped_transpose(w):
+    window = {"strides": [2, 2], "pads": [1] * 4, "output_padding": [1, 1]}
+    return w.Conv(w.ConvTranspose("x", normal(8, 6, 3, 3), normal(6), **window), normal(4, 6, 1, 1))
+
+
+def lone_norm(w):
+    x = w.Conv("x", normal(8, 8, 3, 3) / 8)
+    y = w.Concat(x, w.Conv(x, normal(8, 8, 1, 1) / 3), axis=1)
+    y = w.BatchNormalization(y, normal(16), normal(16), normal(16), 1 + normal(16) ** 2)
+    return w.Conv(w.Relu(y), normal(4, 16, 3, 3))
+
+
+@pytest.mark.parametrize(
+    ("build", "options"),
+    [(upsampling, {"quant_format": AS_OPS}), (cropped_transpose, {}), (lone_norm, {})],
+)
+def test_more_layers_stay_in_int8(build, options, tmp_path):
+    x, w = normal(8, 8, 16, 16), Writer(17, x=(1, 8, 16, 16))
+    source = saved(w, build(w), tmp_path / "m.onnx")
+    path = quantize_statically(source, tmp_path / "q.onnx", {"x": x}, **options)
+    content = lce_convert.convert(path)
+    assert not floats_in(content)
+    assert_close(path, content, x, 0.05)
+
+
+def test_a_table_of_4_bits_is_verified_beside_ids_that_it_lacks(tmp_path):
+    w = Writer(21, x=("int64", (1, 7)))
+    model = onnx.load(saved(w, w.Gather(normal(300, 64), "x"), tmp_path / "m.onnx"))
+    tool = MatMulNBitsQuantizer(model, block_size=32, op_types_to_quantize=("Gather",))
+    tool.process()
+    assert [node.op_type for node in tool.model.model.graph.node] == ["GatherBlockQuantized"]
+    assert len(lce_convert.convert(tool.model.model)) < 300 * 64
+
+
 def test_an_op_without_an_int8_form_is_named(tmp_path):
     x, source = normal(8, 3, 16, 16), cnn(tmp_path / "m.onnx", with_sine=True)
     converter = lce_convert.Converter(quantize_statically(source, tmp_path / "q.onnx", {"x": x}))

@@ -73,6 +73,54 @@ def test_an_image_of_any_size(build):
     checked(w.model(*build(w)), *({"x": normal(1, 4, *size)} for size in sizes))
 
 
+@pytest.mark.parametrize(
+    ("scale", "attrs"),
+    [
+        (0.5, {"mode": "linear"}),
+        (
+            1.5,
+            {
+                "mode": "nearest",
+                "coordinate_transformation_mode": "asymmetric",
+                "nearest_mode": "floor",
+            },
+        ),
+        (0.75, {"mode": "nearest"}),
+        (2.5, {"mode": "linear", "coordinate_transformation_mode": "pytorch_half_pixel"}),
+        (2, {"mode": "cubic"}),
+        (3, {"mode": "cubic", "coordinate_transformation_mode": "align_corners"}),
+    ],
+)
+def test_an_image_of_any_size_is_resized_by_any_mode(scale, attrs):
+    w = Writer(x=(1, 2, "height", "width"))
+    model = w.model(w.Resize("x", "", np.float32([1, 1, scale, scale]), **attrs))
+    checked(model, {"x": normal(1, 2, 7, 12)}, {"x": normal(1, 2, 30, 3)})
+
+
+def test_a_padding_by_computed_amounts_may_feed_a_convolution():
+    w = Writer(x=(1, 3, "height", "width"))
+    gap = w.Sub(np.array([9]), size_of(w, 3))
+    half, zero = w.Abs(w.Div(gap, np.array([2]))), np.array([0])
+    y = w.Pad("x", w.Concat(zero, zero, half, zero, zero, zero, zero, w.Abs(w.Sign(gap)), axis=0))
+    y = w.Conv(w.Pad(y, np.array([0, 0, 1, 1] * 2), mode="wrap"), normal(4, 3, 3, 3))
+    checked(w.model(y), *({"x": normal(1, 3, 5, width)} for width in (4, 9, 16)))
+
+
+def test_a_row_that_is_all_masked_gives_zeros_as_in_pytorch():
+    w, zero = Writer(x=(1, "length", 4), mask=("bool", (1, "length", 4))), np.float32(0)
+    shares = w.Softmax(w.Add("x", w.Where("mask", zero, np.float32(-np.inf))))
+    model = w.model(w.Where(w.IsNaN(shares), zero, shares))
+    checked(model, {"x": normal(1, 2, 4), "mask": np.array([[[0] * 4, [1, 1, 0, 0]]], bool)})
+
+
+def test_a_mask_over_a_cache_and_its_new_tokens_is_verified():
+    w = Writer(x=(1, "length", 4), mask=(1, "total"), past=(1, 1, "past", 4))
+    whole = w.Concat("past", w.Unsqueeze("x", np.array([1])), axis=2)
+    converter = lce_convert.Converter(w.model(w.MatMul("mask", w.Tanh(whole))))
+    converter.convert()
+    assert converter.report.verification.calls > 4
+
+
 def test_a_cache_that_starts_empty():
     w = Writer(x=("float32", (1, "new", 8)), past=("float32", (1, "old", 8)))
     keys = w.Concat("past", w.MatMul("x", normal(8, 8)), axis=1)

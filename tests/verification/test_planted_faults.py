@@ -229,7 +229,7 @@ def test_in_the_c(monkeypatch, name):
 
 
 IN_INT8 = {
-    "the last channel": ("own++, w++, sums++", "own++, w += 2, sums++", "at DEPTHWISE_CONV_2D"),
+    "the last channel": ("sums[i] = sum;", "sums[i] = sum / 2;", "at DEPTHWISE_CONV_2D"),
     "one edge": ("memset(to, fill,", "memset(to, at->y < 0 && at->x < 0 ? 0 : fill,", "at CONV_2D"),
     "a stale row": ("leaving && gone < written", "leaving && gone > written", "fewer rows"),
 }

@@ -81,6 +81,7 @@ class Builder:
     opset: int
     sizes: OpenSizes
     stated: Quantizers | None = None  # if those are to stay quantizers, and not become arithmetic
+    has_int8_ranges: bool = False  # whether the network rounds its activations to fixed ones
     spares_memory: bool = False  # so a scan is a loop, and keeps no more than it must
     refusals: Refusals = field(default_factory=Refusals)
     node: OnnxNode | None = None  # the one at hand

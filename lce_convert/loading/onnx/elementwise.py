@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from lce_convert.common.arrays import compact
-from lce_convert.graph import Value
+from lce_convert.graph import Value, traits, walk
 from lce_convert.loading.onnx.builder import (
     NARROW_TYPES,
     Builder,
@@ -19,8 +19,8 @@ from lce_convert.loading.onnx.network import type_name
 
 # By ONNX's name, with TensorFlow's.
 _ALIKE = {
-    **{name: name for name in "Abs Ceil Cos Erf Exp Floor Log Neg Relu Round Sigmoid".split()},  # noqa: SIM905
-    **{name: name for name in "Sign Sin Softplus Sqrt Tanh Sub Mul".split()},  # noqa: SIM905
+    **{name: name for name in "Ceil Cos Erf Exp Floor Log Neg Relu Round Sigmoid".split()},  # noqa: SIM905
+    **{name: name for name in "Sin Softplus Sqrt Tanh Sub Mul".split()},  # noqa: SIM905
     "Not": "LogicalNot",
     "And": "LogicalAnd",
     "Or": "LogicalOr",
@@ -32,6 +32,8 @@ _COMPARISONS = {
     "GreaterOrEqual": "GreaterEqual",
     "Xor": "NotEqual",
 }
+_LARGEST = float(np.finfo(np.float32).max)  # which MLIR makes of an infinite constant
+_PASS_INFINITY = traits.PICKS | traits.CHOICES | traits.JOINS | {"AddV2"}
 
 
 @translates(*_ALIKE)
@@ -44,22 +46,49 @@ def _compare(b: Builder, x: Value, y: Value) -> Value:
     return b.op(_COMPARISONS[b.op_type], x, y)
 
 
+@translates("Abs")
+def _magnitude(b: Builder, x: Value) -> Value:
+    return b.op("Maximum", x, b.op("Neg", x)) if "int" in x.dtype else b.op("Abs", x)
+
+
+@translates("Sign")
+def _sign(b: Builder, x: Value) -> Value:
+    return b.op("Minimum", b.op("Maximum", x, -1.0), 1.0) if "int" in x.dtype else b.op("Sign", x)
+
+
 @translates("IsNaN")
 def _is_nan(b: Builder, x: Value) -> Value:
-    return b.op("NotEqual", x, x)
+    is_nan = b.op("NotEqual", x, x)
+    if x.op == "Softmax" and (mask := _infinite_mask(b, x.node.inputs[0])):
+        # PyTorch finds the rows that are all masked by their NaN, which a finite mask cannot give.
+        highest = b.op(
+            "Max", mask, len(mask.dims) - 1, keep_dims=True, shape=[*b.shape(mask)[:-1], 1]
+        )
+        return b.op("LogicalOr", is_nan, b.op("LessEqual", highest, -_LARGEST))
+    return is_nan
+
+
+def _infinite_mask(b: Builder, scores: Value) -> Value | None:
+    """The part of some scores that may be minus infinity, if a constant makes it so."""
+
+    def is_infinite(x: Value) -> bool:
+        sources = walk([x], lambda y: y.node.inputs if y.op in _PASS_INFINITY else ())
+        floats = (y for y in sources if y.is_constant and y.dtype == "float32")
+        return any(np.isneginf(b.known(y, "")).any() for y in floats)
+
+    terms = [*filter(is_infinite, scores.node.inputs if scores.op == "AddV2" else [scores])]
+    return next((x for x in (terms if len(terms) < 2 else [scores]) if x.dims), None)
 
 
 @translates("IsInf")
 def _is_infinite(
     b: Builder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1
 ) -> Value:
-    # MLIR turns an infinite constant into the largest finite one.
-    largest = float(np.finfo(np.float32).max)
     if not (detect_negative or detect_positive):
         return b.filled(b.shape(x), 0, "bool")
     if detect_negative:
         x = b.op("Abs" if detect_positive else "Neg", x)
-    return b.op("Greater", x, largest)
+    return b.op("Greater", x, _LARGEST)
 
 
 @translates("Identity", narrow=Narrow.MOVES)
@@ -86,7 +115,11 @@ def _dropout(
 def _divide(b: Builder, x: Value, y: Value) -> Value:
     if "int" not in x.dtype:
         return b.op("RealDiv", x, y)
-    whole = b.op("FloorDiv", b.op("Maximum", x, b.op("Neg", x)), b.op("Maximum", y, b.op("Neg", y)))
+    magnitudes = [_magnitude(b, x), _magnitude(b, y)]
+    if x.dtype == "int64" and b.sizes.are_sizes(x, y):  # LiteRT divides only in 32 bits.
+        whole = b.cast(b.op("FloorDiv", *(b.cast(v, "int32") for v in magnitudes)), "int64")
+    else:
+        whole = b.op("FloorDiv", *magnitudes)
     is_negative = b.op("NotEqual", b.op("Less", x, 0.0), b.op("Less", y, 0.0))
     return b.op("SelectV2", is_negative, b.op("Neg", whole), whole)
 

@@ -137,7 +137,10 @@ class Evaluator:
         real = replace(step, op="DequantizeLinear", attrs={"axis": axis, "block_size": block})
         if step not in self.sessions:
             self.sessions[step] = self._linear(real, table, *parts)
-        return np.take(self.sessions[step], ids, step.attrs.get("gather_axis", 0))
+        try:
+            return np.take(self.sessions[step], ids, step.attrs.get("gather_axis", 0))
+        except IndexError as error:
+            raise InterpreterError(f"{step.name or step.op!r} fails: {error}") from error
 
     def _linear(self, step: OnnxNode, x: Array, scale: Array, zero: Array | None = None) -> Array:
         def spread(numbers: Array) -> Array:
@@ -153,6 +156,8 @@ class Evaluator:
         shift = np.float32(0) if zero is None else spread(zero.astype(np.float32))
         if step.op == "DequantizeLinear":
             return np.asarray((x.astype(np.float32) - shift) * spread(scale))
+        if np.isnan(x).any():
+            raise InterpreterError(f"{step.name or step.op!r} reads NaN, which has no code")
         kind = self.network.type_of_codes(step)
         is_signed, bits = kind[0] == "i", int(kind.partition("int")[2])
         codes = np.clip(np.rint(x / spread(scale)) + shift, *_limits(bits, is_signed, False))

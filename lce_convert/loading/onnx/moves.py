@@ -76,10 +76,12 @@ def _pad(
 
 
 def _places_with_padding(b: Builder, x: Value, axis: int, both: list[int], mode: Any) -> Value:
-    if is_fixed(size := b.shape(x)[axis]) or mode != "edge":
+    if is_fixed(size := b.shape(x)[axis]) or mode not in ("edge", "wrap"):
         places = np.arange(fixed(x.dims[axis : axis + 1])[0], dtype=np.int32)
         return b.constant(np.pad(places, both, mode))
     moved = b.op("Sub", b.places(size + sum(both)), float(both[0]))
+    if mode == "wrap":
+        return b.op("FloorMod", moved, b.number(size))
     return b.op("Minimum", b.op("Maximum", moved, 0.0), b.number(size - 1))
 
 

@@ -73,6 +73,13 @@ class OpenSizes:
             self.elements[x] = known
         return list(known.flat)
 
+    def are_sizes(self, *values: Value) -> bool:
+        """Whether some of these come from shapes, and the others are constants as small."""
+        constants = [x for x in values if x not in self.elements]
+        return len(constants) < len(values) and all(
+            x.is_constant and (np.abs(evaluate(self.graph, x)) < 1 << 31).all() for x in constants
+        )
+
     def as_constant(self, x: Value) -> Array | None:
         """The contents of a value that is computed from shapes, if no open size is left in it."""
         known = self.elements.get(x)

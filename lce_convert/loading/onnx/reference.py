@@ -15,7 +15,7 @@ from lce_convert.graph import Graph, Value, evaluate
 from lce_convert.graph.ir import upstream
 from lce_convert.loading.onnx.evaluator import Evaluator
 from lce_convert.loading.onnx.network import OnnxNode
-from lce_convert.loading.onnx.quantization_kind import Quantizers, is_qlinear
+from lce_convert.loading.onnx.quantization_kind import Quantizers
 from lce_convert.loading.onnx.translation import KEY
 from lce_convert.reference import final_activations
 from lce_convert.reference.perturbation import Noise, OpRounding
@@ -117,9 +117,10 @@ class OnnxReference(Reference):
             inside[site.operand] = self._value_of(site.operand, inside)
             own = self._value_of(site.value, inside | self._by_value(results))
             stop = Stop(site, inside[site.operand], own)
-            if self.is_static and (step.op == "QuantizeLinear" or is_qlinear(step)):
+            if self.is_static and step in self.roundings and _are_codes(step, results):
                 stop.operand = self.roundings[step].in_steps(stop.operand, perturbation)
-                stop.value = site.function.at(stop.operand)
+            if stop.operand is not inside[site.operand] or step.op == "Resize":
+                stop.value = site.function.at(stop.operand)  # onnxruntime's Resize would truncate
             yield stop
             known[site.value] = inside[site.value] = np.asarray(stop.value, site.value.dtype)
             if stop.value is not own:
@@ -141,3 +142,7 @@ class OnnxReference(Reference):
 
     def _value_of(self, value: Value, known: Known) -> Array:
         return known[value] if value in known else evaluate(self.graph, value, known)
+
+
+def _are_codes(step: OnnxNode, results: Arrays) -> bool:
+    return step.op == "QuantizeLinear" or results[step.outputs[0]].dtype in (np.int8, np.uint8)

@@ -1,5 +1,7 @@
 """Resize. Each place of the result is a weighted sum of a few places, on each axis in turn."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -16,16 +18,14 @@ from lce_convert.loading.onnx.builder import (
     translates,
     within_limits,
 )
-from lce_convert.loading.onnx.sizes import Size, is_fixed
+from lce_convert.loading.onnx.open_resizing import while_running
+from lce_convert.loading.onnx.resize_modes import Change, Coordinates, Nearest, Sampling
+from lce_convert.loading.onnx.sizes import Size, is_fixed, quotient
 from lce_convert.loading.onnx.windows import from_image, to_image
 
-Coordinates = Literal[
-    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"
-]
-Nearest = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 Taps = tuple[Array, Array]  # the places and their weights, with a row for each tap
-Change = tuple[Size, Size, float]
 _SHORT = 4
+_FINEST = 64  # parts of a scale, by which float32 multiplies a size exactly
 
 # What LiteRT's own ops can do, with the rounding of their nearest neighbour.
 _BUILTIN: dict[Coordinates, tuple[Nearest, dict[str, bool]]] = {
@@ -58,42 +58,59 @@ def _resize(
     if b.opset < 11 and any(scale and scale < 1 for _, _, scale in changes.values()):
         raise RefusedNodeError("to a smaller size, before opset 11")
     new_sizes = [changes[i][1] if i in changes else size for i, size in enumerate(b.shape(x))]
-    is_open = not all(is_fixed(old) and is_fixed(new) for old, new, _ in changes.values())
-    if is_open and not all(scale and scale % 1 == 0 for _, _, scale in changes.values()):
-        return _to_open_sizes(b, x, changes, new_sizes, mode, coordinates, nearest_mode)
-    if is_open:  # a whole scale repeats one pattern, so a short axis shows all of it
-        changes = {i: (_SHORT, int(_SHORT * scale), scale) for i, (_, _, scale) in changes.items()}
-
-    def taps(how: Coordinates, rounding: Nearest, change: tuple[int, int, float]) -> Taps:
-        places = _places(how, *change)
-        if mode == "nearest":
-            return _nearest(places, rounding, change[0])
-        return _interpolated(
-            places, change[0], cubic_coeff_a if mode == "cubic" else None, exclude_outside
-        )
-
-    wanted = {axis: taps(coordinates, nearest_mode, change) for axis, change in changes.items()}
-    if len(x.dims) == 4 and changes and changes.keys() <= {2, 3} and mode != "cubic":
-        for how, (rounding, flags) in _BUILTIN.items():
-            own = {
-                axis: taps(how, rounding, (old, new, new / old))
-                for axis, (old, new, _) in changes.items()
-            }
-            is_exact = mode == "linear" or all(
-                new % old == 0 and how != "align_corners" for old, new, _ in changes.values()
-            )
-            if is_exact and all(
-                np.allclose(own[axis], wanted[axis], atol=1e-6) for axis in changes
-            ):
-                return _builtin(b, x, new_sizes, mode, flags)
-    if is_open:
-        raise OpenSizeError(f"in the mode {mode}, along an axis of open size")
-    for axis, (places, weights) in wanted.items():
-        picked = [ops.gather(b.graph, x, row.astype(np.int32), axis) for row in places]
-        factors = (b.along(b.constant(row, "float32"), axis, len(x.dims)) for row in weights)
-        terms = [b.op("Mul", *pair) for pair in zip(picked, factors, strict=True)]
-        x = picked[0] if mode == "nearest" else ops.total(b.graph, terms)
+    how = Sampling(mode, coordinates, nearest_mode, cubic_coeff_a, bool(exclude_outside))
+    is_image = len(x.dims) == 4 and bool(changes) and changes.keys() <= {2, 3}
+    is_by_sizes = bool(sizes and 0 not in sizes.dims)
+    flags = _builtin_flags(how, list(changes.values()), is_by_sizes) if is_image else None
+    if flags is not None:
+        return _builtin(b, x, new_sizes, mode, flags)
+    for axis, change in changes.items():
+        x = (_by_known_taps if _is_fixed(change) else while_running)(b, x, axis, how, change)
     return x
+
+
+def _is_fixed(change: Change) -> bool:
+    return is_fixed(change[0]) and is_fixed(change[1])
+
+
+def _builtin_flags(
+    how: Sampling, changes: list[Change], is_by_sizes: bool
+) -> dict[str, bool] | None:
+    """The flags with which LiteRT's own op gives the same, or None if there are none."""
+    if how.mode == "cubic":
+        return None
+    if not all(map(_is_fixed, changes)):
+        if not all(scale and scale % 1 == 0 for _, _, scale in changes):
+            is_so = how.mode == "linear" and is_by_sizes and how.coordinates in _BUILTIN
+            return _BUILTIN[how.coordinates][1] if is_so else None
+        # A whole scale repeats one pattern, so a short axis shows all of it.
+        changes = [(_SHORT, int(_SHORT * scale), scale) for _, _, scale in changes]
+    wanted = [_taps(how, change) for change in changes]
+    for coordinates, (rounding, flags) in _BUILTIN.items():
+        own = replace(how, coordinates=coordinates, rounding=rounding)
+        given = [_taps(own, (old, new, new / old)) for old, new, _ in changes]
+        is_exact = how.mode == "linear" or all(
+            new % old == 0 and coordinates != "align_corners" for old, new, _ in changes
+        )
+        if is_exact and all(map(partial(np.allclose, atol=1e-6), given, wanted)):
+            return flags
+    return None
+
+
+def _taps(how: Sampling, change: Change) -> Taps:
+    places = _places(how.coordinates, *change)
+    if how.mode == "nearest":
+        return _nearest(places, how.rounding, change[0])
+    return _interpolated(places, change[0], how)
+
+
+def _by_known_taps(b: Builder, x: Value, axis: int, how: Sampling, change: Change) -> Value:
+    places, weights = _taps(how, change)
+    picked = [ops.gather(b.graph, x, row.astype(np.int32), axis) for row in places]
+    if how.mode == "nearest":
+        return picked[0]
+    factors = (b.along(b.constant(row, "float32"), axis, len(x.dims)) for row in weights)
+    return ops.total(b.graph, [b.op("Mul", *pair) for pair in zip(picked, factors, strict=True)])
 
 
 def _builtin(b: Builder, x: Value, shape: list[Size], mode: str, flags: dict[str, bool]) -> Value:
@@ -101,28 +118,6 @@ def _builtin(b: Builder, x: Value, shape: list[Size], mode: str, flags: dict[str
     batch, channels, *size = shape
     y = b.op(name, to_image(b, x), b.sizes.vector(size), shape=[batch, *size, channels], **flags)
     return from_image(b, y, x)
-
-
-def _to_open_sizes(
-    b: Builder,
-    x: Value,
-    changes: dict[int, Change],
-    shape: list[Size],
-    mode: str,
-    how: Coordinates,
-    rounding: Nearest,
-) -> Value:
-    """Resize by a scale that is known only when the model runs."""
-    is_image = len(x.dims) == 4 and changes.keys() <= {2, 3}
-    if mode == "linear" and is_image and how in _BUILTIN:
-        return _builtin(b, x, shape, mode, _BUILTIN[how][1])
-    if (mode, how, rounding) != ("nearest", "asymmetric", "floor"):
-        raise OpenSizeError(f"in the modes {mode} and {how}, along an axis of open size")
-    for axis, (old, new, _) in changes.items():
-        scale = b.op("RealDiv", b.number(new, "float32"), b.number(old, "float32"))
-        places = b.op("RealDiv", b.cast(b.places(new), "float32"), scale)
-        x = b.op("GatherV2", x, b.op("Minimum", b.cast(places, "int32"), b.number(old - 1)), axis)
-    return x
 
 
 def _changes(
@@ -139,12 +134,11 @@ def _changes(
         for axis, scale in zip(axes, b.known(scales, "scales"), strict=True):
             if scale != 1 and is_fixed(old := shape[axis]):
                 found[axis] = old, int(np.float32(old) * scale), float(scale)
-            elif scale % 1:
-                raise OpenSizeError(
-                    "by a scale that is no whole number, along an axis of open size"
-                )
             elif scale != 1:
-                found[axis] = old, old * int(scale), float(scale)
+                top, bottom = float(scale).as_integer_ratio()
+                if bottom > _FINEST:
+                    raise OpenSizeError(f"by the scale {scale:g}, along an axis of open size")
+                found[axis] = old, quotient(old * top, bottom), float(scale)
     within_limits(
         [*filter(is_fixed, (found[i][1] if i in found else n for i, n in enumerate(shape)))]
     )
@@ -176,17 +170,10 @@ def _nearest(places: Array, rounding: Nearest, size: int) -> Taps:
     return np.clip(whole, 0, size - 1)[None], np.ones((1, len(places)))
 
 
-def _interpolated(places: Array, size: int, cubic: float | None, excludes_outside: int) -> Taps:
-    whole = np.floor(places) + (np.arange(2) if cubic is None else np.arange(-1, 3))[:, None]
-    distance = np.abs(whole - places)
-    weights = 1 - distance
-    if cubic is not None:
-        near, far = (
-            np.polyval([cubic + 2, -cubic - 3, 0, 1], distance),
-            cubic * np.polyval([1, -5, 8, -4], distance),
-        )
-        weights = np.where(distance <= 1, near, far)
-    if excludes_outside:
+def _interpolated(places: Array, size: int, how: Sampling) -> Taps:
+    whole = np.floor(places) + np.array([*how.kernel])[:, None]
+    weights = np.array([*map(np.polyval, how.kernel.values(), np.abs(whole - places))])
+    if how.excludes_outside:
         weights = weights * ((whole >= 0) & (whole < size))
         weights /= weights.sum(axis=0)
     return np.clip(whole, 0, size - 1), weights

@@ -134,6 +134,8 @@ def _results(
         results = applied([_real(b, x, grid) if x in narrow else x for x in inputs])
         return [linear.rounded(b, grid._replace(real=y)) if _are_floats(y) else y for y in results]
     results = applied([b.cast(x, "float32") if x in narrow else x for x in inputs])
+    if b.has_int8_ranges and step.op == "Resize" and step.attrs.get("mode", "nearest") != "nearest":
+        results = [b.op("Round", y) for y in results]  # as an int8 kernel does
     return [b.narrowed(y, narrow[0].dtype) if _are_floats(y) else y for y in results]
 
 

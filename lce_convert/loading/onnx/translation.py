@@ -30,7 +30,7 @@ from lce_convert.loading.onnx import (  # noqa: F401
 from lce_convert.loading.onnx.builder import Builder
 from lce_convert.loading.onnx.network import Network, OnnxNode
 from lce_convert.loading.onnx.open_sizes import OpenSizes
-from lce_convert.loading.onnx.quantization_kind import Quantizers
+from lce_convert.loading.onnx.quantization_kind import Quantizers, quantizers_of
 from lce_convert.loading.onnx.sizes import Size, is_fixed
 from lce_convert.loading.onnx.steps import (
     LARGEST_ACTIVATION,
@@ -59,6 +59,7 @@ def translate(
     """The network for inputs of these shapes. Its quantizers become arithmetic, unless `stated`."""
     b, values, inputs = _builder(network, stated), {}, {}
     b.spares_memory = spares_memory
+    b.has_int8_ranges = bool((found := stated or quantizers_of(network)) and found.is_static)
     for name, (dtype, _) in network.inputs.items():
         x = b.placeholder(dtype, given[name])
         inputs[name] = x.node

@@ -52,17 +52,26 @@ def _convolve_transposed(
         raise RefusedNodeError("with an output that is padded by a whole stride")
     if 1 < group == x.dims[1]:
         y = _spread_each_channel(b, image, kernel, window, before, growth)
+        y = b.op("AddV2", y, bias) if bias else y
     else:
-        parts, width = [], fixed(kernel.dims[3:])[0] // group
-        for start in range(0, group * width, width):
-            own, taps = (_part(b, v, {3: (start, start + width)}) for v in (image, kernel))
-            parts.append(_spread(b, own, taps, window, before, growth))
+        parts, (units, width) = [], fixed(kernel.dims[2:])
+        for i in range(group):
+            channels = i * width // group, (i + 1) * width // group
+            own, taps = (_part(b, v, {3: channels}) for v in (image, kernel))
+            shift = bias and _part(b, bias, {0: (i * units, (i + 1) * units)})
+            parts.append(_spread(b, own, taps, shift, window, before, growth))
         y = b.concat(parts, 3)
-    return from_image(b, b.op("AddV2", y, bias) if bias else y, x)
+    return from_image(b, y, x)
 
 
 def _spread(
-    b: Builder, x: Value, kernel: Value, window: Window, before: Array, growth: Array
+    b: Builder,
+    x: Value,
+    kernel: Value,
+    bias: Value | None,
+    window: Window,
+    before: Array,
+    growth: Array,
 ) -> Value:
     overhang = window.extents - window.strides
     is_same = not growth.any() and np.array_equal(before, np.maximum(overhang, 0) // 2)
@@ -75,6 +84,7 @@ def _spread(
     ]
     attrs = {"strides": [1, *window.strides, 1], "padding": "SAME" if is_same else "VALID"}
     y = b.op("Conv2DBackpropInput", b.sizes.vector(shape), kernel, x, shape=shape, **attrs)
+    y = b.op("AddV2", y, bias) if bias else y  # before any cut, so that the op takes it in
     return y if is_same else _trimmed(b, y, before, made - before - growth)
 
 
