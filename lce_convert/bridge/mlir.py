@@ -20,6 +20,7 @@ from lce_convert.bridge.bodies import close_bodies
 from lce_convert.bridge.error_function import GELU, ApproximateErf, FindGelu
 from lce_convert.bridge.graphdef import to_serialized
 from lce_convert.bridge.neighbours import SealNeighbours
+from lce_convert.bridge.open_shapes import SpellOutOpenShapes
 from lce_convert.bridge.overflows import guard_overflows
 from lce_convert.bridge.own_layers import (
     LAYERS,
@@ -28,6 +29,7 @@ from lce_convert.bridge.own_layers import (
     emit_layer,
 )
 from lce_convert.bridge.preparations import AvoidMlirFaults, FoldConstants, is_fake_quant
+from lce_convert.bridge.suppression import GuardEmptyBoxes
 from lce_convert.common.files import scratch_folder
 from lce_convert.common.text import gist, plain, size
 from lce_convert.errors import ConversionError
@@ -70,6 +72,8 @@ def preparations(settings: Settings) -> list[Pass]:
         FindGelu(),
         ApproximateErf(),
         AvoidMlirFaults(),
+        SpellOutOpenShapes(),
+        GuardEmptyBoxes(),
         SealNeighbours(),
     ]
     # MLIR must see a kernel in order to store it in float16.

@@ -76,6 +76,9 @@ RECURRENT = named("UNIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_LSTM WHIL
 AVERAGES = named("Sum Mean AvgPool AvgPool3D  SUM MEAN AVERAGE_POOL_2D")
 PROBABILITIES = named("SOFTMAX LOGISTIC")
 
+# The size of the result depends on the values.
+SEARCHES = named("WHERE UNIQUE NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5")
+
 # No pass looks into these.
 CALLS = named("PartitionedCall StatelessWhile StatelessIf StatelessCase")
 TF1_CONTROL = named("Switch Merge Enter")

@@ -10,6 +10,7 @@ from lce_convert.flatbuffer.model import Arithmetic, SignatureDef
 from lce_convert.flatbuffer.pseudo_ops import ROUND_TO_INT8
 from lce_convert.int8 import arithmetic, forms, sentinels, signs
 from lce_convert.int8.calibration import Calibration
+from lce_convert.int8.counts import counted_tensors
 from lce_convert.int8.settings import Int8, Range
 from lce_convert.int8.spread import Spread
 from lce_convert.int8.uneven import uneven_tensors
@@ -70,8 +71,10 @@ def _without_uneven(
     """The spreads of the tensors that one scale serves, or must serve, as an int8 input."""
     sides = (subgraph.inputs, settings.input_type), (subgraph.outputs, settings.output_type)
     in_float = (tensor for tensors, dtype in sides if dtype == "float32" for tensor in tensors)
-    uneven = set() if settings.int8_only else uneven_tensors(subgraph, spreads, in_float)
-    uneven = (uneven | sentinels.masked_tensors(subgraph)) & spreads.keys()
+    uneven = sentinels.masked_tensors(subgraph)
+    if not settings.int8_only:
+        uneven |= uneven_tensors(subgraph, spreads, in_float) | counted_tensors(subgraph)
+    uneven &= spreads.keys()
     touched = (op for op in subgraph.operators if not uneven.isdisjoint(op.operands + op.outputs))
     for layer in dict.fromkeys(op.layer for op in touched):
         cause = "it computes in float, since its values differ too much in size for one scale"

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
@@ -184,7 +184,13 @@ def _trace(entries: dict[str, _Entry], options: LoadOptions, layer_names: frozen
     functions = {}
     for number, (key, entry) in enumerate(entries.items()):
         specs = [tf.TensorSpec(shapes[key, name], spec.dtype) for name, spec in entry.specs.items()]
-        function = functions[key] = _concrete(entry.call, specs)
+        try:
+            function = functions[key] = _concrete(entry.call, specs)
+        except ModelError as error:
+            if options.fixed_for or all(spec.shape.is_fully_defined() for spec in specs):
+                raise
+            purpose = f"calling it ({gist(error.__cause__ or error).rstrip('.')})"
+            return _trace(entries, replace(options, fixed_for=purpose), layer_names)
         prefix = f"PartitionedCall_{number}/" if len(entries) > 1 else ""
         rename = _merge(serialized, state, function, prefix)
         names = _flat_names(function.structured_outputs, entry.output_names, "output")

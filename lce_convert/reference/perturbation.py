@@ -12,7 +12,7 @@ import numpy as np
 
 from lce_convert.common import traits
 from lce_convert.common.arrays import Array
-from lce_convert.common.floats import UNIT, grid_of
+from lce_convert.common.floats import LIMIT, UNIT, grid_of
 
 PERTURBATIONS = 8  # the second half are the first with the opposite sign
 
@@ -109,7 +109,8 @@ class OpRounding:
             return x
         with np.errstate(all="ignore"):
             amplitude = _RELATIVE * x + np.copysign(_ABSOLUTE, x) if absolute else _RELATIVE * x
-            return np.asarray(x + amplitude * self._noise(x, port, perturbation))
+            moved = x + amplitude * self._noise(x, port, perturbation)
+        return np.where(np.abs(x) <= LIMIT, moved, x)  # a mask's lowest float would overflow
 
     def _noise(self, like: Array, port: int, perturbation: int) -> Array:
         """Numbers of either sign, whose size is from a half to one."""

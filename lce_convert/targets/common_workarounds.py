@@ -67,6 +67,23 @@ def _adds_an_epsilon(op: Operator | None) -> bool:
     return any(t.is_constant and t.dtype == "float32" and (t.array > 0).all() for t in floors)
 
 
+class SlicePastTheEnd(Workaround):
+    """MLIR makes a SLICE of `x[:20]`, which fails where `x` is shorter."""
+
+    name = "slice_past_the_end"
+
+    @edit("SLICE")
+    def stop_at_the_end(self, at: Editor, op: Operator) -> None:
+        x, begin, lengths = op.operands
+        if not (begin.is_constant and lengths.is_constant) or len(x.dims) != begin.size:
+            return
+        ends = np.where(lengths.array < 0, np.iinfo(np.int32).max, begin.array + lengths.array)
+        if ((ends > [size or 0 for size in x.dims]) & (lengths.array >= 0)).any():
+            bounds = (y.astype(np.int32) for y in (begin.array, ends, np.ones_like(ends)))
+            version = 4 if len(x.dims) > 4 else 3 if x.dtype == "bool" else op.version
+            at.op("STRIDED_SLICE", [x, *bounds], op.output, table("StridedSliceOptions"), version)
+
+
 class FoldedScale(Workaround):
     """MLIR folds a scale into a kernel of few levels that stays float, and its sums then round.
 
@@ -113,4 +130,11 @@ def _tying_scales(op: Operator) -> tuple[Array, Array] | None:
     return (codes.T if op.code in traits.UNITS_LAST else codes).reshape(kernel.shape), scales
 
 
-WORKAROUNDS = (FoldedScale(), OverwrittenView(), RootOfZero(), EqualScales(), StridePastKernel())
+WORKAROUNDS = (
+    FoldedScale(),
+    OverwrittenView(),
+    RootOfZero(),
+    SlicePastTheEnd(),
+    EqualScales(),
+    StridePastKernel(),
+)

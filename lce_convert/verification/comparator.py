@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lce_convert.bridge.traced import Arrays
+from lce_convert.common import traits
 from lce_convert.common.arrays import Array
 from lce_convert.reference.perturbation import Noise
 from lce_convert.reference.protocol import Outputs
@@ -19,7 +20,7 @@ from lce_convert.verification.alignment import Aligner, Alignment
 from lce_convert.verification.cases import MismatchError, Outcome, TestCase
 from lce_convert.verification.control import MARGIN, Control
 from lce_convert.verification.converted_model import ConvertedModel, InstrumentedModel, paired
-from lce_convert.verification.metrics import Scale, differences
+from lce_convert.verification.metrics import Scale, differences, padded_alike
 from lce_convert.verification.source_model import SOURCE_ERRORS, SourceModel
 
 _SECOND_OPINIONS = 2  # calls in which the model itself is run beside our reference
@@ -135,6 +136,9 @@ class _Session:
         if thorough:
             activations = self.reference.final_activations
             self.with_scores = InstrumentedModel(converted, activations, with_taps=False)
+        # A lossy detector may find more boxes or fewer, which is a loss and no fault.
+        codes = {op.code for op in converted.model.operators()}
+        self.may_find_others = comparator.is_lossy and not codes.isdisjoint(traits.SEARCHES)
         self.unaligned: list[TestCase] = []  # the calls that the aligner's state still lacks
         self.aligned = 0
         self.unrecognizable: list[MismatchError] = []
@@ -176,6 +180,10 @@ class _Session:
         want = self.reference.run(case.key, case.inputs) if is_rerun else case.wanted
         values = paired(self.converted.run(case.key, case.inputs), want.values)
         scores = self.with_scores.observe(case.key, case.inputs).scores if self.with_scores else {}
+        if self.may_find_others:
+            both = {name: padded_alike(values[name], y) for name, y in want.values.items()}
+            got, wanted = ({name: pair[side] for name, pair in both.items()} for side in (0, 1))
+            return Outputs(got, {}), Outputs(wanted, {})
         return Outputs(values, scores), want
 
     def _judge_by_control(self, case: TestCase, got: Outputs, plain: Arrays) -> Outcome:

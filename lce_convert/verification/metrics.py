@@ -86,6 +86,15 @@ def differences(got: Array, want: Array) -> Array:
     return np.where(np.abs(want) <= LIMIT, np.where(np.isnan(found), np.inf, found), 0)
 
 
+def padded_alike(got: Array, want: Array) -> tuple[Array, Array]:
+    """Two lists of findings at one length, with zeros for those that either lacks."""
+    if got.ndim != want.ndim or got.shape == want.shape:
+        return got, want
+    shape = np.maximum(got.shape, want.shape)
+    own, wanted = (np.pad(y, [(0, lack) for lack in shape - y.shape]) for y in (got, want))
+    return own, wanted
+
+
 def magnitudes(want: Array) -> Array:
     if want.dtype.kind not in "fc":
         return np.ones(want.shape, np.float32)

@@ -114,6 +114,9 @@ def _shortest_input(model: Model) -> int:
             need = (need - 1) * stride + (extent if op.options.padding == lce.VALID else 1)
         elif op.code in traits.PADS and op.input(1).is_constant:
             need -= int(op.input(1).array.sum(axis=1).max())
+        elif op.code == "STRIDED_SLICE" and op.input(1).is_constant:
+            starts = zip(op.input(1).array.tolist(), op.input(0).dims, strict=False)
+            need += max([0, *(start for start, size in starts if size is None)])
         needs.update({x: max(needs.get(x, 1), need) for x in op.operands if any(x.resizable)})
     return max((needs.get(x, 1) for graph in model.subgraphs for x in graph.inputs), default=1)
 

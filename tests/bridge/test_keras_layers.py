@@ -100,3 +100,26 @@ def test_an_lstm_that_counts_past_ten(package):
     x = np.where(np.arange(80) < 50, 1, -1).astype("f").reshape(1, 80, 1)
     got = lce_convert.Interpreter(lce_convert.convert(model, verify=False)).predict(x)
     np.testing.assert_allclose(got, model(x), atol=1e-4)
+
+
+def test_layers_that_lose_track_of_open_sizes(package, rng):
+    k = package.layers
+    image, series = package.Input((None, None, 3)), package.Input((None, 4))
+    joined = k.Concatenate()([k.UpSampling2D()(k.MaxPool2D()(image)), image])
+    attended = k.MultiHeadAttention(2, 4)(series, series, use_causal_mask=True)
+    for model, shape in (
+        (package.Model(image, k.Conv2D(4, 1)(joined)), (1, 6, 10, 3)),
+        (package.Model(series, attended), (1, 9, 4)),
+    ):
+        x = rng.standard_normal(shape, "f")
+        got = lce_convert.Interpreter(lce_convert.convert(model)).predict(x)
+        np.testing.assert_allclose(got, model(x), atol=1e-4)
+
+
+def test_samples_give_the_sizes_that_a_layer_needs_to_be_called(package):
+    model = package.Sequential([package.Input((None, None, 3))])
+    model.add(package.layers.Lambda(lambda x: x / (x.shape[1] if x.shape[0] else 1)))
+    with pytest.raises(lce_convert.ModelError, match=r"fixed for calling it .* or --data"):
+        lce_convert.convert(model)
+    x = np.ones((2, 4, 5, 3), "f")
+    assert (lce_convert.Interpreter(lce_convert.convert(model, data=x)).predict(x) == 0.25).all()

@@ -278,3 +278,48 @@ def test_keras_keeps_its_sizes_open_unless_that_leaves_a_binary_layer_unpacked()
     with pytest.raises(ModelError, match=r"packing its low-bit layers. Give --input-shape"):
         lce_convert.convert(binary)
     assert count_ops(lce_convert.convert(binary, data=normal(2, 6, 7, 32)))["LceBconv2d"] == 1
+
+
+@pytest.mark.parametrize("count", [30, "boxes"])
+def test_suppression_of_boxes_without_an_area_and_of_fewer_than_are_asked_for(count):
+    w = Writer(boxes=("float32", (1, count, 4)), scores=("float32", (1, 1, count)))
+    kept = w.NonMaxSuppression("boxes", "scores", [99], [0.3], [0.5])
+    model = w.model(w.Slice(w.Gather(kept, 2, axis=1), [0], [20]))
+    boxes = np.maximum(normal(1, 30, 4), 0)  # as where they are clipped to the image
+    checked(model, *({"boxes": boxes, "scores": normal(1, 1, 30) + n} for n in (-9, 0, 9)))
+
+
+def test_every_other_pixel_of_an_image_of_any_size():
+    w = Writer(x=("float32", (1, 3, "height", "width")))
+    parts = [w.Slice("x", [i, j], [2**40] * 2, [2, 3], [2, 2]) for i in (0, 1) for j in (0, 1)]
+    model = w.model(w.Conv(w.Concat(*parts, axis=1), normal(4, 12, 3, 3), pads=[1] * 4))
+    checked(model, {"x": normal(1, 3, 8, 2)})
+
+
+def test_whole_numbers_of_64_bits_are_divided_exactly():
+    w = Writer(x=("int64", (999,)), y=("int64", (999,)))
+    x, y = rng.integers(-(2**63) + 1, 2**63, (2, 999)) >> rng.integers(0, 64, (2, 999))
+    x[:3], y[:3] = [2**63 - 1, 35, 2**63 - 1], [1, 7, 2**63 - 1]
+    inputs, model = {"x": x, "y": np.where(y, y, 3)}, w.model(name := w.Div("x", "y"))
+    got = Interpreter(lce_convert.convert(model, verify=False)).run(inputs)
+    np.testing.assert_array_equal(got[name], evaluated(model, inputs)[name])
+
+
+def test_quantize_keeps_positions_right_at_sizes_beyond_its_samples():
+    w = Writer(x=("float32", (1, 16, "height", "width")))
+    y = w.Conv(w.Relu(w.Conv("x", normal(32, 16, 3, 3) / 12)), normal(32, 32, 1, 1) / 4)
+    anchors = w.Cast(w.Range(0, w.Squeeze(size_of(w, 3, y)), 1), to=1)
+    model = w.model(w.Add(y, anchors), w.Resize(y, "", [1.0, 1, 1.5, 1.5], mode="linear"))
+    content = lce_convert.convert(model, "quantize", data=normal(32, 16, 8, 12))
+    assert count_ops(content)["QUANTIZE"]
+    got = Interpreter(content).run(inputs := {"x": normal(1, 16, 40, 90)})
+    for name, want in evaluated(model, inputs).items():
+        assert np.abs(got[name] - want).mean() < 0.05
+
+
+def test_a_lossy_file_may_find_more_or_fewer():
+    w = Writer(x=(40, 64))
+    scores = w.MatMul("x", normal(64, 64))
+    model = w.model(w.GatherND(scores, w.Transpose(w.NonZero(w.Greater(scores, 0.0)))))
+    with pytest.warns(lce_convert.ConversionWarning, match="Lossy steps moved"):
+        assert len(lce_convert.convert(model, "quantize")) < model.ByteSize() / 2

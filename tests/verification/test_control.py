@@ -12,6 +12,7 @@ import lce_convert
 from lce_convert import Converter, Interpreter, VerificationError, flatbuffer
 from lce_convert.graph import Pass
 from lce_convert.loading.tflite.source import FileSource
+from lce_convert.reference.perturbation import PERTURBATIONS, OpRounding
 from lce_convert.runtime.backend import Switches
 from lce_convert.testing import count_ops, trace
 from lce_convert.verification import comparison
@@ -187,3 +188,11 @@ def test_c_from_python_is_for_the_delegate_by_default():
     converter = Converter(w.model(w.MatMul(codes, np.float32(rng.integers(-7, 8, (64, 64))))))
     converter.format = "c"
     assert count_ops(converter.convert())["LceIntegerConv2d"] == 1
+
+
+def test_a_mask_of_the_lowest_float_stays_finite_in_the_control():
+    mask = np.float32([0, 0.3, np.finfo(np.float32).min])
+    for perturbation in range(PERTURBATIONS):
+        moved = OpRounding.of("Add", 0, [None, None]).result(mask, 0, perturbation)
+        assert moved[1] != mask[1]
+        assert moved[2] == mask[2]

@@ -116,17 +116,40 @@ def _divide(b: Builder, x: Value, y: Value) -> Value:
     if "int" not in x.dtype:
         return b.op("RealDiv", x, y)
     magnitudes = [_magnitude(b, x), _magnitude(b, y)]
-    if x.dtype == "int64" and b.sizes.are_sizes(x, y):  # LiteRT divides only in 32 bits.
+    if x.dtype != "int64" or (x.is_constant and y.is_constant):
+        whole = b.op("FloorDiv", *magnitudes)
+    elif b.sizes.are_sizes(x, y):
         whole = b.cast(b.op("FloorDiv", *(b.cast(v, "int32") for v in magnitudes)), "int64")
     else:
-        whole = b.op("FloorDiv", *magnitudes)
+        whole = _long_division(b, *magnitudes)
     is_negative = b.op("NotEqual", b.op("Less", x, 0.0), b.op("Less", y, 0.0))
     return b.op("SelectV2", is_negative, b.op("Neg", whole), whole)
 
 
+def _long_division(b: Builder, x: Value, y: Value) -> Value:
+    """`x // y` of two int64 magnitudes, which LiteRT divides only in 32 bits or as floats.
+
+    Each round takes away an estimate that is a little low, and so finds 16 more bits.
+    """
+    factor, parts = b.op("RealDiv", 1 - 2.0**-16, b.cast(y, "float32")), []
+    for _ in range(4):
+        parts.append(b.cast(b.op("Mul", b.cast(x, "float32"), factor), "int64"))
+        x = b.op("Sub", x, b.op("Mul", parts[-1], y))
+    parts.append(b.cast(b.op("GreaterEqual", x, y), "int64"))
+    return functools.reduce(functools.partial(b.op, "AddV2"), parts)
+
+
 @translates("Mod")
-def _modulo(b: Builder, x: Value, y: Value, *, fmod: Literal[0] = 0) -> Value:
-    return b.op("FloorMod", x, y)
+def _modulo(b: Builder, x: Value, y: Value, *, fmod: int = 0) -> Value:
+    if not fmod:
+        return b.op("FloorMod", x, y)
+    rest = b.op("FloorMod", _magnitude(b, x), _magnitude(b, y))
+    return b.op("SelectV2", b.op("Less", x, 0.0), b.op("Neg", rest), rest)
+
+
+@translates("Atan")
+def _arctangent(b: Builder, x: Value) -> Value:
+    return b.op("Atan2", x, b.filled(b.shape(x), 1), shape=b.shape(x))
 
 
 @translates("Reciprocal")

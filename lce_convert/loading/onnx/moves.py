@@ -134,3 +134,14 @@ def _triangle(b: Builder, x: Value, k: Value | None = None, *, upper: int = 1) -
     edge = b.op("AddV2", b.reshape(rows, (None, 1)), b.number(diagonal))
     is_kept = b.op("GreaterEqual" if upper else "LessEqual", columns, edge)
     return b.op("SelectV2", is_kept, x, b.constant(0, x.dtype))
+
+
+@translates("OneHot")
+def _one_hot(b: Builder, x: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    count, place = int(b.known(depth, "a depth").item()), axis % (len(x.dims) + 1)
+    shape = b.shape(x)
+    ids = b.cast(b.reshape(x, (*shape[:place], 1, *shape[place:])), "int32")
+    ids = b.op("SelectV2", b.op("Less", ids, 0), b.op("AddV2", ids, count), ids)
+    classes = b.reshape(b.places(count), (count, *[1] * (len(shape) - place)))
+    off, on = (b.op("GatherV2", values, index, 0) for index in (0, 1))
+    return b.op("SelectV2", b.op("Equal", ids, classes), on, off)
