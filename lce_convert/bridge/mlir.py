@@ -29,7 +29,7 @@ from lce_convert.bridge.own_layers import (
     emit_layer,
 )
 from lce_convert.bridge.preparations import AvoidMlirFaults, FoldConstants, is_fake_quant
-from lce_convert.bridge.suppression import GuardEmptyBoxes
+from lce_convert.bridge.suppression import LowerSuppression
 from lce_convert.common.files import scratch_folder
 from lce_convert.common.text import gist, plain, size
 from lce_convert.errors import ConversionError
@@ -68,12 +68,12 @@ def preparations(settings: Settings) -> list[Pass]:
     """The rewrites that come just before MLIR."""
     passes = [
         BypassQuantizedLayers(),
+        LowerSuppression(),
         FoldConstants(),
         FindGelu(),
         ApproximateErf(),
         AvoidMlirFaults(),
         SpellOutOpenShapes(),
-        GuardEmptyBoxes(),
         SealNeighbours(),
     ]
     # MLIR must see a kernel in order to store it in float16.

@@ -1,6 +1,7 @@
 """Keep MLIR from folding a norm into the Dense layers that follow it.
 
-A factor for each input would take a quantized kernel off its few levels. And where the norm has
+A factor for each input would take a quantized kernel off its few levels. Factors of very
+different sizes would leave inputs and weights that no later rounding suits. And where the norm has
 other readers, it must be computed in any case.
 
 Before: MatMul(x * factors + shifts, kernel)
@@ -10,6 +11,7 @@ After:  MatMul(x * sealed factors + sealed shifts, kernel)
 from collections.abc import Iterator
 
 from lce_convert.common import traits
+from lce_convert.common.disparity import are_unlike
 from lce_convert.flatbuffer.finder import find_encodings
 from lce_convert.graph import Graph, Node, Pass, Value, op, ops, rule, walk
 
@@ -23,7 +25,8 @@ class SealNeighbours(Pass):
 
     @rule(op("Mul", "RealDiv"))
     def seal_factors(self, graph: Graph, root: Value) -> None:
-        if root.dtype != "float32" or not any(map(_is_vector, root.node.inputs)):
+        factors = list(filter(_is_vector, root.node.inputs))
+        if root.dtype != "float32" or not factors:
             return
         if _follows_a_layer(root.node):
             return  # the layer before takes it, as a scale for each of its channels
@@ -31,7 +34,8 @@ class SealNeighbours(Pass):
         users = [user for node in chain for user in node.output.users]
         layers = [user for user in users if user.op in _PRODUCTS and user.inputs[1].op == "Const"]
         is_shared = len(users) > len(chain)
-        if layers and (is_shared or any(map(_has_quantized_kernel, layers))):
+        is_uneven = any(are_unlike(x.node.attrs["value"].flat) for x in factors)
+        if layers and (is_shared or is_uneven or any(map(_has_quantized_kernel, layers))):
             for node in chain:
                 _seal_vectors(graph, node)
 

@@ -18,6 +18,9 @@ Encode = Callable[[str, Array], Array]  # what an input makes of the numbers, be
 LABELS = ("y_test", "y", "labels")
 SAMPLES_A_CALL = 8  # where the batch is open
 
+_ONE_CALL = "Give that shape, or convert with another --input-shape or --batch-size."
+_MANY_SAMPLES = "The first axis counts the samples, and may have any length."
+
 
 def loaded(data: Any) -> Any:
     """The data in memory. A path is read, and so is an archive that NumPy has only opened."""
@@ -111,7 +114,7 @@ def _in_order_of_inputs(data: Mapping[str, Any], specs: Specs) -> list[Any]:
 def check_shapes(arrays: Mapping[str, Array], specs: Specs) -> None:
     for name, (_, shape) in specs.items():
         if not _fits(arrays[name].shape, shape):
-            raise _wrong_shape(name, arrays[name], shape)
+            raise _wrong_shape(name, arrays[name], shape, _ONE_CALL)
 
 
 def calls(
@@ -131,7 +134,7 @@ def calls(
     arrays = {name: _with_all_axes(arrays[name], shape) for name, shape in shapes.items()}
     for name, shape in shapes.items():
         if not shape or not _fits(arrays[name].shape, (None, *shape[1:])):
-            raise _wrong_shape(name, arrays[name], shape)
+            raise _wrong_shape(name, arrays[name], shape, _MANY_SAMPLES)
     batches = {shape[0] for shape in shapes.values()}
     is_uneven = len({len(array) for array in arrays.values()}) > 1
     if len(batches) > 1 or (is_uneven and batches == {None}):  # so this can only be one call
@@ -238,11 +241,8 @@ def _common_length(arrays: Mapping[str, Array]) -> int:
     return lengths.pop()
 
 
-def _wrong_shape(name: str, array: Array, shape: Shape) -> UsageError:
-    return UsageError(
-        f"Input {name!r} takes the shape {shape}, not {array.shape}. "
-        "The first axis counts the samples, and may have any length."
-    )
+def _wrong_shape(name: str, array: Array, shape: Shape, cure: str) -> UsageError:
+    return UsageError(f"Input {name!r} takes the shape {shape}, not {array.shape}. {cure}")
 
 
 def _names(names: Any) -> str:

@@ -79,6 +79,8 @@ def store_as_int8(
             continue
         one_scale = is_in_int8 and _takes_one_scale(weight, rows, context)
         nearest = as_integers(weight, rows, bits, block, one_scale=one_scale)
+        if bits < 8 and not _beats_int8(weight, nearest):
+            nearest = as_integers(weight, rows, 8, 0, one_scale=one_scale)
         is_needed = is_in_int8 and not weight.tensor.encoding
         if not (
             _store_rounded(weight, nearest, context, always=is_needed) or weight.tensor.encoding
@@ -130,6 +132,13 @@ def int8_saving(weight: Weight, min_size: int = SMALLEST) -> int:
     scale = np.ones(like.shape[weight.channel_axis], np.float32)
     stand_in = Encoding(like.shape, np.broadcast_to(np.int8(0), like.shape), scale)
     return weight.nbytes - bytes_in_file(weight, stand_in) if like.size >= min_size else 0
+
+
+def _beats_int8(weight: Weight, narrow: Encoding) -> bool:
+    """For a small weight, the ops that decode it take more than its fewer bits save."""
+    laid_out = weight.laid_out(narrow)
+    size = min(bytes_in_file(weight, each) for each in (laid_out, laid_out.within_bytes()))
+    return weight.nbytes - size > int8_saving(weight, 0)
 
 
 def _reads_int8(weight: Weight, writers: dict[Tensor, Operator]) -> bool:

@@ -70,11 +70,11 @@ def _without_uneven(
 ) -> dict[Tensor, Spread]:
     """The spreads of the tensors that one scale serves, or must serve, as an int8 input."""
     sides = (subgraph.inputs, settings.input_type), (subgraph.outputs, settings.output_type)
-    in_float = (tensor for tensors, dtype in sides if dtype == "float32" for tensor in tensors)
+    in_float = {tensor for tensors, dtype in sides if dtype == "float32" for tensor in tensors}
     uneven = sentinels.masked_tensors(subgraph)
     if not settings.int8_only:
         uneven |= uneven_tensors(subgraph, spreads, in_float) | counted_tensors(subgraph)
-    uneven &= spreads.keys()
+    uneven = (uneven & spreads.keys()) - ({*subgraph.outputs} - in_float)
     touched = (op for op in subgraph.operators if not uneven.isdisjoint(op.operands + op.outputs))
     for layer in dict.fromkeys(op.layer for op in touched):
         cause = "it computes in float, since its values differ too much in size for one scale"

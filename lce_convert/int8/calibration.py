@@ -45,7 +45,7 @@ class Calibration:
         if missing:
             for _, _, values in self._run(missing):
                 for t, x in values.items():
-                    missing[t].add(x, has_channels=t.dims[-1:] == x.shape[-1:] != ())
+                    missing[t].add(x, t.dims)
         self._spreads |= missing
         found = ((t, self._spreads.get(twin)) for t, twin in own.items())
         return {t: spread for t, spread in found if spread and np.isfinite(spread.high)}

@@ -1,7 +1,7 @@
 """Keep positions and counts out of the int8 ranges.
 
-A resize's coordinates, a detector's anchors and a sum over an open axis grow with the input. No
-sample bounds them, and a step of one in 255 would move them to another place.
+A resize's coordinates, a detector's anchors and a sum over an open axis grow with the input, and a
+softmax over such an axis shrinks. No sample bounds them, and steps of one in 255 are too coarse.
 """
 
 from collections.abc import Iterator
@@ -25,8 +25,10 @@ def counted_tensors(subgraph: Subgraph) -> set[Tensor]:
 
 
 def _counts(op: Operator) -> bool:
-    if op.code not in ("CAST", "RANGE", "SUM") or op.output.dtype != "float32":
+    if op.code not in ("CAST", "RANGE", "SUM", "SOFTMAX") or op.output.dtype != "float32":
         return False
+    if op.code == "SOFTMAX":
+        return op.output.dims[-1] is None
     if op.code == "SUM":
         return op.output.dims.count(None) < op.input(0).dims.count(None)
     return op.code == "RANGE" or op.input(0).dtype in ("int32", "int64")

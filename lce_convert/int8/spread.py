@@ -1,11 +1,14 @@
 """How the values of one activation are spread, over all samples."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from lce_convert.common.arrays import Array, all_finite
 
+CHANNEL_AXES = (-1, 1)
 _ENOUGH = 8  # values of a channel, for their size to be no chance
 _FEWEST_TO_CLIP = 1 << 16  # values, below which the largest are no outliers yet
 _DROPPED_BITS = 19  # of a float32, whose other bits number its bin: 16 bins to an octave
@@ -15,16 +18,35 @@ _HARM_OF_CLIPPING = 4  # over that of noise of the same size
 
 
 @dataclass
+class Channels:
+    """What a tensor has shown along one axis."""
+
+    rows: int = 0  # how many values each channel has shown
+    largest: Array = field(default_factory=lambda: np.zeros(1))  # magnitude of each channel
+    nonzero: Array = field(default_factory=lambda: np.zeros(1))
+
+    def add(self, sizes: Array, axis: int) -> None:
+        others = tuple(other for other in range(sizes.ndim) if other != axis % sizes.ndim)
+        self.rows += sizes.size // sizes.shape[axis]
+        self.largest = np.maximum(self.largest, sizes.max(others))
+        self.nonzero = self.nonzero + np.count_nonzero(sizes, others)
+
+    @property
+    def steady(self) -> Array:
+        """The reach of each channel but those that are mostly zero, which show little of theirs."""
+        return np.asarray(self.largest[self.nonzero >= max(_ENOUGH, self.rows / 2)])
+
+
+@dataclass
 class Spread:
     low: float = 0.0
     high: float = 0.0
     typical: float = 0.0  # the largest median magnitude of any call
-    rows: int = 0  # how many values each channel has shown
-    largest: Array = field(default_factory=lambda: np.zeros(1))  # magnitude of each channel
-    nonzero: Array = field(default_factory=lambda: np.zeros(1))
+    channels: dict[int, Channels] = field(default_factory=lambda: defaultdict(Channels))  # by axis
     histogram: Array = field(default_factory=lambda: np.zeros(_BINS, np.int64))
 
-    def add(self, values: Array, *, has_channels: bool) -> None:
+    def add(self, values: Array, dims: Sequence[int | None]) -> None:
+        """An axis that is open in `dims` holds no channels."""
         if not all_finite(values):
             self.high = np.inf  # such a tensor stays float
         elif values.size:
@@ -33,20 +55,13 @@ class Spread:
             self.typical = max(self.typical, float(np.median(np.abs(values.flat[:4096]))))
             bins = values.ravel().view(np.uint32) >> _DROPPED_BITS
             self.histogram += np.bincount(bins, minlength=_BINS)
-            if has_channels:
-                rows = np.abs(values).reshape(-1, values.shape[-1])
-                self.rows += len(rows)
-                self.largest = np.maximum(self.largest, rows.max(axis=0))
-                self.nonzero = self.nonzero + np.count_nonzero(rows, axis=0)
+            for axis in CHANNEL_AXES[: 1 + (values.ndim > 2)]:
+                if len(dims) == values.ndim > 0 and dims[axis] == values.shape[axis]:
+                    self.channels[axis].add(np.abs(values), axis)
 
     @property
     def reach(self) -> float:
         return max(-self.low, self.high)
-
-    @property
-    def steady_channels(self) -> Array:
-        """The reach of each channel but those that are mostly zero, which show little of theirs."""
-        return np.asarray(self.largest[self.nonzero >= max(_ENOUGH, self.rows / 2)])
 
     @property
     def clipped(self) -> tuple[float, float]:

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-import numpy as np
-
 from lce_convert.common import traits
+from lce_convert.common.disparity import are_unlike
 from lce_convert.common.walks import walk
 from lce_convert.flatbuffer import Operator, Subgraph, Tensor, lce
-from lce_convert.int8.spread import Spread
+from lce_convert.int8.spread import CHANNEL_AXES, Spread
 
-DISPARITY = 16  # at which the smaller part is left with half of its eight bits
 # Behind these the channels are mixed, or are on one scale by their meaning.
 _EVEN_OUT = (*traits.WEIGHTED, *lce.OPS, *traits.PROBABILITIES, "LOG_SOFTMAX")
 
@@ -33,15 +31,25 @@ def uneven_tensors(
     squashed = (op.output for op in subgraph.operators if op.code in traits.PROBABILITIES)
     outer = {*heads, *tails}.intersection(spreads).difference(walk(squashed, later))
     joined = (op.output for op in subgraph.operators if _joins_unlike_parts(op, spreads))
-    return {*walk(joined, later), *(t for t in outer if _are_unlike(spreads[t].steady_channels))}
+    # A source that has its channels first is transposed between its ends and its layers.
+    is_transposed = any(op.code == "TRANSPOSE" and op.output in outer for op in subgraph.operators)
+    axes = CHANNEL_AXES if is_transposed else (-1,)
+    unlike = (t for t in outer for axis in axes if are_unlike(spreads[t].channels[axis].steady))
+    return {*walk(joined, later), *unlike, *_before_logarithms(subgraph)}
+
+
+def _before_logarithms(subgraph: Subgraph) -> Iterator[Tensor]:
+    """A logarithm tells its smallest operands apart, as in a softplus or a log spectrum."""
+    ops = {op.output: op for op in subgraph.operators if op.code in traits.ELEMENTWISE}
+    operands = (op.input(0) for op in ops.values() if op.code == "LOG")
+    return filter(ops.__contains__, walk(operands, lambda t: _operands_after_exp(ops.get(t))))
+
+
+def _operands_after_exp(op: Operator | None) -> list[Tensor]:
+    return op.operands if op and op.code != "EXP" else []
 
 
 def _joins_unlike_parts(op: Operator, spreads: Mapping[Tensor, Spread]) -> bool:
-    return op.code in traits.JOINS and _are_unlike(
+    return op.code in traits.JOINS and are_unlike(
         spreads[x].reach for x in op.operands if x in spreads
     )
-
-
-def _are_unlike(reaches: Iterable[float]) -> bool:
-    found = np.fromiter(filter(None, reaches), float)
-    return bool(found.size and found.max() > DISPARITY * found.min())

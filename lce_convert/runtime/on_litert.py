@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from lce_convert import flatbuffer
 from lce_convert.common.arrays import Array
 from lce_convert.errors import InterpreterError
@@ -70,7 +72,16 @@ class OnLitert:
         for position, index in enumerate(self.inputs):
             interpreter.set_tensor(index, inputs[position])
         interpreter.invoke()
-        return list(map(interpreter.get_tensor, self.outputs))
+        try:
+            return list(map(interpreter.get_tensor, self.outputs))
+        except ValueError:  # LiteRT hands out no empty result that never had memory.
+            details = {each["index"]: each for each in interpreter.get_output_details()}
+            return [self._result(details[index]) for index in self.outputs]
+
+    def _result(self, details: dict[str, Any]) -> Array:
+        if 0 in details["shape"]:
+            return np.empty(details["shape"], details["dtype"])
+        return np.asarray(self.interpreter.get_tensor(details["index"]))
 
 
 def _load(content: bytes, switches: Switches, in_tensorflow: bool) -> Any:

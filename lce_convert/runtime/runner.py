@@ -107,7 +107,7 @@ class Runner:
         cause = "it refused the file or its inputs" if self.runtime == "lce" else gist(error)
         return InterpreterError(
             f"The {self.runtime} runtime failed: {cause}. "
-            "Check that ids are in range and the file is whole."
+            "Check that ids are in range, that no input is too short, and that the file is whole."
         )
 
 

@@ -84,6 +84,23 @@ class SlicePastTheEnd(Workaround):
             at.op("STRIDED_SLICE", [x, *bounds], op.output, table("StridedSliceOptions"), version)
 
 
+class EmptyUnpack(Workaround):
+    """UNPACK fails on an empty tensor, such as the boxes of a detector that has found none."""
+
+    name = "empty_unpack"
+
+    @edit("UNPACK")
+    def gather_each(self, at: Editor, op: Operator) -> None:
+        if None in (x := op.input(0)).dims and at.once(_searches):
+            options = table("GatherOptions", axis=op.options.axis)
+            for index, y in enumerate(op.outputs):
+                at.op("GATHER", [x, np.int32(index)], y, options, 2 if x.dtype == "int8" else 1)
+
+
+def _searches(at: Editor) -> bool:
+    return any(op.code in traits.SEARCHES for op in at.subgraph.operators)
+
+
 class FoldedScale(Workaround):
     """MLIR folds a scale into a kernel of few levels that stays float, and its sums then round.
 
@@ -135,6 +152,7 @@ WORKAROUNDS = (
     OverwrittenView(),
     RootOfZero(),
     SlicePastTheEnd(),
+    EmptyUnpack(),
     EqualScales(),
     StridePastKernel(),
 )

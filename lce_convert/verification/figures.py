@@ -58,7 +58,9 @@ class OutputLoss:
 
     @cached_property
     def error(self) -> float:
-        """The largest error in a channel, or the mean distance between embeddings' directions."""
+        """The largest error in a channel, unless the kind of output has a measure of its own."""
+        if self.kind.kind is Meaning.LABELS:
+            return _share([differences(got, want) > 0 for got, want in self.pairs])
         if self.kind.kind is Meaning.EMBEDDINGS:
             return float(np.sqrt(np.maximum(2 - 2 * self.cosines, 0)).mean())
         return max(float(errors.max(initial=0)) for errors in self._errors)
@@ -76,6 +78,8 @@ class OutputLoss:
     @cached_property
     def top1_agreement(self) -> float | None:
         """How often the largest score is one that should be the largest."""
+        if self.kind.kind is Meaning.LABELS:
+            return 1 - self.error
         if self.kind.kind is not Meaning.CLASSES:
             return None
         axis = self.kind.axis

@@ -53,7 +53,11 @@ def how_to_see_the_accuracy(result: Verification) -> str:
 
 
 def _warn_of_the_error(comparison: Comparison, result: Verification, log: Log) -> None:
-    if max(comparison.losses, key=lambda loss: loss.error).kind.kind is Meaning.EMBEDDINGS:
+    kind = max(comparison.losses, key=lambda loss: loss.error).kind.kind
+    if kind is Meaning.LABELS:
+        cause = f"Lossy steps changed {result.error:.0%} of the labels."
+        log.note(Code.LARGE_LOSS, cause, how_to_see_the_accuracy(result))
+    elif kind is Meaning.EMBEDDINGS:
         cause = f"Lossy steps moved the embeddings by {result.error:.0%} of their length."
         log.note(Code.LARGE_LOSS, cause, f"{_CURE}, if that is too much.")
     else:

@@ -18,6 +18,7 @@ class Meaning(Enum):
     CLASSES = auto()  # scores or probabilities, of which the largest is the answer
     YES_OR_NO = auto()  # probabilities, each of which is an answer
     EMBEDDINGS = auto()  # vectors along the last axis, of which only the direction counts
+    LABELS = auto()  # the numbers of classes, as an argmax gives them
     NUMBERS = auto()
 
 
@@ -32,6 +33,8 @@ def kind_of(subgraph: Subgraph, output: Tensor) -> OutputKind:
     writers = subgraph.writers()
     last, axis = _last_computation(writers, output)
     code = last.code if last else ""
+    if code in ("ARG_MAX", "ARG_MIN"):
+        return OutputKind(Meaning.LABELS)
     if not (output.dtype == "float32" or output.quantization):
         return OutputKind(Meaning.NUMBERS)
     if code in _PROBABILITIES:

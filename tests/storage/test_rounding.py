@@ -59,10 +59,10 @@ def test_each_width_takes_its_bits_and_is_right_on_litert_alone(rng, bits, block
 
 def test_a_range_clips_only_rare_outliers(rng):
     spread = Spread()
-    spread.add(np.append(rng.standard_normal(1 << 24, "f"), np.float32(60)), has_channels=False)
+    spread.add(np.append(rng.standard_normal(1 << 24, "f"), np.float32(60)), ())
     assert 4 < spread.clipped[1] < 60
     even = Spread()
-    even.add(rng.uniform(-1, 1, 1 << 18).astype("f"), has_channels=False)
+    even.add(rng.uniform(-1, 1, 1 << 18).astype("f"), ())
     assert even.clipped == (even.low, even.high)
 
 

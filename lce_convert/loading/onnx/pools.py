@@ -1,4 +1,4 @@
-"""MaxPool and AveragePool."""
+"""MaxPool and AveragePool, and LRN, which pools over channels."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -80,3 +80,14 @@ def _correction(b: Builder, window: Window, axis: int, counted: Array, count: Si
     stops = b.op("Minimum", b.op("AddV2", starts, taps), end)
     inside = b.op("Sub", stops, b.op("Maximum", starts, 0.0))
     return b.along(b.op("RealDiv", taps, b.op("Maximum", inside, 1.0)), 1 + axis, 4)
+
+
+@translates("LRN")
+def _normalize_locally(
+    b: Builder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    if size % 2 == 0:
+        raise RefusedNodeError("over an even number of channels")
+    image, numbers = to_image(b, x), {"alpha": alpha / size, "beta": beta, "bias": bias}
+    y = b.op("LRN", image, depth_radius=size // 2, shape=b.shape(image), **numbers)
+    return from_image(b, y, x)

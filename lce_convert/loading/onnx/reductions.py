@@ -103,11 +103,10 @@ def _find_extreme(
     b: Builder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Value:
     axis = axis_of(x, axis)
-    y = b.op(
-        b.op_type,
-        b.op("ReverseV2", x, np.array([axis], np.int32)) if select_last_index else x,
-        axis,
-    )
+    rows, last = b.move_axis(x, axis, -1), len(x.dims) - 1  # as a layer before it writes them
+    if select_last_index:
+        rows = b.op("ReverseV2", rows, np.array([last], np.int32))
+    y = b.op(b.op_type, rows, last)
     if select_last_index:
         y = b.op("Sub", b.number(b.shape(x)[axis] - 1, "int64"), y)
     return b.reshape(y, (*b.shape(x)[:axis], *[1] * keepdims, *b.shape(x)[axis + 1 :]))
