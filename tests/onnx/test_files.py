@@ -29,7 +29,7 @@ def saved_apart(model, folder):
 
 def test_all_that_is_not_handled_is_refused_in_one_message():
     w = Writer(x=(1, 3, 8, 8), half=("float16", (1, 4)))
-    y = w.Resize(w.Atan("x", name="arc"), "", [1.0, 1, 2, 2], antialias=1, name="smooth\x1b[2J")
+    y = w.Resize(w.Det("x", name="det"), "", [1.0, 1, 2, 2], antialias=1, name="smooth\x1b[2J")
     y = w.Relu(w.Fancy(y, domain="com.example", name="own"), slope=2, name="odd")
     with pytest.raises(lce_convert.ModelError) as refusal:
         lce_convert.convert(
@@ -37,7 +37,7 @@ def test_all_that_is_not_handled_is_refused_in_one_message():
         )
     for part in (
         "an input of float16 ('half')",
-        "Atan ('arc')",
+        "Det ('det')",
         "Resize with antialias = 1 ('smooth\\x1b[2J')",
         "Fancy of the domain com.example ('own')",
         "Relu with the attribute slope ('odd')",
