@@ -163,7 +163,9 @@ def _hide_from_mlir(graph: Graph) -> list[Node]:
 def _forgets_fixed_sizes(node: Node) -> bool:
     """MLIR takes all sizes for open if an op gets a few of them from a computed operand."""
     is_computed = node.op in _TAKE_SIZES and not all(x.is_constant for x in node.inputs[1:])
-    return is_computed and any(node.output.dims)
+    is_joined = node.op == "Reshape" and node.inputs[1].op == "ConcatV2"
+    has_joined_shape = is_joined and node.output.dims.count(None) > 1
+    return (is_computed or has_joined_shape) and any(node.output.dims)
 
 
 def _opaque(graph: Graph, node: Node, hidden: list[Node]) -> Value:

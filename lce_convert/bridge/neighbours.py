@@ -34,8 +34,11 @@ class SealNeighbours(Pass):
         users = [user for node in chain for user in node.output.users]
         layers = [user for user in users if user.op in _PRODUCTS and user.inputs[1].op == "Const"]
         is_shared = len(users) > len(chain)
-        is_uneven = any(are_unlike(x.node.attrs["value"].flat) for x in factors)
-        if layers and (is_shared or is_uneven or any(map(_has_quantized_kernel, layers))):
+        if layers and (
+            is_shared
+            or any(are_unlike(x.node.attrs["value"].flat) for x in factors)
+            or any(map(_has_quantized_kernel, layers))
+        ):
             for node in chain:
                 _seal_vectors(graph, node)
 

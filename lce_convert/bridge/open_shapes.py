@@ -10,17 +10,6 @@ _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "shrink_axis_mask")
 class SpellOutOpenShapes(Pass):
     name = "spell_out_open_shapes"
 
-    @rule(op.Reshape(Capture("x"), op.ConcatV2.named("sizes")))
-    def state_fixed_sizes(self, graph: Graph, root: Value, x: Value, sizes: Value) -> None:
-        """MLIR forgets the fixed sizes in a joined shape, and then has no op for a convolution."""
-        if 1 < root.dims.count(None) < len(root.dims):
-            listed = [
-                ops.gather(graph, sizes, axis) if n is None else graph.constant(n, sizes.dtype)
-                for axis, n in enumerate(root.dims)
-            ]
-            packed = graph.node("Pack", listed, {}, [(sizes.dtype, (len(listed),))])
-            graph.set_input(root.node, 1, packed.output)
-
     @rule(op.StridedSlice(Capture("x"), Constant("begin"), Constant("end"), Constant("strides")))
     def add_axes_afterwards(
         self, graph: Graph, root: Value, x: Value, begin: Array, end: Array, strides: Array

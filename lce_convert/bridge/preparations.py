@@ -1,11 +1,9 @@
 """What is done to a graph just before MLIR, to spare it work and to keep clear of its faults."""
 
-import math
-
 import numpy as np
 
 from lce_convert.common import traits
-from lce_convert.common.arrays import compact
+from lce_convert.common.arrays import compact, element_count
 from lce_convert.graph import (
     Array,
     Capture,
@@ -68,7 +66,7 @@ def _is_a_large_term(value: Value) -> bool:
         others = [x for x in user.inputs if not x.is_constant]
         return user.op in traits.ARITHMETIC and [x.dims for x in others] == [user.output.dims]
 
-    is_large = math.prod(size or 0 for size in value.dims) >= _LARGE_TERM
+    is_large = (element_count(value.dims) or 0) >= _LARGE_TERM
     is_plain = value.dtype == "float32" and len(value.dims) <= _MOST_BROADCAST_AXES
     return is_large and is_plain and all(map(broadcasts, value.users))
 

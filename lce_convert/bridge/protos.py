@@ -68,6 +68,8 @@ def functions_called(nodes: Sequence[Any], functions: Sequence[Any]) -> list[Any
 
 def unshare_functions(graph_def: Any) -> None:
     """Give each call a function of its own, since MLIR edits a loop's body for its caller."""
+    if not any(node.op in LOOPS for node in all_nodes(graph_def)):
+        return
     library, called = graph_def.library.function, Counter[str]()
     originals = {function.signature.name: copy.deepcopy(function) for function in library}
     by_name = {function.signature.name: function for function in library}
@@ -82,8 +84,7 @@ def unshare_functions(graph_def: Any) -> None:
                 function.signature.name = reference.name = f"{name}_call{called[name]}"
             visit(function.node_def)
 
-    if any(node.op in LOOPS for node in all_nodes(graph_def)):
-        visit(graph_def.node)
+    visit(graph_def.node)
 
 
 def extract(graph_def: Any, roots: list[str]) -> Any:

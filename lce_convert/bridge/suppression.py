@@ -5,15 +5,13 @@ on and not only above it, and keeps a box without an area again and again.
 """
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from lce_convert.graph import Context, Graph, Node, Pass, Value, ops
 
 _OPS = tuple(f"NonMaxSuppressionV{version}" for version in (2, 3, 4, 5))
-_FAR = 2.0**64
-_ZERO, _ONE = np.int32(0), np.int32(1)
+_FAR = 2.0**64  # from any real coordinate or rank
 
 
 class LowerSuppression(Pass):
@@ -31,19 +29,19 @@ def _results(graph: Graph, node: Node) -> list[Value]:
     build = partial(ops.build, graph)
     boxes, scores, limit, overlap, *rest = node.inputs
     lowest = rest[0] if rest else graph.constant(-np.inf, "float32")
-    sigma = rest[1] if rest[1:] else None
     ids = _best_first(graph, scores, lowest)
     boxes = _with_areas(graph, ops.gather(graph, boxes, ids))
-    overlap = build("Mul", overlap, np.float32(1 + 2**-23))
-    if sigma:  # Soft suppression goes by no overlap.
-        overlap = build("SelectV2", build("Greater", sigma, np.float32(0)), np.float32(1), overlap)
-    overlap = build("Maximum", build("Minimum", overlap, np.float32(1)), np.finfo(np.float32).tiny)
-    operands: tuple[Any, ...]
-    if sigma:
-        operands = ops.gather(graph, scores, ids), limit, overlap, lowest, sigma
-    else:  # Ranks are scores without ties.
-        operands = build("Neg", _places(graph, ids)), limit, overlap, np.float32(-_FAR)
-    op = "NonMaxSuppressionV5" if sigma else "NonMaxSuppressionV4"
+    if node.op == "NonMaxSuppressionV5":
+        # Soft suppression, which has a sigma above zero, goes by no overlap.
+        is_soft = build("Greater", sigma := rest[1], np.float32(0))
+        overlap = _just_above(graph, build("SelectV2", is_soft, np.float32(1), overlap))
+        op, operands = node.op, [ops.gather(graph, scores, ids), limit, overlap, lowest, sigma]
+    else:
+        ranks, overlap = build("Neg", _places(graph, ids)), _just_above(graph, overlap)  # no ties
+        op, operands = (
+            "NonMaxSuppressionV4",
+            [ranks, limit, overlap, graph.constant(-_FAR, "float32")],
+        )
     *padded, count = build(op, boxes, *operands, pad_to_max_output_size=True).node.outputs
     order, *softened = (build("Slice", y, [0], ops.reshape(graph, count, (1,))) for y in padded)
     lists = [ops.gather(graph, ids, order), *softened]
@@ -51,6 +49,13 @@ def _results(graph: Graph, node: Node) -> list[Value]:
         pads = build("Mul", build("Sub", limit, count), np.array([[0, 1]], np.int32))
         lists = [ops.reshape(graph, build("Pad", y, pads), node.outputs[0].dims) for y in lists]
     return [*lists, count][: len(node.outputs)]
+
+
+def _just_above(graph: Graph, overlap: Value) -> Value:
+    """The least overlap that suppresses a box, within the range that LiteRT takes."""
+    build = partial(ops.build, graph)
+    above = build("Mul", overlap, np.float32(1 + 2**-23))
+    return build("Maximum", build("Minimum", above, np.float32(1)), np.finfo(np.float32).tiny)
 
 
 def _best_first(graph: Graph, scores: Value, lowest: Value) -> Value:
@@ -78,4 +83,5 @@ def _length(graph: Graph, x: Value) -> Value:
 
 
 def _places(graph: Graph, x: Value) -> Value:
-    return ops.cast(graph, ops.build(graph, "Range", _ZERO, _length(graph, x), _ONE), "float32")
+    places = ops.build(graph, "Range", np.int32(0), _length(graph, x), np.int32(1))
+    return ops.cast(graph, places, "float32")

@@ -46,7 +46,7 @@ class Spread:
     histogram: Array = field(default_factory=lambda: np.zeros(_BINS, np.int64))
 
     def add(self, values: Array, dims: Sequence[int | None]) -> None:
-        """An axis that is open in `dims` holds no channels."""
+        """Take in the values of one call. An axis that is open in `dims` holds no channels."""
         if not all_finite(values):
             self.high = np.inf  # such a tensor stays float
         elif values.size:
@@ -55,9 +55,10 @@ class Spread:
             self.typical = max(self.typical, float(np.median(np.abs(values.flat[:4096]))))
             bins = values.ravel().view(np.uint32) >> _DROPPED_BITS
             self.histogram += np.bincount(bins, minlength=_BINS)
-            for axis in CHANNEL_AXES[: 1 + (values.ndim > 2)]:
+            sizes = np.abs(values)
+            for axis in CHANNEL_AXES if values.ndim > 2 else (-1,):
                 if len(dims) == values.ndim > 0 and dims[axis] == values.shape[axis]:
-                    self.channels[axis].add(np.abs(values), axis)
+                    self.channels[axis].add(sizes, axis)
 
     @property
     def reach(self) -> float:

@@ -39,14 +39,15 @@ def uneven_tensors(
 
 
 def _before_logarithms(subgraph: Subgraph) -> Iterator[Tensor]:
-    """A logarithm tells its smallest operands apart, as in a softplus or a log spectrum."""
-    ops = {op.output: op for op in subgraph.operators if op.code in traits.ELEMENTWISE}
-    operands = (op.input(0) for op in ops.values() if op.code == "LOG")
-    return filter(ops.__contains__, walk(operands, lambda t: _operands_after_exp(ops.get(t))))
+    """The tensors on the way to a logarithm, in which the smallest values matter most."""
+    writers = {op.output: op for op in subgraph.operators if op.code in traits.ELEMENTWISE}
 
+    def earlier(tensor: Tensor) -> list[Tensor]:
+        op = writers.get(tensor)
+        return op.operands if op and op.code != "EXP" else []
 
-def _operands_after_exp(op: Operator | None) -> list[Tensor]:
-    return op.operands if op and op.code != "EXP" else []
+    operands = (op.input(0) for op in writers.values() if op.code == "LOG")
+    return (tensor for tensor in walk(operands, earlier) if tensor in writers)
 
 
 def _joins_unlike_parts(op: Operator, spreads: Mapping[Tensor, Spread]) -> bool:

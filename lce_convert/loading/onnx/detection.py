@@ -27,12 +27,12 @@ def _suppress(
         boxes = b.concat([b.op("Sub", centres, half), b.op("AddV2", centres, half)], 2)
     limit = b.shape_in(most, "a count")[0] if most else 0
     limit = sizes.smaller(min(limit, END) if sizes.is_fixed(limit) else limit, b.shape(boxes)[1])
-    least = b.reshape(overlap, ()) if overlap else b.constant(0, "float32")
+    overlap = b.reshape(overlap, ()) if overlap else b.constant(0, "float32")
     lowest = b.reshape(threshold, ()) if threshold else b.constant(-np.inf, "float32")
     found = []
     for image, label in itertools.product(*map(range, fixed(scores.dims[:2]))):
         own = picked(b, picked(b, scores, 0, image), 0, label)
-        operands = picked(b, boxes, 0, image), own, b.number(limit), least, lowest
+        operands = picked(b, boxes, 0, image), own, b.number(limit), overlap, lowest
         kept = b.op("NonMaxSuppressionV3", *operands, shape=[None])
         column = b.reshape(kept, (None, 1))
         rows = b.op("Mul", column, np.array([0, 0, 1], np.int32))
